@@ -1,0 +1,59 @@
+"""What an activity profiler is. The built-in ones and plug-ins implement the same two protocols."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from opscope.config import Activity, ProfilerConfig
+from opscope.trace.trace import Trace
+
+
+@dataclass(frozen=True, slots=True)
+class ActivityEvent:
+    """One event of a plug-in. Times are `time.time_ns()` values."""
+
+    name: str
+    start_ns: int
+    end_ns: int
+    track: str = ""
+    """A lane of the plug-in's own, such as a queue. Events nest within a track."""
+    caused_at: tuple[int, int] | None = None
+    """`(threading.get_native_id(), time.time_ns())`, taken inside the op that caused the event."""
+    args: Mapping[str, Any] = field(default_factory=dict)
+    """Anything that JSON can hold."""
+
+
+class ActivitySession(Protocol):
+    """One recording. If it has a `close()`, that is called last, whatever happened before."""
+
+    def start(self) -> None: ...
+
+    def stop(self) -> None: ...
+
+    def collect(self) -> Iterable[ActivityEvent] | Trace: ...
+
+
+class ActivityProfiler(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def activities(self) -> Collection[Activity]:
+        """What users may put in `activities=` to ask for it."""
+
+    def configure(self, config: ProfilerConfig) -> ActivitySession | None:
+        """Return a session that is ready to start, or None to stay out of this recording."""
+
+
+class OpSession(ActivitySession, Protocol):
+    """The session that records torch's ops, of which a recording has exactly one."""
+
+    def collect(self) -> Trace: ...
+
+    def pause(self, paused: bool, activities: frozenset[Activity]) -> None: ...
+
+    def abandon(self) -> None:
+        """Stop recording in a forked child, without collecting."""
+
+
+Factory = Callable[[], ActivityProfiler]

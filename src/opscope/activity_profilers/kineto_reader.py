@@ -1,0 +1,190 @@
+"""Reads the result of torch's collector, asking each event for as little as the options need."""
+
+import json
+import os
+from typing import Any
+
+from opscope.activity_profilers.frame_names import without_address
+from opscope.config import ProfilerConfig
+from opscope.torch_internals import EventType
+from opscope.trace.builder import TraceBuilder
+from opscope.trace.records import (
+    MEMORY_NAME,
+    OUT_OF_MEMORY_NAME,
+    DeviceType,
+    EventKind,
+    Frame,
+    Signature,
+    Track,
+    as_tuples,
+)
+from opscope.trace.tables import NONE
+from opscope.trace.trace import Trace, TraceInfo
+
+_DEVICE_NUMBERS = {member.name.lower(): member.value for member in DeviceType}
+
+
+def _device_category(name: str) -> str:
+    return (
+        "gpu_memcpy" if name.startswith("Memcpy") else "gpu_memset" if name.startswith("Memset") else "kernel"
+    )
+
+
+class KinetoReader:
+    def __init__(self, config: ProfilerConfig, times_with_events: bool) -> None:
+        self._config = config
+        self._times_with_events = times_with_events
+        self._builder = TraceBuilder()
+        self._signatures: dict[Any, int] = {}
+        self._values: dict[str, int] = {}
+        self._tracks: dict[int, int] = {}
+        self._python_calls: set[tuple[int, str]] = set()
+        self._end_ns = 0
+
+    def read(self, result: Any, end_ns: int) -> Trace:
+        config, builder = self._config, self._builder
+        self._end_ns = end_ns
+        events = result.events()
+        truncated = len(events) > config.max_events
+        if truncated:
+            events = sorted(events, key=lambda event: event.start_ns())[: config.max_events]
+        if config.with_stack or config.profile_memory:
+            for event in events:  # the tree does not know the system's thread ids
+                if event.start_thread_id() not in self._tracks and not int(event.device_type()):
+                    self._track(event)
+            self._read_tree(result.experimental_event_tree(), events[-1].start_ns() if truncated else None)
+        self._read_spans(events)
+        return builder.build(TraceInfo(start_ns=result.trace_start_ns(), end_ns=end_ns, truncated=truncated))
+
+    def _track(self, event: Any) -> int:
+        thread = event.start_thread_id()
+        track = self._tracks.get(thread)
+        if track is None:
+            found = Track(os.getpid(), event.device_resource_id(), thread)
+            track = self._tracks[thread] = self._builder.tracks[found]
+        return track
+
+    def _read_spans(self, events: list[Any]) -> None:
+        spans, config = self._builder.spans, self._config
+        row_of_op: dict[int, int] = {}
+        linked = []
+        for event in events:
+            name, start = event.name(), event.start_ns()
+            if name == OUT_OF_MEMORY_NAME:
+                device = (int(event.device_type()), event.device_index())
+                self._builder.allocations.append(
+                    (start, self._track(event), 0, event.nbytes(), 0, 0, *device, True)
+                )
+            if name in (MEMORY_NAME, OUT_OF_MEMORY_NAME) or (start, name) in self._python_calls:
+                continue
+            if config.device is not None:
+                if event.linked_correlation_id() or int(event.device_type()):
+                    linked.append(event)
+                    continue
+                row_of_op.setdefault(event.correlation_id(), len(spans))
+            length = event.duration_ns()
+            end = start + length if 0 <= length <= self._end_ns else max(start, self._end_ns)  # or left open
+            end_thread = event.end_thread_id()
+            is_async = event.is_async() or (end_thread != event.start_thread_id() and 0 < end_thread < 2**31)
+            device_ns = (
+                max(0, event.cuda_elapsed_us()) * 1000 if self._times_with_events and not is_async else 0
+            )
+            signature, values = self._signature(event, name, device_ns > 0)
+            track, sequence = self._track(event), event.sequence_nr()
+            forward_thread = event.fwd_thread_id() if sequence >= 0 else 0
+            spans.append(
+                (start, end, signature, track, sequence, forward_thread, is_async, values, NONE, device_ns)
+            )
+        for event in linked:
+            self._read_device_activity(event, row_of_op.get(event.linked_correlation_id() or NONE))
+
+    def _signature(self, event: Any, name: str, timed_by_events: bool) -> tuple[int, int]:
+        config, scope = self._config, event.scope()
+        overload = (
+            event.overload_name() if config.experimental_config and hasattr(event, "overload_name") else ""
+        )
+        inputs: tuple[Any, ...] = ()
+        values = NONE
+        if config.record_shapes:
+            if hasattr(event, "structured_input_shapes"):
+                dims, strides = event.structured_input_shapes(), event.structured_input_strides()
+            else:
+                dims, strides = event.shapes(), []
+            inputs = (dims, strides, event.dtypes(), event.flops() if config.with_flops else 0)
+            values = self._values_of(event.concrete_inputs())
+        key = (name, scope, timed_by_events, overload, inputs and repr(inputs))
+        number = self._signatures.get(key)
+        if number is None:
+            described = as_tuples(inputs)
+            found = Signature.of_scope(
+                name, scope, *described, timed_by_events=timed_by_events, overload_name=overload
+            )
+            number = self._signatures[key] = self._builder.signatures[found]
+        return number, values
+
+    def _values_of(self, numbers: list[Any]) -> int:
+        key = repr(numbers)
+        if key not in self._values:
+            text = json.dumps(numbers, default=lambda _: None)
+            self._values[key] = (
+                NONE if all(number is None for number in numbers) else self._builder.texts[text]
+            )
+        return self._values[key]
+
+    def _read_device_activity(self, event: Any, op: int | None) -> None:
+        """A kernel or a copy, or the runtime call on the CPU that launched one."""
+        builder, name, device_type = self._builder, event.name(), int(event.device_type())
+        category = event.activity_type() if hasattr(event, "activity_type") else None
+        if device_type:
+            annotation = hasattr(event, "is_user_annotation") and event.is_user_annotation()
+            category = category or ("gpu_user_annotation" if annotation else _device_category(name))
+            signature = Signature(name, EventKind.DEVICE, category, device_type=device_type)
+            stream = event.device_resource_id()
+            track = builder.tracks[Track(event.device_index(), stream, name=f"stream {stream}")]
+            args = {"device": event.device_index(), "stream": stream}
+        else:
+            signature, args = Signature(name, category=category or "cuda_runtime"), {}
+            track = self._track(event) if op is None else builder.spans[op][3]
+        if op is not None:
+            builder.links[len(builder.spans)] = op
+        text = builder.texts[json.dumps(args | {"correlation": event.correlation_id()})]
+        start, number = event.start_ns(), builder.signatures[signature]
+        end = start + max(0, event.duration_ns())
+        builder.spans.append((start, end, number, track, -1, 0, False, NONE, text, 0))
+
+    def _read_tree(self, roots: list[Any], until: int | None) -> None:
+        """Addresses and Python calls are only in the event tree."""
+        pending = list(reversed(roots))
+        while pending:
+            node = pending.pop()
+            pending += reversed(node.children)
+            if until is not None and node.start_time_ns > until:
+                continue
+            tag = node.tag
+            if tag in (EventType.PyCall, EventType.PyCCall):
+                self._read_python_call(node)
+            elif tag == EventType.Allocation:
+                self._read_allocation(node)
+
+    def _track_of_node(self, node: Any) -> int:
+        thread = node.start_tid
+        if thread not in self._tracks:
+            self._tracks[thread] = self._builder.tracks[Track(os.getpid(), thread, thread)]
+        return self._tracks[thread]
+
+    def _read_python_call(self, node: Any) -> None:
+        name, start = node.name, node.start_time_ns
+        self._python_calls.add((start, name))
+        function = self._builder.functions[Frame(without_address(name))]
+        end = node.end_time_ns if node.end_time_ns >= start else self._end_ns
+        self._builder.calls.append((start, end, self._track_of_node(node), function))
+
+    def _read_allocation(self, node: Any) -> None:
+        where = (node.start_time_ns, self._track_of_node(node))
+        fields = node.extra_fields
+        device = fields.device
+        sizes = (fields.ptr, fields.alloc_size, fields.total_allocated, fields.total_reserved)
+        device_type = _DEVICE_NUMBERS.get(device.type, DeviceType.PrivateUse1.value)
+        self._builder.allocations.append(
+            (*where, *sizes, device_type, -1 if device.index is None else device.index, False)
+        )

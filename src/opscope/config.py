@@ -1,0 +1,94 @@
+"""What to record."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum
+
+DEFAULT_MAX_EVENTS = 50_000_000
+LARGEST_MAX_EVENTS = 2**31 - 1  # rows are numbered in 32 bits
+
+
+class TorchLikeEnum(Enum):
+    """An enum whose members equal those of the same name in torch's enum of the same name."""
+
+    def __eq__(self, other: object) -> bool:
+        return type(other).__name__ == type(self).__name__ and getattr(other, "name", None) == self.name
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+
+class ProfilerActivity(TorchLikeEnum):
+    """Where to record. Plug-ins name their own activities with strings."""
+
+    CPU = "cpu"
+    CUDA = "cuda"
+    XPU = "xpu"
+    MTIA = "mtia"
+    HPU = "hpu"
+    PrivateUse1 = "privateuse1"
+
+
+class ProfilerState(Enum):
+    """How a device is timed."""
+
+    TRACE = "trace"
+    """Trace the device's kernels, and attribute each to the op that launched it."""
+    CUDA_EVENTS = "cuda_events"
+    """Put a pair of CUDA events around each op. There are no kernel rows."""
+
+
+Activity = ProfilerActivity | str
+DEVICES = tuple(activity for activity in ProfilerActivity if activity is not ProfilerActivity.CPU)
+
+
+def as_activity(value: object) -> Activity:
+    """Accept our enum, torch's, a device's name, or the name of a plug-in's activity."""
+    if isinstance(value, str):
+        return next((known for known in ProfilerActivity if known.value == value.lower()), value)
+    for known in ProfilerActivity:
+        if known == value:
+            return known
+    raise TypeError(f"an activity must be a ProfilerActivity or a string, not {value!r}")
+
+
+def as_activities(values: Iterable[object]) -> frozenset[Activity]:
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise TypeError(f"activities must be a list, such as [{values!r}]")
+    return frozenset(map(as_activity, values))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProfilerConfig:
+    """The validated options of one recording, as activity profilers receive them."""
+
+    activities: frozenset[Activity] = frozenset({ProfilerActivity.CPU})
+    state: ProfilerState = ProfilerState.TRACE
+    record_shapes: bool = False
+    profile_memory: bool = False
+    with_stack: bool = False
+    with_flops: bool = False
+    all_threads: bool = False
+    max_events: int = DEFAULT_MAX_EVENTS
+    experimental_config: object = None
+    """torch's own `_ExperimentalConfig`, which only its collector understands."""
+
+    def __post_init__(self) -> None:
+        def settle(name: str, value: object) -> None:
+            object.__setattr__(self, name, value)
+
+        settle("activities", as_activities(self.activities))
+        settle("state", ProfilerState(self.state))
+        settle("record_shapes", self.record_shapes or self.with_flops)
+        for flag in ("record_shapes", "profile_memory", "with_stack", "with_flops", "all_threads"):
+            settle(flag, bool(getattr(self, flag)))
+        if not self.activities:
+            raise ValueError("activities is empty: there is nothing to record")
+        if not isinstance(self.max_events, int) or not 0 < self.max_events <= LARGEST_MAX_EVENTS:
+            raise ValueError(f"max_events must be from 1 to {LARGEST_MAX_EVENTS}, not {self.max_events!r}")
+        if self.state is ProfilerState.CUDA_EVENTS and ProfilerActivity.CPU not in self.activities:
+            raise ValueError("ProfilerState.CUDA_EVENTS times ops, so it needs ProfilerActivity.CPU")
+
+    @property
+    def device(self) -> ProfilerActivity | None:
+        return next((device for device in DEVICES if device in self.activities), None)

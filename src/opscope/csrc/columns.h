@@ -1,0 +1,180 @@
+// Turns a finished recording into the columns of opscope.trace.tables, as bytes objects.
+#pragma once
+
+#include "python_tracer.h"
+
+namespace opscope::python {
+
+// A column that is left out, if not `wanted`, and then ignores what is pushed.
+template <typename T>
+class Column {
+ public:
+  Column(const Ref& table, const char* name, size_t length, bool wanted = true) {
+    if (wanted) {
+      const Ref bytes = own(PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(length * sizeof(T))));
+      put(table, name, bytes);
+      next_ = reinterpret_cast<T*>(PyBytes_AS_STRING(bytes.get()));
+    }
+  }
+
+  template <typename Value>
+  void push(Value value) {
+    if (next_ != nullptr) {
+      *next_++ = static_cast<T>(value);
+    }
+  }
+
+ private:
+  T* next_ = nullptr;
+};
+
+inline int32_t shifted(int32_t index, size_t by) {
+  return index == core::kNone ? index : index + static_cast<int32_t>(by);
+}
+
+template <typename Threads, typename Member>
+size_t total_size(const Threads& threads, Member member) {
+  size_t total = 0;
+  for (const auto& thread : threads) {
+    total += (thread.*member).size();
+  }
+  return total;
+}
+
+inline Ref span_columns(core::Recording& recording, const core::Options& options, bool stacks) {
+  const core::TickConverter to_ns(recording.start, recording.stop);
+  const size_t length = total_size(recording.threads, &core::ThreadEvents::spans);
+  const bool well_nested = std::all_of(
+      recording.threads.begin(), recording.threads.end(), [](const auto& thread) { return thread.well_nested; });
+  Ref table = own(PyDict_New());
+  Column<int64_t> start(table, "start", length), end(table, "end", length), sequence(table, "sequence", length);
+  Column<int32_t> signature(table, "signature", length), forward_thread(table, "forward_thread", length);
+  Column<int32_t> parent(table, "parent", length, well_nested);
+  Column<int32_t> track(table, "track", length, recording.threads.size() > 1);
+  Column<int32_t> frame(table, "frame", length, stacks), values(table, "values", length, options.shapes);
+  Column<bool> is_async(table, "is_async", length, !well_nested);
+  size_t track_number = 0, first_row = 0, first_signature = 0, first_values = 0;
+  for (core::ThreadEvents& thread : recording.threads) {
+    const size_t rows = thread.spans.size();
+    thread.spans.drain([&](const core::Span& span) {
+      start.push(to_ns(span.start));
+      end.push(to_ns(span.end));
+      sequence.push(span.sequence);
+      signature.push(shifted(span.signature, first_signature));
+      forward_thread.push(span.forward_thread);
+      parent.push(shifted(span.parent, first_row));
+      track.push(track_number);
+      frame.push(span.frame);
+      values.push(shifted(span.values, first_values));
+      is_async.push(span.is_async);
+    });
+    ++track_number;
+    first_row += rows;
+    first_signature += thread.signatures.size();
+    first_values += thread.values.size();
+  }
+  return table;
+}
+
+inline Ref allocation_columns(core::Recording& recording) {
+  const core::TickConverter to_ns(recording.start, recording.stop);
+  const size_t length = total_size(recording.threads, &core::ThreadEvents::allocations);
+  Ref table = own(PyDict_New());
+  Column<int64_t> time(table, "time", length), address(table, "address", length), bytes(table, "bytes", length);
+  Column<int64_t> allocated(table, "total_allocated", length), reserved(table, "total_reserved", length);
+  Column<int32_t> track(table, "track", length), frame(table, "frame", length);
+  Column<int8_t> device_type(table, "device_type", length), device_index(table, "device_index", length);
+  Column<bool> failed(table, "failed", length);
+  for (size_t number = 0; number < recording.threads.size(); ++number) {
+    recording.threads[number].allocations.drain([&](const core::Allocation& allocation) {
+      time.push(to_ns(allocation.time));
+      address.push(allocation.address);
+      bytes.push(allocation.bytes);
+      allocated.push(allocation.total_allocated);
+      reserved.push(allocation.total_reserved);
+      track.push(number);
+      frame.push(allocation.frame);
+      device_type.push(allocation.device_type);
+      device_index.push(allocation.device_index);
+      failed.push(allocation.failed);
+    });
+  }
+  return table;
+}
+
+inline Ref call_columns(const core::Recording& recording, Tracer::Session& session) {
+  const core::TickConverter to_ns(recording.start, recording.stop);
+  const size_t length = total_size(session.threads, &ThreadCalls::calls);
+  Ref table = own(PyDict_New());
+  Column<int64_t> start(table, "start", length), end(table, "end", length);
+  Column<int32_t> frame(table, "frame", length), parent(table, "parent", length), track(table, "track", length);
+  size_t first_row = 0;
+  for (ThreadCalls& thread : session.threads) {
+    const auto log = std::find_if(recording.threads.begin(), recording.threads.end(), [&](const auto& events) {
+      return events.thread == thread.thread;
+    });
+    const size_t rows = thread.calls.size();
+    thread.calls.drain([&](const Call& call) {
+      start.push(to_ns(call.start));
+      end.push(to_ns(call.end == core::kStillOpen ? recording.stop.ticks : call.end));
+      frame.push(call.frame);
+      parent.push(shifted(call.parent, first_row));
+      track.push(log - recording.threads.begin());
+    });
+    first_row += rows;
+  }
+  return table;
+}
+
+inline Ref signature_tuple(const core::Signature& signature) {
+  const auto per_input = [&](std::vector<int64_t> core::TensorShape::*member) {
+    const auto of_tensor = [&](const core::TensorShape& tensor) {
+      return tuple(tensor.*member, [](int64_t size) { return own(PyLong_FromLongLong(size)); });
+    };
+    return tuple(signature.inputs, [&](const core::Input& input) {
+      return input.kind == core::InputKind::Tensor ? of_tensor(input.tensors[0]) : tuple(input.tensors, of_tensor);
+    });
+  };
+  const Ref name = text(signature.name);
+  const Ref sizes = per_input(&core::TensorShape::sizes), strides = per_input(&core::TensorShape::strides);
+  const Ref dtypes = tuple(signature.inputs, [](const core::Input& input) { return text(input.dtype); });
+  return own(Py_BuildValue(
+      "OiOOOL", name.get(), static_cast<int>(signature.scope), sizes.get(), strides.get(), dtypes.get(),
+      static_cast<long long>(signature.flops)));
+}
+
+// The keys are read by opscope.activity_profilers.native.
+inline Ref to_python(core::Recording& recording, const core::Options& options, Tracer::Session* session) {
+  Ref result = own(PyDict_New());
+  put(result, "spans", span_columns(recording, options, session != nullptr));
+  put(result, "allocations", allocation_columns(recording));
+  const Ref signatures = own(PyList_New(0)), values = own(PyList_New(0));
+  for (const core::ThreadEvents& thread : recording.threads) {
+    for (const core::Signature& signature : thread.signatures) {
+      append(signatures, signature_tuple(signature));
+    }
+    for (const std::string& json : thread.values) {
+      append(values, text(json));
+    }
+  }
+  put(result, "signatures", signatures);
+  put(result, "values", values);
+  put(result, "threads", tuple(recording.threads, [](const core::ThreadEvents& thread) {
+        return own(Py_BuildValue(
+            "LL", static_cast<long long>(thread.thread), static_cast<long long>(thread.system_thread)));
+      }));
+  if (session != nullptr) {
+    put(result, "calls", call_columns(recording, *session));
+    put(result, "frames", tuple(session->frames, [](const Frame& frame) {
+          return own(Py_BuildValue("Oiii", frame.function.get(), frame.parent, frame.owner, frame.line));
+        }));
+  }
+  const core::TickConverter to_ns(recording.start, recording.stop);
+  put(result, "start_ns", own(PyLong_FromLongLong(to_ns(recording.start.ticks))));
+  put(result, "end_ns", own(PyLong_FromLongLong(to_ns(recording.stop.ticks))));
+  put(result, "hit_limit", own(PyBool_FromLong(recording.hit_limit)));
+  put(result, "displaced", own(PyBool_FromLong(recording.displaced)));
+  return result;
+}
+
+} // namespace opscope::python

@@ -1,0 +1,99 @@
+// The extension module behind the `native` activity profiler.
+#include "python_api.h"
+
+#include "all_threads_allocator.h"
+#include "columns.h"
+
+namespace opscope::python {
+namespace {
+
+core::Options options;
+PyObject* hook_handle = nullptr;
+
+PyObject* start(PyObject*, PyObject* arguments) {
+  return guarded([&] {
+    int shapes = 0, flops = 0, memory = 0, all_threads = 0;
+    long long max_events = 0;
+    if (!PyArg_ParseTuple(arguments, "ppppL", &shapes, &flops, &memory, &all_threads, &max_events)) {
+      throw Error{};
+    }
+    const core::Options wanted{shapes != 0, flops != 0, memory != 0, all_threads != 0, max_events};
+    core::Recorder::get().start(wanted);
+    options = wanted;
+    if (options.memory && options.all_threads) {
+      AllThreadsAllocator::install();
+    }
+    return share(Py_None);
+  });
+}
+
+PyObject* trace_python(PyObject*, PyObject* arguments) {
+  return guarded([&] {
+    PyObject *module_code = nullptr, *identify = nullptr;
+    if (!PyArg_ParseTuple(arguments, "OO", &module_code, &identify)) {
+      throw Error{};
+    }
+    Tracer::get().start({share(module_code), share(identify)}, hook_handle, options.all_threads);
+    return share(Py_None);
+  });
+}
+
+// A Python-level profile function, for threading.setprofile and for code that saves and restores
+// sys.getprofile(). It swaps itself for the C hook.
+PyObject* profile_hook(PyObject*, PyObject*) {
+  return guarded([] {
+    Tracer::get().install(hook_handle);
+    return share(Py_None);
+  });
+}
+
+PyObject* stop(PyObject*, PyObject*) {
+  return guarded([] {
+    const auto calls = Tracer::get().stop();
+    AllThreadsAllocator::uninstall();
+    core::Recording recording = [] {
+      const WithoutGil released;
+      return core::Recorder::get().stop();
+    }();
+    return to_python(recording, options, calls.get());
+  });
+}
+
+PyObject* abandon(PyObject*, PyObject*) {
+  return guarded([] {
+    Tracer::get().stop();
+    AllThreadsAllocator::uninstall();
+    core::Recorder::get().abandon();
+    return share(Py_None);
+  });
+}
+
+PyObject* pause(PyObject*, PyObject* paused) {
+  core::Recorder::get().pause(paused == Py_True);
+  Py_RETURN_NONE;
+}
+
+PyMethodDef methods[] = {
+    {"start", start, METH_VARARGS, "start(shapes, flops, memory, all_threads, max_events)"},
+    {"trace_python", trace_python, METH_VARARGS, "trace_python(module_code, identify)"},
+    {"profile_hook", profile_hook, METH_VARARGS, "profile_hook(frame, event, arg)"},
+    {"stop", stop, METH_NOARGS, "stop() -> dict"},
+    {"abandon", abandon, METH_NOARGS, "abandon()"},
+    {"pause", pause, METH_O, "pause(paused)"},
+    {nullptr, nullptr, 0, nullptr},
+};
+
+PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT, "opscope_native", nullptr, -1, methods, nullptr, nullptr, nullptr, nullptr};
+
+} // namespace
+} // namespace opscope::python
+
+PyMODINIT_FUNC PyInit_opscope_native() {
+  using namespace opscope::python;
+  return guarded([] {
+    Ref module = own(PyModule_Create(&definition));
+    hook_handle = own(PyObject_GetAttrString(module.get(), "profile_hook")).release();
+    return module;
+  });
+}

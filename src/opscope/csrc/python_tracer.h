@@ -1,0 +1,273 @@
+// Records Python calls through a C profile hook. Everything here runs under the GIL.
+#pragma once
+
+#include "python_api.h"
+
+#include <opscope/core/recorder.h>
+
+#include <unordered_map>
+
+namespace opscope::python {
+
+// One node of the tree of call paths: a function, reached from its parent's path.
+struct Frame {
+  int32_t parent;
+  Ref function; // a code object, or the name of a built-in
+  int32_t owner; // the module or optimizer being called, as numbered by `identify`
+  int32_t line; // for a function that was already running at the start, where it was; else 0
+};
+
+struct Call {
+  int64_t start;
+  int64_t end;
+  int32_t frame;
+  int32_t parent;
+};
+
+struct ThreadCalls {
+  struct Open {
+    PyFrameObject* python_frame; // compared, never read
+    bool builtin;
+    int32_t frame;
+    int32_t row;
+  };
+
+  core::Seat seat{0, nullptr};
+  uint64_t thread = 0;
+  core::Chunks<Call> calls;
+  std::vector<Open> open;
+  int64_t credit = 0;
+};
+
+// How modules and optimizers are recognised. `identify(object)` numbers one on first sight.
+struct OwnerHooks {
+  Ref module_code;
+  Ref identify;
+};
+
+class Tracer {
+ public:
+  static Tracer& get() {
+    static Tracer* const tracer = new Tracer;
+    return *tracer;
+  }
+
+  // `handle` is what sys.getprofile() returns meanwhile; calling it re-installs the hook.
+  void start(OwnerHooks hooks, PyObject* handle, bool all_threads) {
+    session_ = std::make_unique<Session>();
+    session_->hooks = std::move(hooks);
+    ++generation_;
+    if (!all_threads) {
+      install(handle);
+      return;
+    }
+    for (PyThreadState* thread = PyInterpreterState_ThreadHead(PyInterpreterState_Get()); thread != nullptr;
+         thread = PyThreadState_Next(thread)) {
+      remember_hook(thread);
+    }
+    set_profile_on_all_threads(&on_event, handle);
+  }
+
+  void install(PyObject* handle) {
+    remember_hook(PyThreadState_Get(), handle);
+    PyEval_SetProfile(&on_event, handle);
+  }
+
+  struct Session {
+    OwnerHooks hooks;
+    std::deque<ThreadCalls> threads;
+    std::vector<Frame> frames;
+    core::Key key;
+    core::KeyTable frame_ids;
+    std::unordered_map<PyObject*, std::pair<Ref, int32_t>> owners;
+  };
+
+  // Other threads put their earlier hook back themselves, on their next call.
+  std::shared_ptr<Session> stop() {
+    ++generation_;
+    if (PyThreadState_Get()->c_profilefunc == &on_event) {
+      restore_hook();
+    }
+    return std::move(session_);
+  }
+
+  static int on_event(PyObject*, PyFrameObject* frame, int what, PyObject* argument) {
+    Tracer& tracer = get();
+    if (tracer.session_) {
+      try {
+        tracer.record(frame, what, argument);
+      } catch (...) {
+        PyErr_Clear(); // a lost frame must not raise in the user's code
+      }
+    }
+    int status = 0;
+    if (!tracer.earlier_hooks_.empty()) {
+      const auto found = tracer.earlier_hooks_.find(PyThreadState_Get()->id);
+      if (found != tracer.earlier_hooks_.end()) {
+        status = found->second.function(found->second.argument.get(), frame, what, argument);
+      }
+    }
+    if (!tracer.session_) {
+      tracer.restore_hook();
+    }
+    return status;
+  }
+
+ private:
+  struct Hook {
+    Py_tracefunc function = nullptr;
+    Ref argument;
+  };
+
+  void remember_hook(PyThreadState* thread, PyObject* handle = nullptr) {
+    const bool ours = thread->c_profilefunc == &on_event || (handle && thread->c_profileobj == handle);
+    if (thread->c_profilefunc != nullptr && !ours) {
+      earlier_hooks_[thread->id] = {thread->c_profilefunc, share(thread->c_profileobj)};
+    }
+  }
+
+  void restore_hook() {
+    auto entry = earlier_hooks_.extract(PyThreadState_Get()->id);
+    const Hook hook = entry ? std::move(entry.mapped()) : Hook{};
+    PyEval_SetProfile(hook.function, hook.argument.get());
+  }
+
+  void record(PyFrameObject* frame, int what, PyObject* argument) {
+    static thread_local struct {
+      uint64_t generation;
+      ThreadCalls* calls;
+    } mine{0, nullptr};
+    if (mine.generation != generation_) {
+      const core::Seat seat = core::Recorder::get().seat();
+      if (seat.log == nullptr) {
+        return;
+      }
+      mine = {generation_, &session_->threads.emplace_back()};
+      mine.calls->seat = seat;
+      mine.calls->thread = at::RecordFunction::currentThreadId();
+      if (!enter_running(*mine.calls, what == PyTrace_CALL ? caller_of(frame) : frame)) {
+        return;
+      }
+    }
+    ThreadCalls& thread = *mine.calls;
+    if (what == PyTrace_CALL) {
+      enter_python(thread, frame);
+    } else if (what == PyTrace_C_CALL) {
+      enter_builtin(thread, frame, argument);
+    } else if (what == PyTrace_RETURN) {
+      leave_python(thread, frame);
+    } else if (!thread.open.empty() && thread.open.back().builtin && thread.open.back().python_frame == frame) {
+      leave(thread); // checked, as Python 3.12.0 to 3.12.4 report returns of calls they did not report
+    }
+  }
+
+  bool enter_running(ThreadCalls& thread, PyFrameObject* innermost) {
+    std::vector<PyFrameObject*> running;
+    for (PyFrameObject* frame = innermost; frame != nullptr; frame = caller_of(frame)) {
+      running.push_back(frame);
+    }
+    return std::all_of(running.rbegin(), running.rend(), [&](auto* frame) {
+      return enter_python(thread, frame, PyFrame_GetLineNumber(frame));
+    });
+  }
+
+  // False if the recording ended meanwhile: `identify` lets other threads run.
+  bool enter_python(ThreadCalls& thread, PyFrameObject* frame, int32_t line = 0) {
+    PyObject* code = code_of(frame);
+    int32_t owner = core::kNone;
+    if (code == session_->hooks.module_code.get()) {
+      static PyObject* const self = PyUnicode_InternFromString("self");
+      const auto session = session_;
+      owner = number_of(*session, local_variable(frame, self));
+      if (session != session_) {
+        return false;
+      }
+    }
+    enter(thread, frame, false, code, owner, line, [&] { return share(code); });
+    return true;
+  }
+
+  void enter_builtin(ThreadCalls& thread, PyFrameObject* frame, PyObject* callable) {
+    if (!PyCFunction_Check(callable)) {
+      return;
+    }
+    const auto* builtin = reinterpret_cast<PyCFunctionObject*>(callable);
+    enter(thread, frame, true, builtin->m_ml, core::kNone, 0, [&] {
+      const char* name = builtin->m_ml->ml_name;
+      PyObject* self = builtin->m_self;
+      return own(
+          self == nullptr || PyModule_Check(self)
+              ? PyUnicode_FromFormat("<built-in function %s>", name)
+              : PyUnicode_FromFormat("<built-in method %s of %s object>", name, Py_TYPE(self)->tp_name));
+    });
+  }
+
+  template <typename Describe>
+  void enter(
+      ThreadCalls& thread, PyFrameObject* at, bool builtin, const void* function, int32_t owner, int32_t line,
+      Describe&& describe) {
+    const ThreadCalls::Open outer =
+        thread.open.empty() ? ThreadCalls::Open{nullptr, false, core::kNone, core::kNone} : thread.open.back();
+    core::Key& key = session_->key;
+    key.clear();
+    key.add(uint64_t{reinterpret_cast<uintptr_t>(function)});
+    key.add(uint64_t{static_cast<uint32_t>(outer.frame)} << 32 | static_cast<uint32_t>(owner));
+    if (line != 0) {
+      key.add(static_cast<uint64_t>(line));
+    }
+    int32_t frame = session_->frame_ids.find(key);
+    if (frame == core::KeyTable::kMissing) {
+      session_->frames.push_back({outer.frame, describe(), owner, line});
+      frame = session_->frame_ids.insert(key);
+    }
+    int32_t row = core::kNone;
+    core::Recorder& recorder = core::Recorder::get();
+    if (!recorder.paused() && recorder.budget().take(thread.credit)) {
+      row = static_cast<int32_t>(thread.calls.size());
+      thread.calls.append({core::ticks(), core::kStillOpen, frame, outer.row});
+    }
+    thread.open.push_back({at, builtin, frame, row});
+    thread.seat.log->frame.store(frame, std::memory_order_relaxed);
+  }
+
+  // Also closes calls whose return was never reported.
+  static void leave_python(ThreadCalls& thread, PyFrameObject* frame) {
+    for (size_t depth = thread.open.size(); depth > 0; --depth) {
+      if (thread.open[depth - 1].python_frame == frame && !thread.open[depth - 1].builtin) {
+        while (thread.open.size() >= depth) {
+          leave(thread);
+        }
+        return;
+      }
+    }
+  }
+
+  static void leave(ThreadCalls& thread) {
+    if (thread.open.back().row != core::kNone) {
+      thread.calls[thread.open.back().row].end = core::ticks();
+    }
+    thread.open.pop_back();
+    thread.seat.log->frame.store(thread.open.empty() ? core::kNone : thread.open.back().frame, std::memory_order_relaxed);
+  }
+
+  // The weak reference tells a new object at an old address from the old object.
+  static int32_t number_of(Session& session, const Ref& object) {
+    if (!object) {
+      return core::kNone;
+    }
+    const auto known = session.owners.find(object.get());
+    if (known != session.owners.end() && refers_to(known->second.first.get(), object.get())) {
+      return known->second.second;
+    }
+    const Ref answer = own(PyObject_CallOneArg(session.hooks.identify.get(), object.get()));
+    const auto number = static_cast<int32_t>(PyLong_AsLong(answer.get()));
+    session.owners[object.get()] = {own(PyWeakref_NewRef(object.get(), nullptr)), number};
+    return number;
+  }
+
+  std::shared_ptr<Session> session_;
+  uint64_t generation_ = 0;
+  std::unordered_map<uint64_t, Hook> earlier_hooks_;
+};
+
+} // namespace opscope::python

@@ -1,0 +1,221 @@
+"""A Chrome trace in Kineto's dialect, which Perfetto, TensorBoard and Holistic Trace Analysis read.
+
+Events that differ only in their numbers share a format string, and a whole block of events is
+formatted by one `%`.
+"""
+
+import gzip
+import json
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from opscope.formats.files import StrPath, replacing
+from opscope.trace.records import BACKWARD_SCOPE, MEMORY_NAME, OUT_OF_MEMORY_NAME, EventKind
+from opscope.trace.tables import NONE, Array, blocks
+from opscope.trace.trace import Trace
+
+_FLAGS = ("record_shapes", "profile_memory", "with_stack", "with_flops", "all_threads", "truncated")
+
+
+def _members(**values: Any) -> str:
+    """JSON object members without the braces, safe in a format string."""
+    return _members_of(values)
+
+
+def _members_of(values: dict[str, Any]) -> str:
+    return json.dumps(values, separators=(",", ":"))[1:-1].replace("%", "%%")
+
+
+def _distinct(*columns: Array) -> tuple[list[tuple[int, ...]], Array]:
+    """The distinct rows of some small-integer columns, and each row's position among them."""
+    key = np.zeros(len(columns[0]), np.int64)
+    for values in columns:
+        low, high = int(values.min()), int(values.max())
+        if high > low:
+            if int(key.max()) >= 2**31:
+                key = np.unique(key, return_inverse=True)[1]
+            key = key * (high - low + 1) + (values.astype(np.int64) - low)
+    _, first, position = np.unique(key, return_index=True, return_inverse=True)
+    return list(zip(*(values[first].tolist() for values in columns), strict=True)), position
+
+
+def _formatted(
+    template: Callable[..., str], keys: Sequence[Array], numbers: Sequence[Array]
+) -> Iterator[bytes]:
+    """Each row's `template(*keys) % numbers`, after a comma."""
+    known: dict[tuple[int, ...], bytes] = {}
+    for block in blocks(len(keys[0])):
+        distinct, position = _distinct(*(values[block] for values in keys))
+        known = {key: known.get(key) or (",\n" + template(*key)).encode() for key in distinct}
+        templates = np.array(list(known.values()), object)[position]
+        cells = np.stack([values[block] for values in numbers], axis=1)
+        yield b"".join(templates.tolist()) % tuple(cells.ravel().tolist())
+
+
+class _Writer:
+    def __init__(self, trace: Trace, whole_epoch_us: bool, call_stack: Callable[[int], str] | None) -> None:
+        self.trace = trace
+        self.call_stack = call_stack
+        self.whole = whole_epoch_us
+        # Microseconds since the epoch need more digits than a float has, so Kineto counts from a base.
+        self.base_ns = 0 if whole_epoch_us else trace.info.start_ns // 10**9 * 10**9
+        self.time = "%d" if whole_epoch_us else "%d.%03d"
+
+    def times(self, nanoseconds: Array) -> Sequence[Array]:
+        return [nanoseconds // 1000] if self.whole else np.divmod(nanoseconds, 1000)
+
+    def place(self, track: int) -> str:
+        return _members(pid=self.trace.tracks[track].pid, tid=self.trace.tracks[track].tid)
+
+    def header(self, name: str) -> bytes:
+        info = self.trace.info
+        head: dict[str, Any] = {"schemaVersion": 1, "deviceProperties": []}
+        if info.rank is not None:
+            head["distributedInfo"] = {"rank": info.rank, "world_size": info.world_size}
+        head |= info.metadata | {flag: 1 for flag in _FLAGS if getattr(info, flag)}
+        head |= {"host_name": info.host, "displayTimeUnit": "ms", "traceName": name}
+        head |= {"opscope": {"profiler": info.profiler, "start_ns": info.start_ns, "end_ns": info.end_ns}}
+        if not self.whole:
+            head["baseTimeNanoseconds"] = self.base_ns
+        head.pop("traceEvents", None)
+        names = [
+            {"ph": "M", "name": "thread_name", "ts": 0, "pid": track.pid, "tid": track.tid}
+            | {"args": {"name": track.name or f"thread {track.tid}", "thread": track.thread}}
+            for track in self.trace.tracks
+        ]
+        first = {
+            "ph": "M",
+            "name": "process_sort_index",
+            "ts": 0,
+            "pid": 0,
+            "tid": 0,
+            "args": {"sort_index": 0},
+        }
+        listed = ",\n".join(map(json.dumps, [first, *names]))
+        # Some readers look for the rank line by line.
+        return f'{json.dumps(head, indent=1)[:-2]},\n "traceEvents": [\n{listed}'.encode()
+
+    def span_template(self, number: int, track: int, values: int, args: int, frame: int, bits: int) -> str:
+        trace, signature = self.trace, self.trace.signatures[number]
+        is_async, has_id, has_sequence, has_device_time = (bits >> bit & 1 for bit in range(4))
+        details: dict[str, Any] = {} if args == NONE else json.loads(trace.texts[args])
+        if signature.dims:
+            numbers = json.loads(trace.texts[values]) if values != NONE else [None] * len(signature.dims)
+            details["Concrete Inputs"] = ["" if value is None else str(value) for value in numbers]
+            details |= {"Input type": signature.dtypes, "Input Strides": signature.strides}
+            details["Input Dims"] = signature.dims
+        if signature.flops:
+            details["flops"] = signature.flops
+        if signature.kind is EventKind.OP and signature.scope:
+            details["Scope"] = signature.scope
+        if signature.kind is EventKind.PLUGIN:
+            details["Plug-in"] = 1
+        if is_async and signature.kind is not EventKind.DEVICE:
+            details["Async"] = 1
+        if frame != NONE and self.call_stack:
+            details["Call stack"] = self.call_stack(frame)
+        # "%.0a" takes a number and writes nothing.
+        members = [
+            ('"External id":%d', has_id),
+            ('"Sequence number":%d', has_sequence),
+            ('"Fwd thread id":%d', has_sequence),
+            ('"Device time ns":%d', has_device_time),
+        ]
+        text, comma = "", ""
+        for member, present in members:
+            text += comma + member if present else "%.0a"
+            comma = "," if present else comma
+        text += comma + _members_of(details) if details else ""
+        head = _members(ph="X", cat=signature.category, name=signature.name)
+        return f'{{{head},{self.place(track)},"ts":{self.time},"dur":{self.time},"args":{{{text}}}}}'
+
+    def spans(self) -> Iterator[bytes]:
+        trace, spans = self.trace, self.trace.spans
+        own = trace.per_signature(s.category in ("cpu_op", "user_annotation") for s in trace.signatures)
+        external_id = np.where(own, np.arange(len(spans)), spans.link) + 1
+        flags = (spans.is_async, external_id > 0, spans.sequence >= 0, spans.device_ns > 0)
+        bits = np.packbits(np.stack(flags), axis=0, bitorder="little")[0]
+        frame = spans.frame if self.call_stack else np.broadcast_to(NONE, len(spans))
+        times = [*self.times(spans.start - self.base_ns), *self.times(spans.end - spans.start)]
+        yield from _formatted(
+            self.span_template,
+            [spans.signature, spans.track, spans.values, spans.args, frame, bits],
+            [*times, external_id, spans.sequence, spans.forward_thread, spans.device_ns],
+        )
+
+    def flows(self, category: str, sources: Array, targets: Array) -> Iterator[bytes]:
+        spans = self.trace.spans
+        for phase, rows in (({"ph": "s"}, sources), ({"ph": "f", "bp": "e"}, targets)):
+            head = _members_of({**phase, "cat": category, "name": category})
+            yield from _formatted(
+                lambda track, head=head: f'{{{head},{self.place(track)},"ts":{self.time},"id":%d}}',
+                [spans.track[rows]],
+                [*self.times(spans.start[rows] - self.base_ns), targets + 1],
+            )
+
+    def arrows(self) -> Iterator[bytes]:
+        trace, tree = self.trace, self.trace.tree
+        is_node = trace.per_signature(signature.scope == BACKWARD_SCOPE for signature in trace.signatures)
+        if is_node.any():
+            nodes = np.flatnonzero(is_node & (tree.forward_op != NONE))
+            yield from self.flows("fwdbwd", tree.forward_op[nodes], nodes)
+        caused = np.flatnonzero((trace.spans.link != NONE) & ~tree.is_torch_range)
+        yield from self.flows("ac2g", trace.spans.link[caused], caused)
+
+    def allocations(self) -> Iterator[bytes]:
+        def template(track: int, failed: int) -> str:
+            head = _members(
+                ph="i", cat="cpu_instant_event", s="t", name=OUT_OF_MEMORY_NAME if failed else MEMORY_NAME
+            )
+            args = '"Total Reserved":%d,"Total Allocated":%d,"Bytes":%d,"Addr":%d,"Device Id":%d,"Device Type":%d'
+            return f'{{{head},{self.place(track)},"ts":{self.time},"args":{{{args}}}}}'
+
+        rows = self.trace.allocations
+        sizes = [rows.total_reserved, rows.total_allocated, rows.bytes, rows.address]
+        numbers = [*self.times(rows.time - self.base_ns), *sizes, rows.device_index, rows.device_type]
+        return _formatted(template, [rows.track, rows.failed], numbers)
+
+    def calls(self) -> Iterator[bytes]:
+        def template(frame: int, track: int, has_parent: int) -> str:
+            head = _members(ph="X", cat="python_function", name=self.trace.frames[frame].name)
+            args = '"Python id":%d,"Python parent id":' + ("%d" if has_parent else "null%.0a")
+            return f'{{{head},{self.place(track)},"ts":{self.time},"dur":{self.time},"args":{{{args}}}}}'
+
+        rows = self.trace.calls
+        times = [*self.times(rows.start - self.base_ns), *self.times(rows.end - rows.start)]
+        numbers = [*times, np.arange(1, len(rows) + 1), rows.parent + 1]
+        return _formatted(template, [rows.frame, rows.track, rows.parent != NONE], numbers)
+
+    def events(self) -> Iterator[bytes]:
+        if len(self.trace.spans):
+            yield from self.spans()
+            yield from self.arrows()
+        yield from self.allocations()
+        yield from self.calls()
+
+
+def write_chrome_trace(
+    trace: Trace,
+    path: StrPath,
+    *,
+    compress: bool | None = None,
+    whole_epoch_us: bool = False,
+    call_stack: Callable[[int], str] | None = None,
+) -> None:
+    """Write `trace`, gzipped if the name ends in `.gz`.
+
+    `whole_epoch_us` gives older Kinetos' timestamps, and `call_stack` a frame's "Call stack" argument.
+    """
+    writer = _Writer(trace, whole_epoch_us, call_stack)
+    name = os.fspath(path)
+    with ExitStack() as stack:
+        file: Any = stack.enter_context(replacing(path))
+        if name.endswith(".gz") if compress is None else compress:
+            file = stack.enter_context(gzip.GzipFile(name, "wb", compresslevel=1, fileobj=file))
+        file.write(writer.header(name))
+        file.writelines(writer.events())
+        file.write(b"\n]}\n")

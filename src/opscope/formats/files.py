@@ -1,0 +1,34 @@
+"""Writing a file so that nobody ever sees half of it."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+StrPath = str | os.PathLike[str]
+
+
+@contextmanager
+def replacing(path: StrPath) -> Iterator[BinaryIO]:
+    """Open a file that takes the place of `path` once it is complete."""
+    if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device
+        with open(path, "wb") as file:
+            yield file
+        return
+    target = Path(os.path.realpath(path))
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"cannot write {path}: the folder {target.parent} does not exist")
+    draft = target.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        with open(draft, "xb") as file:
+            yield file
+        if target.exists() and not target.stat().st_size:
+            # An empty file is usually a temporary one that the caller holds open and will read.
+            shutil.copyfile(draft, target)
+        else:
+            os.replace(draft, target)
+    finally:
+        draft.unlink(missing_ok=True)

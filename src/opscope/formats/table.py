@@ -1,0 +1,201 @@
+"""Rows or events as text, with torch.profiler's columns."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from opscope.units import MEMORY_UNITS, MICROSECONDS_IN, format_memory, format_share, format_time
+
+_NUMBER_WIDTH = 12
+_FLOP_UNITS = ("FLOPs", "KFLOPs", "MFLOPs", "GFLOPs", "TFLOPs", "PFLOPs")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The arguments of `table()` after `sort_by` and `row_limit`. A width of None is no limit."""
+
+    max_src_column_width: int | None = 75
+    max_name_column_width: int | None = 55
+    max_shapes_column_width: int | None = 80
+    header: str | None = None
+    top_level_events_only: bool = False
+    time_unit: str | None = None
+    memory_units: Sequence[str] = MEMORY_UNITS
+    max_stack_frames: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.time_unit is not None and self.time_unit not in MICROSECONDS_IN:
+            raise ValueError(f"time_unit must be one of {', '.join(MICROSECONDS_IN)}, not {self.time_unit!r}")
+
+
+class _Column(NamedTuple):
+    title: str
+    cell: Callable[[Any], object]
+    width: int = _NUMBER_WIDTH
+    align: str = ">"
+
+
+def one_line(text: str) -> str:
+    """Spell out control characters, so that a label can neither break a row nor drive the terminal."""
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def device_neutral(attribute: str) -> str:
+    """`self_cuda_time_total` and its like mean `self_device_time_total`."""
+    return re.sub("cuda|xpu|privateuse1", "device", attribute)
+
+
+def sort_rows(rows: Sequence[Any], sort_by: str | None) -> Sequence[Any]:
+    if sort_by is None or not rows:
+        return rows
+    attribute = sort_by if hasattr(rows[0], sort_by) and "cuda" not in sort_by else device_neutral(sort_by)
+    if not hasattr(rows[0], attribute):
+        raise AttributeError(
+            f"cannot sort by {sort_by!r}; use count, flops, cpu_time, device_time, or any of "
+            "[self_]cpu_time_total, [self_]device_time_total, [self_]cpu_memory_usage, [self_]device_memory_usage"
+        )
+    return sorted(rows, key=attrgetter(attribute), reverse=True)
+
+
+def render(
+    rows: Sequence[Any],
+    sort_by: str | None,
+    row_limit: int | None,
+    layout: Layout,
+    profile_memory: bool,
+    with_flops: bool,
+    summary: Sequence[Any] | None = None,
+) -> str:
+    """`summary`, if given, holds the sums of `rows` and stands in for them in totals and widths."""
+    if not rows:
+        return ""
+    ordered: Iterable[Any] = sort_rows(rows, sort_by)
+    if layout.top_level_events_only:
+        ordered = (row for row in ordered if _is_top_level(row))
+    shown = list(islice(ordered, None if row_limit is None or row_limit < 0 else row_limit))
+    everything, detailed = (rows, rows) if summary is None else (summary, shown)
+
+    device = (everything[0].use_device or "cuda").upper()
+    totals = {"CPU": sum(row.self_cpu_time_total for row in everything)}
+    if any(row.self_device_time_total > 0 for row in everything):
+        totals[device] = sum(row.self_device_time_total for row in everything if _counts_on_device(row))
+    columns = _name_columns(everything, layout) + _time_columns(totals, device, layout.time_unit)
+    if profile_memory:
+        columns += _memory_columns(everything, device, layout.memory_units)
+    columns.append(_Column("# of Calls", attrgetter("count")))
+    if any(row.node_id != -1 for row in everything):
+        columns.append(_Column("Node ID", attrgetter("node_id")))
+    if any(row.input_shapes for row in everything):
+        width = _fit((str(row.input_shapes) for row in everything), layout.max_shapes_column_width)
+        columns.append(_Column("Input Shapes", lambda row: str(row.input_shapes)[:width], width))
+    if with_flops:
+        columns += _flops_column(detailed)
+    frames = [frame for row in detailed for frame in row.stack or ()]
+    source_width = _fit(frames, layout.max_src_column_width)
+    if frames:
+        columns.append(_Column("Source Location", lambda row: "", source_width, "<"))
+
+    def line(cells: Iterable[object]) -> str:
+        return "".join(f"{cell!s:{at.align}{at.width}}  " for cell, at in zip(cells, columns, strict=True))
+
+    rule = line("-" * column.width for column in columns)
+    double_rule = "=" * (len(rule) - 2)
+    lines = [] if layout.header is None else [double_rule, layout.header]
+    if layout.top_level_events_only:
+        lines += [double_rule, "This report only display top-level ops statistics"]  # scripts match this text
+    lines += [rule, line(column.title for column in columns), rule]
+    for row in shown:
+        cells = [column.cell(row) for column in columns]
+        if frames:
+            for frame in [*((row.stack or [""])[: layout.max_stack_frames]), ""]:
+                lines.append(line([*cells[:-1], _keep_end(one_line(frame), source_width)]))
+                cells = [""] * len(columns)
+        else:
+            lines.append(line(cells))
+    lines.append(rule)
+    lines += [
+        f"Self {name} time total: {format_time(total, layout.time_unit)}" for name, total in totals.items()
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _is_top_level(row: Any) -> bool:
+    """Asking for the parent itself would make an object of it."""
+    return bool(row.is_top_level if hasattr(row, "is_top_level") else row.cpu_parent is None)
+
+
+def _counts_on_device(row: Any) -> bool:
+    """An op's device time is that of kernels which have rows of their own, unless CUDA events timed it."""
+    if row.device_type.name == "CPU":
+        return bool(row.is_legacy)
+    return not getattr(row, "is_user_annotation", False)
+
+
+def _fit(texts: Iterable[str], limit: int | None) -> int:
+    width = max(map(len, texts), default=0) + 4
+    return width if limit is None else min(width, limit)
+
+
+def _keep_end(text: str, width: int) -> str:
+    return text if len(text) <= width else "..." + text[len(text) - width + 3 :]
+
+
+def _name_columns(rows: Sequence[Any], layout: Layout) -> list[_Column]:
+    limit = layout.max_name_column_width
+
+    def clipped(name: str) -> str:
+        name = one_line(name)
+        return name if limit is None or len(name) < limit - 3 else name[: limit - 3] + "..."
+
+    width = _fit((one_line(row.key) for row in rows), limit)
+    columns = [_Column("Name", lambda row: clipped(row.key), width)]
+    if any(getattr(row, "overload_name", None) for row in rows):
+        columns.append(_Column("Overload Name", lambda row: clipped(row.overload_name or ""), width))
+    return columns
+
+
+def _time_columns(totals: dict[str, float], device: str, unit: str | None) -> list[_Column]:
+    def time(title: str, attribute: str) -> _Column:
+        return _Column(title, lambda row: format_time(getattr(row, attribute), unit))
+
+    cpu = totals["CPU"]
+    columns = [
+        _Column("Self CPU %", lambda row: format_share(row.self_cpu_time_total, cpu)),
+        time("Self CPU", "self_cpu_time_total"),
+        _Column("CPU total %", lambda row: 0 if row.is_async else format_share(row.cpu_time_total, cpu)),
+        time("CPU total", "cpu_time_total"),
+        time("CPU time avg", "cpu_time"),
+    ]
+    if device in totals:
+        columns += [
+            time(f"Self {device}", "self_device_time_total"),
+            _Column(f"Self {device} %", lambda row: format_share(row.self_device_time_total, totals[device])),
+            time(f"{device} total", "device_time_total"),
+            time(f"{device} time avg", "device_time"),
+        ]
+    return columns
+
+
+def _memory_columns(rows: Sequence[Any], device: str, units: Sequence[str]) -> list[_Column]:
+    def memory(title: str, attribute: str) -> _Column:
+        return _Column(title, lambda row: format_memory(getattr(row, attribute), units))
+
+    columns = [memory("CPU Mem", "cpu_memory_usage"), memory("Self CPU Mem", "self_cpu_memory_usage")]
+    if any(row.self_device_memory_usage > 0 for row in rows):
+        columns.append(memory(f"{device} Mem", "device_memory_usage"))
+        columns.append(memory(f"Self {device} Mem", "self_device_memory_usage"))
+    return columns
+
+
+def _flops_column(rows: Sequence[Any]) -> list[_Column]:
+    least = min((row.flops for row in rows if row.flops), default=0)
+    if least <= 0:
+        return []
+    power = max(0, min(int(math.log10(least) / 3), len(_FLOP_UNITS) - 1))
+    title = f"Total {_FLOP_UNITS[power]}"
+    return [_Column(title, lambda row: f"{row.flops * 10.0 ** (-3 * power):8.3f}" if row.flops else "--")]

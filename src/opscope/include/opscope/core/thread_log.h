@@ -1,0 +1,295 @@
+// What one thread has recorded, and how it records.
+#pragma once
+
+#include <opscope/core/chunks.h>
+#include <opscope/core/clock.h>
+#include <opscope/core/inputs.h>
+#include <opscope/core/torch_internals.h>
+
+#include <atomic>
+#include <mutex>
+#include <thread>
+
+namespace opscope::core {
+
+struct Options {
+  bool shapes = false;
+  bool flops = false;
+  bool memory = false;
+  bool all_threads = false;
+  int64_t max_events = std::numeric_limits<int32_t>::max();
+};
+
+// What calls of one op with the same shapes have in common.
+struct Signature {
+  std::string name;
+  at::RecordScope scope;
+  std::vector<Input> inputs;
+  int64_t flops;
+};
+
+constexpr int32_t kNone = -1;
+constexpr int64_t kStillOpen = std::numeric_limits<int64_t>::min();
+
+struct Span {
+  int64_t start;
+  int64_t end;
+  int64_t sequence;
+  int32_t signature;
+  int32_t parent;
+  int32_t frame;
+  int32_t values;
+  int32_t forward_thread;
+  bool is_async;
+};
+
+struct Allocation {
+  int64_t time;
+  uint64_t address;
+  int64_t bytes;
+  int64_t total_allocated;
+  int64_t total_reserved;
+  int32_t frame;
+  c10::DeviceType device_type;
+  c10::DeviceIndex device_index;
+  bool failed;
+};
+
+struct ThreadEvents {
+  uint64_t thread = 0; // torch's number for it
+  int64_t system_thread = 0;
+  Chunks<Span> spans;
+  Chunks<Allocation> allocations;
+  std::vector<Signature> signatures;
+  std::vector<std::string> values;
+  // False once a range ended out of order or elsewhere: `parent` is then only a hint.
+  bool well_nested = true;
+};
+
+// The events that all threads together may still record.
+class Budget {
+ public:
+  void reset(int64_t events) {
+    left_ = events;
+    spent_ = false;
+  }
+
+  // Taken in batches, to keep threads off each other's cache lines.
+  bool take(int64_t& credit) {
+    if (credit <= 0) {
+      const int64_t batch = left_ > 64 * kBatch ? kBatch : 1;
+      if (left_.fetch_sub(batch) < batch) {
+        spent_ = true;
+        return false;
+      }
+      credit = batch;
+    }
+    --credit;
+    return true;
+  }
+
+  bool spent() const {
+    return spent_;
+  }
+
+ private:
+  static constexpr int64_t kBatch = 256;
+  std::atomic<int64_t> left_{0};
+  std::atomic<bool> spent_{false};
+};
+
+// Contended only when a recording stops or a range ends on another thread.
+class SpinLock {
+ public:
+  void lock() {
+    while (held_.exchange(true, std::memory_order_acquire)) {
+      std::this_thread::yield();
+    }
+  }
+
+  void unlock() {
+    held_.store(false, std::memory_order_release);
+  }
+
+ private:
+  std::atomic<bool> held_{false};
+};
+
+// Logs are reused and never freed, so a range may end long after its recording did. Each call
+// names the recording that it means, and does nothing if the log has moved on.
+class ThreadLog {
+ public:
+  void attach(uint64_t recording, const Options& options, Budget& budget, int64_t system_thread) {
+    std::lock_guard guard(lock_);
+    recording_ = recording;
+    live_ = std::make_unique<Live>();
+    live_->options = options;
+    live_->budget = &budget;
+    live_->events.thread = at::RecordFunction::currentThreadId();
+    live_->events.system_thread = system_thread;
+    frame = kNone;
+  }
+
+  // A range that is still open ends with the one around it, or else now.
+  ThreadEvents detach() {
+    std::lock_guard guard(lock_);
+    recording_ = 0;
+    ThreadEvents events = std::move(live_->events);
+    const int64_t now = ticks();
+    for (const int32_t row : live_->open) {
+      Span& span = events.spans[row];
+      span.end = span.parent == kNone ? now : std::max(span.start, events.spans[span.parent].end);
+    }
+    live_.reset();
+    return events;
+  }
+
+  int32_t begin(uint64_t recording, const at::RecordFunction& call) {
+    std::unique_lock guard(lock_);
+    if (recording != recording_ || !live_->budget->take(live_->credit)) {
+      return kNone;
+    }
+    start_key(call.name(), call.scope());
+    const bool has_values = live_->options.shapes && inputs::encode(call.inputs(), live_->key, live_->numbers);
+    int32_t signature = signature_of(call, guard);
+    if (signature != kNone && has_values && live_->events.signatures[signature].flops != 0) {
+      live_->key.add(live_->numbers); // a convolution's count depends on its stride too
+      signature = signature_of(call, guard);
+    }
+    if (signature == kNone) {
+      return kNone;
+    }
+    const int32_t values = has_values ? values_of(call) : kNone;
+    const auto forward_thread = static_cast<int32_t>(call.forwardThreadId());
+    if (call.scope() == at::RecordScope::BACKWARD_FUNCTION) {
+      link_engine_range(call.seqNr(), forward_thread);
+    }
+    return open({0, kStillOpen, call.seqNr(), signature, kNone, frame, values, forward_thread, call.isAsync()});
+  }
+
+  int32_t begin_label(uint64_t recording, std::string_view name) {
+    std::lock_guard guard(lock_);
+    if (recording != recording_ || !live_->budget->take(live_->credit)) {
+      return kNone;
+    }
+    start_key(name, at::RecordScope::USER_SCOPE);
+    int32_t signature = live_->signature_ids.find(live_->key);
+    if (signature == KeyTable::kMissing) {
+      signature = add_signature({std::string(name), at::RecordScope::USER_SCOPE, {}, 0});
+    }
+    return open({0, kStillOpen, -1, signature, kNone, frame, kNone, 0, false});
+  }
+
+  void end(uint64_t recording, int32_t row, bool same_thread) {
+    const int64_t now = ticks();
+    std::lock_guard guard(lock_);
+    if (recording != recording_) {
+      return;
+    }
+    Span& span = live_->events.spans[row];
+    span.end = std::max(now, span.start);
+    span.is_async |= !same_thread;
+    auto& open = live_->open;
+    if (open.back() == row && !span.is_async) {
+      open.pop_back();
+    } else {
+      live_->events.well_nested = false;
+      open.erase(std::lower_bound(open.begin(), open.end(), row));
+    }
+  }
+
+  void add(uint64_t recording, Allocation allocation) {
+    std::lock_guard guard(lock_);
+    if (recording == recording_ && live_->budget->take(live_->credit)) {
+      allocation.frame = frame;
+      live_->events.allocations.append(allocation);
+    }
+  }
+
+  // The Python call path that the thread is in, kept up to date by the Python tracer.
+  std::atomic<int32_t> frame{kNone};
+
+ private:
+  struct Live {
+    ThreadEvents events;
+    Options options;
+    Budget* budget = nullptr;
+    int64_t credit = 0;
+    std::vector<int32_t> open;
+    Key key;
+    Key numbers;
+    KeyTable signature_ids;
+    KeyTable value_ids;
+  };
+
+  void start_key(std::string_view name, at::RecordScope scope) {
+    live_->key.clear();
+    live_->key.add(static_cast<uint64_t>(scope));
+    live_->key.add(name);
+  }
+
+  int32_t add_signature(Signature signature) {
+    live_->events.signatures.push_back(std::move(signature));
+    return live_->signature_ids.insert(live_->key);
+  }
+
+  int32_t signature_of(const at::RecordFunction& call, std::unique_lock<SpinLock>& guard) {
+    const int32_t known = live_->signature_ids.find(live_->key);
+    if (known != KeyTable::kMissing) {
+      return known;
+    }
+    int64_t flops = 0;
+    if (live_->options.flops) {
+      // Counting may run a tensor subclass's Python code, which may allocate or wait for the GIL.
+      const uint64_t recording = recording_;
+      guard.unlock();
+      {
+        at::DisableRecordFunctionGuard no_reentry;
+        flops = torch_internals::count_flops(call);
+      }
+      guard.lock();
+      if (recording != recording_) {
+        return kNone;
+      }
+    }
+    auto described = live_->options.shapes ? inputs::describe(call.inputs()) : std::vector<Input>{};
+    return add_signature({call.name(), call.scope(), std::move(described), flops});
+  }
+
+  int32_t values_of(const at::RecordFunction& call) {
+    const int32_t known = live_->value_ids.find(live_->numbers);
+    if (known != KeyTable::kMissing) {
+      return known;
+    }
+    live_->events.values.push_back(inputs::values_text(call.inputs()));
+    return live_->value_ids.insert(live_->numbers);
+  }
+
+  // The autograd engine's range around a backward node carries the node's link to its forward op.
+  void link_engine_range(int64_t sequence, int32_t forward_thread) {
+    if (live_->open.empty()) {
+      return;
+    }
+    Span& outer = live_->events.spans[live_->open.back()];
+    if (live_->events.signatures[outer.signature].name.rfind("autograd::engine::evaluate_function", 0) == 0) {
+      outer.sequence = sequence;
+      outer.forward_thread = forward_thread;
+    }
+  }
+
+  int32_t open(Span span) {
+    const auto row = static_cast<int32_t>(live_->events.spans.size());
+    span.parent = live_->open.empty() ? kNone : live_->open.back();
+    live_->events.well_nested &= !span.is_async;
+    Span& stored = live_->events.spans.append(span);
+    live_->open.push_back(row);
+    stored.start = ticks(); // last, so that the work above is not the op's time
+    return row;
+  }
+
+  SpinLock lock_;
+  uint64_t recording_ = 0;
+  std::unique_ptr<Live> live_;
+};
+
+} // namespace opscope::core

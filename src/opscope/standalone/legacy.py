@@ -1,0 +1,162 @@
+"""Enable and disable, per-thread lists of push and pop records, and array-form traces."""
+
+from collections.abc import Callable
+from typing import Any
+
+from typing_extensions import Self
+
+from opscope import profiler
+from opscope.config import ProfilerState
+from opscope.errors import ProfilerError
+from opscope.formats.files import StrPath
+from opscope.trace.events import AllocationEvent, Event, SpanEvent
+from opscope.trace.trace import Trace
+
+
+class profile(profiler.profile):
+    """The legacy profiler's keywords, and its trace file: a plain JSON array."""
+
+    def __init__(
+        self,
+        enabled: bool = True,
+        *,
+        use_cuda: bool = False,
+        record_shapes: bool = False,
+        with_flops: bool = False,
+        profile_memory: bool = False,
+        with_stack: bool = False,
+    ) -> None:
+        super().__init__(
+            enabled=enabled,
+            activities=["cpu", "cuda"] if use_cuda else ["cpu"],
+            state=ProfilerState.CUDA_EVENTS,
+            record_shapes=record_shapes,
+            with_flops=with_flops,
+            profile_memory=profile_memory,
+            with_stack=with_stack,
+        )
+
+    def export_chrome_trace(self, path: StrPath) -> None:
+        self.events().export_chrome_trace(path)
+
+    def thread_events(self) -> "list[list[LegacyEvent]]":
+        return _thread_events(self.trace)
+
+
+def _of_event(attribute: str, default: Any) -> Any:
+    return lambda self: default if self._event is None else getattr(self._event, attribute)
+
+
+class LegacyEvent:
+    """A mark, the push or pop of a range, or an allocation, with the methods of torch's `ProfilerEvent`."""
+
+    def __init__(self, kind: str, name: str, time_ns: int, thread: int, event: Event | None = None) -> None:
+        self._kind, self._name, self._time_ns, self._thread, self._event = kind, name, time_ns, thread, event
+
+    handle = correlation_id = _of_event("id", 0)
+    fwd_thread_id = _of_event("fwd_thread", 0)
+    sequence_nr = _of_event("sequence_nr", -1)
+    node_id = _of_event("node_id", -1)
+    scope = _of_event("scope", 0)
+    flops = _of_event("flops", 0)
+    shapes = _of_event("input_shapes", ())
+    stack = _of_event("stack", ())
+    is_async = _of_event("is_async", False)
+    is_remote = _of_event("is_remote", False)
+    has_cuda = _of_event("is_legacy", False)
+
+    def kind(self) -> str:
+        return self._kind
+
+    def name(self) -> str:
+        return self._name
+
+    def thread_id(self) -> int:
+        return self._thread
+
+    def device(self) -> int:
+        return 0 if self.has_cuda() else -1
+
+    def start_us(self) -> float:
+        return self._time_ns / 1000
+
+    def cpu_elapsed_us(self, other: "LegacyEvent") -> float:
+        return (other._time_ns - self._time_ns) / 1000
+
+    def cuda_elapsed_us(self, other: "LegacyEvent") -> float:
+        if self._event is None or self._event is not other._event or not self.has_cuda():
+            raise ProfilerError(
+                "CUDA time is known only between the push and pop of one range, with use_cuda"
+            )
+        return self._event.device_time_total
+
+    def cpu_memory_usage(self) -> int:
+        return self._event.cpu_memory_usage if isinstance(self._event, AllocationEvent) else 0
+
+    def cuda_memory_usage(self) -> int:
+        return self._event.device_memory_usage if isinstance(self._event, AllocationEvent) else 0
+
+
+def _thread_events(trace: Trace) -> list[list[LegacyEvent]]:
+    timed: dict[int, list[tuple[int, int, LegacyEvent]]] = {}
+    for row in range(len(trace.spans)):
+        span = SpanEvent.at(trace, row)
+        records = timed.setdefault(span.thread, [])
+        end_ns = max(span.end_ns, span.start_ns + 1)  # so that a pop sorts after its push
+        # At one instant, inner ranges pop first, and then outer ranges push first.
+        records.append(
+            (span.start_ns, row, LegacyEvent("push", span.trace_name, span.start_ns, span.thread, span))
+        )
+        records.append((end_ns, -row - 1, LegacyEvent("pop", "", span.end_ns, span.thread, span)))
+    for row in range(len(trace.allocations)):
+        made = AllocationEvent.at(trace, row)
+        record = LegacyEvent("memory_alloc", "", made.start_ns, made.thread, made)
+        timed.setdefault(made.thread, []).append((made.start_ns, len(trace.spans), record))
+    threads = [
+        [entry[2] for entry in sorted(records, key=lambda entry: entry[:2])] for records in timed.values()
+    ]
+    first = threads[0] if threads else []
+    thread = first[0].thread_id() if first else 0
+    start = LegacyEvent("mark", "__start_profile", trace.info.start_ns, thread)
+    return [[start, *first, LegacyEvent("mark", "__stop_profile", trace.info.end_ns, thread)], *threads[1:]]
+
+
+_enabled: list[profile] = []
+
+
+def enable(**options: bool) -> None:
+    """Start recording, with `profile`'s keywords."""
+    recording = profile(**options)
+    recording.start()
+    _enabled.append(recording)
+
+
+def disable() -> list[list[LegacyEvent]]:
+    """Stop recording, and return each thread's records in order of time."""
+    if not _enabled:
+        raise ProfilerError("the legacy profiler is not enabled")
+    _enabled[0].stop()
+    return _enabled.pop().thread_events()
+
+
+class ProfilerGuard:
+    """Records a `with` block, and hands each thread's records to `on_events`."""
+
+    def __init__(self, on_events: Callable[[list[list[LegacyEvent]]], object], **options: bool) -> None:
+        self._on_events = on_events
+        self._options = options
+
+    def __enter__(self) -> Self:
+        enable(**self._options)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._on_events(disable())
+
+
+class RecordProfile(profile):
+    """Records a `with` block, and writes its array-form trace to `path`."""
+
+    def __init__(self, path: StrPath) -> None:
+        super().__init__()
+        self.on_trace_ready = lambda finished: finished.export_chrome_trace(path)

@@ -1,0 +1,280 @@
+"""Rows of summed events, computed from the columns."""
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from opscope.trace.records import (
+    HOST_MEMORY,
+    MEMORY_NAME,
+    OUT_OF_MEMORY_NAME,
+    EventKind,
+    Signature,
+    device_type_of,
+)
+from opscope.trace.tables import NONE, Array, blocks
+from opscope.trace.trace import Trace
+from opscope.units import Timed
+
+SUMMED = (
+    *(
+        "count",
+        "flops",
+        "cpu_time_total",
+        "self_cpu_time_total",
+        "device_time_total",
+        "self_device_time_total",
+    ),
+    *("cpu_memory_usage", "self_cpu_memory_usage", "device_memory_usage", "self_device_memory_usage"),
+)
+_IN_MICROSECONDS = tuple(name for name in SUMMED if "time" in name)
+_DESCRIBING = (
+    *("key", "input_shapes", "overload_name", "stack", "scope", "device_type", "use_device"),
+    *("is_async", "is_legacy", "is_user_annotation", "is_top_level"),
+)
+
+
+@dataclass(eq=False, repr=False)
+class Average(Timed):
+    """The sums over some events, in microseconds and bytes. The first event describes the row."""
+
+    key: str = ""
+    count: int = 0
+    cpu_time_total: float = 0
+    self_cpu_time_total: float = 0
+    device_time_total: float = 0
+    self_device_time_total: float = 0
+    cpu_memory_usage: int = 0
+    self_cpu_memory_usage: int = 0
+    device_memory_usage: int = 0
+    self_device_memory_usage: int = 0
+    flops: int = 0
+    input_shapes: Any = ""
+    overload_name: str = ""
+    stack: list[str] = field(default_factory=list)
+    scope: int = 0
+    device_type: Any = field(default_factory=partial(device_type_of, 0))
+    use_device: str | None = None
+    is_async: bool = False
+    is_legacy: bool = False
+    is_user_annotation: bool = False
+    is_top_level: bool = True
+    node_id: int = -1
+    is_remote: bool = False
+    first_event: Callable[[], Any] | None = None
+
+    @property
+    def cpu_parent(self) -> Any:
+        return self.first_event().cpu_parent if self.first_event else None
+
+    @property
+    def cpu_children(self) -> list[Any]:
+        return self.first_event().cpu_children if self.first_event else []
+
+    def add(self, other: Any) -> "Average":
+        """Add an event or another row."""
+        if not self.count:
+            for name in _DESCRIBING:
+                setattr(self, name, getattr(other, name))
+        for name in SUMMED:
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        return self
+
+    __iadd__ = add
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"first_event": None}  # rows are sent between ranks: leave the trace behind
+
+    def __repr__(self) -> str:
+        return f"<Average {self.key} count={self.count} self_cpu_time={self.self_cpu_time_total_str}>"
+
+
+class Averages(list[Average]):
+    """The rows of `key_averages()`."""
+
+    def __init__(
+        self, rows: Iterable[Average] = (), *, profile_memory: bool = False, with_flops: bool = False
+    ) -> None:
+        super().__init__(rows)
+        self.profile_memory = profile_memory
+        self.with_flops = with_flops
+
+    @property
+    def self_cpu_time_total(self) -> float:
+        return sum(row.self_cpu_time_total for row in self)
+
+    def total_average(self) -> Average:
+        total = Average()
+        for row in self:
+            total.add(row)
+        total.key = "Total"
+        return total
+
+    def table(self, sort_by: str | None = None, row_limit: int = 100, *widths: Any, **layout: Any) -> str:
+        """The rows as text. `opscope.formats.table.Layout` lists the other arguments."""
+        from opscope.formats.table import Layout, render
+
+        return render(
+            self, sort_by, row_limit, Layout(*widths, **layout), self.profile_memory, self.with_flops
+        )
+
+    def __str__(self) -> str:
+        return self.table()
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """What sets rows apart, besides their name and device."""
+
+    by_shape: bool = False
+    by_overload: bool = False
+    stack_part: Callable[[list[str]], list[str]] | None = None
+    """Picks the frames that matter from a stack, which is given innermost first."""
+    labels_apart: bool = True
+    """Whether a label and an op of one name get a row each."""
+
+    @classmethod
+    def of(cls, by_shape: bool, stack_depth: int, by_overload: bool) -> "Grouping":
+        return cls(by_shape, by_overload, (lambda stack: stack[:stack_depth]) if stack_depth > 0 else None)
+
+
+def key_averages(trace: Trace, grouping: Grouping, selected: Array | None = None) -> Averages:
+    """Sum the trace's events, or only the `selected` spans, into rows in order of first appearance."""
+    group, keys = _span_groups(trace, grouping)
+    sums, first = _sum_spans(trace, group, len(keys), selected)
+    present = np.flatnonzero(sums["count"])
+    present = present[np.lexsort((first[present], trace.spans.start[first[present]]))]
+    columns = {name: values[present].tolist() for name, values in sums.items()}
+    rows: dict[Hashable, Average] = {}
+    starts: list[int] = []
+    for at, (number, span) in enumerate(zip(present.tolist(), first[present].tolist(), strict=True)):
+        signature, frame = keys[number]
+        stack = grouping.stack_part(trace.stack(frame)) if grouping.stack_part else []
+        identity = _row_identity(signature, stack, grouping)
+        row = rows.get(identity)
+        if row is None:
+            row = rows[identity] = _empty_row(trace, signature, span, stack, grouping)
+            starts.append(trace.spans.start.item(span))
+        for name, values in columns.items():
+            if signature.kind is not EventKind.DEVICE or "cpu" not in name:
+                setattr(row, name, getattr(row, name) + int(values[at]))
+        row.flops += signature.flops * int(columns["count"][at])
+    timed = list(zip(starts, rows.values(), strict=True))
+    for _, row in timed:
+        for name in _IN_MICROSECONDS:
+            setattr(row, name, getattr(row, name) / 1000)
+    if selected is None and len(trace.allocations):
+        timed = sorted([*timed, *_allocation_rows(trace, grouping)], key=lambda pair: pair[0])
+    info = trace.info
+    return Averages((row for _, row in timed), profile_memory=info.profile_memory, with_flops=info.with_flops)
+
+
+def _span_groups(trace: Trace, grouping: Grouping) -> tuple[Array, list[tuple[Signature, int]]]:
+    if grouping.stack_part is None:
+        return trace.spans.signature, [(signature, NONE) for signature in trace.signatures]
+    width = len(trace.frames) + 1
+    pairs = trace.spans.signature.astype(np.int64) * width + trace.tree.frame + 1
+    distinct, group = np.unique(pairs, return_inverse=True)
+    return group, [(trace.signatures[pair // width], pair % width - 1) for pair in distinct.tolist()]
+
+
+def _sum_spans(
+    trace: Trace, group: Array, groups: int, selected: Array | None
+) -> tuple[dict[str, Array], Array]:
+    """Per group: the sums, in nanoseconds and bytes, and the first span."""
+    spans, tree = trace.spans, trace.tree
+    columns = {}
+    if selected is not None:
+        columns["self_cpu_time_total"] = tree.self_cpu_ns
+    if trace.info.device is not None:
+        columns |= {"device_time_total": tree.device_ns, "self_device_time_total": tree.self_device_ns}
+    if len(trace.allocations):
+        columns |= {"cpu_memory_usage": tree.memory.host, "self_cpu_memory_usage": tree.self_host_bytes}
+        if tree.memory.device.any():
+            columns |= {
+                "device_memory_usage": tree.memory.device,
+                "self_device_memory_usage": tree.self_device_bytes,
+            }
+    # The extra last group takes the spans that are not counted.
+    sums = {
+        name: np.zeros(groups + 1) for name in ("count", "cpu_time_total", "self_cpu_time_total", *columns)
+    }
+    first = np.full(groups + 1, NONE)
+    # With very many groups, short blocks would make the cost quadratic.
+    for block in blocks(len(spans)) if groups < 10_000 else [slice(0, len(spans))]:
+        own = group[block].astype(np.intp)
+        skipped = tree.folded[block] if selected is None else ~selected[block]
+        own[skipped] = groups
+        length = (spans.end[block] - spans.start[block]).astype(np.float64)
+        count = np.bincount(own, minlength=groups + 1)
+        total = np.bincount(own, length, groups + 1)
+        sums["count"] += count
+        sums["cpu_time_total"] += total
+        if selected is None:
+            # Self time per group needs no column of its own: take each length off the parent's group.
+            parent = tree.parent[block]
+            charged = np.where(skipped | (parent == NONE), groups, group.take(parent))
+            if "is_async" in spans.stored:
+                charged = np.where(spans.is_async[block], own, charged)
+            sums["self_cpu_time_total"] += total - np.bincount(charged, length, groups + 1)
+        for name, values in columns.items():
+            sums[name] += np.bincount(own, values[block], groups + 1)
+        new = (count > 0) & (first == NONE)
+        if new.any():
+            earliest = np.full(groups + 1, len(spans))
+            np.minimum.at(earliest, own, np.arange(block.start, block.stop))
+            first[new] = earliest[new]
+    return {name: values[:groups] for name, values in sums.items()}, first[:groups]
+
+
+def _row_identity(signature: Signature, stack: list[str], grouping: Grouping) -> Hashable:
+    return (
+        signature.key,
+        signature.device_type,
+        signature.timed_by_events,
+        grouping.labels_apart and signature.is_user_annotation,
+        grouping.by_shape and str(signature.input_shapes),
+        grouping.by_overload and signature.overload_name,
+        *stack,
+    )
+
+
+def _first_event(trace: Trace, span: int) -> Any:
+    from opscope.trace.events import SpanEvent
+
+    return SpanEvent.at(trace, span)
+
+
+def _empty_row(
+    trace: Trace, signature: Signature, span: int, stack: list[str], grouping: Grouping
+) -> Average:
+    return Average(
+        key=signature.key,
+        input_shapes=signature.input_shapes if grouping.by_shape else "",
+        overload_name=signature.overload_name if grouping.by_overload else "",
+        stack=stack,
+        scope=signature.scope,
+        device_type=device_type_of(signature.device_type),
+        use_device=trace.info.device,
+        is_async=trace.spans.is_async.item(span) and signature.kind is not EventKind.DEVICE,
+        is_legacy=signature.timed_by_events,
+        is_user_annotation=signature.is_user_annotation,
+        is_top_level=trace.tree.parent.item(span) == NONE,
+        first_event=partial(_first_event, trace, span),
+    )
+
+
+def _allocation_rows(trace: Trace, grouping: Grouping) -> Iterable[tuple[int, Average]]:
+    outside = trace.allocations.take(trace.tree.memory.outside)
+    on_host = np.isin(outside.device_type, HOST_MEMORY)
+    for name, rows in ((MEMORY_NAME, ~outside.failed), (OUT_OF_MEMORY_NAME, outside.failed)):
+        if rows.any():
+            host, device = int(outside.bytes[rows & on_host].sum()), int(outside.bytes[rows & ~on_host].sum())
+            row = Average(key=name, count=int(rows.sum()), use_device=trace.info.device)
+            row.cpu_memory_usage = row.self_cpu_memory_usage = host
+            row.device_memory_usage = row.self_device_memory_usage = device
+            row.input_shapes = [] if grouping.by_shape else ""
+            yield int(outside.time[rows].min()), row

@@ -1,0 +1,105 @@
+"""Which interval lies in which, for whole columns at once."""
+
+import numpy as np
+
+from opscope.trace.tables import NONE, Array, blocks
+
+
+def nesting_order(start: Array, end: Array, track: Array) -> Array:
+    """The order in which each interval comes before all that it contains."""
+    return np.lexsort((-end, start, track))
+
+
+def find_parents(start: Array, end: Array, track: Array, loose: Array | None = None) -> Array:
+    """For rows in nesting order, the latest earlier row on the same track that contains each.
+
+    Rows marked `loose` neither have nor are a parent.
+    """
+    parent = np.full(len(start), NONE, np.int32)
+    rows = np.arange(len(start), dtype=np.int32)
+    if loose is not None:
+        rows = rows[~loose]
+    for part in np.split(rows, np.flatnonzero(np.diff(track[rows])) + 1):
+        # A parent must outlast the start too: an instant at the very end of a range is outside it.
+        found = _previous_reaching(end[part], np.maximum(end[part], start[part] + 1))
+        parent[part] = np.where(found == NONE, NONE, part[found])
+    return parent
+
+
+def _previous_reaching(end: Array, needed: Array) -> Array:
+    """For each row, the latest earlier row with `end >= needed`, by pointer jumping."""
+    guess = np.arange(-1, len(end) - 1, dtype=np.int32)
+    guess[1:][np.maximum.accumulate(end)[:-1] < needed[1:]] = NONE
+    unsure = np.flatnonzero(guess != NONE)
+    while len(unsure):
+        unsure = unsure[end[guess[unsure]] < needed[unsure]]
+        guess[unsure] = guess[guess[unsure]]  # whatever a failed guess skipped ends too early as well
+    return guess
+
+
+def enclosing(start: Array, end: Array, track: Array, times: Array, time_tracks: Array) -> Array:
+    """For each instant, the innermost of the intervals that holds it on its track."""
+    count = len(start)
+    starts, ends = np.concatenate([start, times]), np.concatenate([end, times])
+    tracks = np.concatenate([track, time_tracks])
+    order = nesting_order(starts, ends, tracks)
+    parent = find_parents(starts[order], ends[order], tracks[order])
+    found = np.empty(len(order), np.int32)
+    found[order] = np.where(parent == NONE, NONE, order[parent])
+    return found[count:]
+
+
+def nearest_marked(parent: Array, marked: Array) -> Array:
+    """For each row, itself if marked, or else its nearest marked ancestor."""
+    found = np.where(marked, np.arange(len(parent), dtype=np.int32), parent)
+    unsure = np.flatnonzero(~marked & (found != NONE))
+    while len(unsure):
+        unsure = unsure[~marked[found[unsure]]]
+        found[unsure] = found[found[unsure]]
+        unsure = unsure[found[unsure] != NONE]
+    return found
+
+
+def merge_repeats(parent: Array, signature: Array, name_of_signature: Array) -> tuple[Array, Array]:
+    """Fold each only child into a parent of the same name, as torch.profiler does.
+
+    Returns the parents afterwards, and which rows were folded away.
+    """
+    length = len(parent)
+    # The extra last element takes what is written for rows with no parent.
+    a_child = np.empty(length + 1, np.int32)
+    has_several = np.zeros(length + 1, bool)
+    has_several[NONE] = True
+    candidates = []
+    for block in blocks(length):
+        parents = parent[block].astype(np.intp)
+        a_child[parents] = np.arange(block.start, block.stop, dtype=np.int32)
+        same = name_of_signature.take(signature[block]) == name_of_signature.take(signature.take(parents))
+        candidates.append(np.flatnonzero(same) + block.start)
+    for block in blocks(length):
+        others = a_child.take(parent[block]) != np.arange(block.start, block.stop, dtype=np.int32)
+        has_several[parent[block][others]] = True
+    del a_child
+    folded = np.zeros(length + 1, bool)
+    for rows in candidates:
+        folded[rows] = ~has_several[parent[rows]]
+    if not folded.any():
+        return parent, folded[:length]
+    parent = parent.copy()
+    unsure = np.flatnonzero(folded[parent])
+    while len(unsure):
+        parent[unsure] = parent[parent[unsure]]
+        unsure = unsure[folded[parent[unsure]]]
+    return parent, folded[:length]
+
+
+def subtree_sums(parent: Array, own: Array) -> Array:
+    """Each row's own value plus its descendants'. Rows amid a subtree but not of it must hold 0."""
+    last = np.arange(len(parent), dtype=np.int32)
+    children = np.flatnonzero(parent != NONE)
+    np.maximum.at(last, parent[children], children.astype(np.int32))
+    while not np.array_equal(deeper := last[last], last):
+        last = deeper
+    running = np.concatenate([[0], np.cumsum(own)])
+    sums: Array = running[last + 1] - running[:-1]
+    return sums

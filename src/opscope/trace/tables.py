@@ -1,0 +1,123 @@
+"""The columns of a trace. Times are Unix nanoseconds, and -1 in a reference means none."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from typing_extensions import Self
+
+Array = NDArray[Any]
+NONE = -1
+_BLOCK_ROWS = 1 << 15
+
+
+@dataclass(frozen=True)
+class Column:
+    dtype: str
+    default: int
+    refers_to: str | None
+
+
+def column(dtype: str, default: int = 0) -> Any:
+    return Column(dtype, default, None)
+
+
+def reference(to: str, default: int = NONE) -> Any:
+    """A column of positions in the trace's attribute `to`."""
+    return Column("int32", default, to)
+
+
+def blocks(length: int) -> Iterator[slice]:
+    """Slices short enough that temporary arrays stay in the cache and add nothing to the peak."""
+    return (slice(start, min(start + _BLOCK_ROWS, length)) for start in range(0, length, _BLOCK_ROWS))
+
+
+class Table:
+    """Columns of one length. A column that is left out holds its default and takes no memory."""
+
+    def __init__(self, columns: Mapping[str, Any] | None = None) -> None:
+        schema = self.schema()
+        self.stored: dict[str, Array] = {
+            name: np.frombuffer(values, schema[name].dtype)
+            if isinstance(values, bytes)
+            else np.asarray(values, schema[name].dtype)
+            for name, values in (columns or {}).items()
+        }
+        lengths = {len(values) for values in self.stored.values()}
+        if len(lengths) > 1:
+            raise ValueError(f"the columns of {type(self).__name__} differ in length")
+        self._length = lengths.pop() if lengths else 0
+        for name, spec in schema.items():
+            values = self.stored.get(name)
+            if values is None:
+                values = np.ndarray(
+                    self._length, spec.dtype, np.array(spec.default, spec.dtype), strides=(0,)
+                )
+            setattr(self, name, values)
+
+    @classmethod
+    @cache
+    def schema(cls) -> dict[str, Column]:
+        return {name: value for name, value in vars(cls).items() if isinstance(value, Column)}
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.stored,)
+
+    def with_columns(self, **columns: Any) -> Self:
+        return type(self)(self.stored | columns)
+
+    def take(self, rows: Array) -> Self:
+        return type(self)({name: values[rows] for name, values in self.stored.items()})
+
+
+class Spans(Table):
+    """Ops, labels, device activities and plug-in events. A row's subtree follows it directly."""
+
+    start: Array = column("int64")
+    end: Array = column("int64")
+    signature: Array = reference("signatures", 0)
+    track: Array = reference("tracks", 0)
+    parent: Array = reference("spans")
+    link: Array = reference("spans")
+    """The op that caused this device activity, runtime call or plug-in event."""
+    frame: Array = reference("frames")
+    values: Array = reference("texts")
+    """The op's scalar inputs, as a JSON list."""
+    args: Array = reference("texts")
+    """Whatever else the source said of the event, as a JSON object."""
+    sequence: Array = column("int64", -1)
+    forward_thread: Array = column("int32")
+    is_async: Array = column("bool")
+    device_ns: Array = column("int64")
+    """The time between the CUDA events around the op."""
+
+
+class Allocations(Table):
+    """Allocations, frees (negative `bytes`) and allocations that failed."""
+
+    time: Array = column("int64")
+    address: Array = column("int64")
+    bytes: Array = column("int64")
+    total_allocated: Array = column("int64")
+    total_reserved: Array = column("int64")
+    track: Array = reference("tracks", 0)
+    frame: Array = reference("frames")
+    device_type: Array = column("int8")
+    device_index: Array = column("int8", -1)
+    failed: Array = column("bool")
+
+
+class Calls(Table):
+    """Python calls."""
+
+    start: Array = column("int64")
+    end: Array = column("int64")
+    track: Array = reference("tracks", 0)
+    frame: Array = reference("frames")
+    parent: Array = reference("calls")

@@ -1,0 +1,52 @@
+"""Times and sizes as text, in torch.profiler's units."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+MEMORY_UNITS = ("B", "KB", "MB", "GB")
+MICROSECONDS_IN = {"s": 1e6, "ms": 1e3, "us": 1.0}
+
+
+def format_time(time_us: float, unit: str | None = None) -> str:
+    unit = unit or ("s" if time_us >= 1e6 else "ms" if time_us >= 1e3 else "us")
+    return f"{time_us / MICROSECONDS_IN[unit]:.3f}{unit}"
+
+
+def format_share(part: float, whole: float) -> str:
+    return f"{part * 100 / whole:.2f}%" if whole else "NaN"
+
+
+def format_memory(nbytes: int, units: Sequence[str] = MEMORY_UNITS) -> str:
+    for power in (3, 2, 1):
+        if abs(nbytes) >= 1024**power:
+            return f"{nbytes / 1024**power:.2f} {units[power]}"
+    return f"{nbytes} {units[0]}"
+
+
+def time_text(attribute: str) -> Any:
+    """A property that shows another attribute as a time."""
+    return property(lambda self: format_time(getattr(self, attribute)))
+
+
+class Timed:
+    """The means and texts that events and rows derive from their totals."""
+
+    if TYPE_CHECKING:
+        count: Any
+        cpu_time_total: Any
+        device_time_total: Any
+
+    @property
+    def cpu_time(self) -> float:
+        return float(self.cpu_time_total / self.count) if self.count else 0.0
+
+    @property
+    def device_time(self) -> float:
+        return float(self.device_time_total / self.count) if self.count else 0.0
+
+    cpu_time_str: str = time_text("cpu_time")
+    cpu_time_total_str: str = time_text("cpu_time_total")
+    self_cpu_time_total_str: str = time_text("self_cpu_time_total")
+    device_time_str: str = time_text("device_time")
+    device_time_total_str: str = time_text("device_time_total")
+    self_device_time_total_str: str = time_text("self_device_time_total")
