@@ -1,0 +1,49 @@
+"""The old constructors of torch's two config classes."""
+
+from typing import Any
+
+from opscope_compat import torch_internals
+from opscope_compat.moves import KEYWORDS
+from opscope_compat.warnings import OldUse
+
+_EXPERIMENTAL = "torch._C._profiler._ExperimentalConfig"
+_METRICS = ("profiler_metrics", "profiler_measure_per_kernel")
+_warn_of_metrics = OldUse.of(KEYWORDS[_EXPERIMENTAL, _METRICS[0]])
+_warn_of_short_config = OldUse(
+    "ProfilerConfig with five or six arguments",
+    "seven, ending in with_modules and _ExperimentalConfig()",
+    "1.12",
+)
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+def experimental_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+    """Drop the two leading parameters where torch has, or `verbose` would get the first."""
+    positional = bool(args) and isinstance(args[0], list | tuple)
+    if positional or any(name in kwargs for name in _METRICS):
+        _warn_of_metrics()
+        if not torch_internals.experimental_config_takes_metrics():
+            return args[2:] if positional else args, {k: v for k, v in kwargs.items() if k not in _METRICS}
+    return args, kwargs
+
+
+def config_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+    if len(args) in (5, 6) and not kwargs:
+        _warn_of_short_config()
+        return (*(*args, False)[:6], torch_internals.ExperimentalConfig()), kwargs
+    return args, kwargs
+
+
+class ExperimentalConfig(torch_internals.ExperimentalConfig):  # type: ignore[misc, name-defined]
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        args, kwargs = experimental_arguments(args, kwargs)
+        super().__init__(*args, **kwargs)
+
+
+class ProfilerConfig(torch_internals.ProfilerConfig):  # type: ignore[misc, name-defined]
+    """Remembers its options, which torch's class does not show, for the standalone legacy profiler."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        args, kwargs = config_arguments(args, kwargs)
+        super().__init__(*args, **kwargs)
+        self.options = args

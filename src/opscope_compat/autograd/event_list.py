@@ -1,0 +1,105 @@
+"""The old EventList: a real list of events or rows, with the old table, groups and exports."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from torch.autograd import profiler_util
+
+from opscope.formats.chrome_array import write_array
+from opscope.formats.files import StrPath
+from opscope.formats.stacks import write_folded
+from opscope.formats.table import Layout, device_neutral, render
+from opscope_compat.autograd.events import FunctionEventAvg, restore
+from opscope_compat.members import with_old_members
+from opscope_compat.moves import KEYWORDS, UTIL, Owner
+from opscope_compat.warnings import OldUse
+
+OLD_MEMORY_UNITS = ("b", "Kb", "Mb", "Gb")
+_warn_of_use_cuda = OldUse.of(KEYWORDS[f"{UTIL}.EventList", "use_cuda"])
+
+
+def build_table(
+    events: Sequence[Any],
+    sort_by: str | None = None,
+    header: str | None = None,
+    row_limit: int = 100,
+    max_src_column_width: int = 75,
+    with_flops: bool = False,
+    profile_memory: bool = False,
+    top_level_events_only: bool = False,
+    **newer: Any,
+) -> str:
+    layout = Layout(
+        max_src_column_width,
+        header=header,
+        top_level_events_only=top_level_events_only,
+        memory_units=OLD_MEMORY_UNITS,
+        max_stack_frames=5,
+        **newer,
+    )
+    return render(events, sort_by, row_limit, layout, profile_memory, with_flops)
+
+
+@with_old_members(Owner.EVENTS)
+class EventList(profiler_util.EventList):  # type: ignore[misc]
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if "use_cuda" in kwargs:
+            _warn_of_use_cuda()
+        self._use_device = kwargs.pop("use_device", "cuda" if kwargs.pop("use_cuda", True) else None)
+        self._profile_memory = kwargs.pop("profile_memory", False)
+        self._with_flops = kwargs.pop("with_flops", False)
+        self._tree_built = False
+        self._old_style = True
+        list.__init__(self, *args, **kwargs)  # type: ignore[arg-type]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        restore(self, state, EventList, lambda: vars(EventList()))
+        if "_use_cuda" in state:
+            self._use_device = "cuda" if state["_use_cuda"] else None
+
+    def table(
+        self,
+        sort_by: str | None = None,
+        row_limit: int = 100,
+        max_src_column_width: int = 75,
+        header: str | None = None,
+        top_level_events_only: bool = False,
+        **newer: Any,
+    ) -> str:
+        flags = (self._with_flops, self._profile_memory, top_level_events_only)
+        return build_table(self, sort_by, header, row_limit, max_src_column_width, *flags, **newer)
+
+    def key_averages(self, group_by_input_shapes: bool = False, group_by_stack_n: int = 0) -> "EventList":
+        if not self._tree_built:
+            raise AssertionError("key_averages() needs the event tree: call _build_tree() first")
+        rows: dict[Any, FunctionEventAvg] = defaultdict(FunctionEventAvg)
+        for event in self:
+            shapes = event.input_shapes if group_by_input_shapes else ""
+            stack = (event.stack or [])[: max(group_by_stack_n, 0)]
+            row = rows[event.key, event.node_id, int(event.device_type), event.is_legacy, str(shapes), *stack]
+            row.add(event)
+            row.input_shapes, row.stack = shapes, stack
+        options = {"profile_memory": self._profile_memory, "with_flops": self._with_flops}
+        return EventList(rows.values(), use_device=self._use_device, **options)
+
+    def total_average(self) -> FunctionEventAvg:
+        total = FunctionEventAvg()
+        for event in self:
+            total.add(event).key = None
+        total.key = "Total"
+        return total
+
+    def export_chrome_trace(self, path: StrPath) -> None:
+        write_array(self, path)
+
+    def supported_export_stacks_metrics(self) -> list[str]:
+        return ["self_cpu_time_total", "self_cuda_time_total"]
+
+    def export_stacks(self, path: StrPath, metric: str) -> None:
+        if metric not in self.supported_export_stacks_metrics():
+            raise ValueError(
+                f"metric must be one of {self.supported_export_stacks_metrics()}, not {metric!r}"
+            )
+        attribute = device_neutral(metric)
+        write_folded(((reversed(event.stack or []), getattr(event, attribute)) for event in self), path)

@@ -1,0 +1,178 @@
+"""The old event and row classes. They extend torch's, so `isinstance` and torch's own code accept them."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from torch.autograd import DeviceType, profiler_util
+
+from opscope.trace.averages import SUMMED
+from opscope_compat.members import warn_of_attribute, with_old_members
+from opscope_compat.moves import Owner
+
+Interval = profiler_util.Interval
+
+
+class Kernel(profiler_util.Kernel):  # type: ignore[misc]
+    """The third field is a duration or, as in torch 1.8, an Interval."""
+
+    def __new__(cls, name: str, device: int, duration: Any = None, *, interval: Any = None) -> Any:
+        interval = duration if isinstance(duration, Interval) else interval
+        kernel = tuple.__new__(cls, (name, device, duration if interval is None else interval.elapsed_us()))
+        vars(kernel)["_interval"] = interval
+        return kernel
+
+    @property
+    def interval(self) -> Any:
+        warn_of_attribute("interval")(Owner.KERNEL)
+        return getattr(self, "_interval", None) or Interval(0, self.duration)
+
+
+@with_old_members(Owner.EVENT)
+class FormattedTimesMixin(profiler_util.FormattedTimesMixin):  # type: ignore[misc]
+    pass
+
+
+def _upgraded(state: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+    """An instance's pickled fields from before torch 2.4, under today's names."""
+    return defaults | {name.replace("cuda", "device"): value for name, value in state.items()}
+
+
+def restore(
+    instance: Any, state: dict[str, Any], own_class: type, defaults: Callable[[], dict[str, Any]]
+) -> None:
+    """Unpickle into `instance`, which the installed shim may have handed out in place of torch's class."""
+    if "_use_cuda" in state or "cuda_memory_usage" in state:
+        state = _upgraded(state, defaults())
+    elif "_old_style" not in state and type(instance) is own_class:
+        instance.__class__ = own_class.__bases__[-1]  # pickled from today's torch.profiler
+    vars(instance).update(state)
+
+
+class FunctionEvent(FormattedTimesMixin, profiler_util.FunctionEvent):  # type: ignore[misc]
+    def __init__(
+        self,
+        id: int,
+        name: str,
+        thread: int,
+        start_us: float,
+        end_us: float,
+        fwd_thread: int | None = None,
+        input_shapes: Any = None,
+        stack: list[str] | None = None,
+        scope: int = 0,
+        cpu_memory_usage: int = 0,
+        cuda_memory_usage: int = 0,
+        is_async: bool = False,
+        is_remote: bool = False,
+        sequence_nr: int = -1,
+        node_id: int = -1,
+        device_type: Any = DeviceType.CPU,
+        device_index: int = 0,
+        is_legacy: bool = False,
+        flops: int | None = None,
+        trace_name: str | None = None,
+    ) -> None:
+        fields = locals().copy()
+        del fields["self"], fields["cuda_memory_usage"]
+        # Without a device, torch ignores the event's kernels.
+        _init_event(self, **fields, device_memory_usage=cuda_memory_usage, use_device="cuda")
+        self._old_style = True
+        self.is_user_annotation = False  # a label shares the row of an op of its name
+
+    def append_kernel(
+        self, name: str, device: int, duration: Any = None, end: Any = None, *, start: Any = None
+    ) -> None:
+        """Takes a duration or, as in torch 1.8, a start and an end."""
+        length = duration if end is None else Interval(duration if start is None else start, end)
+        self.kernels.append(Kernel(name, device, length))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        restore(self, state, FunctionEvent, lambda: vars(FunctionEvent(0, "", 0, 0, 0)))
+
+    def __repr__(self) -> str:
+        shown = {
+            "id": self.id, "name": self.name, "device_type": self.device_type, "node_id": self.node_id,
+
+                "cpu_time": self.cpu_time_str,
+                "start_us": self.time_range.start,
+                "end_us": self.time_range.end
+            ,
+            "cpu_children": [child.id for child in self.cpu_children], "cuda_time": self.device_time_str,
+            "name ": self.name, "thread": self.thread, "input_shapes": self.input_shapes,
+            "cpu_memory_usage": self.cpu_memory_usage, "cuda_memory_usage": self.device_memory_usage,
+            "is_async": self.is_async, "is_remote": self.is_remote, "seq_nr": self.sequence_nr,
+            "is_legacy": self.is_legacy,
+        }
+        return f"<FunctionEvent {' '.join(f'{name.strip()}={value}' for name, value in shown.items())}>"
+
+
+# Taken now, as install() wraps them to lead back here.
+_init_event = profiler_util.FunctionEvent.__init__
+_init_row = profiler_util.FunctionEventAvg.__init__
+_DESCRIBING = (
+    "key",
+    "node_id",
+    "is_async",
+    "is_remote",
+    "input_shapes",
+    "stack",
+    "scope",
+    "device_type",
+    "is_legacy",
+)
+
+
+@with_old_members(Owner.ROW)
+class FunctionEventAvg(FormattedTimesMixin, profiler_util.FunctionEventAvg):  # type: ignore[misc]
+    """A row. Its first event, which `cpu_parent` and `cpu_children` come from, is made only if they are read."""
+
+    def __init__(self) -> None:
+        _init_row(self)
+        del self.cpu_parent, self.cpu_children
+        self._old_style = True
+        self.use_device = "cuda"
+        self.is_user_annotation = False
+        self.is_top_level = True
+        self._first_event: Callable[[], Any] | None = None
+
+    @cached_property
+    def cpu_parent(self) -> Any:
+        return self._first_event and self._first_event().cpu_parent
+
+    @cached_property
+    def cpu_children(self) -> Any:
+        return self._first_event and self._first_event().cpu_children
+
+    def add(self, other: Any) -> "FunctionEventAvg":
+        if self.key is None:
+            for name in _DESCRIBING:
+                setattr(self, name, getattr(other, name))
+            self.is_top_level = (
+                other.is_top_level if hasattr(other, "is_top_level") else other.cpu_parent is None
+            )
+            self._first_event = lambda: other
+        if other.key != self.key:
+            raise AssertionError(f"cannot add {other.key!r} to the row of {self.key!r}")
+        for name in SUMMED:
+            setattr(self, name, (getattr(self, name) or 0) + (getattr(other, name) or 0))
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {
+            "cpu_parent": self.cpu_parent,
+            "cpu_children": self.cpu_children,
+            "_first_event": None,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        top_level = {"is_top_level": state.get("cpu_parent") is None}
+        restore(self, state, FunctionEventAvg, lambda: vars(FunctionEventAvg()) | top_level)
+
+    def __repr__(self) -> str:
+        return (
+            f"<FunctionEventAvg key={self.key} self_cpu_time={self.self_cpu_time_total_str} "
+            f"cpu_time={self.cpu_time_str}  self_cuda_time={self.self_device_time_total_str} "
+            f"cuda_time={self.device_time_str} input_shapes={self.input_shapes} "
+            f"cpu_memory_usage={self.cpu_memory_usage} cuda_memory_usage={self.device_memory_usage}>"
+        )

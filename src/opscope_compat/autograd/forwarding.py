@@ -1,0 +1,39 @@
+"""Module attributes that warn, made from the table."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+from opscope_compat.moves import NAMES, OLD_MODULES, Move
+from opscope_compat.warnings import OldUse
+
+
+def resolve(dotted: str) -> Any:
+    module, _, name = dotted.rpartition(".")
+    return getattr(importlib.import_module(module), name)
+
+
+def removed_names(module: str) -> dict[str, Move]:
+    """The table's names of `module` that torch has dropped or is about to."""
+    moves = {old.removeprefix(f"{module}."): move for old, move in NAMES.items() if move.broken_in}
+    return {name: move for name, move in moves.items() if "." not in name}
+
+
+def in_shim(dotted: str) -> str:
+    """The old modules' names behave as they did only in our copies of those modules."""
+    return (
+        dotted.replace("torch", "opscope_compat", 1) if dotted.rpartition(".")[0] in OLD_MODULES else dotted
+    )
+
+
+def forwarder(module: str, moves: dict[str, Move], find: Callable[[str], Any]) -> Callable[[str], Any]:
+    """A module `__getattr__` that warns of each name in `moves`, and gives `find(name)`."""
+    uses = {name: OldUse.of(move) for name, move in moves.items()}
+
+    def __getattr__(name: str) -> Any:
+        if name not in uses:
+            raise AttributeError(f"module {module!r} has no attribute {name!r}")
+        uses[name]()
+        return find(name)
+
+    return __getattr__

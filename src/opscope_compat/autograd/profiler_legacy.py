@@ -1,0 +1,148 @@
+"""`torch.autograd.profiler_legacy` as it was.
+
+It records with torch's legacy profiler while that exists, since nothing else records RPC, and
+with `opscope.standalone` once it is gone.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch.autograd import DeviceType
+from typing_extensions import deprecated
+
+from opscope import standalone
+from opscope_compat import moves, torch_internals
+from opscope_compat.autograd.base import OldProfile
+from opscope_compat.autograd.configs import ProfilerConfig
+from opscope_compat.autograd.profiler_util import (
+    MEMORY_EVENT_NAME,
+    EventList,
+    FunctionEvent,
+    _filter_name,
+    _filter_stack_entry,
+    _rewrite_name,
+)
+from opscope_compat.warnings import OldUse
+
+__all__ = ["MEMORY_EVENT_NAME", "DeviceType", "EventList", "FunctionEvent", "ProfilerConfig", "ProfilerState"]
+__all__ += ["profile"]
+
+ProfilerState = torch_internals.ProfilerState
+_warn_of_profile = OldUse.of(moves.NAMES[f"{moves.LEGACY}.profile"])
+
+
+def _enable_standalone(config: Any) -> None:
+    if not hasattr(config, "options"):
+        raise TypeError("torch has no legacy profiler: make the config with opscope_compat's ProfilerConfig")
+    state, shapes, memory, stack, flops = config.options[:5]
+    use_cuda = state == ProfilerState.CUDA
+    standalone.enable(
+        use_cuda=use_cuda, record_shapes=shapes, profile_memory=memory, with_stack=stack, with_flops=flops
+    )
+
+
+STAND_INS: dict[str, Any] = {
+    "_enable_profiler_legacy": _enable_standalone,
+    "_disable_profiler_legacy": lambda options=None: standalone.disable(),
+    "ProfilerEvent": standalone.LegacyEvent,
+    "_ProfilerDisableOptions": lambda cleanup_tls_state, consolidate: None,
+}
+_enable_profiler_legacy = torch_internals.legacy_binding("_enable_profiler_legacy") or _enable_standalone
+_disable_profiler_legacy = (
+    torch_internals.legacy_binding("_disable_profiler_legacy") or STAND_INS["_disable_profiler_legacy"]
+)
+_torch_profile: Any = getattr(torch_internals.legacy_module(), "profile", object)
+
+
+@deprecated("Use opscope.standalone.profile, unless you profile RPC.", category=None)
+class profile(OldProfile, _torch_profile):  # type: ignore[misc]
+    _unfinished_text = "<unfinished profiler_legacy.profile>"
+
+    def __init__(
+        self,
+        enabled: bool = True,
+        *,
+        use_cuda: bool = False,
+        record_shapes: bool = False,
+        with_flops: bool = False,
+        profile_memory: bool = False,
+        with_stack: bool = False,
+        with_modules: bool = False,
+    ) -> None:
+        _warn_of_profile()
+        self._set_options(
+            enabled, use_cuda, record_shapes, with_flops, profile_memory, with_stack, with_modules
+        )
+        self.profiler_kind = ProfilerState.CUDA if self.use_device else ProfilerState.CPU
+
+    def _begin(self) -> None:
+        self.entered = True
+        self._start_trace()
+
+    def _start_trace(self) -> None:
+        _enable_profiler_legacy(self.config())
+
+    def __exit__(self, exc_type: object, exc_val: object, exc_tb: object) -> bool | None:
+        if not self.enabled:
+            return None
+        if self.use_device:
+            torch.cuda.synchronize()
+        events = _parse_legacy_records(_disable_profiler_legacy())
+        options = {"profile_memory": self.profile_memory, "with_flops": self.with_flops}
+        self.function_events = EventList(events, use_device=self.use_device, **options)
+        self.function_events._build_tree()
+        return False
+
+
+def _parse_legacy_records(thread_records: Sequence[Sequence[Any]]) -> list[FunctionEvent]:
+    """Pair each thread's push and pop records into events."""
+    origin = next(
+        record for records in thread_records for record in records if record.name() == "__start_profile"
+    )
+    events = [event for records in thread_records for event in _events_of_thread(records, origin)]
+    return sorted(events, key=lambda event: (event.time_range.start, -event.time_range.end))
+
+
+def _events_of_thread(records: Iterable[Any], origin: Any) -> Iterable[FunctionEvent]:
+    allocated = (0, 0)  # net bytes so far, on the host and on the device
+    pushed: dict[tuple[int, int], tuple[Any, tuple[int, int]]] = {}
+    just_pushed = None
+    for record in records:
+        kind, key = record.kind(), (record.handle(), record.node_id())
+        if kind == "push":
+            # An op that redispatches to itself is pushed twice in a row, and counts once.
+            if not _filter_name(record.name()) and just_pushed != (record.name(), key[1]):
+                pushed[key] = record, allocated
+                just_pushed = (record.name(), key[1])
+            continue
+        if kind == "pop" and key not in pushed:
+            continue
+        just_pushed = None
+        if kind == "pop":
+            push, before = pushed.pop(key)
+            yield _event(push, record, origin, allocated[0] - before[0], allocated[1] - before[1])
+        elif kind == "memory_alloc":
+            host, device = record.cpu_memory_usage(), record.cuda_memory_usage()
+            allocated = (allocated[0] + host, allocated[1] + device)
+            if not pushed:
+                sizes = {"cpu_memory_usage": host, "cuda_memory_usage": device}
+                yield FunctionEvent(0, MEMORY_EVENT_NAME, 0, 0, 0, stack=[], is_legacy=True, **sizes)
+
+
+def _event(push: Any, pop: Any, origin: Any, host_bytes: int, device_bytes: int) -> FunctionEvent:
+    event = FunctionEvent(
+        *(pop.handle(), _rewrite_name(push.name(), with_wildcard=True), push.thread_id()),
+        *(origin.cpu_elapsed_us(push), origin.cpu_elapsed_us(pop), push.fwd_thread_id(), push.shapes()),
+        *(list(filter(_filter_stack_entry, push.stack())), push.scope(), host_bytes, device_bytes),
+        is_async=push.is_async() or push.thread_id() != pop.thread_id(),
+        is_remote=pop.is_remote(),
+        sequence_nr=push.sequence_nr(),
+        node_id=pop.node_id(),
+        is_legacy=True,
+        flops=push.flops(),
+        trace_name=_rewrite_name(push.name()),
+    )
+    if push.has_cuda() and not event.is_async and (duration := push.cuda_elapsed_us(pop)) > 0:
+        event.append_kernel(push.name(), push.device(), duration)
+    return event

@@ -1,0 +1,75 @@
+"""`torch.autograd.profiler_util` as it was."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from typing import Any
+
+from torch.autograd import DeviceType
+from torch.autograd.profiler_util import StringTable
+
+from opscope import units
+from opscope.trace.records import MEMORY_NAME, Signature
+from opscope_compat import torch_internals
+from opscope_compat.autograd.event_list import OLD_MEMORY_UNITS, EventList, build_table
+from opscope_compat.autograd.events import (
+    FormattedTimesMixin,
+    FunctionEvent,
+    FunctionEventAvg,
+    Interval,
+    Kernel,
+)
+from opscope_compat.autograd.old_view import is_shown_frame
+
+__all__ = ["MEMORY_EVENT_NAME", "DeviceType", "EventList", "FormattedTimesMixin", "FunctionEvent"]
+__all__ += ["FunctionEventAvg", "Interval", "Kernel", "MemRecordsAcc", "StringTable"]
+
+MEMORY_EVENT_NAME = MEMORY_NAME
+_UNRECORDED = frozenset(
+    {MEMORY_NAME, "aten::is_leaf", "aten::output_nr", "aten::_version"}
+    | {f"profiler::_record_function_{end}" for end in ("enter", "enter_new", "exit")}
+)
+_build_table = build_table
+
+
+def _attr_formatter(name: str) -> Any:
+    return units.time_text(name)
+
+
+def _filter_stack_entry(entry: str) -> bool:
+    return is_shown_frame(entry)
+
+
+def _filter_name(name: str) -> bool:
+    return name in _UNRECORDED
+
+
+def _rewrite_name(name: str, with_wildcard: bool = False) -> str:
+    name = torch_internals.demangle(name) if len(name) > 1 else name
+    return Signature(name).key if with_wildcard else name
+
+
+def _format_time(time_us: float) -> str:
+    return units.format_time(time_us)
+
+
+def _format_time_share(time_us: float, total_time_us: float) -> str:
+    return units.format_share(time_us, total_time_us)
+
+
+def _format_memory(nbytes: int) -> str:
+    return units.format_memory(nbytes, OLD_MEMORY_UNITS)
+
+
+class MemRecordsAcc:
+    """Finds the `[event, flag]` records within an interval, in microseconds. torch's now takes nanoseconds."""
+
+    def __init__(self, mem_records: list[Any]) -> None:
+        self._records = sorted(mem_records, key=self._time)
+
+    @staticmethod
+    def _time(record: Any) -> Any:
+        return record[0].start_ns() // 1000 if hasattr(record[0], "start_ns") else record[0].start_us()
+
+    def in_interval(self, start_us: float, end_us: float) -> Iterator[Any]:
+        first = bisect_left(self._records, start_us, key=self._time)
+        return iter(self._records[first : bisect_right(self._records, end_us, key=self._time)])

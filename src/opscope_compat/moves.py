@@ -1,0 +1,242 @@
+"""The table of what moved where. Forwarders, warnings, renames and MIGRATION.md all come from it.
+
+Data only: importing this loads neither torch nor libcst.
+"""
+
+from dataclasses import dataclass
+from enum import Enum
+
+PROFILER = "torch.autograd.profiler"
+LEGACY = "torch.autograd.profiler_legacy"
+UTIL = "torch.autograd.profiler_util"
+BINDINGS = "torch._C._autograd"
+OLD_MODULES = (PROFILER, LEGACY, UTIL)
+
+
+class Kind(Enum):
+    MODULE = "module"
+    NAME = "name"
+    KEYWORD = "keyword"
+    ATTRIBUTE = "attribute"
+    HEADER = "header"
+    SYMBOL = "C++ symbol"
+
+
+class Owner(Enum):
+    """The kinds of object that attributes belong to. The values are those of a usage record."""
+
+    PROFILE = "profile"
+    TORCH_PROFILE = "torch.profiler.profile"
+    EVENTS = "events"
+    EVENT = "event"
+    ROW = "row"
+    KERNEL = "kernel"
+    LABEL = "label"
+    KINETO_RESULT = "kineto_result"
+    KINETO_EVENT = "kineto_event"
+    DEVICE_TYPE = "DeviceType"
+
+
+@dataclass(frozen=True)
+class Move:
+    kind: Kind
+    old: str
+    torch: str | None
+    """The spelling for `--to torch`, if there is one."""
+    broken_in: str | None
+    """The first torch in which `old` fails or misleads; None if it still works."""
+    advice: str = ""
+    opscope: str | None = None
+    """The spelling for `--to opscope`, if it differs."""
+    since: str = "0"
+    """The first torch that has the `torch` spelling."""
+    owners: tuple[Owner, ...] = ()
+    callee: str = ""
+    divisor: int = 1
+    """The new value, floor-divided by this, is the old one."""
+    same_behaviour: bool = True
+    """False if the new spelling gives another result, so that a rename is not enough."""
+    restorable: bool = True
+
+    def new(self, target: str) -> str | None:
+        return self.opscope or self.torch if target == "opscope" else self.torch
+
+    @property
+    def shim(self) -> str | None:
+        """The drop-in spelling of a name from one of the old modules."""
+        module = self.old.rpartition(".")[0]
+        return self.old.replace("torch", "opscope_compat", 1) if module in OLD_MODULES else None
+
+
+def _names(old: str, new: str, names: str, broken_in: str, prefix: str = "") -> list[Move]:
+    return [
+        Move(Kind.NAME, f"{old}.{name}", f"{new}.{prefix}{name}", broken_in, since=broken_in)
+        for name in names.split()
+    ]
+
+
+def _device_attributes(owners: tuple[Owner, ...], names: str) -> list[Move]:
+    return [
+        Move(Kind.ATTRIBUTE, name, name.replace("cuda", "device"), "2.4", since="2.4", owners=owners)
+        for name in names.split()
+    ]
+
+
+def _microseconds(owner: Owner, name: str) -> Move:
+    advice = "The new method counts nanoseconds."
+    new = name.replace("_us", "_ns")
+    return Move(Kind.ATTRIBUTE, name, new, "2.4", advice, since="2.4", owners=(owner,), divisor=1000)
+
+
+def _keyword(
+    callee: str, old: str, torch: str | None, broken_in: str, advice: str = "", opscope: str | None = None
+) -> Move:
+    return Move(Kind.KEYWORD, old, torch, broken_in, advice, opscope, since="2.4", callee=callee)
+
+
+_NVPROF = "nvprof is discontinued; use Nsight Systems with emit_nvtx."
+
+MOVES: tuple[Move, ...] = (
+    Move(
+        Kind.NAME,
+        f"{PROFILER}.profile",
+        "torch.profiler.profile",
+        "2.4",
+        "Its keywords, results and stacks have changed.",
+        opscope="opscope.profile",
+        since="1.8.1",
+    ),
+    Move(
+        Kind.NAME,
+        f"{PROFILER}.record_function",
+        "torch.profiler.record_function",
+        None,
+        "It is the same class.",
+        since="1.8.1",
+    ),
+    Move(Kind.NAME, f"{PROFILER}.emit_nvtx", None, None, "It works, and has no successor."),
+    Move(Kind.NAME, f"{PROFILER}.emit_itt", None, None, "It works, and has no successor."),
+    Move(
+        Kind.NAME,
+        f"{LEGACY}.profile",
+        None,
+        None,
+        "torch has announced its removal, but nothing else records RPC. Without RPC, use opscope.standalone.profile.",
+    ),
+    *_names(PROFILER, UTIL, "FunctionEventAvg Interval Kernel StringTable FormattedTimesMixin", "1.10"),
+    *_names(
+        PROFILER,
+        UTIL,
+        "format_time format_time_share attr_formatter filter_name filter_stack_entry",
+        "1.10",
+        "_",
+    ),
+    *_names(PROFILER, UTIL, "rewrite_name", "1.10", "_"),
+    *(
+        Move(
+            Kind.NAME, f"{PROFILER}.{name}", f"{UTIL}._{name}", "1.10", "Kb is now KB.", same_behaviour=False
+        )
+        for name in ("format_memory", "build_table")
+    ),
+    Move(
+        Kind.NAME, f"{PROFILER}.parse_legacy_records", f"{LEGACY}._parse_legacy_records", "1.10", since="1.10"
+    ),
+    Move(Kind.NAME, f"{PROFILER}.parse_kineto_results", None, "1.10", "Read the profile's events() instead."),
+    Move(Kind.NAME, f"{PROFILER}.kineto_step", "torch.autograd._kineto_step", "2.0", since="1.12"),
+    *(
+        Move(Kind.NAME, f"{PROFILER}.{name}", None, "2.17", _NVPROF)
+        for name in ("load_nvprof", "parse_nvprof_trace", "EnforceUnique")
+    ),
+    *_names(
+        BINDINGS,
+        "torch._C._profiler",
+        "ProfilerActivity ProfilerState ProfilerConfig ActiveProfilerType _ExperimentalConfig",
+        "1.13",
+    ),
+    *_names("torch.autograd", "torch.autograd", "KinetoEvent ProfilerResult", "1.10", "_"),
+    *_names(BINDINGS, BINDINGS, "KinetoEvent ProfilerResult", "1.10", "_"),
+    Move(
+        Kind.MODULE,
+        "torch.profiler._pattern_matcher",
+        None,
+        "2.14",
+        "Read the table or the trace for the same patterns.",
+        restorable=False,
+    ),
+    Move(
+        Kind.MODULE,
+        "torch.utils.bottleneck",
+        None,
+        "2.10",
+        "Use `opscope run` for the ops, and cProfile for the Python.",
+        restorable=False,
+    ),
+    _keyword(f"{PROFILER}.profile", "use_cuda", "use_device", "2.14", opscope="activities"),
+    _keyword(f"{PROFILER}.profile", "with_modules", None, "2.14", "It only concerned TorchScript; drop it."),
+    _keyword("torch.profiler.profile", "use_cuda", "activities", "2.14"),
+    _keyword(
+        "torch.profiler.profile", "with_modules", None, "2.14", "It only concerned TorchScript; drop it."
+    ),
+    _keyword(f"{UTIL}.EventList", "use_cuda", "use_device", "2.4"),
+    _keyword(f"{UTIL}.FunctionEvent", "cuda_memory_usage", "device_memory_usage", "2.4"),
+    *(
+        _keyword(
+            "torch._C._profiler._ExperimentalConfig",
+            name,
+            None,
+            "2.15",
+            "CUPTI range metrics are gone; drop it.",
+        )
+        for name in ("profiler_metrics", "profiler_measure_per_kernel")
+    ),
+    *_device_attributes(
+        (Owner.EVENT, Owner.ROW),
+        "cuda_time cuda_time_total self_cuda_time_total cuda_memory_usage self_cuda_memory_usage "
+        "cuda_time_str cuda_time_total_str self_cuda_time_total_str",
+    ),
+    Move(Kind.ATTRIBUTE, "_use_cuda", '_use_device == "cuda"', "2.4", since="2.4", owners=(Owner.EVENTS,)),
+    Move(Kind.ATTRIBUTE, "use_cuda", 'use_device == "cuda"', "2.14", since="2.4", owners=(Owner.PROFILE,)),
+    Move(
+        Kind.ATTRIBUTE,
+        "handle",
+        "record",
+        "2.0",
+        "It is no longer a tensor.",
+        since="2.0",
+        owners=(Owner.LABEL,),
+    ),
+    _microseconds(Owner.KINETO_EVENT, "start_us"),
+    _microseconds(Owner.KINETO_EVENT, "duration_us"),
+    _microseconds(Owner.KINETO_RESULT, "trace_start_us"),
+    Move(
+        Kind.ATTRIBUTE,
+        "legacy_events",
+        None,
+        "1.10",
+        "Kineto keeps no legacy events; use events().",
+        owners=(Owner.KINETO_RESULT,),
+        restorable=False,
+    ),
+    Move(
+        Kind.ATTRIBUTE,
+        "interval",
+        "duration",
+        "1.10",
+        "It is the interval's length.",
+        owners=(Owner.KERNEL,),
+        same_behaviour=False,
+    ),
+    Move(Kind.ATTRIBUTE, "_start_trace", "start_trace", "1.11", since="1.11", owners=(Owner.TORCH_PROFILE,)),
+    Move(Kind.ATTRIBUTE, "ORT", "MAIA", "2.4", since="2.4", owners=(Owner.DEVICE_TYPE,)),
+    Move(Kind.ATTRIBUTE, "MSNPU", "MAIA", "1.10", since="2.4", owners=(Owner.DEVICE_TYPE,)),
+)
+
+
+def of_kind(kind: Kind) -> dict[str, Move]:
+    return {move.old: move for move in MOVES if move.kind is kind}
+
+
+MODULES = of_kind(Kind.MODULE)
+NAMES = of_kind(Kind.NAME)
+ATTRIBUTES = of_kind(Kind.ATTRIBUTE)
+KEYWORDS = {(move.callee, move.old): move for move in MOVES if move.kind is Kind.KEYWORD}

@@ -1,0 +1,55 @@
+"""Every private name of torch's that the shim uses."""
+
+import importlib
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch._C import _autograd, _profiler
+
+from opscope_compat.moves import LEGACY
+
+KinetoEvent = _autograd._KinetoEvent
+ProfilerResult = _autograd._ProfilerResult
+ProfilerConfig = _profiler.ProfilerConfig
+ProfilerState = _profiler.ProfilerState
+ExperimentalConfig = _profiler._ExperimentalConfig
+demangle = torch._C._demangle
+
+# The names that the old Python modules re-exported from torch's bindings.
+BINDINGS: dict[str, Any] = {
+    name: getattr(torch.autograd, name)
+    for name in (
+        *("DeviceType", "ProfilerActivity", "ProfilerState", "kineto_available", "_ProfilerResult"),
+        *(
+            "_disable_profiler",
+            "_enable_profiler",
+            "_prepare_profiler",
+            "_kineto_step",
+            "_supported_activities",
+        ),
+    )
+}
+LEGACY_BINDINGS = (
+    "_enable_profiler_legacy",
+    "_disable_profiler_legacy",
+    "ProfilerEvent",
+    "_ProfilerDisableOptions",
+)
+"""Those that will go with the legacy profiler."""
+
+
+def legacy_binding(name: str) -> Any:
+    return vars(_autograd).get(name)
+
+
+def legacy_module() -> ModuleType | None:
+    try:
+        module = importlib.import_module(LEGACY)
+    except ImportError:
+        return None
+    return module if module.__name__ == LEGACY else None
+
+
+def experimental_config_takes_metrics() -> bool:
+    return "profiler_metrics" in ExperimentalConfig.__init__.__doc__.partition("\n")[0]

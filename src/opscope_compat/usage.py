@@ -1,0 +1,80 @@
+"""The usage record: one JSON line for each old use that really ran."""
+
+import hashlib
+import json
+import os
+from dataclasses import asdict, dataclass
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from types import FrameType
+
+from opscope_compat.moves import Owner
+
+FORMAT_VERSION = 1
+RECORD_VARIABLE = "OPSCOPE_COMPAT_RECORD"
+
+
+@dataclass(frozen=True)
+class Use:
+    path: str
+    line: int
+    column: int | None
+    """From 1, in UTF-8 bytes. Python 3.10 does not know columns."""
+    end_line: int | None
+    end_column: int | None
+    old: str
+    object: str | None
+    """An `Owner` value, for an attribute."""
+    sha256: str
+    """Of the whole source file, so that a later edit voids the entry."""
+
+
+def source_hash(source: bytes) -> str:
+    return hashlib.sha256(source).hexdigest()
+
+
+@cache
+def _hash_of_file(path: str) -> str:
+    return source_hash(Path(path).read_bytes()) if os.path.isfile(path) else ""
+
+
+def record(frame: FrameType, old: str, owner: Owner | None) -> None:
+    target = os.environ.get(RECORD_VARIABLE)
+    if not target:
+        return
+    line, end_line, column, end_column = frame.f_lineno, None, None, None
+    if hasattr(frame.f_code, "co_positions"):
+        line, end_line, column, end_column = next(
+            islice(frame.f_code.co_positions(), frame.f_lasti // 2, None)
+        )
+    path = os.path.abspath(frame.f_code.co_filename)
+    start, end = (None if at is None else at + 1 for at in (column, end_column))
+    use = Use(path, line, start, end_line, end, old, owner.value if owner else None, _hash_of_file(path))
+    # One unbuffered write in append mode, so that lines from several processes never mix.
+    with open(target, "ab", buffering=0) as file:
+        file.write(json.dumps({"version": FORMAT_VERSION, **asdict(use)}).encode() + b"\n")
+
+
+def begin_record(path: str) -> None:
+    """Have this process and its children append to `path`."""
+    Path(path).touch()
+    os.environ[RECORD_VARIABLE] = os.path.abspath(path)
+
+
+def read_record(path: str | os.PathLike[str], from_byte: int = 0) -> list[Use]:
+    """The distinct uses in a record. Raises ValueError, naming the line, if it is not one."""
+    uses = {}
+    for number, line in enumerate(Path(path).read_bytes()[from_byte:].splitlines(), 1):
+        if not line.strip():
+            continue
+        try:
+            entry = json.loads(line)
+            version = entry.pop("version")
+            if version <= FORMAT_VERSION:
+                uses[Use(**entry)] = None
+        except (ValueError, TypeError, KeyError, AttributeError):
+            raise ValueError(f"{path}:{number}: this is not an entry of a usage record") from None
+        if version > FORMAT_VERSION:
+            raise ValueError(f"{path}:{number}: usage record version {version} needs a newer opscope")
+    return list(uses)

@@ -1,0 +1,113 @@
+"""The deprecation warning, once per call site."""
+
+import dis
+import sys
+import warnings
+from types import CodeType, FrameType
+from typing import Any
+
+from opscope_compat import usage
+from opscope_compat.moves import Kind, Move, Owner
+
+_PASSED_THROUGH = ("opscope_compat", "importlib", "_frozen_importlib", "functools", "compat.autograd")
+
+
+class ProfilerDeprecationWarning(DeprecationWarning):
+    """Code uses a spelling that today's torch does not have."""
+
+
+class OldUse:
+    """One old spelling. Calling it warns at the nearest caller outside the shim."""
+
+    def __init__(
+        self, spelling: str, replacement: str | None, broken_in: str | None, advice: str = ""
+    ) -> None:
+        self.spelling = spelling
+        state = f"is broken from torch {broken_in}" if broken_in else "is due to be removed from torch"
+        instead = f"; use {replacement}" if replacement else ""
+        sentences = [
+            f"{spelling} {state}{instead}.",
+            advice,
+            "To fix your code, run: python -m compat.migrate .",
+        ]
+        self.message = " ".join(filter(None, sentences))
+        # Per call site: the filter list when it last warned, a copy of it, and the code, kept alive.
+        self._sites: dict[tuple[int, int], tuple[Any, list[Any], CodeType]] = {}
+
+    @classmethod
+    def of(cls, move: Move) -> "OldUse":
+        old, new = move.old, move.new("opscope")
+        if move.kind is Kind.KEYWORD:
+            old, new = (
+                f"{move.callee}({old}=)",
+                new and f"{'opscope.profile' if move.opscope else move.callee}({new}=)",
+            )
+        elif move.kind is Kind.ATTRIBUTE:
+            old, new = (
+                (f".{old}()", f".{new}() // {move.divisor}")
+                if move.divisor > 1
+                else (f".{old}", new and f".{new}")
+            )
+        return cls(old, new, move.broken_in, move.advice)
+
+    def __call__(self, owner: Owner | None = None) -> None:
+        # A loop over a million events comes through here, so the repeat is kept short.
+        frame = sys._getframe(2)
+        site = self._sites.get((id(frame.f_code), frame.f_lasti))
+        if site is None or site[0] is not warnings.filters or site[1] != site[0]:
+            self._first_use(frame, owner)
+
+    def _first_use(self, frame: FrameType, owner: Owner | None) -> None:
+        while frame.f_back is not None and _module_of(frame).startswith(_PASSED_THROUGH):
+            frame = frame.f_back
+        module = _module_of(frame)
+        if module.partition(".")[0] in ("torch", "inspect", "pickle", "copy") or _is_star_import(frame):
+            return
+        key = (id(frame.f_code), frame.f_lasti)
+        site = self._sites.get(key)
+        if site is None:
+            usage.record(frame, self.spelling, owner)
+        filters = warnings.filters
+        # Python's own once-per-line forgets whenever any library touches the filters.
+        if (
+            site is None
+            or site[0] is not filters
+            or self._matching(site[1], module) != self._matching(filters, module)
+        ):
+            registry = frame.f_globals.setdefault("__warningregistry__", {})
+            where = (frame.f_code.co_filename, frame.f_lineno, module)
+            warnings.warn_explicit(self.message, ProfilerDeprecationWarning, *where, registry)
+        self._sites[key] = (filters, list(filters), frame.f_code)
+
+    def _matching(self, filters: Any, module: str) -> list[Any]:
+        def matches(pattern: Any, text: str) -> bool:
+            return pattern is None or bool(
+                pattern == text if isinstance(pattern, str) else pattern.match(text)
+            )
+
+        return [
+            entry
+            for entry in filters
+            if issubclass(ProfilerDeprecationWarning, entry[2])
+            and matches(entry[1], self.message)
+            and matches(entry[3], module)
+        ]
+
+
+def called_by_torch(frame: FrameType) -> bool:
+    return _module_of(frame).partition(".")[0] == "torch"
+
+
+def _module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__", ""))
+
+
+def _is_star_import(frame: FrameType) -> bool:
+    """A star import touches every name, whether or not it is used."""
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]] in ("IMPORT_STAR", "CALL_INTRINSIC_1")
+
+
+def show_by_default() -> None:
+    """Python hides deprecation warnings outside `__main__`. Show ours, unless the user passed -W."""
+    if not sys.warnoptions:
+        warnings.simplefilter("default", ProfilerDeprecationWarning)
