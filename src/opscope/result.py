@@ -21,7 +21,7 @@ class Profile:
 
     def events(self, *kinds: EventKind | str) -> Events:
         """The events that tables count, or else all events of the given kinds."""
-        return Events(self.trace, [EventKind(kind) for kind in kinds])
+        return Events(self.trace, [EventKind(kind) for kind in kinds]) if kinds else self.trace.tree.events
 
     def key_averages(
         self,

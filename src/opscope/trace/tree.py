@@ -1,7 +1,7 @@
 """What follows from a trace's columns: the op tree, and time and memory along it. All of it is lazy."""
 
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,9 @@ from opscope.trace.nesting import enclosing, merge_repeats, nearest_marked, subt
 from opscope.trace.records import BACKWARD_SCOPE, ENGINE_PREFIX, HOST_MEMORY, EventKind
 from opscope.trace.tables import NONE, Array
 from opscope.trace.trace import Trace
+
+if TYPE_CHECKING:
+    from opscope.trace.event_list import Events
 
 
 class Groups:
@@ -42,6 +45,12 @@ class Tree:
         name_numbers = np.array([names[signature.key] for signature in trace.signatures], np.int32)
         self.parent, self.folded = merge_repeats(self.spans.parent, self.spans.signature, name_numbers)
         self.views: dict[tuple[type, int], Any] = {}
+
+    @cached_property
+    def events(self) -> "Events":
+        from opscope.trace.event_list import Events
+
+        return Events(self.trace)
 
     def _surviving(self, rows: Array) -> Array:
         """Replace each folded row with the one it went into."""

@@ -77,7 +77,9 @@ class EventList(profiler_util.EventList):  # type: ignore[misc]
         for event in self:
             shapes = event.input_shapes if group_by_input_shapes else ""
             stack = (event.stack or [])[: max(group_by_stack_n, 0)]
-            row = rows[event.key, event.node_id, int(event.device_type), event.is_legacy, str(shapes), *stack]
+            row = rows[
+                (event.key, event.node_id, int(event.device_type), event.is_legacy, str(shapes), *stack)
+            ]
             row.add(event)
             row.input_shapes, row.stack = shapes, stack
         options = {"profile_memory": self._profile_memory, "with_flops": self._with_flops}

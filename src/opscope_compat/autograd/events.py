@@ -92,16 +92,23 @@ class FunctionEvent(FormattedTimesMixin, profiler_util.FunctionEvent):  # type: 
 
     def __repr__(self) -> str:
         shown = {
-            "id": self.id, "name": self.name, "device_type": self.device_type, "node_id": self.node_id,
-
-                "cpu_time": self.cpu_time_str,
-                "start_us": self.time_range.start,
-                "end_us": self.time_range.end
-            ,
-            "cpu_children": [child.id for child in self.cpu_children], "cuda_time": self.device_time_str,
-            "name ": self.name, "thread": self.thread, "input_shapes": self.input_shapes,
-            "cpu_memory_usage": self.cpu_memory_usage, "cuda_memory_usage": self.device_memory_usage,
-            "is_async": self.is_async, "is_remote": self.is_remote, "seq_nr": self.sequence_nr,
+            "id": self.id,
+            "name": self.name,
+            "device_type": self.device_type,
+            "node_id": self.node_id,
+            "cpu_time": self.cpu_time_str,
+            "start_us": self.time_range.start,
+            "end_us": self.time_range.end,
+            "cpu_children": [child.id for child in self.cpu_children],
+            "cuda_time": self.device_time_str,
+            "name ": self.name,
+            "thread": self.thread,
+            "input_shapes": self.input_shapes,
+            "cpu_memory_usage": self.cpu_memory_usage,
+            "cuda_memory_usage": self.device_memory_usage,
+            "is_async": self.is_async,
+            "is_remote": self.is_remote,
+            "seq_nr": self.sequence_nr,
             "is_legacy": self.is_legacy,
         }
         return f"<FunctionEvent {' '.join(f'{name.strip()}={value}' for name, value in shown.items())}>"

@@ -1,0 +1,117 @@
+"""What recording adds to each op and to a whole step, and what a label costs, against torch.profiler.
+
+Short runs of each contender take turns in one process, and each one's fastest run counts.
+"""
+
+import contextlib
+import ctypes
+import os
+import subprocess
+import tempfile
+import time
+import timeit
+from functools import partial
+
+import torch
+from harness import Results, events_per_call, training_step
+
+import opscope
+from opscope.activity_profilers import build
+
+EVERYTHING = {"record_shapes": True, "profile_memory": True, "with_stack": True}
+CPU = [torch.profiler.ProfilerActivity.CPU]
+HELPERS = """
+#include <ATen/record_function.h>
+static at::CallbackHandle handle;
+extern "C" void add_empty_callback() {
+  handle = at::addThreadLocalCallback(at::RecordFunctionCallback(
+      [](const at::RecordFunction&) { return std::unique_ptr<at::ObserverContext>(); },
+      [](const at::RecordFunction&, at::ObserverContext*) {}));
+}
+extern "C" void remove_empty_callback() { at::removeCallback(handle); }
+"""
+
+
+def compile_helpers():
+    with tempfile.TemporaryDirectory() as folder:
+        flags = ["-O2", "-shared", "-fPIC", f"-I{opscope.get_include()}", *build.torch_compile_flags()]
+        command = ["c++", *flags, "-x", "c++", "-", "-o", f"{folder}/helpers.so", *build.torch_link_flags()]
+        subprocess.run(command, input=HELPERS, text=True, check=True)
+        return ctypes.CDLL(f"{folder}/helpers.so")
+
+
+def fastest(contenders, step, steps, rounds):
+    best = dict.fromkeys(contenders, float("inf"))
+    for _ in range(rounds):
+        for name, make in contenders.items():
+            with make():
+                step()
+                started = time.perf_counter()
+                for _ in range(steps):
+                    step()
+                best[name] = min(best[name], (time.perf_counter() - started) / steps)
+    return best
+
+
+def transformer_step():
+    layer = torch.nn.TransformerEncoderLayer(128, 4, 512, batch_first=True)
+    model = torch.nn.TransformerEncoder(layer, 4)
+    optimizer = torch.optim.AdamW(model.parameters())
+    batch = torch.randn(8, 32, 128)
+
+    def step():
+        optimizer.zero_grad()
+        model(batch).square().mean().backward()
+        optimizer.step()
+
+    step()
+    return step
+
+
+def main():
+    os.environ["OPSCOPE_PROFILER"] = "native"
+    helpers, results = compile_helpers(), Results()
+
+    @contextlib.contextmanager
+    def empty_callback():
+        helpers.add_empty_callback()
+        yield
+        helpers.remove_empty_callback()
+
+    contenders = {"off": contextlib.nullcontext, "floor": empty_callback}
+    for options, keywords in (("default", {}), ("everything", EVERYTHING)):
+        contenders["torch", options] = partial(torch.profiler.profile, activities=CPU, **keywords)
+        contenders["opscope", options] = partial(opscope.profile, activities=CPU, **keywords)
+
+    step = training_step()
+    best = fastest(contenders, step, steps=50, rounds=20)
+    added = {name: (seconds - best["off"]) * 1e9 / events_per_call(step) for name, seconds in best.items()}
+    for options, target in (("default", 1.4), ("everything", 1.5)):
+        results.ratio(
+            f"added per op, {options}", added["torch", options], added["opscope", options], "ns", target
+        )
+    results.limit("added per op by an empty callback", added["floor"], "ns")
+
+    best = fastest(contenders, transformer_step(), steps=3, rounds=12)
+    for options in ("default", "everything"):
+        theirs, ours = (100 * (best[who, options] / best["off"] - 1) for who in ("torch", "opscope"))
+        results.limit(f"slowdown of a transformer step, {options}", ours, "%", peer=theirs)
+
+    def idle(label):
+        return (
+            min(timeit.repeat("with label('x'): pass", number=10_000, repeat=10, globals={"label": label}))
+            * 100
+        )
+
+    results.limit(
+        "a label with no profiler",
+        idle(opscope.record_function),
+        "us",
+        1,
+        idle(torch.profiler.record_function),
+    )
+    results.finish()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,104 @@
+"""The project's files: which one an import means, and each one's tree, parsed only when it is needed."""
+
+import ast
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import PurePath
+
+from codemods.analysis.scopes import Binding, Scopes
+from codemods.findings import SourceError
+from codemods.notebook import Notebook
+from codemods.source import PythonFile, Source
+
+_NEVER_THE_PROJECTS = {"torch", "opscope", "opscope_compat", *sys.stdlib_module_names}
+
+
+@dataclass(frozen=True)
+class Module:
+    """A module or package of the project, by its path without `.py`."""
+
+    stem: PurePath
+
+
+def open_python(path: PurePath, data: bytes) -> Source:
+    return Source(path, Notebook(data) if path.suffix == ".ipynb" else PythonFile(data))
+
+
+def module_of(path: PurePath) -> Module:
+    return Module(path.parent if path.stem == "__init__" else path.with_suffix(""))
+
+
+class Project:
+    def __init__(self, paths: Iterable[PurePath], read: Callable[[PurePath], bytes]) -> None:
+        self.paths = list(paths)
+        self.read = read
+        self.imported = cache(self._imported)
+        self.roots_used_by = cache(self._roots_used_by)
+        self.errors: dict[PurePath, str] = {}
+        self.loaded: dict[PurePath, Scopes] = {}
+        self._files = {module_of(path): path for path in self.paths if path.suffix == ".py"}
+        self._stems = {module.stem for module in self._files}
+        self._stems |= {
+            folder for parent in {path.parent for path in self.paths} for folder in (parent, *parent.parents)
+        }
+        self._by_name: dict[str, list[PurePath]] = defaultdict(list)
+        for stem in sorted(self._stems):
+            self._by_name[stem.name].append(stem)
+
+    def load(self, path: PurePath) -> None:
+        if path not in self.loaded and path not in self.errors:
+            try:
+                self.loaded[path] = Scopes(open_python(path, self.read(path)))
+            except SourceError as error:
+                self.errors[path] = str(error)
+
+    def scopes(self, source: Source) -> Scopes:
+        return self.loaded[source.path]
+
+    def file_of(self, module: Module) -> PurePath | None:
+        return self._files.get(module)
+
+    def root_of(self, stem: PurePath) -> PurePath:
+        """The folder that a module is imported from."""
+        return next((folder for folder in stem.parents if Module(folder) not in self._files), stem.parent)
+
+    def _roots_used_by(self, source: Source) -> set[PurePath]:
+        imports = (self.imported(one)[0] for one in self.scopes(source).binding_at.values() if one.is_import)
+        return {
+            self.root_of(source.path),
+            *(self.root_of(one.stem) for one in imports if isinstance(one, Module)),
+        }
+
+    def submodule(self, package: Module, name: str) -> Module | None:
+        return Module(package.stem / name) if package.stem / name in self._stems else None
+
+    def find(self, dotted: str, importer: PurePath, level: int = 0) -> Module | str:
+        """The project's module of that name, the nearest if there are several, or else the name itself."""
+        parts = dotted.split(".") if dotted else []
+        if level:
+            stem = importer.parents[min(level, len(importer.parents)) - 1].joinpath(*parts)
+            return Module(stem) if stem in self._stems else f"?.{dotted}"
+        if parts[0] in _NEVER_THE_PROJECTS or parts[0] not in self._by_name:
+            return dotted
+        # An import root is no package itself, except for a script's own folder.
+        stems = [
+            top.joinpath(*parts[1:])
+            for top in self._by_name.get(parts[0], ())
+            if top.parent == importer.parent or Module(top.parent) not in self._files
+        ]
+
+        def nearness(stem: PurePath) -> tuple[int, int]:
+            return sum(folder in importer.parents for folder in stem.parents), -len(stem.parts)
+
+        stems = [stem for stem in stems if stem in self._stems and stem != importer.with_suffix("")]
+        return Module(max(stems, key=nearness)) if stems else dotted
+
+    def _imported(self, binding: Binding) -> tuple[Module | str, str | None]:
+        """The module that an import binding names, and the name that it takes from it, if any."""
+        statement, alias, path = binding.statement, binding.node, binding.source.path
+        if isinstance(statement, ast.Import):
+            return self.find(alias.name if alias.asname else binding.name, path), None
+        return self.find(statement.module or "", path, statement.level), alias.name

@@ -1,0 +1,199 @@
+"""Decides how much of a project to read: the files that mention the profiler, and those that its objects reach."""
+
+import ast
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+from codemods.analysis import old_api
+from codemods.analysis.fallbacks import Fallbacks
+from codemods.analysis.flow import Flow
+from codemods.analysis.project import Module, Project, module_of
+from codemods.analysis.references import LABEL, References
+from codemods.analysis.values import (
+    EMPTY,
+    Class,
+    Function,
+    Site,
+    Thing,
+    Tracked,
+    Unread,
+    Values,
+    is_unknown,
+    union,
+)
+from codemods.source import last_name
+from codemods.findings import SourceError
+from opscope_compat.moves import MODULES, NAMES
+
+_RESULT_WORDS = (
+    *old_api.TELLING_ATTRIBUTES,
+    *(
+        "function_events",
+        "kineto_results",
+        "key_averages",
+        "_disable_profiler",
+        "traceEvents",
+        "legacy_events",
+    ),
+)
+_READ_OFF_RESULTS = {*old_api.TELLING_ATTRIBUTES, "function_events"}
+Wanted = tuple[Module | None, str]
+"""A module's name, or with None, `.field` of any object."""
+_NAME_WORDS = {
+    *(old.rpartition(".")[2] for old in (*MODULES, *NAMES) if not old.startswith("torch.autograd.profiler")),
+    *("DeviceType.ORT", "DeviceType.MSNPU"),
+}
+_NEEDS_FLOW = re.compile(
+    "|".join(
+        [
+            *_RESULT_WORDS,
+            r"\b(Profiler|_Experimental)Config\b|\.handle\b|DeviceType\.(ORT|MSNPU)|(?<![\w.])profile\(|profiler\.profile\b",
+        ]
+    )
+)
+
+
+def mentions_profiler(data: bytes) -> bool:
+    """The text filter. A file that fails it is parsed only if profiler objects flow into it."""
+    if b"\0" in data[:4]:  # UTF-16, which must be refused rather than passed over
+        data = data.replace(b"\0", b"")
+    if b"profiler" in data and (b"torch" in data or b"compat" in data):
+        return True
+    return any(word.encode() in data for word in (*_RESULT_WORDS, *_NAME_WORDS))
+
+
+class Analysis(NamedTuple):
+    project: Project
+    fallbacks: Fallbacks
+    references: References
+    flow: Flow
+
+
+def analyse(project: Project, seeds: Iterable[PurePath]) -> Analysis:
+    """Analyse, see which further files that shows to matter, and start again until there are none."""
+    for path in seeds:
+        project.load(path)
+    followed: set[PurePath] = set()
+    searched: set[Wanted] = set()
+    while True:
+        fallbacks = Fallbacks(project)
+        references = References(project, fallbacks)
+        followed |= {
+            path for path, scopes in project.loaded.items() if _NEEDS_FLOW.search(scopes.source.text)
+        }
+        followed |= {
+            one.source.path for one in references.all if one.old in old_api.OLD_CLASSES.keys() - {LABEL}
+        }
+        flow = Flow(
+            project, references, (scopes for path, scopes in project.loaded.items() if path in followed)
+        )
+        frontier = _Frontier(flow)
+        offered = set(frontier.offered_names()) - searched
+        exported = set(references.exported_names()) - searched - offered
+        searched |= offered | exported
+        flowing, naming = _files_that_may_use(project, offered, exported)
+        flowing |= {path for module in frontier.reached_modules() if (path := project.file_of(module))}
+        flowing -= followed | project.errors.keys()
+        naming -= project.loaded.keys() | project.errors.keys()
+        if not flowing and not naming:
+            return Analysis(project, fallbacks, references, flow)
+        for path in sorted(flowing | naming):
+            project.load(path)
+        followed |= flowing
+
+
+class _Frontier:
+    """Where profiler objects cross into files that have not been analysed."""
+
+    def __init__(self, flow: Flow) -> None:
+        self._flow = flow
+        self._unproven = [
+            (source, node, owners)
+            for source in flow.files
+            for node in source.nodes
+            if isinstance(node, ast.Attribute) and node.attr in _READ_OFF_RESULTS
+            if not (owners := flow.values.get(node.value, EMPTY)) or any(map(is_unknown, owners))
+        ]
+
+    def _carries(self, values: Values) -> bool:
+        """Objects of today's API matter only while they may explain an old attribute."""
+        for value in self._flow.within(values):
+            if isinstance(value, Site) and value.reference.old != LABEL:
+                return True
+            if isinstance(value, Tracked) and value.thing not in (Thing.LABEL, Thing.TIME):
+                if value.site or (self._unproven and value.thing is not Thing.TEXT):
+                    return True
+        return False
+
+    def offered_names(self) -> Iterator[Wanted]:
+        """Names that give out profiler objects, or that take objects and read old attributes off them."""
+        flow = self._flow
+        for source, scopes in flow.files.items():
+            module = module_of(source.path)
+            for name, bindings in scopes.module.bindings.items():
+                values = union(flow.peek(binding) for binding in bindings)
+                if self._carries(values) or any(self._gives_out(value) for value in values):
+                    yield module, name
+            for node in source.nodes:
+                is_store = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
+                if is_store and self._carries(flow.peek(("anywhere", last_name(node)))):
+                    yield None, f".{last_name(node)}"
+        for source, node, _ in self._unproven:
+            outermost = [child for child, _ in source.ancestry(node)][-1]
+            if hasattr(outermost, "name"):
+                yield module_of(source.path), outermost.name
+
+    def _gives_out(self, value: Any) -> bool:
+        flow = self._flow
+        if isinstance(value, Class):
+            is_profile = any(isinstance(base, Site) for base in flow.peek(("bases", value)))
+            return is_profile or any(
+                self._carries(flow.peek(("returns", member))) for member in value.node.body
+            )
+        return isinstance(value, Function) and self._carries(flow.peek(("returns", value.node)))
+
+    def reached_modules(self) -> Iterator[Module]:
+        yield from (module for module, values in self._flow.unread_meetings.items() if self._carries(values))
+        yield from (
+            owner.module for _, _, owners in self._unproven for owner in owners if isinstance(owner, Unread)
+        )
+
+
+def _files_that_may_use(project: Project, *wanted: set[Wanted]) -> list[set[PurePath]]:
+    """For each set of names, the files whose text has both a name and its module's."""
+    words = [
+        {(module.stem.name.encode() if module else b"", name.encode()) for module, name in names}
+        for names in wanted
+    ]
+    packages = {module.stem for names in wanted for module, _ in names if module}
+    found: list[set[PurePath]] = [set() for _ in wanted]
+    modules = {module for pairs in words for module, _ in pairs}
+    for path in project.paths if modules else ():
+        try:
+            data = project.read(path)
+        except SourceError:
+            continue  # reported by the first scan
+        inside = {stem.name.encode() for stem in packages.intersection(path.parents)}  # `from . import name`
+        present = {module for module in modules if module in data} | inside
+        for pairs, paths in zip(words, found, strict=True):
+            if any(
+                module in present and name in data and _is_in_code(name, module, data)
+                for module, name in pairs
+            ):
+                paths.add(path)
+    return found
+
+
+def _is_in_code(name: bytes, module: bytes, data: bytes) -> bool:
+    """A field must be outside imports and torch's dotted names; a module must be in an import or a string."""
+    if not module:
+        return (
+            re.search(rb"(?m)^(?![ \t]*(from|import|#)).*(?<!torch)(?<!autograd)%b\b" % re.escape(name), data)
+            is not None
+        )
+    imported = rb"(from|import)\b[^\n]*\b%b\b|from[ \t]+\.+[ \t]+import|^[ \t]*%b\b|[\"'][\w.]*\b%b[.\"']" % (
+        (re.escape(module),) * 3
+    )
+    return bool(re.search(rb"\b%b\b" % re.escape(name), data) and re.search(imported, data, re.M))

@@ -1,0 +1,273 @@
+"""Every place where code names the old API: through any import, alias, re-export or string."""
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, NamedTuple
+
+from codemods.analysis.fallbacks import Fallbacks
+from codemods.analysis.project import Module, Project, module_of
+from codemods.analysis.scopes import Binding, Scopes
+from codemods.source import Source, last_name, string_value
+from opscope_compat.moves import LEGACY, MODULES, NAMES, OLD_MODULES, PROFILER, UTIL
+
+PROFILE = f"{PROFILER}.profile"
+LEGACY_PROFILE = f"{LEGACY}.profile"
+LABEL = f"{PROFILER}.record_function"
+_SHIM_ROOTS = ("opscope_compat.autograd", "compat.autograd")
+_WATCHED_MODULES = {*OLD_MODULES, *MODULES, *(name.rpartition(".")[0] for name in NAMES)}
+_PREFIXES = {".".join(name.split(".")[:length]) for name in _WATCHED_MODULES for length in range(1, 4)}
+_PREFIXES |= {"opscope_compat", "compat"}
+_UTIL_NAMES = (
+    "EventList FunctionEvent FunctionEventAvg Interval Kernel StringTable FormattedTimesMixin MemRecordsAcc"
+)
+_COMMON = "DeviceType MEMORY_EVENT_NAME EventList FunctionEvent"
+STAR_NAMES = {
+    PROFILER: {
+        *f"{_COMMON} MemRecordsAcc ProfilerActivity ProfilerConfig ProfilerState kineto_available".split(),
+        *(name.removeprefix(f"{PROFILER}.") for name in NAMES if name.startswith(f"{PROFILER}.")),
+    },
+    LEGACY: {*f"{_COMMON} ProfilerConfig ProfilerState profile".split()},
+    UTIL: {*f"{_COMMON} {_UTIL_NAMES}".split()},
+    "torch._C._autograd": {
+        "ProfilerActivity",
+        "ProfilerState",
+        "ProfilerConfig",
+        "ActiveProfilerType",
+        "DeviceType",
+    },
+    "torch.autograd": {"profiler"},
+    "torch.profiler": {"profile", "record_function", "ProfilerActivity", "schedule"},
+}
+_BY_NAME = {"getattr", "hasattr", "setattr", "object"}  # as in mock.patch.object(module, "name")
+_BY_PATH = {"patch", "setattr"}
+
+
+def unshimmed(dotted: str) -> str:
+    root = next((root for root in _SHIM_ROOTS if dotted.startswith(root)), None)
+    return dotted if root is None else dotted.replace(root, "torch.autograd", 1)
+
+
+def is_old(dotted: str) -> bool:
+    """Whether this is an old module, a name in one, or another name in the table."""
+    name = unshimmed(dotted)
+    return name in NAMES or name in MODULES or name in OLD_MODULES or name.rpartition(".")[0] in OLD_MODULES
+
+
+def fails_today(dotted: str) -> bool:
+    move = NAMES.get(dotted) or MODULES.get(dotted)
+    return move is not None and move.broken_in is not None and dotted != PROFILE
+
+
+class Meaning(NamedTuple):
+    """One thing that a name may be. `target` is None for anything but a module or an imported name."""
+
+    target: Module | str | None
+    origin: Binding | None = None
+    """The import or alias, in any file, whose own text spells the target or a module above it."""
+    origin_target: str = ""
+
+
+@dataclass(eq=False)
+class Reference:
+    source: Source
+    node: Any
+    """A name, a dotted name or a string."""
+    spelled: str
+    root: ast.Name | None = None
+    meanings: list[Meaning] = field(default_factory=list)
+    pinned: bool = False
+    """The same text may also mean something else, so it cannot be respelled."""
+    name_string: ast.Constant | None = None
+    """In `getattr(module, "name")` and the like: the string. `node` is then the module."""
+
+    @property
+    def old(self) -> str:
+        return unshimmed(self.spelled)
+
+    @property
+    def is_shimmed(self) -> bool:
+        return self.old != self.spelled
+
+    @property
+    def expression(self) -> Any:
+        """The node whose value is the thing named, or the call that takes its name."""
+        return (
+            self.source.parents[self.node]
+            if self.name_string or isinstance(self.node, ast.Constant)
+            else self.node
+        )
+
+    @property
+    def is_patch(self) -> bool:
+        call = self.expression
+        return isinstance(call, ast.Call) and last_name(call.func) in ("patch", "object", "setattr")
+
+
+class References:
+    def __init__(self, project: Project, fallbacks: Fallbacks) -> None:
+        self._project = project
+        self._fallbacks = fallbacks
+        self._known: dict[Binding, list[Meaning]] = {}
+        self._resolving: set[tuple[Module, str]] = set()
+        self.all = [reference for scopes in project.loaded.values() for reference in self._in_file(scopes)]
+
+    def is_fallback(self, binding: Binding, target: str) -> bool:
+        return self._fallbacks.covers(binding.source, binding.node, fails_today(target))
+
+    def of_binding(self, binding: Binding) -> list[Meaning]:
+        if binding not in self._known:
+            self._known[binding] = []  # for cycles
+            self._known[binding] = self._resolve(binding)
+        return self._known[binding]
+
+    def _resolve(self, binding: Binding) -> list[Meaning]:
+        if binding.is_import:
+            module, name = self._project.imported(binding)
+            if isinstance(module, Module):
+                return self.member(Meaning(module), name) if name else [Meaning(module)]
+            dotted = f"{module}.{name}" if name else module
+            return [Meaning(dotted, binding, dotted)]
+        value = binding.assigned
+        if isinstance(value, ast.Constant) and value.value is None:
+            return []
+        if value is not None and not isinstance(binding.scope.node, ast.ClassDef):
+            meanings = self.of_expression(binding.source, value)
+            if (
+                len(meanings) == 1
+                and isinstance(target := meanings[0].target, str)
+                and _is_watched_module(target)
+            ):
+                return [Meaning(target, binding, target)] if is_old(target) else meanings
+        return [Meaning(None)]
+
+    def of_expression(self, source: Source, node: ast.expr) -> list[Meaning]:
+        if isinstance(node, ast.Name):
+            scopes = self._project.scopes(source)
+            return self._of_name(scopes, node.id, scopes.reaching(node.id, node))
+        if isinstance(node, ast.Attribute):
+            return [
+                found
+                for base in self.of_expression(source, node.value)
+                for found in self.member(base, node.attr)
+            ]
+        if isinstance(node, ast.Call) and last_name(node.func) == "import_module" and len(node.args) == 1:
+            return [Meaning(string_value(node.args[0]))]
+        return [Meaning(None)]
+
+    def _of_name(self, scopes: Scopes, name: str, bindings: list[Binding]) -> list[Meaning]:
+        if bindings:
+            return list(
+                dict.fromkeys(meaning for binding in bindings for meaning in self.of_binding(binding))
+            )
+        for star in reversed(scopes.stars):
+            module = self._project.imported(star)[0]
+            if isinstance(module, Module):
+                if found := [meaning for meaning in self.member(Meaning(module), name) if meaning.target]:
+                    return found
+            elif name in STAR_NAMES.get(unshimmed(module), ()):
+                return [Meaning(f"{module}.{name}", star, f"{module}.{name}")]
+            elif name == "torch" and module in OLD_MODULES:  # old modules had no __all__
+                return [Meaning("torch", star, "torch")]
+        return [Meaning(None)]
+
+    def member(self, base: Meaning, name: str) -> list[Meaning]:
+        if not isinstance(base.target, Module):
+            return [base._replace(target=base.target and f"{base.target}.{name}")]
+        path = self._project.file_of(base.target)
+        scopes = None if path is None else self._project.loaded.get(path)
+        found = [Meaning(None)]
+        if scopes is not None and (base.target, name) not in self._resolving:
+            self._resolving.add((base.target, name))
+            found = self._of_name(scopes, name, scopes.module.all_of(name))
+            self._resolving.discard((base.target, name))
+        submodule = self._project.submodule(base.target, name)
+        return [Meaning(submodule)] if submodule and not any(meaning.target for meaning in found) else found
+
+    def _in_file(self, scopes: Scopes) -> Iterator[Reference]:
+        source = scopes.source
+
+        @cache
+        def may_lead(name: str) -> bool:
+            meanings = (
+                meaning for binding in scopes.named.get(name, ()) for meaning in self.of_binding(binding)
+            )
+            return bool(scopes.stars) or any(
+                _leads_on(meaning) or is_old(str(meaning.target)) for meaning in meanings
+            )
+
+        for node in source.nodes:
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load) and may_lead(node.id):
+                yield from self._starting_at(source, node, self.of_expression(source, node))
+            elif isinstance(node, ast.Call) and node.args and (path := string_value(node.args[0])):
+                if last_name(node.func) == "import_module" and is_old(path):
+                    if not self._is_alias(source, node):
+                        yield Reference(source, node.args[0], path)
+                elif last_name(node.func) in _BY_PATH and "." in path:
+                    yield from self._in_patch_target(source, node.args[0], path)
+
+    def _is_alias(self, source: Source, value: ast.AST) -> bool:
+        """Whether this is the module in `name = module`, which is edited as an import would be."""
+        targets = getattr(source.parents[value], "targets", [getattr(source.parents[value], "target", None)])
+        binding = self._project.scopes(source).binding_at.get(targets[0]) if len(targets) == 1 else None
+        return bool(
+            binding
+            and binding.assigned is value
+            and any(m.origin is binding for m in self.of_binding(binding))
+        )
+
+    def _starting_at(self, source: Source, root: ast.Name, meanings: list[Meaning]) -> Iterator[Reference]:
+        node: ast.AST = root
+        while isinstance(parent := source.parents[node], ast.Attribute) and any(map(_leads_on, meanings)):
+            node, meanings = parent, [found for base in meanings for found in self.member(base, parent.attr)]
+        name_string = None
+        if isinstance(parent, ast.Call) and last_name(parent.func) in _BY_NAME and parent.args[:1] == [node]:
+            name = string_value(parent.args[1]) if len(parent.args) > 1 else None
+            if name and any(isinstance(meaning.target, str) and _leads_on(meaning) for meaning in meanings):
+                name_string = parent.args[1]
+                meanings = [found for base in meanings for found in self.member(base, name)]
+        if not self._is_alias(source, node):
+            yield from self._reference(source, node, meanings, root=root, name_string=name_string)
+
+    def _in_patch_target(self, source: Source, string: ast.expr, path: str) -> Iterator[Reference]:
+        first, *rest = path.split(".")
+        meanings = [Meaning(self._project.find(first, source.path) if first else None)]
+        for part in rest:
+            meanings = [found for base in meanings for found in self.member(base, part)]
+        yield from self._reference(source, string, meanings)
+
+    def _reference(
+        self, source: Source, node: ast.AST, meanings: list[Meaning], **details: Any
+    ) -> Iterator[Reference]:
+        live = [
+            m for m in meanings if not (m.origin and self.is_fallback(m.origin, m.origin_target))
+        ] or meanings
+        old = [meaning for meaning in live if isinstance(meaning.target, str) and is_old(meaning.target)]
+        if old:
+            pinned = len({meaning.target for meaning in meanings}) > 1
+            yield Reference(source, node, str(old[0].target), meanings=old, pinned=pinned, **details)
+
+    def exported_names(self) -> Iterator[tuple[Module, str]]:
+        """Module-level names that mean the old API, through which other files may reach it."""
+        for path, scopes in self._project.loaded.items():
+            for name, bindings in scopes.module.bindings.items():
+                meanings = (meaning for binding in bindings for meaning in self.of_binding(binding))
+                if any(isinstance(meaning.target, str) and is_old(meaning.target) for meaning in meanings):
+                    yield module_of(path), name
+            for star in scopes.stars:
+                module = self._project.imported(star)[0]
+                if isinstance(module, Module) or module in STAR_NAMES:
+                    for name in STAR_NAMES[PROFILER]:
+                        if any(is_old(str(meaning.target)) for meaning in self._of_name(scopes, name, [])):
+                            yield module_of(path), name
+
+
+def _is_watched_module(dotted: str) -> bool:
+    return unshimmed(dotted) in _PREFIXES and dotted not in MODULES
+
+
+def _leads_on(meaning: Meaning) -> bool:
+    return isinstance(meaning.target, Module) or (
+        meaning.target is not None and _is_watched_module(meaning.target)
+    )

@@ -1,0 +1,202 @@
+"""Which assignments and imports can reach each use of a name."""
+
+import ast
+from bisect import bisect_left
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from codemods.source import Source
+
+Position = tuple[int, int]
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_LOOPS = (ast.For, ast.AsyncFor, ast.While)
+_NOWHERE: Position = (0, 0)
+
+
+def _start(node: Any) -> Position:
+    return node.lineno, node.col_offset
+
+
+def _end(node: Any) -> Position:
+    return node.end_lineno, node.end_col_offset
+
+
+@dataclass(eq=False)
+class Scope:
+    node: ast.AST
+    parent: "Scope | None"
+    bindings: dict[str, list["Binding"]] = field(default_factory=lambda: defaultdict(list))
+    """Per name, in order of position."""
+    from_inside: dict[str, list["Binding"]] = field(default_factory=lambda: defaultdict(list))
+    """Those made by inner scopes, through `global`, `nonlocal` or `:=`, at a time that we cannot tell."""
+    declared: dict[str, ast.AST] = field(default_factory=dict)
+
+    def all_of(self, name: str) -> list["Binding"]:
+        return [*self.bindings.get(name, ()), *self.from_inside.get(name, ())]
+
+
+@dataclass(eq=False)
+class Binding:
+    source: Source
+    name: str
+    node: Any
+    scope: Scope
+    begins: Position = _NOWHERE
+    certain_until: Position = _NOWHERE
+    """Code between `begins` and here cannot run without the binding having been made."""
+
+    @property
+    def statement(self) -> Any:
+        return self.source.parents[self.node]
+
+    @property
+    def is_import(self) -> bool:
+        return isinstance(self.node, ast.alias)
+
+    @property
+    def assigned(self) -> ast.expr | None:
+        """The right side of a plain `name = value`."""
+        statement = self.statement
+        plain = isinstance(statement, ast.Assign | ast.AnnAssign) and isinstance(self.node, ast.Name)
+        return statement.value if plain else None
+
+
+class Scopes:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.module = Scope(source.tree, None)
+        self.of_node: dict[ast.AST, Scope] = {source.tree: self.module}
+        """The scope that each node is evaluated in."""
+        self.opened_by: dict[ast.AST, Scope] = {source.tree: self.module}
+        self.binding_at: dict[ast.AST, Binding] = {}
+        self.reaching = cache(self._reaching)
+        self.named: dict[str, list[Binding]] = defaultdict(list)
+        self.stars: list[Binding] = []
+        self.uses: dict[str, list[ast.Name]] = defaultdict(list)
+        for node in source.nodes[1:]:
+            self._visit(node)
+        for binding in self.binding_at.values():
+            self._file(binding)
+        for scope in self.opened_by.values():
+            for bindings in scope.bindings.values():
+                bindings.sort(key=lambda binding: binding.begins)
+
+    def _scope_for(self, node: ast.AST) -> Scope:
+        parent: Any = self.source.parents[node]
+        if isinstance(parent, ast.comprehension):
+            owner: Any = self.source.parents[parent]
+            return self.of_node[owner] if node is owner.generators[0].iter else self.opened_by[owner]
+        if isinstance(parent, (*FUNCTIONS, ast.ClassDef)) and not (
+            isinstance(node, ast.stmt) or node is parent.body
+        ):
+            return self.of_node[parent]  # decorators, defaults, annotations and bases
+        return self.opened_by.get(parent) or self.of_node[parent]
+
+    def _visit(self, node: Any) -> None:
+        scope = self.of_node[node] = self._scope_for(node)
+        if isinstance(node, ast.Name):
+            if isinstance(node.ctx, ast.Store):
+                parent = self.source.parents[node]
+                if (
+                    not isinstance(parent, ast.AnnAssign)
+                    or parent.value
+                    or isinstance(scope.node, ast.ClassDef)
+                ):
+                    self._bind(node.id, node, scope)
+            else:
+                self.uses[node.id].append(node)
+        elif isinstance(node, (*FUNCTIONS, ast.ClassDef, *COMPREHENSIONS)):
+            self.opened_by[node] = Scope(node, scope)
+            if hasattr(node, "name"):
+                self._bind(node.name, node, scope)
+        elif isinstance(node, ast.arg):
+            self._bind(node.arg, node, self.opened_by[self.source.parents[self.source.parents[node]]])
+        elif isinstance(node, ast.alias):
+            self._bind(node.asname or node.name.partition(".")[0], node, scope)
+        elif isinstance(node, ast.Global | ast.Nonlocal):
+            scope.declared.update(dict.fromkeys(node.names, node))
+        elif isinstance(node, ast.ExceptHandler | ast.MatchAs | ast.MatchStar) and node.name:
+            self._bind(node.name, node, scope)
+
+    def _bind(self, name: str, node: Any, scope: Scope) -> None:
+        self.binding_at[node] = Binding(self.source, name, node, scope, *self._certainty(node))
+        self.named[name].append(self.binding_at[node])
+
+    def _certainty(self, node: Any) -> tuple[Position, Position]:
+        source = self.source
+        if isinstance(node, ast.arg):
+            return _NOWHERE, _end(source.parents[source.parents[node]])
+        if isinstance(node, ast.stmt):
+            return _end(node), _end(source.block_of(node)[-1])
+        for child, parent in source.ancestry(node):
+            if isinstance(parent, ast.For | ast.AsyncFor):
+                return _start(parent.body[0]), _end(parent.body[-1])
+            if isinstance(parent, ast.withitem):
+                return _end(child), _end(source.block_of(source.parents[parent])[-1])
+            if isinstance(parent, ast.Assign | ast.AnnAssign | ast.Import | ast.ImportFrom):
+                return _end(parent), _end(source.block_of(parent)[-1])
+            if not isinstance(parent, ast.Tuple | ast.List | ast.Starred):
+                break
+        return _start(node), _NOWHERE
+
+    def _file(self, binding: Binding) -> None:
+        scope = binding.scope
+        if isinstance(binding.statement, ast.NamedExpr):
+            while isinstance(scope.node, COMPREHENSIONS) and scope.parent:
+                scope = scope.parent
+        declaration = scope.declared.get(binding.name)
+        if isinstance(declaration, ast.Global):
+            scope = self.module
+        elif declaration is not None and scope.parent is not None:
+            scope = self._owner(binding.name, scope.parent, inner=True)
+        if binding.name == "*":
+            self.stars.append(binding)
+        else:
+            (scope.bindings if scope is binding.scope else scope.from_inside)[binding.name].append(binding)
+
+    def _owner(self, name: str, scope: Scope, inner: bool = False) -> Scope:
+        while scope.parent is not None and not isinstance(scope.declared.get(name), ast.Global):
+            hidden = inner and isinstance(scope.node, ast.ClassDef)
+            if (
+                not hidden
+                and name not in scope.declared
+                and (name in scope.bindings or name in scope.from_inside)
+            ):
+                return scope
+            scope, inner = scope.parent, True
+        return self.module
+
+    def _reaching(self, name: str, at: ast.AST) -> list[Binding]:
+        """The bindings that `name` may have where node `at` is evaluated."""
+        scope = self.of_node[at]
+        owner = self._owner(name, scope)
+        while isinstance(scope.node, COMPREHENSIONS) and scope is not owner and scope.parent:
+            scope = scope.parent
+        if scope is not owner or isinstance(owner.node, COMPREHENSIONS):
+            return owner.all_of(name)
+        candidates, here = owner.bindings.get(name, []), _start(at)
+        after = bisect_left(candidates, (here[0], here[1] + 1), key=lambda binding: binding.begins)
+        found = list(owner.from_inside.get(name, ()))
+        latest_certain = _NOWHERE
+        for at_index in range(after - 1, -1, -1):
+            found.append(binding := candidates[at_index])
+            if here < binding.certain_until:
+                latest_certain = binding.begins
+                break
+        else:
+            if isinstance(owner.node, ast.ClassDef):
+                found += self.module.all_of(name)
+        # A later binding comes round again in a loop that began after the last certain one.
+        outer = self.source.ancestry(at) if after < len(candidates) else ()
+        loops = [loop for _, loop in outer if isinstance(loop, _LOOPS)]
+        until = max((_end(loop) for loop in loops if _start(loop) >= latest_certain), default=_NOWHERE)
+        while after < len(candidates) and candidates[after].begins <= until:
+            found.append(candidates[after])
+            after += 1
+        return found
+
+    def is_taken(self, name: str) -> bool:
+        return name in self.uses or name in self.named

@@ -1,0 +1,158 @@
+"""The command line, `[tool.opscope.migrate]`, and the oldest torch in a project's own requirements."""
+
+import argparse
+import contextlib
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.version import InvalidVersion, Version
+
+from codemods.findings import Options, Status
+from codemods.rules import RULES
+from opscope_compat.usage import read_record
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+_PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", ".git")
+_LISTS = ("exclude", "select", "ignore", "fail-on", "usage")
+_DEFAULTS: dict[str, Any] = {"to": "opscope", "format": "text", "min-torch": None, "fast-labels": False}
+_DEFAULTS |= {name: [] for name in _LISTS}
+_CHOICES = {
+    **{"to": ["opscope", "torch"], "format": ["text", "json", "github"], "select": RULES, "ignore": RULES},
+    "fail-on": [status.value for status in Status],
+}
+_TORCH_REQUIREMENT = re.compile(
+    r"""(?:^|["'])[ \t]*(torch[ \t]*(?:\[\w*\])?[ \t]*\(?[<>=~!][^"';#\\\r\n]*)""", re.M
+)
+_POETRY_REQUIREMENT = re.compile(
+    r"""^torch\s*=\s*(?:\{.*?version\s*=\s*)?["'](?:\^|~|>=|==)?\s*(\d[\d.]*\d)""", re.M
+)
+
+
+class UsageError(Exception):
+    pass
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="opscope-migrate",
+        description="Rewrite code that uses the old torch.autograd.profiler API. Files are changed in place.",
+        epilog="Exit status: 2 for a usage error or a file that could not be processed; 1 for a manual finding, "
+        "a status in --fail-on, or a pending change under --check or --diff; else 0.",
+    )
+    add = parser.add_argument
+    listed: dict[str, Any] = {"action": "extend", "type": lambda text: text.split(",")}
+    add("paths", nargs="*", metavar="PATH", help="files and folders, or - for standard input")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--check", action="store_true", help="write nothing")
+    mode.add_argument("--diff", action="store_true", help="write nothing, and print the changes as a patch")
+    add(
+        "--to",
+        metavar="opscope|torch",
+        help="the API to move to (default: opscope); torch adds no dependency",
+    )
+    add("--format", metavar="text|json|github", help="how to print findings")
+    add("--min-torch", metavar="VERSION", help="the oldest torch to run on (default: from the requirements)")
+    add("--fast-labels", action="store_true", default=None, help="use opscope.record_function for labels")
+    add(
+        "--usage",
+        action="append",
+        metavar="FILE",
+        help="a record from compat.run --record, as proof of what ran",
+    )
+    add("--exclude", action="append", metavar="PATTERN", help="skip paths, in .gitignore syntax")
+    add("--select", **listed, metavar="RULES", help=f"run only these of: {', '.join(RULES)}")
+    add("--ignore", **listed, metavar="RULES", help="skip these rules")
+    add("--fail-on", **listed, metavar="STATUSES", help="also exit 1 for findings with these statuses")
+    add("--explain", metavar="RULE", help="describe a rule, and exit")
+    add("--stdin-filename", metavar="PATH", default="stdin.py", help="the name of the file on standard input")
+    add(
+        "-j",
+        "--jobs",
+        type=int,
+        default=os.cpu_count() or 1,
+        metavar="N",
+        help="workers for reading large trees",
+    )
+    return parser
+
+
+def project_root(path: Path) -> Path:
+    folders = [path, *path.parents] if path.is_dir() else list(path.parents)
+    return next(
+        (folder for folder in folders if any((folder / name).exists() for name in _PROJECT_FILES)), folders[0]
+    )
+
+
+def _configured(root: Path) -> dict[str, Any]:
+    path = root / "pyproject.toml"
+    if not path.is_file():
+        return {}
+    try:
+        table = (
+            tomllib.loads(path.read_text("utf-8-sig")).get("tool", {}).get("opscope", {}).get("migrate", {})
+        )
+    except (OSError, ValueError) as error:
+        raise UsageError(f"cannot read {path}: {error}") from None
+    for key, value in table.items():
+        if key not in _DEFAULTS:
+            raise UsageError(
+                f"{path}: [tool.opscope.migrate] has no setting {key!r}; it has {', '.join(_DEFAULTS)}"
+            )
+        wanted = str if key == "min-torch" else type(_DEFAULTS[key])
+        if not isinstance(value, wanted) or (
+            isinstance(value, list) and not all(isinstance(v, str) for v in value)
+        ):
+            raise UsageError(
+                f"{path}: {key} must be a {'list of strings' if wanted is list else wanted.__name__}"
+            )
+    return table | {"usage": [str(root / name) for name in table.get("usage", [])]}  # type: ignore[no-any-return]
+
+
+def settle(arguments: argparse.Namespace, root: Path) -> None:
+    """Fill in what the command line left out, from pyproject.toml, and check the values."""
+    configured = _DEFAULTS | _configured(root)
+    for key, fallback in configured.items():
+        given = getattr(arguments, key.replace("-", "_"))
+        value = [*fallback, *(given or [])] if key == "exclude" else fallback if given is None else given
+        setattr(arguments, key.replace("-", "_"), value)
+        for one in (value if isinstance(value, list) else [value]) if key in _CHOICES else ():
+            if one not in _CHOICES[key]:
+                raise UsageError(f"{key} cannot be {one!r}; choose from {', '.join(_CHOICES[key])}")
+
+
+def required_torch(root: Path) -> Version | None:
+    """The lowest of the lower bounds on torch in the project's files, which are read as text and never run."""
+    files = [root / name for name in _PROJECT_FILES[:3]]
+    files += [*root.glob("requirements*.txt"), *root.glob("requirements/*.txt")]
+    floors = []
+    for text in (path.read_text("utf-8-sig", errors="replace") for path in files if path.is_file()):
+        floors += [Version(version) for version in _POETRY_REQUIREMENT.findall(text)]
+        for line in _TORCH_REQUIREMENT.findall(text):
+            with contextlib.suppress(InvalidRequirement, ValueError):
+                bounds = (
+                    one for one in Requirement(line).specifier if one.operator in (">=", ">", "==", "~=")
+                )
+                floors.append(max(Version(bound.version.removesuffix(".*")) for bound in bounds))
+    return min(floors, default=None)
+
+
+def options_of(arguments: argparse.Namespace, root: Path) -> Options:
+    try:
+        min_torch = required_torch(root) if arguments.min_torch is None else Version(arguments.min_torch)
+        usage = tuple(use for path in arguments.usage for use in read_record(path))
+    except InvalidVersion:
+        raise UsageError(f"min-torch must be a version such as 2.4, not {arguments.min_torch!r}") from None
+    except (OSError, ValueError) as error:
+        raise UsageError(str(error)) from None
+    if arguments.fast_labels and arguments.to == "torch":
+        raise UsageError("--fast-labels needs opscope, which --to torch rules out")
+    skipped = {*arguments.ignore, *(RULES.keys() - arguments.select if arguments.select else ())}
+    return Options(arguments.to, min_torch, arguments.fast_labels, frozenset(skipped), usage)

@@ -1,0 +1,57 @@
+"""What the migrator reports, and the options that it runs with."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+from pathlib import PurePath
+
+from packaging.version import Version
+
+from opscope_compat.usage import Use
+
+OLDEST_FOR_OPSCOPE = "2.4"
+
+
+class Status(Enum):
+    REWRITTEN = "rewritten"
+    SHIMMED = "shimmed"
+    KEPT = "kept"
+    MANUAL = "manual"
+
+
+@dataclass(frozen=True, order=True)
+class Finding:
+    path: PurePath
+    cell: int
+    """In a notebook, from 1; else 0."""
+    line: int
+    column: int
+    rule: str
+    status: Status = field(compare=False)
+    message: str
+
+
+@dataclass(frozen=True)
+class Options:
+    target: str = "opscope"
+    min_torch: Version | None = None
+    fast_labels: bool = False
+    skipped_rules: frozenset[str] = frozenset()
+    usage: tuple[Use, ...] = ()
+
+    def allows(self, since: str) -> bool:
+        """Whether the project's oldest torch has what came in version `since`."""
+        return self.min_torch is None or Version(self.min_torch.base_version) >= Version(since)
+
+    @property
+    def may_use_opscope(self) -> bool:
+        return self.target == "opscope" and self.allows(OLDEST_FOR_OPSCOPE)
+
+    def too_new(self, what: str, since: str) -> str:
+        return (
+            f"{what} needs torch {since}, but the project supports {self.min_torch}: "
+            f"raise the requirement, or pass --min-torch {since}"
+        )
+
+
+class SourceError(Exception):
+    """A file cannot be processed. The message is one line."""

@@ -1,0 +1,32 @@
+"""`python -m libcst.tool codemod -x codemods.libcst_command.MigrateProfiler PATH`, which sees one file at a time."""
+
+import argparse
+from pathlib import PurePath
+
+import libcst as cst
+from libcst.codemod import CodemodCommand, CodemodContext
+
+from codemods.findings import Options, SourceError, Status
+from codemods.migration import migrate_python
+
+
+class MigrateProfiler(CodemodCommand):
+    DESCRIPTION = "Moves code off the old torch.autograd.profiler API."
+
+    @staticmethod
+    def add_args(arg_parser: argparse.ArgumentParser) -> None:
+        arg_parser.add_argument("--to", choices=("opscope", "torch"), default="opscope")
+
+    def __init__(self, context: CodemodContext, to: str = "opscope") -> None:
+        super().__init__(context)
+        self._options = Options(target=to)
+
+    def transform_module_impl(self, tree: cst.Module) -> cst.Module:
+        path = PurePath(self.context.filename or "module.py")
+        result = migrate_python([path], [path], lambda _: tree.bytes, self._options)
+        if result.errors:
+            raise SourceError(result.errors[path])
+        for finding in result.findings:
+            if finding.status in (Status.MANUAL, Status.SHIMMED):
+                self.warn(f"line {finding.line}: {finding.status.value}: {finding.message}")
+        return cst.parse_module(result.changed[path][1]) if result.changed else tree

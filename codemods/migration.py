@@ -1,0 +1,101 @@
+"""The whole migration of a set of files: bytes in, bytes and findings out."""
+
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import PurePath
+
+from codemods.analysis import old_api
+from codemods.analysis.project import Project, open_python
+from codemods.analysis.reach import analyse
+from codemods.findings import Finding, Options, SourceError, Status
+from codemods.plan import Plan, apply_edits
+from codemods.rewrites import arguments, constructors
+from codemods.rewrites.attributes import Attributes
+from codemods.rewrites.concerns import Concerns
+from codemods.rewrites.fates import Fates
+from codemods.rewrites.names import Names
+from codemods.rewrites.spelling import Spelling
+from codemods.source import LINE_END, MAX_DEPTH, Source
+
+_OLD_IN_MAGIC = re.compile("|".join([r"autograd\.profiler", "function_events", *old_api.TELLING_ATTRIBUTES]))
+
+
+@dataclass
+class Migration:
+    changed: dict[PurePath, tuple[bytes, bytes]] = field(default_factory=dict)
+    """Each changed file's content before and after."""
+    findings: list[Finding] = field(default_factory=list)
+    errors: dict[PurePath, str] = field(default_factory=dict)
+
+
+@contextmanager
+def _room_to_recurse() -> Iterator[None]:
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(limit + 10 * MAX_DEPTH)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
+
+
+def migrate_python(
+    paths: Iterable[PurePath], seeds: Iterable[PurePath], read: Callable[[PurePath], bytes], options: Options
+) -> Migration:
+    """`seeds` are the paths that passed `mentions_profiler`. `read` raises SourceError if it cannot."""
+    project = Project(paths, read)
+    with _room_to_recurse():
+        plan = Plan(analyse(project, seeds), options)
+        concerns, spelling = Concerns(plan.flow), Spelling(plan)
+        attributes = Attributes(plan, concerns)
+        fates = Fates(plan, concerns)
+        attributes.rewrite(fates)
+        arguments.rewrite(plan, spelling)
+        Names(plan, fates, spelling, constructors.rewrite(plan, fates, spelling)).rewrite()
+        result = Migration(errors=project.errors)
+        for source, edits in plan.edits.items():
+            try:
+                new = source.file.encode(apply_edits(source.text, edits))
+                open_python(source.path, new)
+            except Exception as error:
+                result.errors[source.path] = (
+                    f"left as it is, since the rewrite went wrong ({error}); please report this"
+                )
+            else:
+                if new != source.file.data:
+                    result.changed[source.path] = source.file.data, new
+    findings = {
+        *plan.findings,
+        *(one for scopes in project.loaded.values() for one in _in_magics(scopes.source)),
+    }
+    result.findings = sorted(finding for finding in findings if finding.path not in result.errors)
+    return result
+
+
+def _in_magics(source: Source) -> Iterator[Finding]:
+    if source.file.code is not source.text:
+        lines = zip(LINE_END.split(source.text), LINE_END.split(source.file.code), strict=True)
+        for number, (written, parsed) in enumerate(lines, 1):
+            if (old := _OLD_IN_MAGIC.search(written)) and not _OLD_IN_MAGIC.search(parsed):
+                message = f"`{old[0]}` is inside a magic command; update it by hand"
+                yield Finding(
+                    source.path,
+                    *source.file.locate(number),
+                    old.start() + 1,
+                    "moved-name",
+                    Status.MANUAL,
+                    message,
+                )
+
+
+def migrate_source(
+    code: str, options: Options | None = None, name: str = "module.py"
+) -> tuple[str, list[Finding]]:
+    """Migrate one module on its own. Raises SourceError if it cannot be processed."""
+    path = PurePath(name)
+    result = migrate_python([path], [path], lambda _: code.encode(), options or Options())
+    if result.errors:
+        raise SourceError(result.errors[path])
+    return result.changed[path][1].decode() if result.changed else code, result.findings

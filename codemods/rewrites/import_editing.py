@@ -1,0 +1,141 @@
+"""Rewrites import statements where they stand."""
+
+import ast
+import re
+from collections import defaultdict
+from functools import partial
+from typing import Any
+
+import libcst as cst
+
+from codemods.plan import Edit, Plan
+from codemods.rewrites.spelling import Import
+from codemods.source import LINE_END, Source
+
+_REST_OF_LINE = re.compile(r"[ \t\f]*(#[^\r\n]*)?(\r\n|\r|\n|$)")
+Place = tuple[Source, Any]
+Changes = dict[ast.alias, list[Import]]
+"""What each changed name of a statement becomes. An empty list removes it."""
+
+
+def _alias_text(new: Import) -> str:
+    plain = new.bound == (new.name if new.module else new.name.partition(".")[0])
+    return new.name if plain else f"{new.name} as {new.bound}"
+
+
+def _statements(imports: list[Import]) -> list[str]:
+    by_module = defaultdict(list)
+    for new in dict.fromkeys(imports):
+        by_module[new.module].append(_alias_text(new))
+    plain = [f"import {name}" for name in by_module.pop(None, ())]
+    return plain + [f"from {module} import {', '.join(names)}" for module, names in by_module.items()]
+
+
+def edit_imports(plan: Plan, changes: dict[Place, Changes], added: dict[Place, list[Import]]) -> None:
+    def vanishes(place: Place) -> bool:
+        changed = changes.get(place, {})
+        return (
+            bool(changed)
+            and len(changed) == len(place[1].names)
+            and not (any(changed.values()) or added.get(place))
+        )
+
+    for place in {**changes, **added}:
+        source, statement = place
+        block = source.block_of(statement)
+        is_needed = statement is block[-1] and block is not source.tree.body
+        holds_block_up = is_needed and all(vanishes((source, other)) for other in block)
+        _edit_statement(plan, source, statement, changes.get(place, {}), added.get(place, []), holds_block_up)
+
+
+def _edit_statement(
+    plan: Plan, source: Source, statement: Any, changes: Changes, added: list[Import], holds_block_up: bool
+) -> None:
+    start, end = source.span(statement)
+    if getattr(statement, "decorator_list", None):
+        start = source.text.rindex("@", 0, source.span(statement.decorator_list[0])[0])
+    line_start = source.line_start(start)
+    indent, rest = source.text[line_start:start], _REST_OF_LINE.match(source.text, end)
+    is_import = isinstance(statement, ast.Import | ast.ImportFrom)
+    own_line = not indent.strip() and (rest is not None or not is_import)
+    newline = found[0] if (found := LINE_END.search(source.text, end)) else source.newline
+    separator = newline + indent if own_line else "; "
+
+    edits = plan.edits[source]
+    in_place = _stays_in_place(statement, changes)
+    remaining = [
+        alias for alias in getattr(statement, "names", ()) if alias not in changes or alias in in_place
+    ]
+    moved = [new for alias, imports in changes.items() if alias not in in_place for new in imports]
+    # `import opscope` sorts before torch's imports, and loads nothing itself.
+    before = _statements([new for new in added if new.module is None or not is_import])
+    after = _statements([*moved, *(new for new in added if new.module and is_import)])
+    if is_import and not remaining:
+        comments = re.findall(r"#[^\r\n]*", source.text[start:end])
+        lines = [*comments, *before, *after] if own_line else [*before, *after]
+        if not (before or after) and (not own_line or holds_block_up):
+            lines.append("pass")
+        if lines or rest is None:
+            edits.append(Edit(start, end, lambda _: separator.join(lines)))
+        elif rest[1]:
+            edits.append(Edit(start, rest.start(1), lambda _: ""))
+        else:
+            edits.append(Edit(line_start, rest.end(), lambda _: ""))
+        return
+    if before:
+        edits.append(Edit(start, start, lambda _: "".join(line + separator for line in before)))
+    if changes:
+        edits.append(Edit(start, end, partial(_edited, statement, changes, in_place, source.newline)))
+    if after:
+        at = (
+            rest.start(2) if own_line and rest else end
+        )  # after a trailing comment, which stays with its import
+        edits.append(Edit(at, at, lambda _: "".join(separator + line for line in after)))
+
+
+def _stays_in_place(statement: Any, changes: Changes) -> dict[ast.alias, Import]:
+    """The changed names that the statement itself can go on importing, in their old layout."""
+    single = {
+        alias: imports[0] for alias, imports in changes.items() if len(imports) == 1 and alias.name != "*"
+    }
+    if isinstance(statement, ast.Import):
+        return {alias: new for alias, new in single.items() if new.module is None}
+    if not changes:
+        return {}
+    modules = [new.module for new in single.values() if new.module]
+    module = statement.module if len(changes) < len(statement.names) or not modules else modules[0]
+    return {alias: new for alias, new in single.items() if new.module == module}
+
+
+def _edited(
+    statement: Any, changes: Changes, in_place: dict[ast.alias, Import], newline: str, text: str
+) -> str:
+    config = cst.PartialParserConfig(default_newline=newline)
+    node: Any = cst.ensure_type(cst.parse_statement(text, config), cst.SimpleStatementLine).body[0]
+    kept: list[cst.ImportAlias] = []
+    comments: list[str] = []
+    for alias, written in zip(statement.names, node.names, strict=True):
+        if alias in in_place:
+            template: Any = cst.parse_statement(f"import {_alias_text(in_place[alias])}")
+            fresh = template.body[0].names[0]
+            kept.append(written.with_changes(name=fresh.name, asname=written.asname or fresh.asname))
+        elif alias not in changes:
+            kept.append(written)
+        else:
+            comments += re.findall(r"#[^\r\n]*", cst.Module([]).code_for_node(written))
+    last = node.names[-1]
+    if kept[-1].comma is not last.comma and "#" not in cst.Module([]).code_for_node(kept[-1]):
+        closing = last.comma if "#" not in cst.Module([]).code_for_node(last) else kept[-1].comma
+        kept[-1] = kept[-1].with_changes(comma=closing)
+    node = node.with_changes(names=kept)
+    if in_place and isinstance(node, cst.ImportFrom):
+        node = node.with_changes(
+            module=cst.parse_expression(str(next(iter(in_place.values())).module)), relative=[]
+        )
+    code = cst.Module([], default_newline=newline).code_for_node(node)
+    # Only an import in parentheses has comments inside it. Those of names that left go to its top.
+    return (
+        code.replace("(", "(" + "".join(f"  {comment}{newline}" for comment in comments), 1)
+        if comments
+        else code
+    )

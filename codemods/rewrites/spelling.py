@@ -1,0 +1,129 @@
+"""How to write a dotted name at some place in a file, adding an import only if there is no other way."""
+
+import ast
+from collections import defaultdict
+from itertools import count
+from typing import Any, NamedTuple
+
+from codemods.analysis.references import Reference, is_old
+from codemods.analysis.scopes import Binding
+from codemods.plan import Plan
+from codemods.source import Source
+
+SHIM = "opscope_compat.autograd"
+
+
+class Import(NamedTuple):
+    """`from module import name as bound`, or with no module, `import name as bound`."""
+
+    module: str | None
+    name: str
+    bound: str
+
+    @property
+    def target(self) -> str:
+        return f"{self.module}.{self.name}" if self.module else self.name
+
+
+def _provider(dotted: str) -> tuple[str | None, str]:
+    """The import that we would write to reach `dotted`."""
+    if dotted.partition(".")[0] == "opscope":
+        return None, "opscope"
+    if dotted.startswith(SHIM):
+        return SHIM, dotted.split(".")[2]
+    module, _, name = dotted.rpartition(".")
+    return module, name
+
+
+class Spelling:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self.added: dict[tuple[Source, Any], list[Import]] = defaultdict(list)
+        """New imports, by the statement that they go next to."""
+        self.relied_on: set[Binding] = set()
+        self._names: dict[Source, dict[tuple[str, bool], str]] = defaultdict(dict)
+        self._global: dict[tuple[Source, str], tuple[int, str]] = {}
+
+    def spell(self, dotted: str, source: Source, at: Any, reference: Reference | None = None) -> str:
+        """New imports go next to the one that `at` goes through, so they are as local and as guarded as it is."""
+        scopes = self._plan.project.scopes(source)
+        root = next((node for node in ast.walk(at) if isinstance(node, ast.Name)), None)
+        if reference is not None and reference.source is source and reference.root is not None:
+            root, at = reference.root, reference.root if at not in scopes.of_node else at
+        own = scopes.reaching(root.id, root) or scopes.stars if root else []
+        own = [binding for binding in own if binding.is_import or binding.assigned]
+        return self._through_existing(dotted, source, at, own) or self._through_new(dotted, source, at, own)
+
+    def _through_existing(self, dotted: str, source: Source, at: Any, own: list[Binding]) -> str | None:
+        scopes, references = self._plan.project.scopes(source), self._plan.references
+        last, top = dotted.rpartition(".")[2], dotted.partition(".")[0]
+        for name in dict.fromkeys([last, *(binding.name for binding in own), top]):
+            bindings = scopes.reaching(name, at)
+            targets = {meaning.target for binding in bindings for meaning in references.of_binding(binding)}
+            target = str(targets.pop()) if len(targets) == 1 else None
+            if (
+                target is None
+                or not f"{dotted}.".startswith(f"{target}.")
+                or not all(b.is_import for b in bindings)
+            ):
+                continue
+            as_safe = set(bindings) <= set(own) or any(_runs_before(binding, at) for binding in bindings)
+            stays = not is_old(target) or target.startswith(SHIM)
+            if as_safe and stays and (target != "opscope_compat" or target == dotted):
+                self.relied_on.update(bindings)
+                return name + dotted.removeprefix(target)
+        return None
+
+    def _through_new(self, dotted: str, source: Source, at: Any, own: list[Binding]) -> str:
+        module, name = _provider(dotted)
+        target = f"{module}.{name}" if module else name
+        line, bound = self._global.get((source, target), (None, ""))
+        if line is None or line > at.lineno:
+            anchors = [
+                binding.statement for binding in own if binding.is_import or _is_alias(self._plan, binding)
+            ]
+            anchors = anchors or [_statement_of(source, at)]
+            scopes = self._plan.project.scopes(source)
+            is_local = scopes.of_node[anchors[0]] is not scopes.module
+            bound = self._free_name(source, module, name, is_local)
+            for anchor in anchors:
+                if Import(module, name, bound) not in self.added[source, anchor]:
+                    self.added[source, anchor].append(Import(module, name, bound))
+                if source.parents[anchor] is source.tree:
+                    self._global[source, target] = anchor.lineno, bound
+        return bound + dotted.removeprefix(target)
+
+    def _free_name(self, source: Source, module: str | None, name: str, is_local: bool) -> str:
+        """A local import must not shadow a global one that earlier lines of its function use."""
+        names, key = self._names[source], (f"{module}.{name}", is_local)
+        if key not in names:
+            scopes = self._plan.project.scopes(source)
+            stem = (
+                f"compat_{name}"
+                if module == SHIM
+                else f"{name}_"
+                if module is None
+                else f"torch_{name.strip('_')}"
+            )
+            candidates = (
+                candidate for n in count(1) for candidate in ([name, stem] if n == 1 else [f"{stem}{n}"])
+            )
+            names[key] = next(
+                one for one in candidates if not scopes.is_taken(one) and one not in names.values()
+            )
+        return names[key]
+
+
+def _runs_before(binding: Binding, at: Any) -> bool:
+    """Whether an import is unconditional, and comes earlier."""
+    return binding.source.parents[binding.statement] is binding.scope.node and binding.node.lineno < at.lineno
+
+
+def _is_alias(plan: Plan, binding: Binding) -> bool:
+    return any(meaning.target for meaning in plan.references.of_binding(binding))
+
+
+def _statement_of(source: Source, node: ast.AST) -> ast.AST:
+    """The outermost statement around `node`: with no import to go next to, a new one goes before that."""
+    statement: ast.AST = [child for child, _ in source.ancestry(node)][-1]
+    return statement

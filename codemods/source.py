@@ -1,0 +1,210 @@
+"""A Python file as text and as a tree, and the way from one to the other."""
+
+import ast
+import io
+import re
+import tokenize
+import warnings
+from bisect import bisect_right
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import PurePath
+from typing import Any
+
+from codemods.findings import SourceError
+
+MAX_BYTES = 5_000_000
+MAX_DEPTH = 500
+LINE_END = re.compile(r"\r\n|\r|\n")
+_SUPPRESSION = re.compile(r"(?:#|//).*\bopscope:\s*ignore(?:\[([^\]]*)\])?")
+
+
+def is_suppressed(line: str, rule: str) -> bool:
+    match = _SUPPRESSION.search(line)
+    return match is not None and (match[1] is None or rule in match[1].replace(" ", "").split(","))
+
+
+def check_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise SourceError(f"it has {size:,} bytes of code, and the limit is {MAX_BYTES:,}")
+
+
+def parse(text: str, mode: str = "exec") -> Any:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the user's invalid escapes are not our business
+        return ast.parse(text, mode=mode)
+
+
+class PythonFile:
+    """How a file holds Python code. `text` is edited, and `code` is the same with any non-Python blanked."""
+
+    def __init__(self, data: bytes) -> None:
+        check_size(len(data))
+        self.data = data
+        try:
+            self._encoding = tokenize.detect_encoding(io.BytesIO(data).readline)[0]
+            self.text = self.code = data.decode(self._encoding)
+        except (SyntaxError, ValueError, LookupError) as error:
+            raise SourceError(f"cannot decode it: {error}") from None
+        if self.text.encode(self._encoding) != data:
+            raise SourceError(f"its bytes would not survive being rewritten as {self._encoding}")
+
+    def encode(self, text: str) -> bytes:
+        return text.encode(self._encoding)
+
+    def locate(self, line: int) -> tuple[int, int]:
+        """The cell and the line to report for a line of `text`."""
+        return 0, line
+
+
+class Source:
+    def __init__(self, path: PurePath, file: PythonFile) -> None:
+        self.path = path
+        self.file = file
+        self.text = file.text
+        try:
+            self.tree: ast.Module = parse(file.code)
+        except SyntaxError as error:
+            cell, line = file.locate(error.lineno or 1)
+            raise SourceError(
+                f"cannot parse {f'cell {cell}, ' if cell else ''}line {line}: {error.msg}"
+            ) from None
+        except (RecursionError, MemoryError):
+            raise SourceError(f"it is nested deeper than the limit of {MAX_DEPTH}") from None
+        except ValueError as error:
+            raise SourceError(f"cannot parse it: {error}") from None
+        self._line_starts = [0, *(match.end() for match in LINE_END.finditer(self.text)), len(self.text) + 1]
+        self.parents: dict[ast.AST, ast.AST] = {}
+        self.nodes: list[ast.AST] = []
+        self.quoted: dict[ast.AST, ast.expr] = {}
+        """The expression inside each quoted annotation. It is a child of the string."""
+        self._index()
+
+    def _index(self) -> None:
+        pending: list[tuple[ast.AST, int]] = [(self.tree, 0)]
+        while pending:
+            node, depth = pending.pop()
+            if depth > MAX_DEPTH:
+                raise SourceError(f"it is nested deeper than the limit of {MAX_DEPTH}")
+            self.nodes.append(node)
+            if isinstance(node, ast.Constant) and isinstance(node.value, str) and "rofil" in node.value:
+                self._open_annotation(node, node.value)
+            for child in reversed(self.children(node)):
+                self.parents[child] = node
+                pending.append((child, depth + 1))
+
+    def children(self, node: ast.AST) -> list[ast.AST]:
+        if node in self.quoted:
+            return [self.quoted[node]]
+        return [child for child in ast.iter_child_nodes(node) if child._fields or isinstance(child, ast.stmt)]
+
+    def _open_annotation(self, string: ast.Constant, value: str) -> None:
+        if not self.in_annotation(string) or self.segment(string)[1:-1] != value or value != value.strip():
+            return
+        try:
+            inner = parse(value, "eval").body
+        except (SyntaxError, ValueError):
+            return
+        for node in ast.walk(inner):
+            if isinstance(node, ast.expr) and node.end_col_offset is not None:
+                node.lineno = node.end_lineno = string.lineno
+                node.col_offset += string.col_offset + 1
+                node.end_col_offset += string.col_offset + 1
+        self.quoted[string] = inner
+
+    def ancestry(self, node: ast.AST) -> Iterator[tuple[Any, Any]]:
+        """Pairs of child and parent, from `node` outwards."""
+        while node in self.parents:
+            yield node, self.parents[node]
+            node = self.parents[node]
+
+    def in_annotation(self, node: ast.AST) -> bool:
+        for child, parent in self.ancestry(node):
+            if child is getattr(parent, "annotation", None) or child is getattr(parent, "returns", None):
+                return True
+            if isinstance(parent, ast.Call):
+                return parent.args[:1] == [child] and last_name(parent.func) == "cast"
+            is_literal = isinstance(parent, ast.Subscript) and last_name(parent.value) == "Literal"
+            if is_literal or isinstance(parent, ast.stmt):
+                return False
+        return False
+
+    def block_of(self, statement: ast.AST) -> list[ast.stmt]:
+        return self._blocks[statement][0]
+
+    def earlier_siblings(self, statement: ast.AST) -> Iterator[ast.stmt]:
+        block, position = self._blocks[statement]
+        return (block[at] for at in range(position - 1, -1, -1))
+
+    @cached_property
+    def _blocks(self) -> dict[ast.AST, tuple[list[ast.stmt], int]]:
+        blocks = (
+            getattr(node, name, None) for node in self.nodes for name in ("body", "orelse", "finalbody")
+        )
+        return {
+            item: (block, at) for block in blocks if isinstance(block, list) for at, item in enumerate(block)
+        }
+
+    def line(self, number: int) -> str:
+        return self.text[self._line_starts[number - 1] : self._line_starts[number]]
+
+    def line_start(self, offset: int) -> int:
+        return self._line_starts[bisect_right(self._line_starts, offset) - 1]
+
+    def _offset(self, line: int, utf8_column: int) -> int:
+        start = self._line_starts[line - 1]
+        head = self.file.code[start : start + utf8_column]
+        return start + (
+            utf8_column if head.isascii() else len(head.encode()[:utf8_column].decode(errors="ignore"))
+        )
+
+    def span(self, node: Any) -> tuple[int, int]:
+        return self._offset(node.lineno, node.col_offset), self._offset(node.end_lineno, node.end_col_offset)
+
+    def segment(self, node: ast.AST) -> str:
+        return self.text[slice(*self.span(node))]
+
+    def enclosing_string(self, node: ast.AST) -> ast.AST | None:
+        strings = [
+            parent for _, parent in self.ancestry(node) if isinstance(parent, ast.JoinedStr | ast.Constant)
+        ]
+        return strings[-1] if strings else None
+
+    def is_editable(self, node: ast.AST) -> bool:
+        """False in `f"{x=}"`, which prints its own source, and where Python before 3.12 misplaces f-string parts."""
+        if not isinstance(self.enclosing_string(node), ast.JoinedStr):
+            return True
+        try:
+            if ast.unparse(parse(f"({self.segment(node)})", "eval")) != ast.unparse(node):
+                return False
+        except (SyntaxError, IndexError):
+            return False
+        fields = (parent for _, parent in self.ancestry(node) if isinstance(parent, ast.FormattedValue))
+        return not any(re.match(r"[\s)]*=", self.text[self.span(field.value)[1] :][:80]) for field in fields)
+
+    def quote_at(self, node: ast.AST) -> str:
+        """A quote that does not end the f-string around `node`."""
+        string = self.enclosing_string(node)
+        return "'" if string is not None and self.segment(string).endswith('"') else '"'
+
+    @cached_property
+    def newline(self) -> str:
+        match = LINE_END.search(self.text)
+        return match[0] if match else "\n"
+
+
+def string_value(node: ast.AST | None) -> str | None:
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
+
+
+def last_name(node: ast.AST) -> str:
+    """`c` for `a.b.c` or `c`."""
+    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
+
+
+def keyword_value(call: ast.Call, name: str) -> ast.expr | None:
+    return next((keyword.value for keyword in call.keywords if keyword.arg == name), None)
+
+
+def has_unpacking(call: ast.Call) -> bool:
+    return any(isinstance(value, ast.Starred) for value in call.args) or any(not k.arg for k in call.keywords)
