@@ -73,13 +73,19 @@ class Results:
     def ratio(self, name, peer, ours, unit, at_least=None):
         ratio = peer / ours
         self._row(
-            name, f"{peer:,.4g} {unit}", f"{ours:,.4g} {unit}", f"{ratio:,.1f}x", at_least and f"{at_least}x"
+            name,
+            f"{peer:,.4g} {unit}",
+            f"{ours:,.4g} {unit}",
+            f"{ratio:,.{2 if ratio < 10 else 0}f}x",
+            at_least and f"{at_least}x",
         )
         self._judge(at_least is None or ratio >= at_least)
 
     def limit(self, name, ours, unit, at_most=None, peer=None):
         shown = "" if peer is None else f"{peer:,.4g} {unit}"
-        self._row(name, shown, f"{ours:,.4g} {unit}", "", at_most and f"at most {at_most} {unit}")
+        self._row(
+            name, shown, f"{ours:,.4g} {unit}", "", None if at_most is None else f"at most {at_most} {unit}"
+        )
         self._judge(at_most is None or ours <= at_most)
 
     def _row(self, *cells):

@@ -13,9 +13,9 @@ import timeit
 from functools import partial
 
 import torch
-from harness import Results, events_per_call, training_step
 
 import opscope
+from harness import Results, events_per_call, training_step
 from opscope.activity_profilers import build
 
 EVERYTHING = {"record_shapes": True, "profile_memory": True, "with_stack": True}
@@ -84,7 +84,7 @@ def main():
         contenders["opscope", options] = partial(opscope.profile, activities=CPU, **keywords)
 
     step = training_step()
-    best = fastest(contenders, step, steps=50, rounds=20)
+    best = fastest(contenders, step, steps=50, rounds=30)
     added = {name: (seconds - best["off"]) * 1e9 / events_per_call(step) for name, seconds in best.items()}
     for options, target in (("default", 1.4), ("everything", 1.5)):
         results.ratio(

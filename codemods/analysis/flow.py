@@ -23,7 +23,6 @@ from codemods.analysis.values import (
     Box,
     Class,
     External,
-    Function,
     Instance,
     Site,
     Thing,

@@ -23,8 +23,8 @@ from codemods.analysis.values import (
     is_unknown,
     union,
 )
-from codemods.source import last_name
 from codemods.findings import SourceError
+from codemods.source import last_name
 from opscope_compat.moves import MODULES, NAMES
 
 _RESULT_WORDS = (
@@ -89,7 +89,7 @@ def analyse(project: Project, seeds: Iterable[PurePath]) -> Analysis:
         flow = Flow(
             project, references, (scopes for path, scopes in project.loaded.items() if path in followed)
         )
-        frontier = _Frontier(flow)
+        frontier = _Frontier(flow, searched)
         offered = set(frontier.offered_names()) - searched
         exported = set(references.exported_names()) - searched - offered
         searched |= offered | exported
@@ -107,7 +107,8 @@ def analyse(project: Project, seeds: Iterable[PurePath]) -> Analysis:
 class _Frontier:
     """Where profiler objects cross into files that have not been analysed."""
 
-    def __init__(self, flow: Flow) -> None:
+    def __init__(self, flow: Flow, offered: set[Wanted]) -> None:
+        self._offered = offered
         self._flow = flow
         self._unproven = [
             (source, node, owners)
@@ -136,6 +137,9 @@ class _Frontier:
                 values = union(flow.peek(binding) for binding in bindings)
                 if self._carries(values) or any(self._gives_out(value) for value in values):
                     yield module, name
+            for star in scopes.stars:
+                inner = flow.project.imported(star)[0]
+                yield from ((module, name) for home, name in self._offered if home == inner)
             for node in source.nodes:
                 is_store = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
                 if is_store and self._carries(flow.peek(("anywhere", last_name(node)))):
@@ -177,9 +181,10 @@ def _files_that_may_use(project: Project, *wanted: set[Wanted]) -> list[set[Pure
             continue  # reported by the first scan
         inside = {stem.name.encode() for stem in packages.intersection(path.parents)}  # `from . import name`
         present = {module for module in modules if module in data} | inside
+        starred = set(re.findall(rb"(\w+) +import +\*", data)) if b"import *" in data else set()
         for pairs, paths in zip(words, found, strict=True):
             if any(
-                module in present and name in data and _is_in_code(name, module, data)
+                module in starred or (module in present and name in data and _is_in_code(name, module, data))
                 for module, name in pairs
             ):
                 paths.add(path)

@@ -10,7 +10,7 @@ from codemods.analysis.fallbacks import Fallbacks
 from codemods.analysis.project import Module, Project, module_of
 from codemods.analysis.scopes import Binding, Scopes
 from codemods.source import Source, last_name, string_value
-from opscope_compat.moves import LEGACY, MODULES, NAMES, OLD_MODULES, PROFILER, UTIL
+from opscope_compat.moves import LEGACY, MODULES, NAMES, OLD_MODULES, PROFILER, UTIL, Move
 
 PROFILE = f"{PROFILER}.profile"
 LEGACY_PROFILE = f"{LEGACY}.profile"
@@ -49,14 +49,18 @@ def unshimmed(dotted: str) -> str:
     return dotted if root is None else dotted.replace(root, "torch.autograd", 1)
 
 
+def move_of(dotted: str) -> Move | None:
+    return NAMES.get(dotted) or MODULES.get(dotted) or MODULES.get(dotted.rpartition(".")[0])
+
+
 def is_old(dotted: str) -> bool:
     """Whether this is an old module, a name in one, or another name in the table."""
     name = unshimmed(dotted)
-    return name in NAMES or name in MODULES or name in OLD_MODULES or name.rpartition(".")[0] in OLD_MODULES
+    return move_of(name) is not None or name in OLD_MODULES or name.rpartition(".")[0] in OLD_MODULES
 
 
 def fails_today(dotted: str) -> bool:
-    move = NAMES.get(dotted) or MODULES.get(dotted)
+    move = move_of(dotted)
     return move is not None and move.broken_in is not None and dotted != PROFILE
 
 

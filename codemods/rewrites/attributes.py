@@ -9,12 +9,10 @@ from codemods.analysis.references import LEGACY_PROFILE
 from codemods.analysis.values import (
     EMPTY,
     NONE,
-    Getter,
     External,
-    Simple,
+    Getter,
     Thing,
     Tracked,
-    Unread,
     Values,
     is_unknown,
     tracked,

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import libcst as cst
 
 from codemods.plan import Plan
-from codemods.source import Source
+from codemods.source import LINE_END, Source
 
 _TIGHT_EQUAL = cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace(""))
 _BIND_LOOSELY = (cst.IfExp, cst.Lambda, cst.NamedExpr, cst.Yield, cst.GeneratorExp)
@@ -19,15 +19,20 @@ def truth_of(node: ast.expr | None, default: bool = False) -> bool | None:
     return bool(node.value) if isinstance(node, ast.Constant) else None
 
 
+def code_like(text: str, node: cst.CSTNode) -> str:
+    """The code of a node that was parsed from `text`, with that text's line ends."""
+    newline = found[0] if (found := LINE_END.search(text)) else "\n"
+    return cst.Module([], default_newline=newline).code_for_node(node)
+
+
 class Arguments:
-    def __init__(self, call: cst.Call, config: cst.PartialParserConfig, quote: str) -> None:
+    def __init__(self, call: cst.Call, quote: str) -> None:
         self.call = call
         self.items = list(call.args)
-        self._config = config
         self._quote = quote
 
     def _parse(self, code: str) -> cst.BaseExpression:
-        return cst.parse_expression(code.replace('"', self._quote), self._config)
+        return cst.parse_expression(code.replace('"', self._quote))
 
     def position(self, keyword: str) -> int | None:
         return next(
@@ -81,7 +86,24 @@ class Arguments:
             new = new.with_changes(comma=separator)
         elif self.items:
             last = self.items[-1]
-            new = new.with_changes(comma=last.comma, whitespace_after_arg=last.whitespace_after_arg)
+            has_comma = isinstance(last.comma, cst.Comma)
+            closing = (
+                last.comma.whitespace_after
+                if isinstance(last.comma, cst.Comma)
+                else last.whitespace_after_arg
+            )
+            if _has_comment(closing) and isinstance(
+                gap := separator.whitespace_after, cst.ParenthesizedWhitespace
+            ):
+                separator = cst.Comma(
+                    whitespace_after=closing.with_changes(last_line=gap.last_line)
+                )  # it stays on its line
+                closing = closing.with_changes(first_line=cst.TrailingWhitespace(), empty_lines=[])
+            new = (
+                new.with_changes(comma=cst.Comma(whitespace_after=closing))
+                if has_comma
+                else new.with_changes(whitespace_after_arg=closing)
+            )
             self.items[-1] = last.with_changes(comma=separator, whitespace_after_arg=cst.SimpleWhitespace(""))
         self.items.insert(at, new)
 
@@ -138,10 +160,9 @@ def edit_call(plan: Plan, source: Source, node: ast.Call, edit: Callable[[Argume
 
     def change(text: str) -> str:
         # In parentheses, since a call may be broken over lines by ones that lie outside it.
-        config = cst.PartialParserConfig(default_newline=source.newline)
-        call = cst.ensure_type(cst.parse_expression(f"({text})", config), cst.Call)
-        edit(arguments := Arguments(call, config, quote))
+        call = cst.ensure_type(cst.parse_expression(f"({text})"), cst.Call)
+        edit(arguments := Arguments(call, quote))
         changed = arguments.call.with_changes(args=arguments.items)
-        return cst.Module([], default_newline=source.newline).code_for_node(changed)[1:-1]
+        return code_like(text, changed)[1:-1]
 
     plan.change(source, node, change)

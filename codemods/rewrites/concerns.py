@@ -332,7 +332,8 @@ class Concerns:
 
 def _words(node: ast.AST) -> Iterator[str]:
     for part in ast.walk(node):
-        if word := last_name(part) or string_value(part):
+        word = last_name(part) or string_value(part)
+        if word and word not in ("os", "join", "str", "self") and ast.unparse(part) != "os.path":
             yield word
 
 
@@ -346,4 +347,4 @@ def _reads(node: ast.AST, path_words: set[str], is_json: bool) -> bool:
     opens = name in ("read_text", "read_bytes", "read", "readlines") or (
         name == "open" and not set("".join(modes)) & set("wax")
     )
-    return opens and not (path_words - {"os", "path", "join", "str", "self"}).isdisjoint(_words(node))
+    return opens and not path_words.isdisjoint(_words(node))

@@ -9,6 +9,7 @@ from typing import Any
 import libcst as cst
 
 from codemods.plan import Edit, Plan
+from codemods.rewrites.call_editing import code_like
 from codemods.rewrites.spelling import Import
 from codemods.source import LINE_END, Source
 
@@ -85,7 +86,11 @@ def _edit_statement(
     if before:
         edits.append(Edit(start, start, lambda _: "".join(line + separator for line in before)))
     if changes:
-        edits.append(Edit(start, end, partial(_edited, statement, changes, in_place, source.newline)))
+        edits.append(
+            Edit(
+                start, end, partial(_edited, statement, changes, in_place, separator if own_line else newline)
+            )
+        )
     if after:
         at = (
             rest.start(2) if own_line and rest else end
@@ -108,10 +113,9 @@ def _stays_in_place(statement: Any, changes: Changes) -> dict[ast.alias, Import]
 
 
 def _edited(
-    statement: Any, changes: Changes, in_place: dict[ast.alias, Import], newline: str, text: str
+    statement: Any, changes: Changes, in_place: dict[ast.alias, Import], separator: str, text: str
 ) -> str:
-    config = cst.PartialParserConfig(default_newline=newline)
-    node: Any = cst.ensure_type(cst.parse_statement(text, config), cst.SimpleStatementLine).body[0]
+    node: Any = cst.ensure_type(cst.parse_statement(text), cst.SimpleStatementLine).body[0]
     kept: list[cst.ImportAlias] = []
     comments: list[str] = []
     for alias, written in zip(statement.names, node.names, strict=True):
@@ -123,19 +127,23 @@ def _edited(
             kept.append(written)
         else:
             comments += re.findall(r"#[^\r\n]*", cst.Module([]).code_for_node(written))
-    last = node.names[-1]
-    if kept[-1].comma is not last.comma and "#" not in cst.Module([]).code_for_node(kept[-1]):
-        closing = last.comma if "#" not in cst.Module([]).code_for_node(last) else kept[-1].comma
-        kept[-1] = kept[-1].with_changes(comma=closing)
+    if kept[-1].comma is not node.names[-1].comma:
+        kept[-1] = kept[-1].with_changes(comma=_closing_comma(kept[-1].comma, node.names[-1].comma))
     node = node.with_changes(names=kept)
     if in_place and isinstance(node, cst.ImportFrom):
         node = node.with_changes(
             module=cst.parse_expression(str(next(iter(in_place.values())).module)), relative=[]
         )
-    code = cst.Module([], default_newline=newline).code_for_node(node)
-    # Only an import in parentheses has comments inside it. Those of names that left go to its top.
-    return (
-        code.replace("(", "(" + "".join(f"  {comment}{newline}" for comment in comments), 1)
-        if comments
-        else code
-    )
+    code = code_like(text, node)
+    # Only an import in parentheses has comments inside it. Those of names that left go above it.
+    return "".join(f"{comment}{separator}" for comment in comments) + code
+
+
+def _closing_comma(own: Any, last: Any) -> Any:
+    """For a name that has become the last: its own comment, and the old last name's way to the parenthesis."""
+    gap, closing = own.whitespace_after, getattr(last, "whitespace_after", None)
+    if not isinstance(gap, cst.ParenthesizedWhitespace):
+        return cst.MaybeSentinel.DEFAULT
+    if isinstance(closing, cst.ParenthesizedWhitespace):
+        return own.with_changes(whitespace_after=gap.with_changes(last_line=closing.last_line))
+    return own if "#" in code_like("", own) else cst.MaybeSentinel.DEFAULT

@@ -5,10 +5,11 @@ An import is pointed at the new home where that serves its uses. Uses that it ca
 
 import ast
 from collections import Counter, defaultdict
+from itertools import takewhile
 from typing import NamedTuple
 
 from codemods.analysis import old_api
-from codemods.analysis.references import LABEL, PROFILE, Reference, fails_today, is_old, unshimmed
+from codemods.analysis.references import LABEL, PROFILE, Reference, fails_today, is_old, move_of, unshimmed
 from codemods.analysis.scopes import Binding
 from codemods.analysis.values import Site
 from codemods.findings import OLDEST_FOR_OPSCOPE, Status
@@ -77,7 +78,7 @@ class Names:
         return outcome
 
     def _by_table(self, old: str, reference: Reference | None) -> Outcome:
-        options, move = self._plan.options, NAMES.get(old) or MODULES.get(old)
+        options, move = self._plan.options, move_of(old)
         if old in OLD_MODULES:
             return (
                 self._shim_or_manual(old, "the module itself is passed around")
@@ -206,7 +207,7 @@ class Names:
             ] = []  # `opscope.profile` reads better than an alias
             return "gone"
         else:
-            plain = isinstance(binding.statement, ast.Import) and not new.startswith(SHIM) or "." not in new
+            plain = (isinstance(binding.statement, ast.Import) and not new.startswith(SHIM)) or "." not in new
             module, _, name = (None, None, new) if plain else new.rpartition(".")
             self._changes[source, binding.statement][binding.node] = [Import(module, name, binding.name)]
         return new
@@ -282,8 +283,8 @@ class Names:
             not is_told_at_import
             or status is Status.MANUAL
             or reference.old in old_api.OLD_CLASSES.keys() - {LABEL}
-            or new is None
-            and status is Status.KEPT
+            or (new is None
+            and status is Status.KEPT)
         ):
             plan.report(source, node, rule_of(reference.old), status, message)
 
@@ -341,14 +342,17 @@ class Names:
         ):
             plan.report(source, binding.node, "moved-name", Status.KEPT, f"{old} still imports")
             return
+        block = source.block_of(binding.statement)
+        in_a_row = takewhile(
+            lambda one: isinstance(one, ast.Import | ast.ImportFrom), block[block.index(binding.statement) :]
+        )
+        in_time = {*source.earlier_siblings(binding.statement), *in_a_row}
         rivals = (
             other
             for other in binding.scope.bindings["torch"]
             if other.is_import and other.node.name == "torch"
         )
-        is_redundant = any(
-            source.block_of(other.statement) is source.block_of(binding.statement) for other in rivals
-        )
+        is_redundant = any(other.statement in in_time for other in rivals)
         self._changes[place].setdefault(
             binding.node, [] if is_redundant else [Import(None, "torch", "torch")]
         )

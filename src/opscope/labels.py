@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import torch
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 from torch.profiler import record_function as _torch_label
 
 from opscope import torch_internals
@@ -25,7 +25,7 @@ class Label:
         self._open: Any = None  # the innermost open range and those around it, as nested pairs
 
     def __enter__(self) -> "Label":
-        if not is_compiling() and (flags._is_profiler_enabled or thread_is_profiled()):
+        if not is_dynamo_compiling() and (flags._is_profiler_enabled or thread_is_profiled()):
             arguments = () if self.args is None else (self.args,)
             self._open = (torch_internals.begin_label(self.name, *arguments), self._open)
         return self
@@ -59,4 +59,4 @@ def record_function(name: str, args: str | None = None):  # type: ignore[no-unty
     if torch.jit.is_scripting():
         return _torch_label(name, args)
     else:
-        return _torch_label(name, args) if is_compiling() else Label(name, args)
+        return _torch_label(name, args) if is_dynamo_compiling() else Label(name, args)

@@ -48,8 +48,8 @@ class Profile:
     def __str__(self) -> str:
         return self.table()
 
-    def export_chrome_trace(self, path: StrPath) -> None:
-        """Write a Chrome trace, gzipped if the name ends in `.gz`."""
+    def export_chrome_trace(self, path: StrPath, use_python_export: bool = False) -> None:
+        """Write a Chrome trace, gzipped if the name ends in `.gz`. torch's handlers pass the second argument."""
         write_chrome_trace(self.trace, path)
 
     def export_stacks(self, path: StrPath, metric: str = "self_cpu_time_total") -> None:

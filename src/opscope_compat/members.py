@@ -14,11 +14,17 @@ _USES = {name: OldUse.of(move) for name, move in ATTRIBUTES.items()}
 class Member:
     """Like a property, which TorchScript would try to compile along with its class."""
 
-    def __init__(self, read: Callable[[Any], Any]) -> None:
+    def __init__(self, name: str, read: Callable[[Any], Any]) -> None:
+        self._name = name
         self._read = read
 
     def __get__(self, instance: Any, cls: type | None = None) -> Any:
-        return self if instance is None else self._read(instance)
+        if instance is None:
+            return self
+        return vars(instance)[self._name] if self._name in vars(instance) else self._read(instance)
+
+    def __set__(self, instance: Any, value: Any) -> None:
+        vars(instance)[self._name] = value
 
 
 class ClassConstant:
@@ -61,7 +67,7 @@ def old_member(move: Move, owner: Owner) -> Any:
         warn(owner)
         setattr(self, name, (device if value else None) if device else value)
 
-    return Member(read) if owner is Owner.LABEL else property(read, write)
+    return Member(move.old, read) if owner is Owner.LABEL else property(read, write)
 
 
 def old_members(owner: Owner) -> dict[str, Any]:

@@ -121,7 +121,7 @@ MOVES: tuple[Move, ...] = (
         f"{LEGACY}.profile",
         None,
         None,
-        "torch has announced its removal, but nothing else records RPC. Without RPC, use opscope.standalone.profile.",
+        "Nothing else records RPC; without RPC, use opscope.standalone.profile.",
     ),
     *_names(PROFILER, UTIL, "FunctionEventAvg Interval Kernel StringTable FormattedTimesMixin", "1.10"),
     *_names(

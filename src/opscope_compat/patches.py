@@ -89,7 +89,7 @@ def _adapt_arguments(
 
     @functools.wraps(original)
     def adapted(self: Any, *args: Any, **kwargs: Any) -> Any:
-        args, kwargs = adapt(args, kwargs)
+        args, kwargs = adapt(self, args, kwargs)
         return original(self, *args, **kwargs)
 
     if restored:
@@ -102,7 +102,9 @@ def _adapt_arguments(
     _set(cls, method, adapted)
 
 
-def _torch_profile_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> configs.Arguments:
+def _torch_profile_arguments(
+    profile: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> configs.Arguments:
     if not kwargs.get("with_modules", True):
         del kwargs["with_modules"]
     use_cuda = kwargs.pop("use_cuda", None)
@@ -114,7 +116,7 @@ def _torch_profile_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> c
     return args, kwargs
 
 
-def _table_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> configs.Arguments:
+def _table_arguments(events: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> configs.Arguments:
     """The header came fourth, where a width is now."""
     if len(args) > 3 and (isinstance(args[3], str) or (len(args) > 4 and isinstance(args[4], bool))):
         _warn_of_header()

@@ -86,7 +86,8 @@ def _compile(binary: Path) -> None:
         draft = Path(scratch, binary.name)
         command = [
             *_compiler(),
-            *("-O2", "-DNDEBUG", "-shared", "-fPIC", "-fvisibility=hidden"),
+            *("-O2", "-fno-tree-vectorize"),  # the hot loops go round two or three times
+            *("-DNDEBUG", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-plt"),
             *(["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []),
             *torch_compile_flags(),
             *(f"-I{folder}" for folder in (get_include(), sysconfig.get_path("include"))),

@@ -21,6 +21,7 @@ from opscope.trace.records import (
 from opscope.trace.tables import NONE
 from opscope.trace.trace import Trace, TraceInfo
 
+_NO_THREAD = 2**31  # torch puts a larger number where it does not know the thread
 _DEVICE_NUMBERS = {member.name.lower(): member.value for member in DeviceType}
 
 
@@ -38,7 +39,7 @@ class KinetoReader:
         self._signatures: dict[Any, int] = {}
         self._values: dict[str, int] = {}
         self._tracks: dict[int, int] = {}
-        self._python_calls: set[tuple[int, str]] = set()
+        self._python_starts: set[int] = set()
         self._end_ns = 0
 
     def read(self, result: Any, end_ns: int) -> Trace:
@@ -50,7 +51,8 @@ class KinetoReader:
             events = sorted(events, key=lambda event: event.start_ns())[: config.max_events]
         if config.with_stack or config.profile_memory:
             for event in events:  # the tree does not know the system's thread ids
-                if event.start_thread_id() not in self._tracks and not int(event.device_type()):
+                thread = event.start_thread_id()
+                if thread not in self._tracks and thread < _NO_THREAD and not int(event.device_type()):
                     self._track(event)
             self._read_tree(result.experimental_event_tree(), events[-1].start_ns() if truncated else None)
         self._read_spans(events)
@@ -69,13 +71,16 @@ class KinetoReader:
         row_of_op: dict[int, int] = {}
         linked = []
         for event in events:
-            name, start = event.name(), event.start_ns()
+            start = event.start_ns()
+            if start in self._python_starts and not event.correlation_id():
+                continue
+            name = event.name()
             if name == OUT_OF_MEMORY_NAME:
                 device = (int(event.device_type()), event.device_index())
                 self._builder.allocations.append(
                     (start, self._track(event), 0, event.nbytes(), 0, 0, *device, True)
                 )
-            if name in (MEMORY_NAME, OUT_OF_MEMORY_NAME) or (start, name) in self._python_calls:
+            if name in (MEMORY_NAME, OUT_OF_MEMORY_NAME):
                 continue
             if config.device is not None:
                 if event.linked_correlation_id() or int(event.device_type()):
@@ -85,7 +90,9 @@ class KinetoReader:
             length = event.duration_ns()
             end = start + length if 0 <= length <= self._end_ns else max(start, self._end_ns)  # or left open
             end_thread = event.end_thread_id()
-            is_async = event.is_async() or (end_thread != event.start_thread_id() and 0 < end_thread < 2**31)
+            is_async = event.is_async() or (
+                end_thread != event.start_thread_id() and 0 < end_thread < _NO_THREAD
+            )
             device_ns = (
                 max(0, event.cuda_elapsed_us()) * 1000 if self._times_with_events and not is_async else 0
             )
@@ -173,8 +180,14 @@ class KinetoReader:
         return self._tracks[thread]
 
     def _read_python_call(self, node: Any) -> None:
-        name, start = node.name, node.start_time_ns
-        self._python_calls.add((start, name))
+        start = node.start_time_ns
+        self._python_starts.add(start)
+        if node.start_tid >= _NO_THREAD:
+            return
+        try:
+            name = node.name
+        except UnicodeDecodeError:  # torch 2.13 reads the names of freed code, such as an import's
+            name = "<unknown>"
         function = self._builder.functions[Frame(without_address(name))]
         end = node.end_time_ns if node.end_time_ns >= start else self._end_ns
         self._builder.calls.append((start, end, self._track_of_node(node), function))

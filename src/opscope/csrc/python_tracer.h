@@ -73,12 +73,19 @@ class Tracer {
     PyEval_SetProfile(&on_event, handle);
   }
 
+  struct RecentFrame {
+    const void* function = nullptr;
+    uint64_t place = 0;
+    int32_t frame = core::kNone;
+  };
+
   struct Session {
     OwnerHooks hooks;
     std::deque<ThreadCalls> threads;
     std::vector<Frame> frames;
     core::Key key;
     core::KeyTable frame_ids;
+    std::array<RecentFrame, 2048> recent; // a cache in front of frame_ids
     std::unordered_map<PyObject*, std::pair<Ref, int32_t>> owners;
   };
 
@@ -208,25 +215,30 @@ class Tracer {
       Describe&& describe) {
     const ThreadCalls::Open outer =
         thread.open.empty() ? ThreadCalls::Open{nullptr, false, core::kNone, core::kNone} : thread.open.back();
-    core::Key& key = session_->key;
-    key.clear();
-    key.add(uint64_t{reinterpret_cast<uintptr_t>(function)});
-    key.add(uint64_t{static_cast<uint32_t>(outer.frame)} << 32 | static_cast<uint32_t>(owner));
-    if (line != 0) {
+    const uint64_t place = uint64_t{static_cast<uint32_t>(outer.frame)} << 32 | static_cast<uint32_t>(owner);
+    const uint64_t mixed = (reinterpret_cast<uintptr_t>(function) + place + (place >> 29)) * 0x9e3779b97f4a7c15ULL;
+    RecentFrame& recent = session_->recent[mixed >> 53];
+    if (recent.function != function || recent.place != place || line != 0) {
+      core::Key& key = session_->key;
+      key.clear();
+      key.add(uint64_t{reinterpret_cast<uintptr_t>(function)});
+      key.add(place);
       key.add(static_cast<uint64_t>(line));
+      int32_t found = session_->frame_ids.find(key);
+      if (found == core::KeyTable::kMissing) {
+        session_->frames.push_back({outer.frame, describe(), owner, line});
+        found = session_->frame_ids.insert(key);
+      }
+      recent = {line == 0 ? function : nullptr, place, found};
     }
-    int32_t frame = session_->frame_ids.find(key);
-    if (frame == core::KeyTable::kMissing) {
-      session_->frames.push_back({outer.frame, describe(), owner, line});
-      frame = session_->frame_ids.insert(key);
-    }
+    const int32_t frame = recent.frame;
     int32_t row = core::kNone;
     core::Recorder& recorder = core::Recorder::get();
     if (!recorder.paused() && recorder.budget().take(thread.credit)) {
       row = static_cast<int32_t>(thread.calls.size());
       thread.calls.append({core::ticks(), core::kStillOpen, frame, outer.row});
     }
-    thread.open.push_back({at, builtin, frame, row});
+    thread.open.emplace_back() = {at, builtin, frame, row};
     thread.seat.log->frame.store(frame, std::memory_order_relaxed);
   }
 

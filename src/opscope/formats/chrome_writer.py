@@ -1,59 +1,30 @@
-"""A Chrome trace in Kineto's dialect, which Perfetto, TensorBoard and Holistic Trace Analysis read.
-
-Events that differ only in their numbers share a format string, and a whole block of events is
-formatted by one `%`.
-"""
+"""A Chrome trace in Kineto's dialect, which Perfetto, TensorBoard and Holistic Trace Analysis read."""
 
 import gzip
 import json
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
+from opscope.formats.bulk_text import PUT, SKIP, Number, formatted
 from opscope.formats.files import StrPath, replacing
 from opscope.trace.records import BACKWARD_SCOPE, MEMORY_NAME, OUT_OF_MEMORY_NAME, EventKind
-from opscope.trace.tables import NONE, Array, blocks
+from opscope.trace.tables import NONE, Array
 from opscope.trace.trace import Trace
 
 _FLAGS = ("record_shapes", "profile_memory", "with_stack", "with_flops", "all_threads", "truncated")
 
 
 def _members(**values: Any) -> str:
-    """JSON object members without the braces, safe in a format string."""
+    """JSON object members without the braces."""
     return _members_of(values)
 
 
 def _members_of(values: dict[str, Any]) -> str:
-    return json.dumps(values, separators=(",", ":"))[1:-1].replace("%", "%%")
-
-
-def _distinct(*columns: Array) -> tuple[list[tuple[int, ...]], Array]:
-    """The distinct rows of some small-integer columns, and each row's position among them."""
-    key = np.zeros(len(columns[0]), np.int64)
-    for values in columns:
-        low, high = int(values.min()), int(values.max())
-        if high > low:
-            if int(key.max()) >= 2**31:
-                key = np.unique(key, return_inverse=True)[1]
-            key = key * (high - low + 1) + (values.astype(np.int64) - low)
-    _, first, position = np.unique(key, return_index=True, return_inverse=True)
-    return list(zip(*(values[first].tolist() for values in columns), strict=True)), position
-
-
-def _formatted(
-    template: Callable[..., str], keys: Sequence[Array], numbers: Sequence[Array]
-) -> Iterator[bytes]:
-    """Each row's `template(*keys) % numbers`, after a comma."""
-    known: dict[tuple[int, ...], bytes] = {}
-    for block in blocks(len(keys[0])):
-        distinct, position = _distinct(*(values[block] for values in keys))
-        known = {key: known.get(key) or (",\n" + template(*key)).encode() for key in distinct}
-        templates = np.array(list(known.values()), object)[position]
-        cells = np.stack([values[block] for values in numbers], axis=1)
-        yield b"".join(templates.tolist()) % tuple(cells.ravel().tolist())
+    return json.dumps(values, separators=(",", ":"))[1:-1]
 
 
 class _Writer:
@@ -63,10 +34,9 @@ class _Writer:
         self.whole = whole_epoch_us
         # Microseconds since the epoch need more digits than a float has, so Kineto counts from a base.
         self.base_ns = 0 if whole_epoch_us else trace.info.start_ns // 10**9 * 10**9
-        self.time = "%d" if whole_epoch_us else "%d.%03d"
 
-    def times(self, nanoseconds: Array) -> Sequence[Array]:
-        return [nanoseconds // 1000] if self.whole else np.divmod(nanoseconds, 1000)
+    def times(self, nanoseconds: Array) -> Number:
+        return Number(nanoseconds // 1000) if self.whole else Number(nanoseconds, in_thousandths=True)
 
     def place(self, track: int) -> str:
         return _members(pid=self.trace.tracks[track].pid, tid=self.trace.tracks[track].tid)
@@ -118,20 +88,19 @@ class _Writer:
             details["Async"] = 1
         if frame != NONE and self.call_stack:
             details["Call stack"] = self.call_stack(frame)
-        # "%.0a" takes a number and writes nothing.
         members = [
-            ('"External id":%d', has_id),
-            ('"Sequence number":%d', has_sequence),
-            ('"Fwd thread id":%d', has_sequence),
-            ('"Device time ns":%d', has_device_time),
+            ('"External id":', has_id),
+            ('"Sequence number":', has_sequence),
+            ('"Fwd thread id":', has_sequence),
+            ('"Device time ns":', has_device_time),
         ]
         text, comma = "", ""
         for member, present in members:
-            text += comma + member if present else "%.0a"
+            text += comma + member + PUT if present else SKIP
             comma = "," if present else comma
         text += comma + _members_of(details) if details else ""
         head = _members(ph="X", cat=signature.category, name=signature.name)
-        return f'{{{head},{self.place(track)},"ts":{self.time},"dur":{self.time},"args":{{{text}}}}}'
+        return f'{{{head},{self.place(track)},"ts":{PUT},"dur":{PUT},"args":{{{text}}}}}'
 
     def spans(self) -> Iterator[bytes]:
         trace, spans = self.trace, self.trace.spans
@@ -140,21 +109,21 @@ class _Writer:
         flags = (spans.is_async, external_id > 0, spans.sequence >= 0, spans.device_ns > 0)
         bits = np.packbits(np.stack(flags), axis=0, bitorder="little")[0]
         frame = spans.frame if self.call_stack else np.broadcast_to(NONE, len(spans))
-        times = [*self.times(spans.start - self.base_ns), *self.times(spans.end - spans.start)]
-        yield from _formatted(
+        times = [self.times(spans.start - self.base_ns), self.times(spans.end - spans.start)]
+        yield from formatted(
             self.span_template,
             [spans.signature, spans.track, spans.values, spans.args, frame, bits],
-            [*times, external_id, spans.sequence, spans.forward_thread, spans.device_ns],
+            [*times, *map(Number, (external_id, spans.sequence, spans.forward_thread, spans.device_ns))],
         )
 
     def flows(self, category: str, sources: Array, targets: Array) -> Iterator[bytes]:
         spans = self.trace.spans
         for phase, rows in (({"ph": "s"}, sources), ({"ph": "f", "bp": "e"}, targets)):
             head = _members_of({**phase, "cat": category, "name": category})
-            yield from _formatted(
-                lambda track, head=head: f'{{{head},{self.place(track)},"ts":{self.time},"id":%d}}',
+            yield from formatted(
+                lambda track, head=head: f'{{{head},{self.place(track)},"ts":{PUT},"id":{PUT}}}',
                 [spans.track[rows]],
-                [*self.times(spans.start[rows] - self.base_ns), targets + 1],
+                [self.times(spans.start[rows] - self.base_ns), Number(targets + 1)],
             )
 
     def arrows(self) -> Iterator[bytes]:
@@ -171,24 +140,28 @@ class _Writer:
             head = _members(
                 ph="i", cat="cpu_instant_event", s="t", name=OUT_OF_MEMORY_NAME if failed else MEMORY_NAME
             )
-            args = '"Total Reserved":%d,"Total Allocated":%d,"Bytes":%d,"Addr":%d,"Device Id":%d,"Device Type":%d'
-            return f'{{{head},{self.place(track)},"ts":{self.time},"args":{{{args}}}}}'
+            fields = ("Total Reserved", "Total Allocated", "Bytes", "Addr", "Device Id", "Device Type")
+            args = ",".join(f'"{field}":{PUT}' for field in fields)
+            return f'{{{head},{self.place(track)},"ts":{PUT},"args":{{{args}}}}}'
 
         rows = self.trace.allocations
         sizes = [rows.total_reserved, rows.total_allocated, rows.bytes, rows.address]
-        numbers = [*self.times(rows.time - self.base_ns), *sizes, rows.device_index, rows.device_type]
-        return _formatted(template, [rows.track, rows.failed], numbers)
+        numbers = [
+            self.times(rows.time - self.base_ns),
+            *map(Number, (*sizes, rows.device_index, rows.device_type)),
+        ]
+        return formatted(template, [rows.track, rows.failed], numbers)
 
     def calls(self) -> Iterator[bytes]:
         def template(frame: int, track: int, has_parent: int) -> str:
             head = _members(ph="X", cat="python_function", name=self.trace.frames[frame].name)
-            args = '"Python id":%d,"Python parent id":' + ("%d" if has_parent else "null%.0a")
-            return f'{{{head},{self.place(track)},"ts":{self.time},"dur":{self.time},"args":{{{args}}}}}'
+            args = f'"Python id":{PUT},"Python parent id":' + (PUT if has_parent else f"null{SKIP}")
+            return f'{{{head},{self.place(track)},"ts":{PUT},"dur":{PUT},"args":{{{args}}}}}'
 
         rows = self.trace.calls
-        times = [*self.times(rows.start - self.base_ns), *self.times(rows.end - rows.start)]
-        numbers = [*times, np.arange(1, len(rows) + 1), rows.parent + 1]
-        return _formatted(template, [rows.frame, rows.track, rows.parent != NONE], numbers)
+        times = [self.times(rows.start - self.base_ns), self.times(rows.end - rows.start)]
+        numbers = [*times, Number(np.arange(1, len(rows) + 1)), Number(rows.parent + 1)]
+        return formatted(template, [rows.frame, rows.track, rows.parent != NONE], numbers)
 
     def events(self) -> Iterator[bytes]:
         if len(self.trace.spans):

@@ -269,10 +269,11 @@ def _empty_row(
 
 def _allocation_rows(trace: Trace, grouping: Grouping) -> Iterable[tuple[int, Average]]:
     outside = trace.allocations.take(trace.tree.memory.outside)
+    taken = np.where(outside.failed, 0, outside.bytes)
     on_host = np.isin(outside.device_type, HOST_MEMORY)
     for name, rows in ((MEMORY_NAME, ~outside.failed), (OUT_OF_MEMORY_NAME, outside.failed)):
         if rows.any():
-            host, device = int(outside.bytes[rows & on_host].sum()), int(outside.bytes[rows & ~on_host].sum())
+            host, device = int(taken[rows & on_host].sum()), int(taken[rows & ~on_host].sum())
             row = Average(key=name, count=int(rows.sum()), use_device=trace.info.device)
             row.cpu_memory_usage = row.self_cpu_memory_usage = host
             row.device_memory_usage = row.self_device_memory_usage = device

@@ -283,9 +283,10 @@ class AllocationEvent(Event):
     total_allocated: int = _cell("total_allocated")
     total_reserved: int = _cell("total_reserved")
     device_index = _cell("device_index")
+    _taken = _computed(lambda self: 0 if self._table.failed.item(self.row) else self.nbytes)
     _on_host = _computed(lambda self: self._table.device_type.item(self.row) in HOST_MEMORY)
-    cpu_memory_usage = self_cpu_memory_usage = _computed(lambda self: self.nbytes * self._on_host)
-    device_memory_usage = self_device_memory_usage = _computed(lambda self: self.nbytes * (not self._on_host))
+    cpu_memory_usage = self_cpu_memory_usage = _computed(lambda self: self._taken * self._on_host)
+    device_memory_usage = self_device_memory_usage = _computed(lambda self: self._taken * (not self._on_host))
 
     @cached_property
     def signature(self) -> Signature:  # type: ignore[override]

@@ -11,7 +11,6 @@ from typing_extensions import Self
 
 Array = NDArray[Any]
 NONE = -1
-_BLOCK_ROWS = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -30,9 +29,9 @@ def reference(to: str, default: int = NONE) -> Any:
     return Column("int32", default, to)
 
 
-def blocks(length: int) -> Iterator[slice]:
+def blocks(length: int, rows: int = 1 << 15) -> Iterator[slice]:
     """Slices short enough that temporary arrays stay in the cache and add nothing to the peak."""
-    return (slice(start, min(start + _BLOCK_ROWS, length)) for start in range(0, length, _BLOCK_ROWS))
+    return (slice(start, min(start + rows, length)) for start in range(0, length, rows))
 
 
 class Table:

@@ -1,6 +1,7 @@
 """The old constructors of torch's two config classes."""
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from opscope_compat import torch_internals
 from opscope_compat.moves import KEYWORDS
@@ -14,10 +15,12 @@ _warn_of_short_config = OldUse(
     "seven, ending in with_modules and _ExperimentalConfig()",
     "1.12",
 )
+OPTIONS_OF: WeakKeyDictionary[Any, tuple[Any, ...]] = WeakKeyDictionary()
+"""The arguments of each ProfilerConfig, which torch's class hides and the standalone profiler needs."""
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
-def experimental_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+def experimental_arguments(config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
     """Drop the two leading parameters where torch has, or `verbose` would get the first."""
     positional = bool(args) and isinstance(args[0], list | tuple)
     if positional or any(name in kwargs for name in _METRICS):
@@ -27,7 +30,8 @@ def experimental_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arg
     return args, kwargs
 
 
-def config_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+def config_arguments(config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+    OPTIONS_OF[config] = args
     if len(args) in (5, 6) and not kwargs:
         _warn_of_short_config()
         return (*(*args, False)[:6], torch_internals.ExperimentalConfig()), kwargs
@@ -36,14 +40,11 @@ def config_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments
 
 class ExperimentalConfig(torch_internals.ExperimentalConfig):  # type: ignore[misc, name-defined]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        args, kwargs = experimental_arguments(args, kwargs)
+        args, kwargs = experimental_arguments(self, args, kwargs)
         super().__init__(*args, **kwargs)
 
 
 class ProfilerConfig(torch_internals.ProfilerConfig):  # type: ignore[misc, name-defined]
-    """Remembers its options, which torch's class does not show, for the standalone legacy profiler."""
-
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        args, kwargs = config_arguments(args, kwargs)
+        args, kwargs = config_arguments(self, args, kwargs)
         super().__init__(*args, **kwargs)
-        self.options = args

@@ -14,7 +14,7 @@ from typing_extensions import deprecated
 from opscope import standalone
 from opscope_compat import moves, torch_internals
 from opscope_compat.autograd.base import OldProfile
-from opscope_compat.autograd.configs import ProfilerConfig
+from opscope_compat.autograd.configs import OPTIONS_OF, ProfilerConfig
 from opscope_compat.autograd.profiler_util import (
     MEMORY_EVENT_NAME,
     EventList,
@@ -33,9 +33,9 @@ _warn_of_profile = OldUse.of(moves.NAMES[f"{moves.LEGACY}.profile"])
 
 
 def _enable_standalone(config: Any) -> None:
-    if not hasattr(config, "options"):
+    if config not in OPTIONS_OF:
         raise TypeError("torch has no legacy profiler: make the config with opscope_compat's ProfilerConfig")
-    state, shapes, memory, stack, flops = config.options[:5]
+    state, shapes, memory, stack, flops = OPTIONS_OF[config][:5]
     use_cuda = state == ProfilerState.CUDA
     standalone.enable(
         use_cuda=use_cuda, record_shapes=shapes, profile_memory=memory, with_stack=stack, with_flops=flops

@@ -16,7 +16,7 @@ namespace opscope::core {
 template <typename T>
 class Chunks {
   static_assert(std::is_trivially_destructible_v<T>);
-  static constexpr size_t kLength = size_t{1} << 13;
+  static constexpr size_t kLength = size_t{1} << 11;
 
   struct Unmap {
     void operator()(T* chunk) const {
@@ -33,11 +33,12 @@ class Chunks {
     return chunks_[index / kLength].get()[index % kLength];
   }
 
-  T& append(const T& value) {
-    if (size_ == chunks_.size() * kLength) {
+  [[gnu::always_inline]] T& append(const T& value) {
+    if (size_++ % kLength == 0) {
       grow();
     }
-    return *new (&(*this)[size_++]) T(value);
+    __builtin_prefetch(reinterpret_cast<char*>(next_) + 256, 1);
+    return *new (next_++) T(value);
   }
 
   // Visits each element in order, and leaves the list empty.
@@ -54,17 +55,22 @@ class Chunks {
   }
 
  private:
-  void grow() {
-    void* memory =
-        mmap(nullptr, kLength * sizeof(T), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  [[gnu::noinline]] void grow() {
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS;
+#ifdef MAP_POPULATE
+    flags |= MAP_POPULATE; // cheaper than a fault per page
+#endif
+    void* memory = mmap(nullptr, kLength * sizeof(T), PROT_READ | PROT_WRITE, flags, -1, 0);
     if (memory == MAP_FAILED) {
+      --size_;
       throw std::bad_alloc();
     }
-    chunks_.emplace_back(static_cast<T*>(memory));
+    next_ = chunks_.emplace_back(static_cast<T*>(memory)).get();
   }
 
   std::vector<std::unique_ptr<T, Unmap>> chunks_;
   size_t size_ = 0;
+  T* next_ = nullptr;
 };
 
 } // namespace opscope::core

@@ -30,25 +30,26 @@ namespace inputs {
 // torch.profiler's limit for lists of numbers.
 constexpr size_t kLongestScalarList = 30;
 
-inline const c10::TensorImpl* impl(const c10::IValue& tensor) {
+[[gnu::always_inline]] inline const c10::TensorImpl* impl(const c10::IValue& tensor) {
   return tensor.toTensor().unsafeGetTensorImpl();
 }
 
-inline bool has_plain_sizes(const c10::IValue& tensor) {
+[[gnu::always_inline]] inline bool has_plain_sizes(const c10::IValue& tensor) {
   return tensor.toTensor().defined() && !impl(tensor)->is_nested() &&
       !impl(tensor)->has_symbolic_sizes_strides();
 }
 
 // The *_default accessors never call a tensor subclass's Python code.
-inline c10::IntArrayRef sizes(const c10::IValue& tensor) {
+[[gnu::always_inline]] inline c10::IntArrayRef sizes(const c10::IValue& tensor) {
   return impl(tensor)->sizes_default();
 }
 
-inline c10::IntArrayRef strides(const c10::IValue& tensor) {
-  return impl(tensor)->layout() == c10::kStrided ? impl(tensor)->strides_default() : c10::IntArrayRef{};
+[[gnu::always_inline]] inline c10::IntArrayRef strides(const c10::IValue& tensor) {
+  constexpr c10::DispatchKeySet kUnstrided = c10::sparse_ks | c10::sparse_csr_ks | c10::mkldnn_ks;
+  return impl(tensor)->key_set().has_any(kUnstrided) ? c10::IntArrayRef{} : impl(tensor)->strides_default();
 }
 
-inline InputKind kind_of(const c10::IValue& value) {
+[[gnu::always_inline]] inline InputKind kind_of(const c10::IValue& value) {
   if (value.isTensor()) {
     return has_plain_sizes(value) ? InputKind::Tensor : InputKind::Other;
   }
@@ -67,7 +68,7 @@ inline InputKind kind_of(const c10::IValue& value) {
 }
 
 template <typename Visit>
-void each_tensor(const c10::IValue& value, InputKind kind, Visit&& visit) {
+[[gnu::always_inline]] inline void each_tensor(const c10::IValue& value, InputKind kind, Visit&& visit) {
   if (kind == InputKind::Tensor) {
     visit(value);
   } else if (kind == InputKind::TensorList) {
@@ -79,7 +80,7 @@ void each_tensor(const c10::IValue& value, InputKind kind, Visit&& visit) {
   }
 }
 
-inline void add_number(Key& key, const c10::IValue& value) {
+[[gnu::always_inline]] inline void add_number(Key& key, const c10::IValue& value) {
   if (value.isInt()) {
     key.add(uint64_t{'i'});
     key.add(static_cast<uint64_t>(value.toInt()));
@@ -94,35 +95,36 @@ inline void add_number(Key& key, const c10::IValue& value) {
   }
 }
 
-// Shapes go to `shapes` and numbers to `values`, which change far more often. Returns whether
-// there was a number.
-inline bool encode(c10::ArrayRef<const c10::IValue> arguments, Key& shapes, Key& values) {
-  bool any_value = false;
-  values.clear();
+// Adds the inputs' shapes to `key`, and their numbers too if `with_numbers`.
+inline void encode(c10::ArrayRef<const c10::IValue> arguments, Key& key, bool with_numbers) {
   for (const c10::IValue& value : arguments) {
     const InputKind kind = kind_of(value);
-    shapes.add(static_cast<uint64_t>(kind));
-    values.add(static_cast<uint64_t>(kind));
-    each_tensor(value, kind, [&](const c10::IValue& tensor) {
+    if (kind != InputKind::Tensor) {
+      key.add(static_cast<uint64_t>(kind));
+    }
+    each_tensor(value, kind, [&](const c10::IValue& tensor) __attribute__((always_inline)) {
       const auto dims = sizes(tensor);
       const auto steps = strides(tensor);
-      const auto dtype = static_cast<uint64_t>(value.isTensor() ? tensor.toTensor().scalar_type() : c10::kByte);
-      shapes.add(uint64_t{1} << 63 | dtype << 48 | steps.size() << 24 | dims.size());
-      shapes.add(dims.data(), dims.size());
-      shapes.add(steps.data(), steps.size());
+      // Inside a list, where torch does not record it, the dtype is one that no tensor has.
+      const auto dtype = kind == InputKind::Tensor ? tensor.toTensor().scalar_type() : c10::ScalarType::Undefined;
+      const uint64_t header = uint64_t{1} << 63 | static_cast<uint64_t>(dtype) << 48 | steps.size() << 24 | dims.size();
+      key.add(header, dims.data(), dims.size(), steps.data(), steps.size());
     });
-    if (kind == InputKind::Scalar) {
-      any_value = true;
-      add_number(values, value);
-    } else if (kind == InputKind::ScalarList) {
-      any_value = true;
-      values.add(uint64_t{value.toListRef().size()});
+    if (with_numbers && kind == InputKind::Scalar) {
+      add_number(key, value);
+    } else if (with_numbers && kind == InputKind::ScalarList) {
+      key.add(uint64_t{value.toListRef().size()});
       for (const c10::IValue& item : value.toListRef()) {
-        add_number(values, item);
+        add_number(key, item);
       }
     }
   }
-  return any_value;
+}
+
+inline bool has_numbers(c10::ArrayRef<const c10::IValue> arguments) {
+  return std::any_of(arguments.begin(), arguments.end(), [](const c10::IValue& value) {
+    return kind_of(value) == InputKind::Scalar || kind_of(value) == InputKind::ScalarList;
+  });
 }
 
 inline std::vector<Input> describe(c10::ArrayRef<const c10::IValue> arguments) {

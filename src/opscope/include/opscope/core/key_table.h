@@ -16,19 +16,20 @@ class Key {
     size_ = 0;
   }
 
-  void add(uint64_t word) {
+  [[gnu::always_inline]] void add(uint64_t word) {
     *extend(1) = word;
   }
 
-  void add(const int64_t* words, size_t count) {
-    uint64_t* out = extend(count);
-    for (size_t index = 0; index < count; ++index) {
-      out[index] = static_cast<uint64_t>(words[index]);
+  // A header and two short runs of words, with one check for room.
+  [[gnu::always_inline]] void add(uint64_t header, const int64_t* first, size_t firsts, const int64_t* second, size_t seconds) {
+    uint64_t* out = extend(1 + firsts + seconds);
+    *out++ = header;
+    for (size_t index = 0; index < firsts; ++index) {
+      *out++ = static_cast<uint64_t>(first[index]);
     }
-  }
-
-  void add(const Key& other) {
-    std::copy_n(other.data(), other.size(), extend(other.size()));
+    for (size_t index = 0; index < seconds; ++index) {
+      *out++ = static_cast<uint64_t>(second[index]);
+    }
   }
 
   // The last word always holds a zero byte, which ends the text.
@@ -50,63 +51,97 @@ class Key {
   uint32_t hash() const {
     uint64_t state = 0;
     for (size_t index = 0; index < size_; ++index) {
-      state = ((state << 23 | state >> 41) ^ words_[index]) * 0x9e3779b97f4a7c15ULL;
+      state = (state << 7 | state >> 57) + words_[index] * 0x9e3779b97f4a7c15ULL;
     }
     return static_cast<uint32_t>(((state ^ state >> 32) * 0x9e3779b97f4a7c15ULL) >> 32);
   }
 
  private:
-  uint64_t* extend(size_t count) {
-    if (size_ + count > words_.size()) {
-      words_.resize(2 * (size_ + count));
-    }
+  [[gnu::always_inline]] uint64_t* extend(size_t count) {
     size_ += count;
+    if (__builtin_expect(size_ > words_.size(), 0)) {
+      grow();
+    }
     return words_.data() + size_ - count;
+  }
+
+  [[gnu::noinline]] void grow() {
+    words_.resize(2 * size_);
   }
 
   std::vector<uint64_t> words_;
   size_t size_ = 0;
 };
 
+// Programs repeat themselves, so each entry remembers which was looked up after it. Trying that one
+// first needs no hash, and reads memory in order.
 class KeyTable {
  public:
   static constexpr int32_t kMissing = -1;
 
-  int32_t find(const Key& key) const {
-    const uint32_t hash = key.hash();
-    for (size_t at = hash & mask(); slots_[at].id != kMissing; at = (at + 1) & mask()) {
-      const Slot& slot = slots_[at];
-      if (slot.hash == hash && starts_[slot.id + 1] - starts_[slot.id] == key.size() &&
-          std::equal(key.data(), key.data() + key.size(), words_.data() + starts_[slot.id])) {
-        return slot.id;
+  [[gnu::always_inline]] int32_t find(const Key& key) {
+    size_t entry = words_[last_ + kNext];
+    if (!holds(entry, key)) {
+      entry = search(key);
+      if (entry == kNoEntry) {
+        return kMissing;
       }
+      words_[last_ + kNext] = entry;
     }
-    return kMissing;
+    last_ = entry;
+    __builtin_prefetch(&words_[words_[entry + kNext]]);
+    return static_cast<int32_t>(words_[entry + kId]);
   }
 
   // The key must be new. Numbers count up from zero.
   int32_t insert(const Key& key) {
-    const auto id = static_cast<int32_t>(starts_.size() - 1);
-    if (2 * starts_.size() > slots_.size()) {
+    const int32_t id = count_++;
+    if (2 * static_cast<size_t>(count_) > slots_.size()) {
       std::vector<Slot> old(2 * slots_.size());
       old.swap(slots_);
       for (const Slot& slot : old) {
-        if (slot.id != kMissing) {
+        if (slot.entry != kNoEntry) {
           place(slot);
         }
       }
     }
+    last_ = words_[last_ + kNext] = words_.size();
+    place({key.hash(), last_});
+    words_.insert(words_.end(), {key.size(), static_cast<uint64_t>(id), kNoEntry});
     words_.insert(words_.end(), key.data(), key.data() + key.size());
-    starts_.push_back(words_.size());
-    place({key.hash(), id});
     return id;
   }
 
  private:
+  // An entry is a position in words_, where these fields come before the key.
+  enum : size_t { kSize, kId, kNext, kKey };
+  static constexpr size_t kNoEntry = 0;
+
   struct Slot {
     uint32_t hash = 0;
-    int32_t id = kMissing;
+    size_t entry = kNoEntry;
   };
+
+  // Keys are a few words long, so this beats a call to memcmp.
+  [[gnu::always_inline]] bool holds(size_t entry, const Key& key) const {
+    if (words_[entry + kSize] != key.size()) {
+      return false;
+    }
+    uint64_t difference = 0;
+    for (size_t index = 0; index < key.size(); ++index) {
+      difference |= words_[entry + kKey + index] ^ key.data()[index];
+    }
+    return difference == 0;
+  }
+
+  [[gnu::noinline]] size_t search(const Key& key) const {
+    const uint32_t hash = key.hash();
+    size_t at = hash & mask();
+    while (slots_[at].entry != kNoEntry && (slots_[at].hash != hash || !holds(slots_[at].entry, key))) {
+      at = (at + 1) & mask();
+    }
+    return slots_[at].entry;
+  }
 
   size_t mask() const {
     return slots_.size() - 1;
@@ -114,15 +149,16 @@ class KeyTable {
 
   void place(Slot slot) {
     size_t at = slot.hash & mask();
-    while (slots_[at].id != kMissing) {
+    while (slots_[at].entry != kNoEntry) {
       at = (at + 1) & mask();
     }
     slots_[at] = slot;
   }
 
   std::vector<Slot> slots_ = std::vector<Slot>(256);
-  std::vector<uint64_t> words_;
-  std::vector<size_t> starts_{0};
+  std::vector<uint64_t> words_{~uint64_t{0}, 0, kNoEntry}; // no key has the size of kNoEntry
+  size_t last_ = kNoEntry;
+  int32_t count_ = 0;
 };
 
 } // namespace opscope::core

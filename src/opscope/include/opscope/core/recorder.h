@@ -118,8 +118,12 @@ class Recorder {
     return mine;
   }
 
-  static void end_range(Seat seat, int32_t row) {
-    seat.log->end(seat.recording, row, seat.log == thread_seat().log);
+  void end_range(const void* range) {
+    const int64_t now = ticks();
+    const Seat mine = thread_seat();
+    if (mine.log == nullptr || !mine.log->end(mine.recording, range, now, true)) {
+      end_elsewhere(range, now);
+    }
   }
 
  private:
@@ -146,35 +150,38 @@ class Recorder {
     }
   };
 
-  struct OpenRange final : at::ObserverContext {
-    Seat seat;
-    int32_t row;
-  };
-
   static Seat& thread_seat() {
     static thread_local Seat seat{0, nullptr};
     return seat;
   }
 
+  // A range is known by its address, which saves allocating a context for it.
   static std::unique_ptr<at::ObserverContext> on_begin(const at::RecordFunction& call) {
-    const Seat seat = get().seat();
-    if (seat.log == nullptr || get().paused()) {
-      return nullptr;
+    Recorder& recorder = get();
+    const Seat seat = recorder.seat();
+    if (seat.log != nullptr && !recorder.paused()) {
+      seat.log->begin(seat.recording, call);
     }
-    auto range = std::make_unique<OpenRange>();
-    range->seat = seat;
-    range->row = seat.log->begin(seat.recording, call);
-    return range;
+    return nullptr;
   }
 
-  static void on_end(const at::RecordFunction&, at::ObserverContext* context) {
-    const auto* range = static_cast<OpenRange*>(context);
-    if (range != nullptr && range->row != kNone) {
-      end_range(range->seat, range->row);
+  static void on_end(const at::RecordFunction& call, at::ObserverContext*) {
+    get().end_range(&call);
+  }
+
+  [[gnu::noinline]] void end_elsewhere(const void* range, int64_t now) {
+    if (recording_ == 0) {
+      return;
+    }
+    std::lock_guard guard(*mutex_);
+    for (size_t index = 0; recording_ != 0 && index < used_logs_; ++index) {
+      if ((*logs_)[index].end(recording_, range, now, false)) {
+        return;
+      }
     }
   }
 
-  Seat take_seat() {
+  [[gnu::noinline]] Seat take_seat() {
     if (recording_ == 0) {
       return {0, nullptr};
     }

@@ -6,6 +6,7 @@
 #include <opscope/core/inputs.h>
 #include <opscope/core/torch_internals.h>
 
+#include <array>
 #include <atomic>
 #include <mutex>
 #include <thread>
@@ -136,66 +137,64 @@ class ThreadLog {
     recording_ = 0;
     ThreadEvents events = std::move(live_->events);
     const int64_t now = ticks();
-    for (const int32_t row : live_->open) {
-      Span& span = events.spans[row];
+    for (const OpenRange& open : live_->open) {
+      Span& span = *open.span;
       span.end = span.parent == kNone ? now : std::max(span.start, events.spans[span.parent].end);
     }
     live_.reset();
     return events;
   }
 
-  int32_t begin(uint64_t recording, const at::RecordFunction& call) {
+  void begin(uint64_t recording, const at::RecordFunction& call) {
     std::unique_lock guard(lock_);
     if (recording != recording_ || !live_->budget->take(live_->credit)) {
-      return kNone;
+      return;
     }
-    start_key(call.name(), call.scope());
-    const bool has_values = live_->options.shapes && inputs::encode(call.inputs(), live_->key, live_->numbers);
-    int32_t signature = signature_of(call, guard);
-    if (signature != kNone && has_values && live_->events.signatures[signature].flops != 0) {
-      live_->key.add(live_->numbers); // a convolution's count depends on its stride too
-      signature = signature_of(call, guard);
+    Site site{op_name_signature(call), kNone};
+    if (live_->options.shapes && !call.inputs().empty()) {
+      live_->site_key.clear();
+      live_->site_key.add(static_cast<uint64_t>(site.signature));
+      inputs::encode(call.inputs(), live_->site_key, true);
+      const int32_t known = live_->site_ids.find(live_->site_key);
+      site = known != KeyTable::kMissing ? live_->sites[known] : add_site(call, site.signature, guard);
+      if (site.signature == kNone) {
+        return;
+      }
     }
-    if (signature == kNone) {
-      return kNone;
-    }
-    const int32_t values = has_values ? values_of(call) : kNone;
     const auto forward_thread = static_cast<int32_t>(call.forwardThreadId());
     if (call.scope() == at::RecordScope::BACKWARD_FUNCTION) {
       link_engine_range(call.seqNr(), forward_thread);
     }
-    return open({0, kStillOpen, call.seqNr(), signature, kNone, frame, values, forward_thread, call.isAsync()});
+    open(&call, {0, kStillOpen, call.seqNr(), site.signature, kNone, frame, site.values, forward_thread, call.isAsync()});
   }
 
-  int32_t begin_label(uint64_t recording, std::string_view name) {
+  // `range` is any address that stands for the label until it ends.
+  void begin_label(uint64_t recording, const void* range, std::string_view name) {
     std::lock_guard guard(lock_);
-    if (recording != recording_ || !live_->budget->take(live_->credit)) {
-      return kNone;
+    if (recording == recording_ && live_->budget->take(live_->credit)) {
+      const int32_t signature = name_signature(name, at::RecordScope::USER_SCOPE);
+      open(range, {0, kStillOpen, -1, signature, kNone, frame, kNone, 0, false});
     }
-    start_key(name, at::RecordScope::USER_SCOPE);
-    int32_t signature = live_->signature_ids.find(live_->key);
-    if (signature == KeyTable::kMissing) {
-      signature = add_signature({std::string(name), at::RecordScope::USER_SCOPE, {}, 0});
-    }
-    return open({0, kStillOpen, -1, signature, kNone, frame, kNone, 0, false});
   }
 
-  void end(uint64_t recording, int32_t row, bool same_thread) {
-    const int64_t now = ticks();
+  // False if the range is not open in this log.
+  bool end(uint64_t recording, const void* range, int64_t now, bool same_thread) {
     std::lock_guard guard(lock_);
     if (recording != recording_) {
-      return;
+      return false;
     }
-    Span& span = live_->events.spans[row];
-    span.end = std::max(now, span.start);
-    span.is_async |= !same_thread;
     auto& open = live_->open;
-    if (open.back() == row && !span.is_async) {
-      open.pop_back();
-    } else {
-      live_->events.well_nested = false;
-      open.erase(std::lower_bound(open.begin(), open.end(), row));
+    for (size_t depth = open.size(); depth-- > 0;) {
+      if (open[depth].range == range) {
+        Span& span = *open[depth].span;
+        span.end = std::max(now, span.start);
+        span.is_async |= !same_thread;
+        live_->events.well_nested &= depth + 1 == open.size() && same_thread;
+        open.erase(open.begin() + static_cast<ptrdiff_t>(depth));
+        return true;
+      }
     }
+    return false;
   }
 
   void add(uint64_t recording, Allocation allocation) {
@@ -210,34 +209,66 @@ class ThreadLog {
   std::atomic<int32_t> frame{kNone};
 
  private:
+  struct OpenRange {
+    const void* range;
+    Span* span;
+    int32_t row;
+  };
+
+  // A call with particular shapes and particular numbers.
+  struct Site {
+    int32_t signature;
+    int32_t values;
+  };
+
+  struct KnownName {
+    const char* text = nullptr;
+    int32_t signature = kNone;
+  };
+
   struct Live {
     ThreadEvents events;
     Options options;
     Budget* budget = nullptr;
     int64_t credit = 0;
-    std::vector<int32_t> open;
+    std::vector<OpenRange> open;
     Key key;
-    Key numbers;
+    Key site_key;
     KeyTable signature_ids;
-    KeyTable value_ids;
+    KeyTable site_ids;
+    std::vector<Site> sites;
+    std::array<KnownName, 1024> aten_names;
   };
-
-  void start_key(std::string_view name, at::RecordScope scope) {
-    live_->key.clear();
-    live_->key.add(static_cast<uint64_t>(scope));
-    live_->key.add(name);
-  }
 
   int32_t add_signature(Signature signature) {
     live_->events.signatures.push_back(std::move(signature));
     return live_->signature_ids.insert(live_->key);
   }
 
-  int32_t signature_of(const at::RecordFunction& call, std::unique_lock<SpinLock>& guard) {
+  [[gnu::noinline]] int32_t name_signature(std::string_view name, at::RecordScope scope) {
+    live_->key.clear();
+    live_->key.add(static_cast<uint64_t>(scope));
+    live_->key.add(name);
     const int32_t known = live_->signature_ids.find(live_->key);
-    if (known != KeyTable::kMissing) {
-      return known;
+    return known != KeyTable::kMissing ? known : add_signature({std::string(name), scope, {}, 0});
+  }
+
+  // ATen's ops are never unregistered, so the address of a schema's name is enough to know one by.
+  [[gnu::always_inline]] int32_t op_name_signature(const at::RecordFunction& call) {
+    const char* name = call.name();
+    KnownName& known = live_->aten_names[reinterpret_cast<uintptr_t>(name) * 0x9e3779b97f4a7c15ULL >> 54];
+    if (known.text == name) {
+      return known.signature;
     }
+    const std::string_view text = name;
+    const int32_t signature = name_signature(text, call.scope());
+    if (known.text == nullptr && text.substr(0, 6) == "aten::" && call.operator_name().has_value()) {
+      known = {name, signature};
+    }
+    return signature;
+  }
+
+  [[gnu::noinline]] Site add_site(const at::RecordFunction& call, int32_t name, std::unique_lock<SpinLock>& guard) {
     int64_t flops = 0;
     if (live_->options.flops) {
       // Counting may run a tensor subclass's Python code, which may allocate or wait for the GIL.
@@ -249,20 +280,23 @@ class ThreadLog {
       }
       guard.lock();
       if (recording != recording_) {
-        return kNone;
+        return {kNone, kNone};
       }
     }
-    auto described = live_->options.shapes ? inputs::describe(call.inputs()) : std::vector<Input>{};
-    return add_signature({call.name(), call.scope(), std::move(described), flops});
-  }
-
-  int32_t values_of(const at::RecordFunction& call) {
-    const int32_t known = live_->value_ids.find(live_->numbers);
-    if (known != KeyTable::kMissing) {
-      return known;
+    live_->key.clear();
+    live_->key.add(~static_cast<uint64_t>(name));
+    live_->key.add(static_cast<uint64_t>(flops));
+    inputs::encode(call.inputs(), live_->key, false);
+    Site site{live_->signature_ids.find(live_->key), kNone};
+    if (site.signature == KeyTable::kMissing) {
+      site.signature = add_signature({call.name(), call.scope(), inputs::describe(call.inputs()), flops});
     }
-    live_->events.values.push_back(inputs::values_text(call.inputs()));
-    return live_->value_ids.insert(live_->numbers);
+    if (inputs::has_numbers(call.inputs())) {
+      site.values = static_cast<int32_t>(live_->events.values.size());
+      live_->events.values.push_back(inputs::values_text(call.inputs()));
+    }
+    live_->site_ids.insert(live_->site_key);
+    return live_->sites.emplace_back(site);
   }
 
   // The autograd engine's range around a backward node carries the node's link to its forward op.
@@ -270,21 +304,20 @@ class ThreadLog {
     if (live_->open.empty()) {
       return;
     }
-    Span& outer = live_->events.spans[live_->open.back()];
+    Span& outer = *live_->open.back().span;
     if (live_->events.signatures[outer.signature].name.rfind("autograd::engine::evaluate_function", 0) == 0) {
       outer.sequence = sequence;
       outer.forward_thread = forward_thread;
     }
   }
 
-  int32_t open(Span span) {
+  [[gnu::always_inline]] void open(const void* range, Span span) {
     const auto row = static_cast<int32_t>(live_->events.spans.size());
-    span.parent = live_->open.empty() ? kNone : live_->open.back();
+    span.parent = live_->open.empty() ? kNone : live_->open.back().row;
     live_->events.well_nested &= !span.is_async;
     Span& stored = live_->events.spans.append(span);
-    live_->open.push_back(row);
+    live_->open.emplace_back() = {range, &stored, row};
     stored.start = ticks(); // last, so that the work above is not the op's time
-    return row;
   }
 
   SpinLock lock_;

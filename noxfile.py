@@ -1,0 +1,54 @@
+"""Checks that are too slow for CI, run by hand: `nox --list`."""
+
+import subprocess
+
+import nox
+
+nox.options.sessions = []
+
+
+def install(session, torch):
+    session.install(f"torch=={torch}", "-e", ".[test]")
+
+
+@nox.session(python="3.10")
+def oldest(session):
+    """The tests on torch 2.4.1 and Python 3.10."""
+    install(session, "2.4.1")
+    session.run("pytest", "-n", "auto", *session.posargs)
+
+
+@nox.session(python="3.13")
+def newest(session):
+    """The tests on torch 2.16.0 and Python 3.13."""
+    install(session, "2.16.0")
+    session.run("pytest", "-n", "auto", *session.posargs)
+
+
+@nox.session
+def asan(session):
+    """The native profiler's tests under AddressSanitizer. Run it after every change to the C++."""
+    install(session, "2.13.0")
+    # libstdc++ must be loaded from the start too, or the sanitizer cannot intercept C++ exceptions.
+    libraries = [
+        subprocess.getoutput(f"c++ -print-file-name={name}") for name in ("libasan.so", "libstdc++.so")
+    ]
+    environment = {
+        "OPSCOPE_CXXFLAGS": "-fsanitize=address -g -O1",
+        "LD_PRELOAD": " ".join(libraries),
+        "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1:alloc_dealloc_mismatch=0",
+    }
+    # The sanitizer holds on to freed memory, so tests of memory use cannot pass.
+    chosen = "not kineto and not test_build and not memory_flat and not forked_workers and not cpp"
+    session.run("pytest", "tests/core", "-k", chosen, *session.posargs, env=environment)
+
+
+@nox.session
+def corpus(session):
+    """Download real packages, migrate them, and time it beside grep and torchfix."""
+    session.install("-e", ".")
+    folder = session.cache_dir / "corpus"
+    peer = folder / "torchfix"  # in a venv of its own, since it pins an old libcst
+    session.run("python", "-m", "venv", peer)
+    session.run(peer / "bin/pip", "install", "--quiet", "torchfix", external=True)
+    session.run("python", "benchmarks/corpus.py", folder, "--torchfix", peer / "bin/torchfix")
