@@ -30,7 +30,9 @@ TORCH_PROFILE_NAMES = ("torch.profiler.profile", "torch.profiler.profiler.profil
 Result = Thing | list[Thing]
 _TIMES = ("cpu_time_total", "self_cpu_time_total", "cuda_time_total", "self_cuda_time_total")
 _OF_EVENT: dict[str, Result] = {
-    "cpu_parent": Thing.EVENT, "cpu_children": [Thing.EVENT], "kernels": [Thing.KERNEL],
+    "cpu_parent": Thing.EVENT,
+    "cpu_children": [Thing.EVENT],
+    "kernels": [Thing.KERNEL],
     **dict.fromkeys(_TIMES, Thing.TIME),
 }
 FIELDS: dict[Thing, dict[str, Result]] = {
@@ -62,13 +64,16 @@ DATA = (Thing.TEXT, Thing.TIME, Thing.LABEL, Thing.MOCK)
 """Handing these to other code tells it nothing about which profiler they came from."""
 
 OWNERS = {
-    Thing.PROFILE: Owner.PROFILE, Thing.TORCH_PROFILE: Owner.TORCH_PROFILE, Thing.EVENTS: Owner.EVENTS,
-    Thing.ROWS: Owner.EVENTS, Thing.EVENT: Owner.EVENT, Thing.ROW: Owner.ROW, Thing.KERNEL: Owner.KERNEL,
-
-        Thing.LABEL: Owner.LABEL,
-        Thing.KINETO_RESULT: Owner.KINETO_RESULT,
-        Thing.KINETO_EVENT: Owner.KINETO_EVENT
-    ,
+    Thing.PROFILE: Owner.PROFILE,
+    Thing.TORCH_PROFILE: Owner.TORCH_PROFILE,
+    Thing.EVENTS: Owner.EVENTS,
+    Thing.ROWS: Owner.EVENTS,
+    Thing.EVENT: Owner.EVENT,
+    Thing.ROW: Owner.ROW,
+    Thing.KERNEL: Owner.KERNEL,
+    Thing.LABEL: Owner.LABEL,
+    Thing.KINETO_RESULT: Owner.KINETO_RESULT,
+    Thing.KINETO_EVENT: Owner.KINETO_EVENT,
 }
 TELLING_ATTRIBUTES = {name for name in ATTRIBUTES if "cuda_" in name or name.endswith("_us")}
 """Names that are rarely anyone else's, and so are reported even on an object that we know nothing of."""

@@ -91,10 +91,10 @@ def analyse(project: Project, seeds: Iterable[PurePath]) -> Analysis:
         )
         frontier = _Frontier(flow, searched)
         offered = set(frontier.offered_names()) - searched
-        exported = set(references.exported_names()) - searched - offered
+        exported: set[Wanted] = set(references.exported_names()) - searched - offered
         searched |= offered | exported
         flowing, naming = _files_that_may_use(project, offered, exported)
-        flowing |= {path for module in frontier.reached_modules() if (path := project.file_of(module))}
+        flowing |= set(filter(None, map(project.file_of, frontier.reached_modules())))
         flowing -= followed | project.errors.keys()
         naming -= project.loaded.keys() | project.errors.keys()
         if not flowing and not naming:
@@ -123,9 +123,9 @@ class _Frontier:
         for value in self._flow.within(values):
             if isinstance(value, Site) and value.reference.old != LABEL:
                 return True
-            if isinstance(value, Tracked) and value.thing not in (Thing.LABEL, Thing.TIME):
-                if value.site or (self._unproven and value.thing is not Thing.TEXT):
-                    return True
+            is_result = isinstance(value, Tracked) and value.thing not in (Thing.LABEL, Thing.TIME)
+            if is_result and (value.site or (self._unproven and value.thing is not Thing.TEXT)):
+                return True
         return False
 
     def offered_names(self) -> Iterator[Wanted]:

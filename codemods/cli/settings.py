@@ -25,7 +25,10 @@ _LISTS = ("exclude", "select", "ignore", "fail-on", "usage")
 _DEFAULTS: dict[str, Any] = {"to": "opscope", "format": "text", "min-torch": None, "fast-labels": False}
 _DEFAULTS |= {name: [] for name in _LISTS}
 _CHOICES = {
-    "to": ["opscope", "torch"], "format": ["text", "json", "github"], "select": RULES, "ignore": RULES,
+    "to": ["opscope", "torch"],
+    "format": ["text", "json", "github"],
+    "select": RULES,
+    "ignore": RULES,
     "fail-on": [status.value for status in Status],
 }
 _TORCH_REQUIREMENT = re.compile(

@@ -83,7 +83,7 @@ class Fates(dict[Site, Decision]):
             pass
 
     def of(self, site: Site | None) -> Fate:
-        return self[site].fate if site in self else Fate.KEPT
+        return self[site].fate if site is not None and site in self else Fate.KEPT
 
     def _check_arguments(self, site: Site) -> None:
         thing = old_api.OLD_CLASSES[site.reference.old]

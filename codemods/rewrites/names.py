@@ -57,7 +57,7 @@ class Names:
         old, site = reference.old, self._plan.flow.sites.get(reference.expression)
         if reference.is_shimmed:
             return Outcome(Status.SHIMMED, f"{old} comes from the shim")
-        if site in self._fates:
+        if site is not None and site in self._fates:
             fate, reason = self._fates[site]
             if fate is Fate.SHIM:
                 return _shimmed(old, reason)
@@ -283,8 +283,7 @@ class Names:
             not is_told_at_import
             or status is Status.MANUAL
             or reference.old in old_api.OLD_CLASSES.keys() - {LABEL}
-            or (new is None
-            and status is Status.KEPT)
+            or (new is None and status is Status.KEPT)
         ):
             plan.report(source, node, rule_of(reference.old), status, message)
 
@@ -299,7 +298,8 @@ class Names:
         for name in {
             node.id for node in self._respelled if isinstance(node, ast.Name) and node in source.parents
         }:
-            lost, needed = set(), set(self._spelling.relied_on)
+            lost: set[Binding] = set()
+            needed = set(self._spelling.relied_on)
             for use in scopes.uses[name]:
                 (lost if use in self._respelled else needed).update(scopes.reaching(name, use))
             for binding in lost - needed:

@@ -149,7 +149,7 @@ def _hand_out(theirs: Any, ours: Any, newer_keywords: tuple[str, ...] = ()) -> N
         ):
             subclass.__bases__ = tuple(ours if base is theirs else base for base in subclass.__bases__)
 
-    def __init_subclass__(subclass: Any, **options: Any) -> None:
+    def __init_subclass__(subclass: Any, /, **options: Any) -> None:
         super(theirs, subclass).__init_subclass__(**options)
         adopt(subclass)
 

@@ -64,7 +64,7 @@ def begin_record(path: str) -> None:
 
 def read_record(path: str | os.PathLike[str], from_byte: int = 0) -> list[Use]:
     """The distinct uses in a record. Raises ValueError, naming the line, if it is not one."""
-    uses = {}
+    uses: dict[Use, None] = {}
     for number, line in enumerate(Path(path).read_bytes()[from_byte:].splitlines(), 1):
         if not line.strip():
             continue

@@ -220,9 +220,9 @@ def test_errors_name_the_cause(tmp_path, x):
 
 
 def test_awkward_text_in_every_export(tmp_path, x):
-    with opscope.profile(record_shapes=True, with_stack=True, profile_memory=True) as prof:
-        with opscope.record_function(AWKWARD):
-            x @ x
+    prof = opscope.profile(record_shapes=True, with_stack=True, profile_memory=True)
+    with prof, opscope.record_function(AWKWARD):
+        x @ x
     for name, read in (("a.json", bytes), ("a.json", bytes), ("b.json.gz", gzip.decompress)):
         prof.export_chrome_trace(tmp_path / name)
         trace = json.loads(read((tmp_path / name).read_bytes()))

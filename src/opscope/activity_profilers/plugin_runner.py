@@ -117,6 +117,6 @@ def _as_trace(plugin: str, events: Iterable[ActivityEvent], ops: Trace) -> tuple
         builder.spans.append((start, end, signature, track, -1, 0, False, NONE, args, 0))
         thread, time = event.caused_at or (NONE, 0)
         causes.append((index(time), track_of_thread.get(thread, NONE), start, end, track))
-    time, on_track, *place = np.array(causes, np.int64).reshape(-1, 5).T
-    link = ops.tree.innermost(time, on_track) if (on_track != NONE).any() else on_track
+    times, on_track, *place = np.array(causes, np.int64).reshape(-1, 5).T
+    link = ops.tree.innermost(times, on_track) if (on_track != NONE).any() else on_track
     return builder.build(TraceInfo(profiler=plugin)), link[nesting_order(*place)]

@@ -38,13 +38,13 @@ def config_arguments(config: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     return args, kwargs
 
 
-class ExperimentalConfig(torch_internals.ExperimentalConfig):  # type: ignore[misc, name-defined]
+class ExperimentalConfig(torch_internals.ExperimentalConfig):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         args, kwargs = experimental_arguments(self, args, kwargs)
         super().__init__(*args, **kwargs)
 
 
-class ProfilerConfig(torch_internals.ProfilerConfig):  # type: ignore[misc, name-defined]
+class ProfilerConfig(torch_internals.ProfilerConfig):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         args, kwargs = config_arguments(self, args, kwargs)
         super().__init__(*args, **kwargs)

@@ -51,7 +51,7 @@ class EventList(profiler_util.EventList):  # type: ignore[misc]
         self._with_flops = kwargs.pop("with_flops", False)
         self._tree_built = False
         self._old_style = True
-        list.__init__(self, *args, **kwargs)  # type: ignore[arg-type]
+        list.__init__(self, *args, **kwargs)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         restore(self, state, EventList, lambda: vars(EventList()))

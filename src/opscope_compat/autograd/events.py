@@ -19,7 +19,7 @@ class Kernel(profiler_util.Kernel):  # type: ignore[misc]
     def __new__(cls, name: str, device: int, duration: Any = None, *, interval: Any = None) -> Any:
         interval = duration if isinstance(duration, Interval) else interval
         kernel = tuple.__new__(cls, (name, device, duration if interval is None else interval.elapsed_us()))
-        vars(kernel)["_interval"] = interval
+        kernel._interval = interval
         return kernel
 
     @property
@@ -38,9 +38,7 @@ def _upgraded(state: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]
     return defaults | {name.replace("cuda", "device"): value for name, value in state.items()}
 
 
-def restore(
-    instance: Any, state: dict[str, Any], own_class: type, defaults: Callable[[], dict[str, Any]]
-) -> None:
+def restore(instance: Any, state: dict[str, Any], own_class: type, defaults: Callable[[], Any]) -> None:
     """Unpickle into `instance`, which the installed shim may have handed out in place of torch's class."""
     if "_use_cuda" in state or "cuda_memory_usage" in state:
         state = _upgraded(state, defaults())

@@ -81,8 +81,11 @@ class OldView:
             is_span = isinstance(view, SpanEvent)
             event = made[view] = FunctionEvent(
                 *(view.id, view.name, view.thread, int(start), int(end), view.fwd_thread, view.input_shapes),
-                *(list(stack_of(view._frame)) if is_span else [], view.scope),
-                *(view.cpu_memory_usage, view.device_memory_usage, view.is_async),
+                stack=list(stack_of(view._frame)) if is_span else [],
+                scope=view.scope,
+                cpu_memory_usage=view.cpu_memory_usage,
+                cuda_memory_usage=view.device_memory_usage,
+                is_async=view.is_async,
                 sequence_nr=view.sequence_nr,
                 device_type=view.device_type,
                 device_index=view.device_index if view.kind is EventKind.DEVICE else 0,

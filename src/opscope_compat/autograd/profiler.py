@@ -40,6 +40,7 @@ _NOT_GIVEN: Any = type("NotGiven", (int,), {"__repr__": lambda self: "False"})()
 
 @deprecated("Use opscope.profile. To fix your code, run: python -m compat.migrate .", category=None)
 class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
+    _function_events: Any
     _unfinished_text = "<unfinished torch.autograd.profile>"
 
     def __init__(
@@ -88,7 +89,7 @@ class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
 
     @function_events.setter
     def function_events(self, events: Any) -> None:
-        self._function_events: Any = events
+        self._function_events = events
 
     def _core_config(self) -> opscope.ProfilerConfig:
         with_events = self.profiler_kind == torch_internals.ProfilerState.KINETO_GPU_FALLBACK

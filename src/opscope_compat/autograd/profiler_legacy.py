@@ -134,7 +134,10 @@ def _event(push: Any, pop: Any, origin: Any, host_bytes: int, device_bytes: int)
     event = FunctionEvent(
         *(pop.handle(), _rewrite_name(push.name(), with_wildcard=True), push.thread_id()),
         *(origin.cpu_elapsed_us(push), origin.cpu_elapsed_us(pop), push.fwd_thread_id(), push.shapes()),
-        *(list(filter(_filter_stack_entry, push.stack())), push.scope(), host_bytes, device_bytes),
+        stack=list(filter(_filter_stack_entry, push.stack())),
+        scope=push.scope(),
+        cpu_memory_usage=host_bytes,
+        cuda_memory_usage=device_bytes,
         is_async=push.is_async() or push.thread_id() != pop.thread_id(),
         is_remote=pop.is_remote(),
         sequence_nr=push.sequence_nr(),
