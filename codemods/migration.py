@@ -2,14 +2,16 @@
 
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
 from codemods.analysis import old_api
-from codemods.analysis.project import Project, open_python
+from codemods.analysis.project import Project, open_file, open_python
 from codemods.analysis.reach import analyse
+from codemods.analysis.trees import source_trees
 from codemods.findings import Finding, Options, SourceError, Status
 from codemods.plan import Plan, apply_edits
 from codemods.rewrites import arguments, constructors
@@ -18,7 +20,7 @@ from codemods.rewrites.concerns import Concerns
 from codemods.rewrites.fates import Fates
 from codemods.rewrites.names import Names
 from codemods.rewrites.spelling import Spelling
-from codemods.source import LINE_END, MAX_DEPTH, Source
+from codemods.source import LINE_END, MAX_DEPTH, Source, compile_error
 
 _OLD_IN_MAGIC = re.compile("|".join([r"autograd\.profiler", "function_events", *old_api.TELLING_ATTRIBUTES]))
 
@@ -45,33 +47,62 @@ def migrate_python(
     paths: Iterable[PurePath], seeds: Iterable[PurePath], read: Callable[[PurePath], bytes], options: Options
 ) -> Migration:
     """`seeds` are the paths that passed `mentions_profiler`. `read` raises SourceError if it cannot."""
-    project = Project(paths, read)
-    with _room_to_recurse():
-        plan = Plan(analyse(project, seeds), options)
-        concerns, spelling = Concerns(plan.flow), Spelling(plan)
-        attributes = Attributes(plan, concerns)
-        fates = Fates(plan, concerns)
-        attributes.rewrite(fates)
-        arguments.rewrite(plan, spelling)
-        Names(plan, fates, spelling, constructors.rewrite(plan, fates, spelling)).rewrite()
-        result = Migration(errors=project.errors)
-        for source, edits in plan.edits.items():
-            try:
-                new = source.file.encode(apply_edits(source.text, edits))
-                open_python(source.path, new)
-            except Exception as error:
-                result.errors[source.path] = (
-                    f"left as it is, since the rewrite went wrong ({error}); please report this"
-                )
-            else:
-                if new != source.file.data:
-                    result.changed[source.path] = source.file.data, new
-    findings = {
-        *plan.findings,
-        *(one for scopes in project.loaded.values() for one in _in_magics(scopes.source)),
-    }
-    result.findings = sorted(finding for finding in findings if finding.path not in result.errors)
+    paths, seeds = list(paths), list(seeds)
+    trees = source_trees(Project(paths, read)) if seeds else {}
+    seeds_by_tree: dict[PurePath, list[PurePath]] = defaultdict(list)
+    for seed in seeds:
+        seeds_by_tree[trees[seed][0]].append(seed)
+    # A file carries a trace from one tree to another, with no import between them.
+    reads_traces = any(b"traceEvents" in data for _, data in Project(seeds, read).contents())
+    result = Migration()
+    for first, its_seeds in seeds_by_tree.items():
+        try:
+            with _room_to_recurse():
+                part = _migrate_tree(Project(trees[first], read), its_seeds, options, reads_traces)
+        except Exception as error:
+            part = Migration(errors=dict.fromkeys(its_seeds, _our_fault("the analysis", error)))
+        result.changed |= part.changed
+        result.findings += part.findings
+        result.errors |= part.errors
+    result.findings.sort()
     return result
+
+
+def _migrate_tree(project: Project, seeds: list[PurePath], options: Options, reads_traces: bool) -> Migration:
+    plan = Plan(analyse(project, seeds), options)
+    concerns, spelling = Concerns(plan.flow, reads_traces), Spelling(plan)
+    attributes = Attributes(plan, concerns)
+    fates = Fates(plan, concerns)
+    attributes.rewrite(fates)
+    arguments.rewrite(plan, spelling)
+    Names(plan, fates, spelling, constructors.rewrite(plan, fates, spelling)).rewrite()
+    result = Migration(errors=project.errors)
+    for source, edits in plan.edits.items():
+        try:
+            new = source.file.encode(apply_edits(source.text, edits))
+            _verify(source, new)
+        except Exception as error:
+            result.errors[source.path] = _our_fault("the rewrite", error)
+        else:
+            if new != source.file.data:
+                result.changed[source.path] = source.file.data, new
+    findings = plan.findings.union(*(_in_magics(scopes.source) for scopes in project.loaded.values()))
+    result.findings = [finding for finding in findings if finding.path not in result.errors]
+    return result
+
+
+def _verify(old: Source, new: bytes) -> None:
+    """The parser alone accepts a repeated keyword, or an import in the way of a `__future__` one."""
+    error = compile_error(open_file(old.path, new).code)
+    if error is not None and compile_error(old.file.code) is None:
+        raise error
+    if error is not None:
+        open_python(old.path, new)
+
+
+def _our_fault(step: str, error: Exception) -> str:
+    detail = " ".join(f"{type(error).__name__}: {error}".split())
+    return f"left as it is, since {step} went wrong ({detail}); please report this"
 
 
 def _in_magics(source: Source) -> Iterator[Finding]:

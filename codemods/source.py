@@ -35,6 +35,16 @@ def parse(text: str, mode: str = "exec") -> Any:
         return ast.parse(text, mode=mode)
 
 
+def compile_error(text: str) -> SyntaxError | None:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            compile(text, "<output>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+        except SyntaxError as error:
+            return error
+    return None
+
+
 class PythonFile:
     """How a file holds Python code. `text` is edited, and `code` is the same with any non-Python blanked."""
 

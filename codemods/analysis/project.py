@@ -1,11 +1,14 @@
 """The project's files: which one an import means, and each one's tree, parsed only when it is needed."""
 
 import ast
+import re
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
+from os.path import commonprefix
 from pathlib import PurePath
 
 from codemods.analysis.scopes import Binding, Scopes
@@ -23,8 +26,17 @@ class Module:
     stem: PurePath
 
 
+def open_file(path: PurePath, data: bytes) -> PythonFile:
+    return Notebook(data) if path.suffix == ".ipynb" else PythonFile(data)
+
+
 def open_python(path: PurePath, data: bytes) -> Source:
-    return Source(path, Notebook(data) if path.suffix == ".ipynb" else PythonFile(data))
+    return Source(path, open_file(path, data))
+
+
+def star_imports(data: bytes) -> set[bytes]:
+    """The last part of each module name that a file's text star-imports."""
+    return set(re.findall(rb"(\w+) +import +\*", data)) if b"import *" in data else set()
 
 
 def module_of(path: PurePath) -> Module:
@@ -37,6 +49,7 @@ class Project:
         self.read = read
         self.imported = cache(self._imported)
         self.roots_used_by = cache(self._roots_used_by)
+        self._root_for = cache(self._root_for_folder)
         self.errors: dict[PurePath, str] = {}
         self.loaded: dict[PurePath, Scopes] = {}
         self._files = {module_of(path): path for path in self.paths if path.suffix == ".py"}
@@ -44,9 +57,9 @@ class Project:
         self._stems |= {
             folder for parent in {path.parent for path in self.paths} for folder in (parent, *parent.parents)
         }
-        self._by_name: dict[str, list[PurePath]] = defaultdict(list)
+        self._by_name: dict[str, list[tuple[PurePath, bool]]] = defaultdict(list)
         for stem in sorted(self._stems):
-            self._by_name[stem.name].append(stem)
+            self._by_name[stem.name].append((stem, Module(stem.parent) not in self._files))
 
     def load(self, path: PurePath) -> None:
         if path not in self.loaded and path not in self.errors:
@@ -54,6 +67,15 @@ class Project:
                 self.loaded[path] = Scopes(open_python(path, self.read(path)))
             except SourceError as error:
                 self.errors[path] = str(error)
+
+    def contents(self) -> Iterator[tuple[PurePath, bytes]]:
+        for path in self.paths:
+            with suppress(SourceError):  # reported by the first scan
+                yield path, self.read(path)
+
+    @cached_property
+    def star_imported(self) -> set[bytes]:
+        return {name for _, data in self.contents() for name in star_imports(data)}
 
     def scopes(self, source: Source) -> Scopes:
         return self.loaded[source.path]
@@ -63,7 +85,10 @@ class Project:
 
     def root_of(self, stem: PurePath) -> PurePath:
         """The folder that a module is imported from."""
-        return next((folder for folder in stem.parents if Module(folder) not in self._files), stem.parent)
+        return self._root_for(stem.parent)
+
+    def _root_for_folder(self, folder: PurePath) -> PurePath:
+        return next((one for one in (folder, *folder.parents) if Module(one) not in self._files), folder)
 
     def _roots_used_by(self, source: Source) -> set[PurePath]:
         imports = (self.imported(one)[0] for one in self.scopes(source).binding_at.values() if one.is_import)
@@ -86,14 +111,14 @@ class Project:
         # An import root is no package itself, except for a script's own folder.
         stems = [
             top.joinpath(*parts[1:])
-            for top in self._by_name.get(parts[0], ())
-            if top.parent == importer.parent or Module(top.parent) not in self._files
+            for top, is_in_root in self._by_name[parts[0]]
+            if is_in_root or top.parent == importer.parent
         ]
+        stems = [stem for stem in stems if stem in self._stems and stem != importer.with_suffix("")]
 
         def nearness(stem: PurePath) -> tuple[int, int]:
-            return sum(folder in importer.parents for folder in stem.parents), -len(stem.parts)
+            return len(commonprefix([stem.parts[:-1], importer.parts[:-1]])), -len(stem.parts)
 
-        stems = [stem for stem in stems if stem in self._stems and stem != importer.with_suffix("")]
         return Module(max(stems, key=nearness)) if stems else dotted
 
     def _imported(self, binding: Binding) -> tuple[Module | str, str | None]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from codemods.analysis import old_api
 from codemods.analysis.fallbacks import Fallbacks
 from codemods.analysis.flow import Flow
-from codemods.analysis.project import Module, Project, module_of
+from codemods.analysis.project import Module, Project, module_of, star_imports
 from codemods.analysis.references import LABEL, References
 from codemods.analysis.values import (
     EMPTY,
@@ -23,7 +23,6 @@ from codemods.analysis.values import (
     is_unknown,
     union,
 )
-from codemods.findings import SourceError
 from codemods.source import last_name
 from opscope_compat.moves import MODULES, NAMES
 
@@ -174,14 +173,10 @@ def _files_that_may_use(project: Project, *wanted: set[Wanted]) -> list[set[Pure
     packages = {module.stem for names in wanted for module, _ in names if module}
     found: list[set[PurePath]] = [set() for _ in wanted]
     modules = {module for pairs in words for module, _ in pairs}
-    for path in project.paths if modules else ():
-        try:
-            data = project.read(path)
-        except SourceError:
-            continue  # reported by the first scan
+    for path, data in project.contents() if modules else ():
         inside = {stem.name.encode() for stem in packages.intersection(path.parents)}  # `from . import name`
         present = {module for module in modules if module in data} | inside
-        starred = set(re.findall(rb"(\w+) +import +\*", data)) if b"import *" in data else set()
+        starred = star_imports(data)
         for pairs, paths in zip(words, found, strict=True):
             if any(
                 module in starred or (module in present and name in data and _is_in_code(name, module, data))

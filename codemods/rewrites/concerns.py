@@ -86,14 +86,14 @@ def none_test(source: Source, node: ast.AST) -> ast.Compare | None:
 
 
 class Concerns:
-    def __init__(self, flow: Flow) -> None:
+    def __init__(self, flow: Flow, reads_traces: bool) -> None:
         self._flow = flow
         self.of_site: dict[Site, list[Concern]] = defaultdict(list)
         self.groups: list[set[Site]] = []
         """Sites whose objects meet, and so must end up as the same class."""
         self._profiles = {site for site in flow.sites.values() if site.reference.old == PROFILE}
         self._escaped: set[Site] = set()
-        self._reads_traces = any("traceEvents" in source.text for source in flow.files)
+        self._reads_traces = reads_traces
         for escape, values in flow.escapes.items():
             self._leaves(values, escape.source, escape.node, escape.how)
         for function in flow.calls.exposed:

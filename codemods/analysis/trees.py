@@ -1,0 +1,53 @@
+"""Splits a project into source trees that do not import each other, so that one at a time is held in memory."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import PurePath
+
+from codemods.analysis.project import Module, Project
+
+# Text, since parsing every file costs too much. A false match only joins two trees needlessly.
+_FROM = re.compile(rb"from[\s\\]+(\.*)[ \t]*([\w.\x80-\xff]*)[\s\\]+import\b")
+_IMPORT = re.compile(rb"import[ \t\\]((?:[\w.,\x80-\xff \t]|\\\r?\n)+)")
+_BY_STRING = re.compile(rb"""\([\s\\]*["'](\w+(?:\.\w+)+)\\?["']""")
+_NAME = re.compile(rb"[\w.\x80-\xff]+")
+
+
+def _imports(data: bytes) -> Iterator[tuple[bytes, int]]:
+    """The dotted names that a file may import or patch, each with its count of leading dots."""
+    for dots, name in _FROM.findall(data):
+        yield name, len(dots)
+    for names in _IMPORT.findall(data):
+        yield from ((name, 0) for name in _NAME.findall(names))
+    for name in _BY_STRING.findall(data):
+        yield from ((name.rsplit(b".", cut)[0], 0) for cut in range(name.count(b".") + 1))
+
+
+def source_trees(project: Project) -> dict[PurePath, list[PurePath]]:
+    """For each file, the files of its tree: those under its import root, and under roots linked to that one."""
+    root_of = {path: project.root_of(path) for path in project.paths}
+    leaders = {root: root for root in root_of.values()}
+
+    def leader(root: PurePath) -> PurePath:
+        while leaders[root] != root:
+            leaders[root] = leaders[leaders[root]]
+            root = leaders[root]
+        return root
+
+    roots_under: dict[PurePath, set[PurePath]] = defaultdict(set)
+    for root in leaders:
+        for folder in (root, *root.parents):
+            roots_under[folder].add(root)
+    for path, data in project.contents() if len(leaders) > 1 else ():
+        for name, level in set(_imports(data)):
+            module = project.find(name.decode(errors="replace"), path, level)
+            if isinstance(module, Module):
+                # A folder with no __init__.py is a root itself, and a package too.
+                for root in (project.root_of(module.stem), *roots_under.get(module.stem, ())):
+                    if root in leaders:
+                        leaders[leader(root)] = leader(root_of[path])
+    trees: dict[PurePath, list[PurePath]] = defaultdict(list)
+    for path, root in root_of.items():
+        trees[leader(root)].append(path)
+    return {path: tree for tree in trees.values() for path in tree}
