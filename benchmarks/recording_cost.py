@@ -21,7 +21,9 @@ from opscope.activity_profilers import build
 EVERYTHING = {"record_shapes": True, "profile_memory": True, "with_stack": True}
 CPU = [torch.profiler.ProfilerActivity.CPU]
 HELPERS = """
-#include <ATen/record_function.h>
+#include <opscope/profiler.h>
+extern "C" void our_labels(int n) { while (n--) { OPSCOPE_LABEL("a C++ label"); } }
+extern "C" void torch_labels(int n) { while (n--) { RECORD_USER_SCOPE("a C++ label"); } }
 static at::CallbackHandle handle;
 extern "C" void add_empty_callback() {
   handle = at::addThreadLocalCallback(at::RecordFunctionCallback(
@@ -109,6 +111,16 @@ def main():
         "us",
         1,
         idle(torch.profiler.record_function),
+    )
+
+    def per_label(make, labels):
+        return (
+            fastest({0: partial(make, activities=CPU)}, partial(labels, 10_000), steps=5, rounds=10)[0] * 1e5
+        )
+
+    theirs = per_label(torch.profiler.profile, helpers.torch_labels)
+    results.limit(
+        "a C++ label while recording", per_label(opscope.profile, helpers.our_labels), "ns", 150, theirs
     )
     results.finish()
 

@@ -85,4 +85,25 @@ import torch
 prof = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU])
 """,
     ),
+    "cpp-include": Rule(
+        "The removed and the doomed C++ header become the supported one, which is included once.",
+        "#include <torch/csrc/autograd/profiler_legacy.h>\n#include <torch/csrc/autograd/profiler_utils.h>\n",
+        "#include <torch/csrc/autograd/profiler.h>\n",
+        "cpp",
+    ),
+    "cpp-symbol": Rule(
+        "C++ symbols go to their new homes, through namespace aliases and `using` too.",
+        """\
+#include <torch/torch.h>
+namespace prof = torch::autograd::profiler;
+auto started = prof::getTime();
+""",
+        """\
+#include <c10/util/ApproximateClock.h>
+#include <torch/torch.h>
+namespace prof = torch::autograd::profiler;
+auto started = c10::getTime();
+""",
+        "cpp",
+    ),
 }

@@ -3,12 +3,12 @@
 import argparse
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path, PurePath
 from typing import TypeVar
 
-from codemods.analysis.reach import mentions_profiler
 from codemods.cli import files, output, settings
+from codemods.cpp.migration import migrate_cpp
 from codemods.findings import Options, SourceError, Status
 from codemods.migration import Migration, migrate_python
 from codemods.rules import RULES
@@ -33,6 +33,18 @@ def _explain(name: str) -> None:
     print(f"{name}: {rule.summary}\n\nBefore:\n\n{rule.before}\nAfter:\n\n{rule.after}", end="")
 
 
+def _migrate(
+    paths: Sequence[PurePath], seeds: Sequence[PurePath], read: Callable[[PurePath], bytes], options: Options
+) -> Migration:
+    python_seeds = list(filter(files.is_python, seeds))
+    shown = _with_progress(python_seeds, len(python_seeds), "Parsing")
+    python = migrate_python(list(filter(files.is_python, paths)), shown, read, options)
+    cpp = migrate_cpp([path for path in seeds if not files.is_python(path)], read, options)
+    return Migration(
+        python.changed | cpp.changed, sorted(python.findings + cpp.findings), python.errors | cpp.errors
+    )
+
+
 def _migrate_files(
     paths: list[Path], root: Path, arguments: argparse.Namespace, options: Options
 ) -> tuple[Migration, int]:
@@ -41,10 +53,9 @@ def _migrate_files(
     for path, result in _with_progress(files.scan(found, arguments.jobs), len(found), "Reading"):
         if isinstance(result, str):
             errors[path] = result
-        elif result and path.suffix in ("", *files.PYTHON_SUFFIXES):
+        elif result:
             seeds.append(path)
-    python = [path for path in found if path.suffix in ("", *files.PYTHON_SUFFIXES) and path not in errors]
-    migration = migrate_python(python, _with_progress(seeds, len(seeds), "Parsing"), files.read, options)
+    migration = _migrate([path for path in found if path not in errors], seeds, files.read, options)
     migration.errors |= errors
     if not (arguments.check or arguments.diff):
         for changed, (old, new) in sorted(migration.changed.items()):
@@ -61,7 +72,7 @@ def _migrate_files(
 
 def _migrate_stdin(path: PurePath, options: Options, echo: bool) -> Migration:
     data = sys.stdin.buffer.read()
-    migration = migrate_python([path], [path] if mentions_profiler(data) else [], lambda _: data, options)
+    migration = _migrate([path], [path] * files.may_need_migrating(path, data), lambda _: data, options)
     if echo:
         sys.stdout.buffer.write(migration.changed.get(path, (data, data))[1])
     return migration

@@ -11,9 +11,11 @@ from pathlib import Path, PurePath
 from pathspec import GitIgnoreSpec
 
 from codemods.analysis.reach import mentions_profiler
+from codemods.cpp.migration import mentions_cpp_profiler
 from codemods.findings import SourceError
 
 PYTHON_SUFFIXES = (".py", ".pyi", ".ipynb")
+CPP_SUFFIXES = (".cpp", ".cc", ".cxx", ".h", ".hpp", ".cu", ".cuh")
 _SKIPPED_FOLDERS = {
     ".git",
     ".hg",
@@ -93,7 +95,7 @@ class Finder:
                 if not (skipped or _is_ignored(path, True, rules) or self._is_excluded(path, True)):
                     yield from self._walk(path, rules)
             elif (
-                entry.name.endswith(PYTHON_SUFFIXES)
+                entry.name.endswith(PYTHON_SUFFIXES + CPP_SUFFIXES)
                 and entry.is_file()
                 and not _is_ignored(path, False, rules)
             ):
@@ -107,9 +109,21 @@ def read(path: PurePath) -> bytes:
         raise SourceError(f"cannot read it: {error.strerror}") from None
 
 
+def is_python(path: PurePath) -> bool:
+    return path.suffix in ("", *PYTHON_SUFFIXES)  # a script named on the command line may have no suffix
+
+
+def may_need_migrating(path: PurePath, data: bytes) -> bool:
+    return (
+        mentions_cpp_profiler(data)
+        if path.suffix in CPP_SUFFIXES
+        else is_python(path) and mentions_profiler(data)
+    )
+
+
 def _scan_one(path: Path) -> bool | str:
     try:
-        return mentions_profiler(read(path))
+        return may_need_migrating(path, read(path))
     except SourceError as error:
         return str(error)
 

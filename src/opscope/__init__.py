@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from opscope._version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from opscope.activity_profilers.c_plugin import load_plugin as load_plugin
     from opscope.activity_profilers.interface import ActivityEvent as ActivityEvent
     from opscope.activity_profilers.interface import ActivityProfiler as ActivityProfiler
     from opscope.activity_profilers.interface import ActivitySession as ActivitySession
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from opscope.trace.trace import Trace as Trace
 
 _NAMES_BY_MODULE = {
+    "activity_profilers.c_plugin": "load_plugin",
     "activity_profilers.interface": "ActivityEvent ActivityProfiler ActivitySession",
     "activity_profilers.registry": "register_activity_profiler",
     "config": "ProfilerActivity ProfilerConfig ProfilerState",

@@ -84,6 +84,8 @@ class ProfilerConfig:
             settle(flag, bool(getattr(self, flag)))
         if not self.activities:
             raise ValueError("activities is empty: there is nothing to record")
+        if all(isinstance(activity, str) for activity in self.activities):  # plug-ins' events refer to ops
+            settle("activities", self.activities | {ProfilerActivity.CPU})
         if not isinstance(self.max_events, int) or not 0 < self.max_events <= LARGEST_MAX_EVENTS:
             raise ValueError(f"max_events must be from 1 to {LARGEST_MAX_EVENTS}, not {self.max_events!r}")
         if self.state is ProfilerState.CUDA_EVENTS and ProfilerActivity.CPU not in self.activities:

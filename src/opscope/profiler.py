@@ -161,7 +161,9 @@ class profile(Profile):
         if self._started:
             self._end_step()
             self._started = False
-            self._prepared = None
+            if self._prepared is not None:
+                self._prepared.discard()
+                self._prepared = None
             self._end_cycle()
 
     def toggle_collection_dynamic(self, enable: bool, activities: Iterable[Any]) -> None:

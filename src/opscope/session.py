@@ -52,7 +52,11 @@ class Session:
     def start(self) -> None:
         global _running
         with _starting:
-            _refuse_second_profiler()
+            try:
+                _refuse_second_profiler()
+            except ProfilerError:
+                self.discard()
+                raise
             self._plugins.start()
             try:
                 self._main.start()
@@ -63,6 +67,10 @@ class Session:
             torch_internals.announce_profiler(True)
             self._thread = threading.current_thread()
             _running = self
+
+    def discard(self) -> None:
+        """Let go of a session that will never start."""
+        self._plugins.release()
 
     def check_thread(self) -> None:
         """torch keeps profiler state per thread, and only that thread can take it away."""

@@ -11,6 +11,8 @@ LEGACY = "torch.autograd.profiler_legacy"
 UTIL = "torch.autograd.profiler_util"
 BINDINGS = "torch._C._autograd"
 OLD_MODULES = (PROFILER, LEGACY, UTIL)
+CPP_NAMESPACE = "torch::autograd::profiler"
+SUPPORTED_HEADER = "torch/csrc/autograd/profiler.h"
 
 
 class Kind(Enum):
@@ -57,6 +59,8 @@ class Move:
     same_behaviour: bool = True
     """False if the new spelling gives another result, so that a rename is not enough."""
     restorable: bool = True
+    header: str = ""
+    """What to include for a C++ symbol, besides the supported header."""
 
     def new(self, target: str) -> str | None:
         return self.opscope or self.torch if target == "opscope" else self.torch
@@ -94,6 +98,23 @@ def _keyword(
     return Move(Kind.KEYWORD, old, torch, broken_in, advice, opscope, since="2.4", callee=callee)
 
 
+def _symbol(old: str, new: str, broken_in: str, by_hand: str = "", header: str = "") -> Move:
+    """`new` is in the old namespace unless it is qualified. `by_hand` says why a rename is not enough."""
+    new = new if "::" in new else f"{CPP_NAMESPACE}::{new}"
+    old = f"{CPP_NAMESPACE}::{old}"
+    return Move(
+        Kind.SYMBOL, old, new, broken_in, by_hand, since=broken_in, same_behaviour=not by_hand, header=header
+    )
+
+
+def _cpp_method(old: str, new: str, owner: Owner) -> Move:
+    advice = "It counts nanoseconds, so divide by 1000."
+    return Move(Kind.SYMBOL, old, new, "2.4", advice, owners=(owner,), same_behaviour=False, restorable=False)
+
+
+_IMPL = "torch::profiler::impl"
+_KINETO_SHIM = "torch/csrc/profiler/kineto_shim.h"
+_NEEDS_KINETO = f"Include <{_KINETO_SHIM}>, with torch's include/kineto on the include path."
 _NVPROF = "nvprof is discontinued; use Nsight Systems with emit_nvtx."
 
 MOVES: tuple[Move, ...] = (
@@ -229,6 +250,43 @@ MOVES: tuple[Move, ...] = (
     Move(Kind.ATTRIBUTE, "_start_trace", "start_trace", "1.11", since="1.11", owners=(Owner.TORCH_PROFILE,)),
     Move(Kind.ATTRIBUTE, "ORT", "MAIA", "2.4", since="2.4", owners=(Owner.DEVICE_TYPE,)),
     Move(Kind.ATTRIBUTE, "MSNPU", "MAIA", "1.10", since="2.4", owners=(Owner.DEVICE_TYPE,)),
+    Move(
+        Kind.HEADER,
+        "torch/csrc/autograd/profiler_legacy.h",
+        SUPPORTED_HEADER,
+        None,
+        "Its removal is announced.",
+    ),
+    Move(Kind.HEADER, "torch/csrc/autograd/profiler_utils.h", SUPPORTED_HEADER, "1.12"),
+    _symbol("TLSProfilerGuard", "TLSLegacyProfilerGuard", "1.12"),
+    _symbol("Event", "LegacyEvent", "1.8"),
+    _symbol("getTime", "c10::getTime", "2.3", header="c10/util/ApproximateClock.h"),
+    *(
+        _symbol(name, f"{_IMPL}::{name}", "1.12")
+        for name in ("FileLineFunc", "prepareCallstack", "callstackStr", "inputSizes", "saveExtraArgs")
+    ),
+    _symbol("computeFlops", f"{_IMPL}::computeFlops", "1.13"),
+    _symbol("registerCUDAMethods", f"{_IMPL}::registerCUDAMethods", "1.12"),
+    _symbol("CUDAStubs", f"{_IMPL}::ProfilerStubs", "1.12", "Its methods have other signatures."),
+    _symbol(
+        "ProfilerThreadLocalState", f"{_IMPL}::ProfilerStateBase", "1.12", "It is only the nearest class."
+    ),
+    _symbol("ExperimentalConfig", f"{_IMPL}::ExperimentalConfig", "1.12", "It lost two parameters in 2.15."),
+    _symbol("RecordFunction", "at::RecordFunction", "1.8", "It is constructed from a scope."),
+    _symbol(
+        "kinetoAvailable", "torch::profiler::kKinetoAvailable", "1.12", f"It is a constant. {_NEEDS_KINETO}"
+    ),
+    *(
+        _symbol(name, name, "1.13", _NEEDS_KINETO, _KINETO_SHIM)
+        for name in ("addMetadataJson", "profilerStep")
+    ),
+    *(
+        _symbol(name, f"{name}_new", "1.12", "Its handle is no longer a tensor.")
+        for name in ("record_function_enter", "_call_end_callbacks_on_fut")
+    ),
+    _cpp_method("startUs", "startNs", Owner.KINETO_EVENT),
+    _cpp_method("durationUs", "durationNs", Owner.KINETO_EVENT),
+    _cpp_method("trace_start_us", "trace_start_ns", Owner.KINETO_RESULT),
 )
 
 
@@ -239,4 +297,6 @@ def of_kind(kind: Kind) -> dict[str, Move]:
 MODULES = of_kind(Kind.MODULE)
 NAMES = of_kind(Kind.NAME)
 ATTRIBUTES = of_kind(Kind.ATTRIBUTE)
+HEADERS = of_kind(Kind.HEADER)
+SYMBOLS = {old.rpartition("::")[2]: move for old, move in of_kind(Kind.SYMBOL).items()}
 KEYWORDS = {(move.callee, move.old): move for move in MOVES if move.kind is Kind.KEYWORD}

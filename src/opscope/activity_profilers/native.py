@@ -52,7 +52,6 @@ class NativeSession:
             config.all_threads,
             config.max_events,
         )
-        self._observer.pause(ProfilerActivity.CPU not in config.activities)
         if self._hooks_new_threads:
             self._thread_hook = threading.getprofile()
             threading.setprofile(self._hook_new_thread)

@@ -32,6 +32,7 @@ _OP_PROFILERS = {
     "native": _built_in("native", "native:NativeProfiler"),
     "kineto": _built_in("kineto", "kineto:KinetoProfiler"),
 }
+_GARBAGE_COLLECTION = _built_in("gc", "garbage_collection:GarbageCollectionProfiler")
 _registrations: "list[Registration]" = []
 
 
@@ -66,7 +67,7 @@ def _installed() -> list[Factory]:
 
 
 def plugin_factories() -> list[Factory]:
-    return [*_installed(), *(registration.factory for registration in _registrations)]
+    return [_GARBAGE_COLLECTION, *_installed(), *(registration.factory for registration in _registrations)]
 
 
 def configure_main(config: ProfilerConfig) -> tuple[str, OpSession]:

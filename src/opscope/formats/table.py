@@ -8,6 +8,7 @@ from itertools import islice
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from opscope.trace.records import EventKind
 from opscope.units import MEMORY_UNITS, MICROSECONDS_IN, format_memory, format_share, format_time
 
 _NUMBER_WIDTH = 12
@@ -81,7 +82,13 @@ def render(
     everything, detailed = (rows, rows) if summary is None else (summary, shown)
 
     device = (everything[0].use_device or "cuda").upper()
-    totals = {"CPU": sum(row.self_cpu_time_total for row in everything)}
+    totals = {
+        "CPU": sum(
+            row.self_cpu_time_total
+            for row in everything
+            if not getattr(row, "kind", EventKind.OP).is_beside_ops
+        )
+    }
     if any(row.self_device_time_total > 0 for row in everything):
         totals[device] = sum(row.self_device_time_total for row in everything if _counts_on_device(row))
     columns = _name_columns(everything, layout) + _time_columns(totals, device, layout.time_unit)

@@ -33,7 +33,7 @@ SUMMED = (
 _IN_MICROSECONDS = tuple(name for name in SUMMED if "time" in name)
 _DESCRIBING = (
     *("key", "input_shapes", "overload_name", "stack", "scope", "device_type", "use_device"),
-    *("is_async", "is_legacy", "is_user_annotation", "is_top_level"),
+    *("is_async", "is_legacy", "is_user_annotation", "is_top_level", "kind"),
 )
 
 
@@ -62,6 +62,7 @@ class Average(Timed):
     is_legacy: bool = False
     is_user_annotation: bool = False
     is_top_level: bool = True
+    kind: EventKind = EventKind.OP
     node_id: int = -1
     is_remote: bool = False
     first_event: Callable[[], Any] | None = None
@@ -104,7 +105,7 @@ class Averages(list[Average]):
 
     @property
     def self_cpu_time_total(self) -> float:
-        return sum(row.self_cpu_time_total for row in self)
+        return sum(row.self_cpu_time_total for row in self if not row.kind.is_beside_ops)
 
     def total_average(self) -> Average:
         total = Average()
@@ -233,6 +234,7 @@ def _sum_spans(
 def _row_identity(signature: Signature, stack: list[str], grouping: Grouping) -> Hashable:
     return (
         signature.key,
+        signature.kind.is_beside_ops and signature.category,
         signature.device_type,
         signature.timed_by_events,
         grouping.labels_apart and signature.is_user_annotation,
@@ -257,6 +259,7 @@ def _empty_row(
         overload_name=signature.overload_name if grouping.by_overload else "",
         stack=stack,
         scope=signature.scope,
+        kind=signature.kind,
         device_type=device_type_of(signature.device_type),
         use_device=trace.info.device,
         is_async=trace.spans.is_async.item(span) and signature.kind is not EventKind.DEVICE,

@@ -24,6 +24,11 @@ class EventKind(Enum):
     OTHER = "other"
     """An event of a loaded trace whose category is none of the above."""
 
+    @property
+    def is_beside_ops(self) -> bool:
+        """Such events overlap the ops in time, so they stay out of the total that shares refer to."""
+        return self in (EventKind.PLUGIN, EventKind.OTHER)
+
 
 class DeviceType(TorchLikeEnum):
     """The device types that profilers report, with c10's numbers."""

@@ -127,8 +127,17 @@ class Recorder {
   }
 
  private:
-  struct State final : torch_internals::StateBase {
-    using StateBase::StateBase;
+  struct State final : torch_internals::LabelStateV1 {
+    using LabelStateV1::LabelStateV1;
+
+    EndLabel begin_label(const void* label, const char* name, size_t length) override {
+      const Seat seat = Recorder::get().seat();
+      if (seat.log == nullptr || Recorder::get().paused()) {
+        return nullptr;
+      }
+      seat.log->begin_label(seat.recording, label, {name, length});
+      return [](const void* ending) { Recorder::get().end_range(ending); };
+    }
 
     void reportMemoryUsage(void* block, int64_t bytes, size_t allocated, size_t reserved, c10::Device device)
         override {

@@ -151,10 +151,10 @@ class ThreadLog {
       return;
     }
     Site site{op_name_signature(call), kNone};
-    if (live_->options.shapes && !call.inputs().empty()) {
+    if (live_->options.shapes && !torch_internals::inputs_of(call).empty()) {
       live_->site_key.clear();
       live_->site_key.add(static_cast<uint64_t>(site.signature));
-      inputs::encode(call.inputs(), live_->site_key, true);
+      inputs::encode(torch_internals::inputs_of(call), live_->site_key, true);
       const int32_t known = live_->site_ids.find(live_->site_key);
       site = known != KeyTable::kMissing ? live_->sites[known] : add_site(call, site.signature, guard);
       if (site.signature == kNone) {
@@ -286,14 +286,14 @@ class ThreadLog {
     live_->key.clear();
     live_->key.add(~static_cast<uint64_t>(name));
     live_->key.add(static_cast<uint64_t>(flops));
-    inputs::encode(call.inputs(), live_->key, false);
+    inputs::encode(torch_internals::inputs_of(call), live_->key, false);
     Site site{live_->signature_ids.find(live_->key), kNone};
     if (site.signature == KeyTable::kMissing) {
-      site.signature = add_signature({call.name(), call.scope(), inputs::describe(call.inputs()), flops});
+      site.signature = add_signature({call.name(), call.scope(), inputs::describe(torch_internals::inputs_of(call)), flops});
     }
-    if (inputs::has_numbers(call.inputs())) {
+    if (inputs::has_numbers(torch_internals::inputs_of(call))) {
       site.values = static_cast<int32_t>(live_->events.values.size());
-      live_->events.values.push_back(inputs::values_text(call.inputs()));
+      live_->events.values.push_back(inputs::values_text(torch_internals::inputs_of(call)));
     }
     live_->site_ids.insert(live_->site_key);
     return live_->sites.emplace_back(site);

@@ -20,9 +20,14 @@ inline bool profiler_enabled() {
 
 // torch reports allocations, and fires its fast labels, only while one of these is pushed. It
 // casts whatever is in the slot to this base, so nothing smaller will do.
-class StateBase : public impl::ProfilerStateBase {
+// opscope::Label, compiled into other libraries, finds it by name: rename it when it changes.
+class LabelStateV1 : public impl::ProfilerStateBase {
  public:
-  StateBase(bool shapes, bool memory)
+  using EndLabel = void (*)(const void* label);
+
+  virtual EndLabel begin_label(const void* label, const char* name, size_t length) = 0;
+
+  LabelStateV1(bool shapes, bool memory)
       : ProfilerStateBase(impl::ProfilerConfig(impl::ProfilerState::CPU, shapes, memory)) {}
 
   // Any other answer makes torch cast the state to a class of its own.
@@ -36,6 +41,30 @@ class StateBase : public impl::ProfilerStateBase {
     config_.profile_memory = false;
   }
 };
+
+#ifdef NDEBUG
+inline c10::ArrayRef<const c10::IValue> inputs_of(const at::RecordFunction& call) {
+  return call.inputs();
+}
+#else
+// Without NDEBUG, inputs() asserts on a flag that a released libtorch never sets. An explicit
+// instantiation may name a private member, and this one hands out the field itself.
+namespace {
+using InputsField = c10::ArrayRef<const c10::IValue> at::RecordFunction::*;
+InputsField inputs_field();
+template <InputsField field>
+struct ExposeInputs {
+  friend InputsField inputs_field() {
+    return field;
+  }
+};
+template struct ExposeInputs<&at::RecordFunction::inputs_>;
+} // namespace
+
+inline c10::ArrayRef<const c10::IValue> inputs_of(const at::RecordFunction& call) {
+  return call.*inputs_field();
+}
+#endif
 
 inline int64_t count_flops(const at::RecordFunction& call) noexcept {
   try {
