@@ -1,6 +1,8 @@
 """Old attributes as descriptors, made from the table, for our classes and for torch's."""
 
+import threading
 from collections.abc import Callable
+from functools import partial
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -9,6 +11,11 @@ from opscope_compat.warnings import OldUse
 
 Class = TypeVar("Class", bound=type)
 _USES = {name: OldUse.of(move) for name, move in ATTRIBUTES.items()}
+_STORED = {
+    Owner.EVENT: ("cuda_memory_usage",),
+    Owner.ROW: ("cuda_time_total", "self_cuda_time_total", "cuda_memory_usage", "self_cuda_memory_usage"),
+}
+"""The renamed attributes that were in an instance's `__dict__`."""
 
 
 class Member:
@@ -25,6 +32,75 @@ class Member:
 
     def __set__(self, instance: Any, value: Any) -> None:
         vars(instance)[self._name] = value
+
+
+class Mirrored:
+    """A field kept under both its names, since old code builds data frames from `vars(row)`."""
+
+    def __init__(self, old: str, new: str) -> None:
+        self._old, self._new = old, new
+
+    def __get__(self, instance: Any, cls: type | None = None) -> Any:
+        if instance is None:
+            return self
+        fields = instance.__dict__
+        try:
+            return fields[self._old] if self._old in fields else fields[self._new]
+        except KeyError:
+            raise AttributeError(f"{type(instance).__name__!r} has no attribute {self._new!r}") from None
+
+    def __set__(self, instance: Any, value: Any) -> None:
+        fields = instance.__dict__
+        fields[self._old] = fields[self._new] = value
+
+
+class _Overridden(threading.local):
+    """Today's name for an attribute that `subclass` overrides under its old name.
+
+    The override may use `super()`, which leads back here: that inner use gets the base's value.
+    """
+
+    def __init__(self, subclass: Any, old: str, new: str) -> None:
+        self._subclass, self._old, self._new = subclass, old, new
+        self._inside: list[int] = []  # the instances whose override this thread is running
+
+    def __get__(self, instance: Any, cls: type | None = None) -> Any:
+        if instance is None:
+            return self
+        if id(instance) in self._inside:
+            return getattr(super(self._subclass, instance), self._new)
+        return self.run(lambda instance: getattr(instance, self._old), instance)
+
+    def __set__(self, instance: Any, value: Any) -> None:
+        if id(instance) in self._inside:
+            vars(instance)[self._new] = value
+        else:
+            self.run(setattr, instance, self._old, value)
+
+    def run(self, override: Callable[..., Any], instance: Any, *args: Any) -> Any:
+        self._inside.append(id(instance))
+        try:
+            return override(instance, *args)
+        finally:
+            self._inside.pop()
+
+
+def follow_overrides(subclass: type) -> None:
+    """Tables and sums read `device_time_total`, where a subclass may have defined `cuda_time_total`."""
+    own = vars(subclass)
+    for old, move in ATTRIBUTES.items():
+        if Owner.EVENT in move.owners and old in own and move.torch not in own:
+            follower = _Overridden(subclass, old, str(move.torch))
+            setattr(subclass, str(move.torch), follower)
+            if isinstance(own[old], property):
+                setattr(subclass, old, own[old].getter(partial(follower.run, own[old].fget)))
+
+
+def is_customized(cls: type, method: str) -> bool:
+    """Whether a user's subclass or patch has a say in `method`, so that it must really be called."""
+    found = (vars(base)[method] for base in cls.__mro__[:-1] if method in vars(base))
+    homes = (getattr(function, "__globals__", {}).get("__name__", "") for function in found)
+    return not all(home.startswith(("opscope_compat.", "torch.")) for home in homes)
 
 
 class ClassConstant:
@@ -72,7 +148,9 @@ def old_member(move: Move, owner: Owner) -> Any:
 
 def old_members(owner: Owner) -> dict[str, Any]:
     moves = (move for move in ATTRIBUTES.values() if owner in move.owners and move.same_behaviour)
-    return {move.old: old_member(move, owner) for move in moves}
+    stored = {str(ATTRIBUTES[old].torch): old for old in _STORED.get(owner, ())}
+    mirrors = {new: Mirrored(old, new) for new, old in stored.items()}
+    return {move.old: old_member(move, owner) for move in moves} | mirrors
 
 
 def with_old_members(owner: Owner) -> Callable[[Class], Class]:

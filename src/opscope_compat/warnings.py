@@ -9,7 +9,9 @@ from typing import Any
 from opscope_compat import usage
 from opscope_compat.moves import Kind, Move, Owner
 
-_PASSED_THROUGH = ("opscope_compat", "importlib", "_frozen_importlib", "functools", "compat.autograd")
+_PASSED_THROUGH = ("opscope_compat.", "compat.autograd.", "importlib.", "_frozen_importlib.", "functools.")
+_NOT_USERS = ("torch.", "inspect.", "pickle.", "copy.", "pydoc.", "unittest.mock.")
+"""Modules that touch old names on someone's behalf, or touch every name."""
 
 
 class ProfilerDeprecationWarning(DeprecationWarning):
@@ -38,16 +40,12 @@ class OldUse:
     def of(cls, move: Move) -> "OldUse":
         old, new = move.old, move.new("opscope")
         if move.kind is Kind.KEYWORD:
-            old, new = (
-                f"{move.callee}({old}=)",
-                new and f"{'opscope.profile' if move.opscope else move.callee}({new}=)",
-            )
+            successor = "opscope.profile" if move.opscope else move.callee
+            old, new = f"{move.callee}({old}=)", new and f"{successor}({new}=)"
+        elif move.divisor > 1:
+            old, new = f".{old}()", f".{new}() // {move.divisor}"
         elif move.kind is Kind.ATTRIBUTE:
-            old, new = (
-                (f".{old}()", f".{new}() // {move.divisor}")
-                if move.divisor > 1
-                else (f".{old}", new and f".{new}")
-            )
+            old, new = f".{old}", new and f".{new}"
         return cls(old, new, move.broken_in, move.advice)
 
     def __call__(self, owner: Owner | None = None) -> None:
@@ -58,10 +56,9 @@ class OldUse:
             self._first_use(frame, owner)
 
     def _first_use(self, frame: FrameType, owner: Owner | None) -> None:
-        while frame.f_back is not None and _module_of(frame).startswith(_PASSED_THROUGH):
-            frame = frame.f_back
+        frame = outside_shim(frame)
         module = _module_of(frame)
-        if module.partition(".")[0] in ("torch", "inspect", "pickle", "copy") or _is_star_import(frame):
+        if _is_in(frame, _NOT_USERS) or is_star_import(frame):
             return
         key = (id(frame.f_code), frame.f_lasti)
         site = self._sites.get(key)
@@ -74,9 +71,7 @@ class OldUse:
             or site[0] is not filters
             or self._matching(site[1], module) != self._matching(filters, module)
         ):
-            registry = frame.f_globals.setdefault("__warningregistry__", {})
-            where = (frame.f_code.co_filename, frame.f_lineno, module)
-            warnings.warn_explicit(self.message, ProfilerDeprecationWarning, *where, registry)
+            _warn_at(frame, self.message, ProfilerDeprecationWarning)
         self._sites[key] = (filters, list(filters), frame.f_code)
 
     def _matching(self, filters: Any, module: str) -> list[Any]:
@@ -94,15 +89,35 @@ class OldUse:
         ]
 
 
+def warn_caller(message: str) -> None:
+    """A UserWarning at the nearest caller outside the shim."""
+    _warn_at(outside_shim(sys._getframe()), message, UserWarning)
+
+
+def _warn_at(frame: FrameType, message: str, category: type[Warning]) -> None:
+    where = (frame.f_code.co_filename, frame.f_lineno, _module_of(frame))
+    warnings.warn_explicit(message, category, *where, frame.f_globals.setdefault("__warningregistry__", {}))
+
+
+def outside_shim(frame: FrameType) -> FrameType:
+    while frame.f_back is not None and _is_in(frame, _PASSED_THROUGH):
+        frame = frame.f_back
+    return frame
+
+
 def called_by_torch(frame: FrameType) -> bool:
-    return _module_of(frame).partition(".")[0] == "torch"
+    return _is_in(frame, ("torch.",))
+
+
+def _is_in(frame: FrameType, packages: tuple[str, ...]) -> bool:
+    return f"{_module_of(frame)}.".startswith(packages)
 
 
 def _module_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__", ""))
 
 
-def _is_star_import(frame: FrameType) -> bool:
+def is_star_import(frame: FrameType) -> bool:
     """A star import touches every name, whether or not it is used."""
     return dis.opname[frame.f_code.co_code[frame.f_lasti]] in ("IMPORT_STAR", "CALL_INTRINSIC_1")
 

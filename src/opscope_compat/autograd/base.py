@@ -1,6 +1,5 @@
 """What the two old `profile` classes have in common."""
 
-import warnings
 from typing import Any
 
 import torch
@@ -12,6 +11,7 @@ from opscope_compat.autograd.event_list import EventList
 from opscope_compat.autograd.events import FunctionEventAvg
 from opscope_compat.members import with_old_members
 from opscope_compat.moves import Owner
+from opscope_compat.warnings import warn_caller
 
 
 @with_old_members(Owner.PROFILE)
@@ -40,7 +40,7 @@ class OldProfile:
         self.with_modules = with_modules
         self.use_device = "cuda" if use_cuda else None
         if enabled and use_cuda and not torch.cuda.is_available():
-            warnings.warn("CUDA is not available, so only the CPU is profiled", stacklevel=3)
+            warn_caller("CUDA is not available, disabling CUDA profiling")  # old filters match this text
             self.use_device = None
 
     def config(self) -> Any:
@@ -59,11 +59,13 @@ class OldProfile:
     def _begin(self) -> None:
         raise NotImplementedError
 
-    def _is_finished(self) -> bool:
-        return self.function_events is not None
+    def _keep(self, events: list[Any]) -> None:
+        options = {"profile_memory": self.profile_memory, "with_flops": self.with_flops}
+        self.function_events = EventList(events, use_device=self.use_device, **options)
+        self.function_events._build_tree()
 
     def _check_finish(self) -> None:
-        if not self._is_finished():
+        if self.function_events is None:
             raise RuntimeError("Profiler didn't finish running")  # old code matches this text
 
     def _finished_events(self) -> EventList:
@@ -72,10 +74,10 @@ class OldProfile:
         return events
 
     def __repr__(self) -> str:
-        return repr(self.function_events) if self._is_finished() else self._unfinished_text
+        return self._unfinished_text if self.function_events is None else repr(self.function_events)
 
     def __str__(self) -> str:
-        return str(self.function_events) if self._is_finished() else self._unfinished_text
+        return self._unfinished_text if self.function_events is None else str(self.function_events)
 
     def table(
         self,
@@ -86,11 +88,14 @@ class OldProfile:
         top_level_events_only: bool = False,
         **newer: Any,
     ) -> str:
-        options = {
-            "max_src_column_width": max_src_column_width,
-            "top_level_events_only": top_level_events_only,
-        }
-        return self._finished_events().table(sort_by, row_limit, header=header, **options, **newer)  # type: ignore[arg-type]
+        return self._finished_events().table(
+            sort_by=sort_by,
+            row_limit=row_limit,
+            max_src_column_width=max_src_column_width,
+            header=header,
+            top_level_events_only=top_level_events_only,
+            **newer,
+        )
 
     def export_chrome_trace(self, path: StrPath) -> None:
         self._finished_events().export_chrome_trace(path)

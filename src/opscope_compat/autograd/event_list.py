@@ -56,6 +56,7 @@ class EventList(profiler_util.EventList):  # type: ignore[misc]
     def __setstate__(self, state: dict[str, Any]) -> None:
         restore(self, state, EventList, lambda: vars(EventList()))
         if "_use_cuda" in state:
+            del self.__dict__["_use_cuda"]
             self._use_device = "cuda" if state["_use_cuda"] else None
 
     def table(
@@ -70,18 +71,23 @@ class EventList(profiler_util.EventList):  # type: ignore[misc]
         flags = (self._with_flops, self._profile_memory, top_level_events_only)
         return build_table(self, sort_by, header, row_limit, max_src_column_width, *flags, **newer)
 
-    def key_averages(self, group_by_input_shapes: bool = False, group_by_stack_n: int = 0) -> "EventList":
+    def key_averages(
+        self,
+        group_by_input_shapes: bool = False,
+        group_by_stack_n: int = 0,
+        group_by_overload_name: bool = False,
+    ) -> "EventList":
         if not self._tree_built:
             raise AssertionError("key_averages() needs the event tree: call _build_tree() first")
         rows: dict[Any, FunctionEventAvg] = defaultdict(FunctionEventAvg)
         for event in self:
             shapes = event.input_shapes if group_by_input_shapes else ""
             stack = (event.stack or [])[: max(group_by_stack_n, 0)]
-            row = rows[
-                (event.key, event.node_id, int(event.device_type), event.is_legacy, str(shapes), *stack)
-            ]
+            overload = getattr(event, "overload_name", "") if group_by_overload_name else ""
+            source = (event.node_id, int(event.device_type), event.is_legacy)
+            row = rows[event.key, source, overload, str(shapes), tuple(stack)]
             row.add(event)
-            row.input_shapes, row.stack = shapes, stack
+            row.input_shapes, row.stack, row.overload_name = shapes, stack, overload
         options = {"profile_memory": self._profile_memory, "with_flops": self._with_flops}
         return EventList(rows.values(), use_device=self._use_device, **options)
 

@@ -7,7 +7,7 @@ from typing import Any
 from torch.autograd import DeviceType, profiler_util
 
 from opscope.trace.averages import SUMMED
-from opscope_compat.members import warn_of_attribute, with_old_members
+from opscope_compat.members import follow_overrides, warn_of_attribute, with_old_members
 from opscope_compat.moves import Owner
 
 Interval = profiler_util.Interval
@@ -30,21 +30,35 @@ class Kernel(profiler_util.Kernel):  # type: ignore[misc]
 
 @with_old_members(Owner.EVENT)
 class FormattedTimesMixin(profiler_util.FormattedTimesMixin):  # type: ignore[misc]
-    pass
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        follow_overrides(cls)
 
 
-def _upgraded(state: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
-    """An instance's pickled fields from before torch 2.4, under today's names."""
-    return defaults | {name.replace("cuda", "device"): value for name, value in state.items()}
+def _is_from_before_2_4(state: dict[str, Any]) -> bool:
+    return "_use_cuda" in state or ("cuda_memory_usage" in state and "device_memory_usage" not in state)
 
 
 def restore(instance: Any, state: dict[str, Any], own_class: type, defaults: Callable[[], Any]) -> None:
     """Unpickle into `instance`, which the installed shim may have handed out in place of torch's class."""
-    if "_use_cuda" in state or "cuda_memory_usage" in state:
-        state = _upgraded(state, defaults())
+    if _is_from_before_2_4(state):
+        state = defaults() | state | {name.replace("cuda", "device"): value for name, value in state.items()}
     elif "_old_style" not in state and type(instance) is own_class:
         instance.__class__ = own_class.__bases__[-1]  # pickled from today's torch.profiler
     vars(instance).update(state)
+
+
+def upgrading_setstate(own_class: Any) -> Callable[[Any, dict[str, Any]], None]:
+    """A `__setstate__` for torch's class, which is what `torch.load` makes even of an old pickle."""
+
+    def __setstate__(self: Any, state: dict[str, Any]) -> None:
+        if _is_from_before_2_4(state) and type(self) in own_class.__bases__:
+            self.__class__ = own_class
+            self.__setstate__(state)
+        else:
+            vars(self).update(state)
+
+    return __setstate__
 
 
 class FunctionEvent(FormattedTimesMixin, profiler_util.FunctionEvent):  # type: ignore[misc]
@@ -70,13 +84,13 @@ class FunctionEvent(FormattedTimesMixin, profiler_util.FunctionEvent):  # type: 
         is_legacy: bool = False,
         flops: int | None = None,
         trace_name: str | None = None,
+        **newer: Any,
     ) -> None:
         fields = locals().copy()
-        del fields["self"], fields["cuda_memory_usage"]
+        del fields["self"], fields["cuda_memory_usage"], fields["newer"]
         # Without a device, torch ignores the event's kernels.
-        _init_event(self, **fields, device_memory_usage=cuda_memory_usage, use_device="cuda")
+        _init_event(self, **fields | {"device_memory_usage": cuda_memory_usage, "use_device": "cuda"} | newer)
         self._old_style = True
-        self.is_user_annotation = False  # a label shares the row of an op of its name
 
     def append_kernel(
         self, name: str, device: int, duration: Any = None, end: Any = None, *, start: Any = None
@@ -115,22 +129,16 @@ class FunctionEvent(FormattedTimesMixin, profiler_util.FunctionEvent):  # type: 
 # Taken now, as install() wraps them to lead back here.
 _init_event = profiler_util.FunctionEvent.__init__
 _init_row = profiler_util.FunctionEventAvg.__init__
-_DESCRIBING = (
-    "key",
-    "node_id",
-    "is_async",
-    "is_remote",
-    "input_shapes",
-    "stack",
-    "scope",
-    "device_type",
-    "is_legacy",
+DESCRIBING = (
+    *("key", "node_id", "input_shapes", "stack", "scope", "device_type"),
+    *("is_async", "is_remote", "is_legacy"),
 )
+"""What a row takes from its first event."""
 
 
 @with_old_members(Owner.ROW)
 class FunctionEventAvg(FormattedTimesMixin, profiler_util.FunctionEventAvg):  # type: ignore[misc]
-    """A row. Its first event, which `cpu_parent` and `cpu_children` come from, is made only if they are read."""
+    """A row. Its first event is made only if `cpu_parent` or `cpu_children` is read."""
 
     def __init__(self) -> None:
         _init_row(self)
@@ -138,7 +146,7 @@ class FunctionEventAvg(FormattedTimesMixin, profiler_util.FunctionEventAvg):  # 
         self._old_style = True
         self.use_device = "cuda"
         self.is_user_annotation = False
-        self.is_top_level = True
+        self._starts_top_level = True
         self._first_event: Callable[[], Any] | None = None
 
     @cached_property
@@ -149,14 +157,22 @@ class FunctionEventAvg(FormattedTimesMixin, profiler_util.FunctionEventAvg):  # 
     def cpu_children(self) -> Any:
         return self._first_event and self._first_event().cpu_children
 
+    @property
+    def is_top_level(self) -> bool:
+        """For tables, so that they need no first event."""
+        return self.cpu_parent is None if "cpu_parent" in vars(self) else self._starts_top_level
+
     def add(self, other: Any) -> "FunctionEventAvg":
         if self.key is None:
-            for name in _DESCRIBING:
+            for name in DESCRIBING:
                 setattr(self, name, getattr(other, name))
-            self.is_top_level = (
-                other.is_top_level if hasattr(other, "is_top_level") else other.cpu_parent is None
-            )
-            self._first_event = lambda: other
+            self.is_user_annotation = getattr(other, "is_user_annotation", False)
+            if getattr(other, "_first_event", None) and "cpu_parent" not in vars(other):
+                self._first_event, self._starts_top_level = other._first_event, other._starts_top_level
+                self.__dict__.pop("cpu_parent", None)
+                self.__dict__.pop("cpu_children", None)
+            else:
+                self.cpu_parent, self.cpu_children = other.cpu_parent, other.cpu_children
         if other.key != self.key:
             raise AssertionError(f"cannot add {other.key!r} to the row of {self.key!r}")
         for name in SUMMED:
@@ -171,8 +187,7 @@ class FunctionEventAvg(FormattedTimesMixin, profiler_util.FunctionEventAvg):  # 
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        top_level = {"is_top_level": state.get("cpu_parent") is None}
-        restore(self, state, FunctionEventAvg, lambda: vars(FunctionEventAvg()) | top_level)
+        restore(self, state, FunctionEventAvg, lambda: vars(FunctionEventAvg()))
 
     def __repr__(self) -> str:
         return (

@@ -1,11 +1,14 @@
 """Module attributes that warn, made from the table."""
 
 import importlib
+import sys
 from collections.abc import Callable
 from typing import Any
 
 from opscope_compat.moves import NAMES, OLD_MODULES, Move
-from opscope_compat.warnings import OldUse
+from opscope_compat.warnings import OldUse, is_star_import, outside_shim
+
+Lookup = Callable[[str], Any]
 
 
 def resolve(dotted: str) -> Any:
@@ -21,18 +24,23 @@ def removed_names(module: str) -> dict[str, Move]:
 
 def in_shim(dotted: str) -> str:
     """The old modules' names behave as they did only in our copies of those modules."""
-    return (
-        dotted.replace("torch", "opscope_compat", 1) if dotted.rpartition(".")[0] in OLD_MODULES else dotted
-    )
+    is_old = dotted.rpartition(".")[0] in OLD_MODULES
+    return dotted.replace("torch", "opscope_compat", 1) if is_old else dotted
 
 
-def forwarder(module: str, moves: dict[str, Move], find: Callable[[str], Any]) -> Callable[[str], Any]:
+def forwarder(module: str, moves: dict[str, Move], find: Lookup, otherwise: Lookup | None = None) -> Lookup:
     """A module `__getattr__` that warns of each name in `moves`, and gives `find(name)`."""
     uses = {name: OldUse.of(move) for name, move in moves.items()}
 
     def __getattr__(name: str) -> Any:
         if name not in uses:
-            raise AttributeError(f"module {module!r} has no attribute {name!r}")
+            if otherwise is None:
+                raise AttributeError(f"module {module!r} has no attribute {name!r}")
+            return otherwise(name)
+        caller = outside_shim(sys._getframe())
+        # On 1.12.1, which lacked most of these, a star import left the importer's own `format_time` alone.
+        if is_star_import(caller) and name in caller.f_locals:
+            return caller.f_locals[name]
         uses[name]()
         return find(name)
 

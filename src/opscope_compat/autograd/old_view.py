@@ -14,7 +14,7 @@ from opscope.trace.events import AllocationEvent, Event, SpanEvent
 from opscope.trace.records import EventKind
 from opscope.trace.trace import Trace
 from opscope_compat.autograd.event_list import EventList
-from opscope_compat.autograd.events import FunctionEvent, FunctionEventAvg
+from opscope_compat.autograd.events import DESCRIBING, FunctionEvent, FunctionEventAvg
 from opscope_compat.members import with_old_members
 from opscope_compat.moves import Owner
 
@@ -25,6 +25,8 @@ _HIDDEN_FRAMES = (
     ("torch/tensor", "backward"),
     ("_internal/common_utils", "prof_"),
 )
+_NEWER_FIELDS = ("is_user_annotation", "overload_name", "concrete_inputs", "device_resource_id")
+"""For code that is written for today's torch but runs under the shim."""
 
 
 def is_shown_frame(frame: str) -> bool:
@@ -37,6 +39,18 @@ def old_stack(stack: list[str]) -> list[str]:
         frame for frame in stack[-2::-1] if is_shown_frame(frame) and not frame.endswith(": _call_impl")
     )
     return [_INSTANCE_NUMBER.sub(r"\1", frame) for frame in frames]
+
+
+def _is_label_on_device(item: Any) -> bool:
+    """Today's torch repeats a label over its kernels, which old sums of device time would count twice."""
+    return bool(item.is_user_annotation and item.device_type.name != "CPU")
+
+
+def _forward_link(view: Event) -> tuple[int, int]:
+    """Sequence number and forward thread, which a backward op had but not the engine's range around it."""
+    if view.name.startswith("autograd::engine::evaluate_function: "):
+        return -1, 0
+    return view.sequence_nr, view.fwd_thread
 
 
 def _in_whole_microseconds(trace: Trace) -> Trace:
@@ -77,26 +91,31 @@ class OldView:
         stack_of = cache(lambda frame: old_stack(self.trace.stack(frame)))
         made = self._by_view
         for view in Events(self.trace):
+            if self.trace.info.device and _is_label_on_device(view):
+                continue
             start, end = view.time_range
+            sequence_nr, fwd_thread = _forward_link(view)
             is_span = isinstance(view, SpanEvent)
             event = made[view] = FunctionEvent(
-                *(view.id, view.name, view.thread, int(start), int(end), view.fwd_thread, view.input_shapes),
+                *(view.id, view.name, view.thread, int(start), int(end), fwd_thread, view.input_shapes),
                 stack=list(stack_of(view._frame)) if is_span else [],
                 scope=view.scope,
                 cpu_memory_usage=view.cpu_memory_usage,
                 cuda_memory_usage=view.device_memory_usage,
                 is_async=view.is_async,
-                sequence_nr=view.sequence_nr,
+                sequence_nr=sequence_nr,
                 device_type=view.device_type,
                 device_index=view.device_index if view.kind is EventKind.DEVICE else 0,
                 is_legacy=view.is_legacy,
                 flops=view.flops,
                 trace_name=view.trace_name if is_span else None,
             )
+            for name in _NEWER_FIELDS:
+                setattr(event, name, getattr(view, name))
             for kernel in view.kernels if self.trace.info.device else ():
                 event.append_kernel(kernel.name, kernel.device, int(kernel.duration))
         for view, event in made.items():
-            if view.cpu_parent is not None:
+            if view.cpu_parent in made:
                 event.cpu_parent = made[view.cpu_parent]
                 event.cpu_parent.cpu_children.append(event)
         events = self._list(made.values())
@@ -107,25 +126,18 @@ class OldView:
         self.events  # noqa: B018
         return self._by_view[view()]
 
-    def key_averages(self, by_shape: bool, stack_depth: int) -> EventList:
+    def key_averages(self, by_shape: bool, stack_depth: int, by_overload: bool) -> EventList:
         part = (lambda stack: old_stack(stack)[:stack_depth]) if stack_depth > 0 else None
         rows = []
-        for average in key_averages(self.trace, Grouping(by_shape, stack_part=part, labels_apart=False)):
+        for average in key_averages(self.trace, Grouping(by_shape, by_overload, part, labels_apart=False)):
+            if _is_label_on_device(average):
+                continue
             row = FunctionEventAvg()
-            for name in (
-                "key",
-                "node_id",
-                "is_async",
-                "input_shapes",
-                "stack",
-                "scope",
-                "device_type",
-                "is_legacy",
-            ):
+            for name in (*DESCRIBING, "is_user_annotation", "overload_name"):
                 setattr(row, name, getattr(average, name))
             for name in SUMMED:
                 setattr(row, name, round(getattr(average, name)))
-            row.is_top_level = average.is_top_level
+            row._starts_top_level = average.is_top_level
             row._first_event = average.first_event and partial(self._event_for, average.first_event)
             rows.append(row)
         return self._list(rows)
@@ -158,25 +170,26 @@ class KinetoEvent:
     device_index = _reading("device_index")
     device_resource_id = _reading("device_resource_id")
     start_thread_id = end_thread_id = _reading("thread")
-    fwd_thread_id = _reading("fwd_thread")
     is_async = _reading("is_async")
     is_user_annotation = _reading("is_user_annotation")
     scope = _reading("scope")
-    sequence_nr = _reading("sequence_nr")
     flops = _reading("flops")
     shapes = _reading("input_shapes")
     dtypes = _reading("input_dtypes")
     concrete_inputs = _reading("concrete_inputs")
 
+    def sequence_nr(self) -> int:
+        return _forward_link(self._view)[0]
+
+    def fwd_thread_id(self) -> int:
+        return _forward_link(self._view)[1]
+
     def duration_ns(self) -> int:
         return self._view.end_ns - self._view.start_ns
 
     def device_type(self) -> Any:
-        return (
-            self._view.memory_device_type
-            if isinstance(self._view, AllocationEvent)
-            else self._view.device_type
-        )
+        view = self._view
+        return view.memory_device_type if isinstance(view, AllocationEvent) else view.device_type
 
     def nbytes(self) -> int:
         return self._view.nbytes if isinstance(self._view, AllocationEvent) else 0
@@ -203,7 +216,8 @@ class ProfilerResult:
         trace = self.view.exact
         views: list[Event] = [SpanEvent.at(trace, row) for row in range(len(trace.spans))]
         views += [AllocationEvent.at(trace, row) for row in range(len(trace.allocations))]
-        return [KinetoEvent(view) for view in sorted(views, key=lambda view: view.start_ns)]
+        views.sort(key=lambda view: view.start_ns)
+        return [KinetoEvent(view) for view in views if not _is_label_on_device(view)]
 
     def trace_start_ns(self) -> int:
         return self.view.exact.info.start_ns

@@ -1,19 +1,23 @@
 """`torch.autograd.profiler` as it was, recording on the opscope core."""
 
+import inspect
 import time
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+import torch
 from torch.autograd import profiler as _torch_module
 from typing_extensions import deprecated
 
 import opscope
 from opscope.activity_profilers.kineto_reader import KinetoReader
+from opscope.config import as_activities
 from opscope.formats.files import StrPath
 from opscope.session import Session
 from opscope_compat import moves, torch_internals
 from opscope_compat.autograd import forwarding, nvprof
 from opscope_compat.autograd.base import OldProfile
-from opscope_compat.autograd.configs import ExperimentalConfig, ProfilerConfig
+from opscope_compat.autograd.configs import OPTIONS_OF, ExperimentalConfig, ProfilerConfig
 from opscope_compat.autograd.old_view import OldView, ProfilerResult
 from opscope_compat.autograd.profiler_util import (
     MEMORY_EVENT_NAME,
@@ -24,6 +28,8 @@ from opscope_compat.autograd.profiler_util import (
     _filter_stack_entry,
     _rewrite_name,
 )
+from opscope_compat.autograd.profiler_util import FunctionEventAvg as _Row
+from opscope_compat.members import is_customized
 from opscope_compat.warnings import OldUse
 
 record_function = _torch_module.record_function
@@ -34,13 +40,24 @@ globals().update(torch_internals.BINDINGS)
 
 _warn_of_profile = OldUse.of(moves.NAMES[f"{moves.PROFILER}.profile"])
 _warn_of_use_cuda = OldUse.of(moves.KEYWORDS[f"{moves.PROFILER}.profile", "use_cuda"])
-_NOT_GIVEN: Any = type("NotGiven", (int,), {"__repr__": lambda self: "False"})()
-"""Equals False and shows as False, yet tells `use_cuda=False`, which torch also refuses, from no keyword."""
+_NOT_GIVEN: Any = type("NotGiven", (int,), {})()
+"""Equals False, yet tells `use_cuda=False`, which torch also refuses, from no keyword."""
+
+
+def _with_default(function: Any, name: str, default: Any) -> inspect.Signature:
+    signature = inspect.signature(function)
+    parameters = dict(signature.parameters)
+    parameters[name] = parameters[name].replace(default=default)
+    return signature.replace(parameters=list(parameters.values()))
 
 
 @deprecated("Use opscope.profile. To fix your code, run: python -m compat.migrate .", category=None)
 class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
-    _function_events: Any
+    # Mangled, as a subclass may have a `_session` of its own.
+    __session: Session | None = None
+    __events: Any = None
+    __unread: OldView | None = None
+    """The recording, until someone asks for `function_events` or replaces them."""
     _unfinished_text = "<unfinished torch.autograd.profile>"
 
     def __init__(
@@ -62,7 +79,6 @@ class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
         if use_device not in (None, "cuda"):
             raise ValueError(f"the old profiler knows only CUDA; for {use_device!r} use opscope.profile")
         use_cuda = use_cuda or use_device is not None
-        self._session: Session | None = None
         self.kineto_results: ProfilerResult | None = None
         self._set_options(
             enabled, use_cuda, record_shapes, with_flops, profile_memory, with_stack, with_modules
@@ -81,25 +97,37 @@ class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
                 "there is nothing to profile: use_cpu=False needs a GPU, use_cuda and use_kineto"
             )
 
+    __init__.__signature__ = _with_default(__init__, "use_cuda", False)  # type: ignore[attr-defined]
+
     @property
     def function_events(self) -> Any:
-        if self._function_events is None and self.kineto_results is not None:
-            self._function_events = self.kineto_results.view.events
-        return self._function_events
+        if self.__unread is not None:
+            self.function_events = self.__unread.events
+        return self.__events
 
     @function_events.setter
     def function_events(self, events: Any) -> None:
-        self._function_events = events
+        self.__events, self.__unread = events, None
 
-    def _core_config(self) -> opscope.ProfilerConfig:
-        with_events = self.profiler_kind == torch_internals.ProfilerState.KINETO_GPU_FALLBACK
+    _function_events = function_events  # what torch's own methods read
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"experimental_config": None}  # torch 2.4 cannot unpickle its own
+
+    def __core_config(self) -> opscope.ProfilerConfig:
+        """From `config()`, which a subclass may override. torch's own class of config hides its values."""
+        config = self.config()
+        given = OPTIONS_OF.get(config, ())[:5]
+        own = (self.profiler_kind, self.record_shapes, self.profile_memory, self.with_stack, self.with_flops)
+        kind, record_shapes, profile_memory, with_stack, with_flops = given if len(given) == 5 else own
+        with_events = kind == torch_internals.ProfilerState.KINETO_GPU_FALLBACK
         return opscope.ProfilerConfig(
             activities=frozenset([*self.kineto_activities, *(["cuda"] if with_events else [])]),
             state=opscope.ProfilerState.CUDA_EVENTS if with_events else opscope.ProfilerState.TRACE,
-            record_shapes=self.record_shapes,
-            profile_memory=self.profile_memory,
-            with_stack=self.with_stack,
-            with_flops=self.with_flops,
+            record_shapes=record_shapes,
+            profile_memory=profile_memory,
+            with_stack=with_stack,
+            with_flops=with_flops,
             experimental_config=self.experimental_config,
         )
 
@@ -108,31 +136,35 @@ class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
         self._start_trace()
 
     def _prepare_trace(self) -> None:
-        self._session = Session(self._core_config())
+        self.__session = Session(self.__core_config())
         self.entered = True
 
     def _start_trace(self) -> None:
         self.entered = True
-        self._session = self._session or Session(self._core_config())
-        self._session.start()
+        self.__session = self.__session or Session(self.__core_config())
+        self.__session.start()
 
     _prepare_kineto_trace = _prepare_trace
     _start_kineto_trace = _start_trace
 
+    def toggle_collection_dynamic(self, enabled: bool, activities: Iterable[Any]) -> None:
+        if self.__session is not None:
+            self.__session.pause(not enabled, as_activities(activities))
+
     def __exit__(self, exc_type: object, exc_val: object, exc_tb: object) -> bool | None:
         if not self.enabled:
             return None
-        if self._session is None:
-            raise RuntimeError("the profiler cannot be stopped, as it is not running")
-        self._session.check_thread()
-        session, self._session = self._session, None
+        if self.__session is None:
+            raise RuntimeError("Can't disable Kineto profiler when it's not running")  # old code matches this
+        self.__session.check_thread()
+        session, self.__session = self.__session, None
         trace = session.stop()
-        self.kineto_results, self._function_events = ProfilerResult(OldView(trace)), None
+        self.__unread = OldView(trace)
+        self.kineto_results = ProfilerResult(self.__unread)
+        if is_customized(type(self), "_parse_kineto_results"):
+            self._keep(self._parse_kineto_results(self.kineto_results))
         session.report(trace)
         return False
-
-    def _is_finished(self) -> bool:
-        return self.kineto_results is not None or self._function_events is not None
 
     def _parse_kineto_results(self, result: Any) -> list[FunctionEvent]:
         return _parse_kineto_results(result)
@@ -143,14 +175,28 @@ class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
         else:
             self.kineto_results.save(path)
 
-    def key_averages(self, group_by_input_shape: bool = False, group_by_stack_n: int = 0) -> EventList:
-        """From the columns, unless the caller has had the event list, and so may have changed it."""
-        if self._function_events is None and self.kineto_results is not None:
-            return self.kineto_results.view.key_averages(group_by_input_shape, group_by_stack_n)
-        return self._finished_events().key_averages(group_by_input_shape, group_by_stack_n)
+    def key_averages(
+        self,
+        group_by_input_shape: bool = False,
+        group_by_stack_n: int = 0,
+        group_by_overload_name: bool = False,
+    ) -> EventList:
+        """From the columns, unless the caller has had the events, or has changed how they are summed."""
+        if self.__unread is not None and not _is_summing_customized(type(self)):
+            return self.__unread.key_averages(group_by_input_shape, group_by_stack_n, group_by_overload_name)
+        newer = {"group_by_overload_name": True} if group_by_overload_name else {}
+        return self._finished_events().key_averages(group_by_input_shape, group_by_stack_n, **newer)
 
     def _summable(self) -> EventList:
-        return self.key_averages() if self._function_events is None else self._finished_events()
+        if self.__unread is not None and not _is_summing_customized(type(self)):
+            return self.__unread.key_averages(False, 0, False)
+        return self._finished_events()
+
+
+def _is_summing_customized(profile_class: Any) -> bool:
+    methods = ((EventList, "key_averages"), (_Row, "add"), (FunctionEvent, "__init__"))
+    has_own_events = profile_class.function_events is not profile.function_events
+    return has_own_events or any(is_customized(*method) for method in methods)
 
 
 def _parse_kineto_results(result: Any) -> list[FunctionEvent]:
@@ -161,11 +207,8 @@ def _parse_kineto_results(result: Any) -> list[FunctionEvent]:
         everything = opscope.ProfilerConfig(
             activities=frozenset(["cpu", "cuda"]), with_flops=True, profile_memory=True, with_stack=True
         )
-        trace = (
-            KinetoReader(everything, times_with_events=True)
-            .read(result, time.time_ns())
-            .with_info(device="cuda")
-        )
+        reader = KinetoReader(everything, times_with_events=True)
+        trace = reader.read(result, time.time_ns()).with_info(device="cuda")
     events = list(OldView(trace).events)
     for event in events:
         event.cpu_parent, event.cpu_children = None, []
@@ -194,7 +237,7 @@ else:
     __getattr__ = forwarding.forwarder(__name__, _REMOVED, _removed)
 
 __all__ = ["MEMORY_EVENT_NAME", "EventList", "FunctionEvent", "MemRecordsAcc", "ProfilerConfig"]
-__all__ += ["emit_itt", "emit_nvtx", "profile", "record_function"]
+__all__ += ["emit_itt", "emit_nvtx", "profile", "record_function", "torch"]
 __all__ += [name for name in (*torch_internals.BINDINGS, *_REMOVED) if not name.startswith("_")]
 _REEXPORTED = (_filter_name, _filter_stack_entry, _rewrite_name)
 

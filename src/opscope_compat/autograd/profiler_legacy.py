@@ -26,7 +26,7 @@ from opscope_compat.autograd.profiler_util import (
 from opscope_compat.warnings import OldUse
 
 __all__ = ["MEMORY_EVENT_NAME", "DeviceType", "EventList", "FunctionEvent", "ProfilerConfig", "ProfilerState"]
-__all__ += ["profile"]
+__all__ += ["profile", "torch"]
 
 ProfilerState = torch_internals.ProfilerState
 _warn_of_profile = OldUse.of(moves.NAMES[f"{moves.LEGACY}.profile"])
@@ -88,10 +88,7 @@ class profile(OldProfile, _torch_profile):  # type: ignore[misc]
             return None
         if self.use_device:
             torch.cuda.synchronize()
-        events = _parse_legacy_records(_disable_profiler_legacy())
-        options = {"profile_memory": self.profile_memory, "with_flops": self.with_flops}
-        self.function_events = EventList(events, use_device=self.use_device, **options)
-        self.function_events._build_tree()
+        self._keep(_parse_legacy_records(_disable_profiler_legacy()))
         return False
 
 
@@ -130,11 +127,16 @@ def _events_of_thread(records: Iterable[Any], origin: Any) -> Iterable[FunctionE
                 yield FunctionEvent(0, MEMORY_EVENT_NAME, 0, 0, 0, stack=[], is_legacy=True, **sizes)
 
 
+def _was_shown(frame: str) -> bool:
+    """Today's torch puts one more frame into each module call, which would shift `group_by_stack_n`."""
+    return _filter_stack_entry(frame) and not frame.endswith(": _wrapped_call_impl")
+
+
 def _event(push: Any, pop: Any, origin: Any, host_bytes: int, device_bytes: int) -> FunctionEvent:
     event = FunctionEvent(
         *(pop.handle(), _rewrite_name(push.name(), with_wildcard=True), push.thread_id()),
         *(origin.cpu_elapsed_us(push), origin.cpu_elapsed_us(pop), push.fwd_thread_id(), push.shapes()),
-        stack=list(filter(_filter_stack_entry, push.stack())),
+        stack=list(filter(_was_shown, push.stack())),
         scope=push.scope(),
         cpu_memory_usage=host_bytes,
         cuda_memory_usage=device_bytes,

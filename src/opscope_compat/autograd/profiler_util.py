@@ -4,7 +4,9 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from typing import Any
 
+import torch
 from torch.autograd import DeviceType
+from torch.autograd import profiler_util as _torch_module
 from torch.autograd.profiler_util import StringTable
 
 from opscope import units
@@ -21,13 +23,15 @@ from opscope_compat.autograd.events import (
 from opscope_compat.autograd.old_view import is_shown_frame
 
 __all__ = ["MEMORY_EVENT_NAME", "DeviceType", "EventList", "FormattedTimesMixin", "FunctionEvent"]
-__all__ += ["FunctionEventAvg", "Interval", "Kernel", "MemRecordsAcc", "StringTable"]
+__all__ += ["FunctionEventAvg", "Interval", "Kernel", "MemRecordsAcc", "StringTable", "torch"]
 
 MEMORY_EVENT_NAME = MEMORY_NAME
 _UNRECORDED = frozenset(
     {MEMORY_NAME, "aten::is_leaf", "aten::output_nr", "aten::_version"}
     | {f"profiler::_record_function_{end}" for end in ("enter", "enter_new", "exit")}
 )
+_NANOSECONDS_FROM = 10**17
+"""Since the epoch, this is 1973 in nanoseconds and the year 5138 in microseconds."""
 _build_table = build_table
 
 
@@ -60,16 +64,20 @@ def _format_memory(nbytes: int) -> str:
     return units.format_memory(nbytes, OLD_MEMORY_UNITS)
 
 
-class MemRecordsAcc:
-    """Finds the `[event, flag]` records within an interval, in microseconds. torch's now takes nanoseconds."""
+class MemRecordsAcc(_torch_module.MemRecordsAcc):  # type: ignore[misc]
+    """Finds the `[event, flag]` records within an interval, in microseconds or today's nanoseconds."""
 
     def __init__(self, mem_records: list[Any]) -> None:
-        self._records = sorted(mem_records, key=self._time)
-
-    @staticmethod
-    def _time(record: Any) -> Any:
-        return record[0].start_ns() // 1000 if hasattr(record[0], "start_ns") else record[0].start_us()
+        self._records = sorted(mem_records, key=_start_ns)
 
     def in_interval(self, start_us: float, end_us: float) -> Iterator[Any]:
-        first = bisect_left(self._records, start_us, key=self._time)
-        return iter(self._records[first : bisect_right(self._records, end_us, key=self._time)])
+        start, end = start_us, end_us
+        if start < _NANOSECONDS_FROM:
+            start, end = start * 1000, end * 1000 + 999
+        first = bisect_left(self._records, start, key=_start_ns)
+        return iter(self._records[first : bisect_right(self._records, end, key=_start_ns)])
+
+
+def _start_ns(record: Any) -> Any:
+    event = record[0]
+    return event.start_ns() if hasattr(event, "start_ns") else event.start_us() * 1000
