@@ -1,0 +1,73 @@
+"""What `install()` changes in torch. No class or module is rebound: members are added in place.
+
+Rebinding would leak into torch.profiler, break Dynamo, and break pickle and `isinstance`.
+"""
+
+import importlib
+import sys
+
+import torch
+from torch.autograd import profiler as torch_profiler
+from torch.autograd import profiler_util as torch_util
+
+from opscope_compat import members, moves, torch_internals
+from opscope_compat.autograd import events, profiler, profiler_legacy, profiler_util
+from opscope_compat.moves import Owner
+from opscope_compat.patches import arguments, classes, names, undo
+
+
+def apply() -> None:
+    _add_members()
+    arguments.adapt_all()
+    classes.hand_out(torch_profiler.profile, profiler.profile, newer_keywords=("use_device",))
+    classes.hand_out(torch_util.EventList, profiler_util.EventList, newer_keywords=("use_device",))
+    for name in ("FunctionEvent", "FunctionEventAvg", "Kernel", "MemRecordsAcc"):
+        classes.hand_out(getattr(torch_util, name), getattr(profiler_util, name))
+    for name in ("EventList", "FunctionEvent", "FunctionEventAvg"):
+        setstate = events.upgrading_setstate(getattr(profiler_util, name))
+        undo.replace(getattr(torch_util, name), "__setstate__", setstate)
+    _restore_legacy_profiler()
+    names.restore_all()
+
+
+def revert() -> None:
+    classes.stop_handing_out()
+    undo.put_back()
+    if sys.modules.get(moves.LEGACY) is profiler_legacy:
+        del sys.modules[moves.LEGACY]
+
+
+def _add_members() -> None:
+    for cls, owner in (
+        (torch_util.FormattedTimesMixin, Owner.EVENT),
+        (torch_util.FunctionEvent, Owner.EVENT),
+        (torch_util.FunctionEventAvg, Owner.ROW),
+        (torch_util.EventList, Owner.EVENTS),
+        (torch_profiler.record_function, Owner.LABEL),
+        (torch.profiler.profile, Owner.TORCH_PROFILE),
+        (torch_internals.KinetoEvent, Owner.KINETO_EVENT),
+        (torch_internals.ProfilerResult, Owner.KINETO_RESULT),
+        (torch.autograd.DeviceType, Owner.DEVICE_TYPE),
+    ):
+        for name, member in members.old_members(owner).items():
+            undo.replace(cls, name, member)
+    undo.replace(torch_util.Kernel, "interval", profiler_util.Kernel.interval)
+    # Before 2.14 torch keeps a `use_cuda` of its own, which must not write through to `use_device`.
+    use_cuda = members.Member("use_cuda", members.old_members(Owner.PROFILE)["use_cuda"].fget)
+    undo.replace(torch_profiler.profile, "use_cuda", use_cuda)
+    classes.on_subclassing(torch_util.FormattedTimesMixin, members.follow_overrides)
+
+
+def _restore_legacy_profiler() -> None:
+    module = torch_internals.legacy_module()
+    if module is None:
+        sys.modules[moves.LEGACY] = profiler_legacy
+        undo.replace(torch.autograd, "profiler_legacy", profiler_legacy)
+    elif hasattr(module, "profile"):
+        classes.hand_out(module.profile, profiler_legacy.profile)
+    else:
+        undo.replace(module, "profile", profiler_legacy.profile)
+    for name, stand_in in profiler_legacy.STAND_INS.items():
+        if torch_internals.legacy_binding(name) is None:
+            undo.replace(importlib.import_module(moves.BINDINGS), name, stand_in)
+            undo.replace(torch.autograd, name, stand_in)
