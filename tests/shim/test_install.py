@@ -30,13 +30,60 @@ def test_uninstall_puts_everything_back():
         after[name] is value
         for was, after in zip(before[:6], snapshot(), strict=False)
         for name, value in was.items()
-        if name != "__all__"
+        if name not in ("__all__", "_build_table", "_format_memory")
     )
     compat.uninstall()
     compat.uninstall()
     assert snapshot() == before
     assert type(torch.autograd.profiler.profile()) is torch.autograd.profiler.profile
     assert not hasattr(torch.autograd.profiler, "format_time")
+
+
+@pytest.mark.filterwarnings("ignore::compat.ProfilerDeprecationWarning")
+def test_cycles_of_install_and_uninstall(x):
+    theirs = torch.autograd.profiler.profile
+    keywords = list(inspect.signature(theirs).parameters)
+    for _ in range(3):
+        compat.install()
+        with theirs(use_cuda=False) as prof:
+            x.neg()
+        compat.uninstall()
+        assert prof.key_averages()[0].cuda_time_total == prof.function_events[0].cuda_memory_usage == 0
+        assert list(inspect.signature(theirs).parameters) == keywords
+
+
+def test_the_label_compiles_and_is_recorded(old, x):
+    def forward(batch):
+        with old.profiler.record_function("inside"):
+            return batch.neg()
+
+    compiled = torch.compile(forward, fullgraph=True, backend="eager")
+    compiled(x)
+    with old.profiler.profile() as prof:
+        compiled(x)
+    assert "aten::neg" in [row.key for row in prof.key_averages()]
+
+
+def test_callers_written_for_todays_torch(old, x):
+    with old.profiler.profile(use_kineto=True, record_shapes=True) as prof:
+        with old.profiler.record_function("label"):
+            x.sum(1)
+        prof.toggle_collection_dynamic(False, [torch.profiler.ProfilerActivity.CPU])
+        x.neg()
+    fast = prof.key_averages(group_by_overload_name=True)
+    label, op = prof.function_events[:2]
+    assert (label.is_user_annotation, op.is_user_annotation, op.concrete_inputs[1]) == (True, False, [1])
+    assert fast.table() == prof.key_averages(group_by_overload_name=True).table()
+    assert fast[0].is_user_annotation
+    assert "aten::neg" not in prof.table(max_name_column_width=30)
+
+
+@pytest.mark.filterwarnings("ignore::compat.ProfilerDeprecationWarning")
+def test_old_and_new_keywords_together(installed, x):
+    with torch.autograd.profiler.profile(use_cuda=False, use_device=None) as prof:
+        x.neg()
+    prof._check_finish()
+    assert (prof.use_cuda, prof.key_averages()[0].cuda_time_total) == (False, 0)
 
 
 def test_torch_behaves_as_before_and_triggers_no_warning(installed, x):
@@ -109,7 +156,8 @@ def test_when_torch_has_deleted_more():
         with legacy.profile(use_cuda=False, record_shapes=True, profile_memory=True) as prof, record_function("a"):
             y = torch.mm(x, x)
         event = prof.function_events[1]
-        print(callable(load_nvprof), event.name, event.cpu_parent.name, event.input_shapes, event.cpu_memory_usage, event.is_legacy)
+        print(callable(load_nvprof), event.name, event.cpu_parent.name, end=" ")
+        print(event.input_shapes, event.cpu_memory_usage, event.is_legacy)
         torch.autograd._enable_profiler_legacy(ProfilerConfig(ProfilerState.CPU, False, False, False, False))
         x.neg()
         print([event.name for event in parse_legacy_records(torch.autograd._disable_profiler_legacy())])
@@ -167,6 +215,18 @@ class TestWarnings:
             for _ in range(2):
                 with pytest.raises(compat.ProfilerDeprecationWarning):
                     read()
+
+    def test_a_module_is_not_taken_for_one_whose_name_starts_alike(self, row):
+        with pytest.warns(compat.ProfilerDeprecationWarning) as caught:
+            exec(compile("row.cuda_time", "mine.py", "exec"), {"__name__": "functools_extras", "row": row})
+        assert caught[0].filename == "mine.py"
+
+    def test_constructors_warn_at_their_caller(self, installed, monkeypatch):
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+        with pytest.warns(Warning) as caught:
+            torch.autograd.profiler.profile(use_cuda=True)
+        assert [one.filename for one in caught] == [__file__] * 2
+        assert str(caught[1].message) == "CUDA is not available, disabling CUDA profiling"
 
     def test_type_checkers_can_mark_the_drop_in(self):
         assert "opscope.profile" in drop_in.profile.__deprecated__

@@ -4,13 +4,21 @@ import copy
 import json
 import pickle
 import re
+import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 import torch
 
+from opscope.trace.builder import TraceBuilder
+from opscope.trace.records import EventKind, Signature, Track
+from opscope.trace.trace import TraceInfo
+from opscope_compat.autograd.old_view import OldView
 from opscope_compat.autograd.profiler_util import FunctionEvent
+from support import python, write
 
 DATA = Path(__file__).parent / "data"
 
@@ -77,7 +85,7 @@ def test_rows_from_the_columns_equal_rows_from_the_objects(old, by_shape, frames
         for _ in range(3):
             (weight @ weight).mean().backward()
     fast = prof.key_averages(by_shape, frames)
-    assert prof._function_events is None
+    assert "events" not in vars(prof.kineto_results.view)
     slow = prof.function_events.key_averages(by_shape, frames)
     for options in ({"row_limit": -1}, {"top_level_events_only": True}):
         assert fast.table(**options) == slow.table(**options)
@@ -179,6 +187,87 @@ def test_flops_and_scope_are_those_of_1_12(old, x):
     assert (named(prof, "label").scope, named(prof, "aten::mm").flops) == (7, 1024)
 
 
+def test_fields_are_in_vars_under_their_old_names(old, x):
+    with old.profiler.profile() as prof:
+        x.neg()
+    row = prof.key_averages()[0]
+    row.device_time_total = 5
+    vars(row)["self_cuda_time_total"] = 4
+    assert (vars(row)["cuda_time_total"], row.self_device_time_total) == (5, 4)
+    assert vars(row)["self_cuda_memory_usage"] == vars(prof.function_events[0])["cuda_memory_usage"] == 0
+
+
+def test_only_the_backward_op_has_the_forward_ops_number(old):
+    with old.profiler.profile() as prof:
+        torch.ones(3, requires_grad=True).sum().backward()
+    number = named(prof, "aten::sum").sequence_nr
+    linked = [event for event in prof.function_events if event.fwd_thread and event.sequence_nr == number]
+    assert [event.name for event in linked] == ["SumBackward0"]
+
+
+def test_a_label_is_not_repeated_on_the_device():
+    builder = TraceBuilder()
+    for name, category in (("label", "gpu_user_annotation"), ("gemm", "kernel")):
+        signature = builder.signatures[Signature(name, EventKind.DEVICE, category, device_type=1)]
+        builder.spans.append((0, 30_000, signature, builder.tracks[Track(1, 7)], -1, 0, False, -1, -1, 0))
+    view = OldView(builder.build(TraceInfo(device="cuda")))
+    for items in (view.key_averages(False, 0, False), view.events):
+        assert [(item.key, item.self_device_time_total) for item in items] == [("gemm", 30)]
+
+
+def test_legacy_stacks_are_innermost_first(old, x):
+    model = torch.nn.Linear(8, 2)
+    with old.profiler_legacy.profile(with_stack=True) as prof:
+        model(x)
+    functions = [frame.rpartition(": ")[2] for frame in named(prof, "aten::addmm").stack]
+    assert functions[:3] == ["forward", "_call_impl", "test_legacy_stacks_are_innermost_first"]
+
+
+def test_what_is_left_as_today(old):
+    """Enum numbers, op names and the ops that torch itself runs cannot be brought back."""
+    assert int(old.profiler.ProfilerActivity.CUDA) == int(torch.profiler.ProfilerActivity.CUDA) != 1
+    weight = torch.ones(2, 2, requires_grad=True)
+    with old.profiler.profile() as prof:
+        with old.profiler.record_function("label"):
+            pass
+        torch.addmm(weight, weight, weight).sum().backward()
+    assert [event.name for event in prof.function_events[:2]] == ["label", "aten::addmm"]
+    wrapper = named(prof, "AddmmBackward0").cpu_parent
+    assert wrapper.name == "autograd::engine::evaluate_function: AddmmBackward0"
+
+
+def test_a_profile_sees_only_its_own_thread(old, x):
+    def record():
+        with old.profiler.profile() as prof:
+            other = threading.Thread(target=x.exp)
+            other.start()
+            other.join()
+            x.neg()
+        return [row.key for row in prof.key_averages()]
+
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(record).result() == record() == ["aten::neg"]
+
+
+def test_the_legacy_profiler_records_rpc(tmp_path):
+    code = """
+        import sys, compat, torch
+        from torch.distributed import rpc
+        compat.install()
+        options = {"init_method": f"file://{sys.argv[0]}.store", "_transports": ["uv"], "_channels": ["basic"]}
+        rpc.init_rpc("w", rank=0, world_size=1, rpc_backend_options=rpc.TensorPipeRpcBackendOptions(**options))
+        with torch.autograd.profiler_legacy.profile() as prof:
+            rpc.rpc_sync("w", torch.neg, (torch.ones(2),))
+        rpc.shutdown()
+        print([(row.key, row.is_remote) for row in prof.key_averages() if "neg" in row.key])
+    """
+    if not torch.distributed.is_available() or sys.platform != "linux":
+        pytest.skip("this needs RPC over Linux's loopback interface")
+    done = python(write(tmp_path, {"a.py": code}) / "a.py", GLOO_SOCKET_IFNAME="lo", TP_SOCKET_IFNAME="lo")
+    call = "rpc_sync#aten::neg(w -> w)"
+    assert done.stdout == f"{[(call, False), (call + '#remote_op: aten::neg', True)]}\n"
+
+
 def test_pickling(old, x):
     with old.profiler.profile() as prof:
         x @ x
@@ -191,8 +280,10 @@ def test_pickling(old, x):
 
 @pytest.mark.filterwarnings("ignore::compat.ProfilerDeprecationWarning")
 @pytest.mark.parametrize("version", ["1.12.1", "1.8.1"])
-def test_averages_pickled_by_old_torch(version, installed):
-    rows = pickle.loads((DATA / f"averages-{version}.pickle").read_bytes())
+@pytest.mark.parametrize("loader", ["user", "torch.serialization"])
+def test_averages_pickled_by_old_torch(version, loader, installed):
+    data = (DATA / f"averages-{version}.pickle").read_bytes()
+    rows = eval("loads(data)", {"__name__": loader, "loads": pickle.loads, "data": data})
     assert rows.table(sort_by="cpu_time_total") == (DATA / f"averages-{version}.txt").read_text()
     assert rows.total_average().cuda_time_total == 0
     assert next(row.cpu_parent for row in rows if row.cpu_parent).cpu_children[0].cuda_memory_usage == 0

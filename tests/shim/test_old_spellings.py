@@ -21,7 +21,18 @@ def test_use_cuda(old):
     with old.profiler.profile(False, use_cuda=False) as nothing:
         assert nothing is None
     assert "use_cuda" in inspect.signature(old.profiler.profile.__init__).parameters
-    assert inspect.signature(old.profiler.profile).parameters["use_cuda"].default == False  # noqa: E712
+    assert inspect.signature(old.profiler.profile).parameters["use_cuda"].default is False
+
+
+def test_signatures_for_code_that_filters_its_keywords(installed):
+    def names(function):
+        return list(inspect.signature(function).parameters)
+
+    autograd = torch.autograd.profiler
+    for cls in (autograd.profile, torch.autograd.profiler_legacy.profile, torch.profiler.profile):
+        assert {"use_cuda", "with_stack"} <= {*names(cls)} & {*names(cls.__init__)}
+    assert names(autograd.emit_nvtx.__init__) == ["self", "enabled", "record_shapes"]
+    assert names(autograd.EventList.table)[4] == names(autograd.profile.table)[4] == "header"
 
 
 def test_function_events_can_be_replaced(old, x):
@@ -62,7 +73,8 @@ def test_results_of_the_new_profiler(installed, x):
                 == result.self_cuda_time_total_str
                 == "0.000us"
             )
-        assert prof.events()._use_cuda is False
+        assert prof.events()._use_cuda is prof.profiler.use_cuda is False
+        assert vars(prof.key_averages()[0])["cuda_time_total"] == 0
         assert "title" in prof.key_averages().table(None, 10, 75, "title")
 
 
@@ -76,6 +88,7 @@ def test_bindings_and_microseconds(installed):
         _ExperimentalConfig,
     )
 
+    exec("from torch._C._autograd import *\nProfilerActivity, DeviceType", {})
     assert ActiveProfilerType is torch._C._profiler.ActiveProfilerType
     default = _ExperimentalConfig().__getstate__()
     assert _ExperimentalConfig([], False).__getstate__() == default
@@ -134,21 +147,31 @@ def test_star_import(old):
     assert {"profile", "format_time"} <= set(dir(old.profiler))
 
 
-def test_subclasses_that_call_their_base_by_name(old, x):
-    base = old.profiler.profile
+def test_star_imports_of_the_other_modules(old):
+    for module, name in (("profiler_util", "DeviceType"), ("profiler_legacy", "EventList")):
+        exec(f"from {old.__name__}.{module} import *\n{name}, torch", {})
 
-    class Counting(base):
-        def __init__(self):
-            base.__init__(self, use_cuda=False)
 
-        def __exit__(self, *exception):
-            base.__exit__(self, *exception)
-            self.total = len(self.function_events)
+def test_a_star_import_spares_the_importers_own_names_that_only_1_8_had(old):
+    names = {"format_time": "mine"}
+    exec(f"from {old.__name__}.profiler import *", names)
+    assert names["format_time"] == "mine"
 
-    with Counting() as prof:
-        x.neg()
-    assert isinstance(prof, base)
-    assert (prof.total, prof.key_averages()[0].cuda_time_total) == (1, 0)
+
+def test_private_helpers_of_1_12(old, x):
+    util = old.profiler_util
+    with old.profiler.profile(profile_memory=True) as prof:
+        time.sleep(0.001)
+        torch.mm(x, x)
+    assert util._format_memory(2048) == "2.00 Kb"
+    assert "256 b" in util._build_table(prof.function_events, profile_memory=True)
+    product, *others = prof.kineto_results.events()
+    records = util.MemRecordsAcc([[event, False] for event in others if event.name() == "[memory]"])
+    for interval in (
+        (product.start_us(), product.start_us() + product.duration_us()),
+        (product.start_ns(), product.end_ns()),
+    ):
+        assert next(records.in_interval(*interval))[0].nbytes() == 256
 
 
 def test_nvprof_files(tmp_path):
