@@ -14,11 +14,12 @@ from codemods.analysis.reach import analyse
 from codemods.analysis.trees import source_trees
 from codemods.findings import Finding, Options, SourceError, Status
 from codemods.plan import Plan, apply_edits
-from codemods.rewrites import arguments, constructors
+from codemods.rewrites import arguments, constructors, leftovers
 from codemods.rewrites.attributes import Attributes
 from codemods.rewrites.concerns import Concerns
 from codemods.rewrites.fates import Fates
 from codemods.rewrites.names import Names
+from codemods.rewrites.outcomes import Outcomes
 from codemods.rewrites.spelling import Spelling
 from codemods.source import LINE_END, MAX_DEPTH, Source, compile_error
 
@@ -75,7 +76,9 @@ def _migrate_tree(project: Project, seeds: list[PurePath], options: Options, rea
     fates = Fates(plan, concerns)
     attributes.rewrite(fates)
     arguments.rewrite(plan, spelling)
-    Names(plan, fates, spelling, constructors.rewrite(plan, fates, spelling)).rewrite()
+    repaired = constructors.rewrite(plan, fates, spelling)
+    Names(plan, Outcomes(plan, fates, repaired), spelling).rewrite()
+    leftovers.report(plan)
     result = Migration(errors=project.errors)
     for source, edits in plan.edits.items():
         try:

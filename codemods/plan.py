@@ -10,21 +10,12 @@ from typing import Any, NamedTuple
 
 from codemods.analysis.reach import Analysis
 from codemods.findings import Finding, Options, Status
-from codemods.source import Source, is_suppressed
+from codemods.source import Source, is_suppressed, lost_comments
 
 _NEEDS_NO_PARENTHESES = (
-    *(
-        ast.stmt,
-        ast.keyword,
-        ast.List,
-        ast.Tuple,
-        ast.Set,
-        ast.Dict,
-        ast.FormattedValue,
-        ast.Lambda,
-        ast.IfExp,
-    ),
-    *(ast.GeneratorExp, ast.ListComp, ast.SetComp, ast.DictComp, ast.comprehension, ast.BoolOp, ast.Call),
+    *(ast.stmt, ast.keyword, ast.Call, ast.FormattedValue, ast.Lambda, ast.IfExp, ast.BoolOp),
+    *(ast.List, ast.Tuple, ast.Set, ast.Dict),
+    *(ast.GeneratorExp, ast.ListComp, ast.SetComp, ast.DictComp, ast.comprehension),
 )
 
 
@@ -75,8 +66,20 @@ class Plan:
             return "it is a fallback for older torch versions"
         return None
 
-    def change(self, source: Source, node: ast.AST, change: Callable[[str], str]) -> None:
-        self.edits[source].append(Edit(*source.span(node), change))
+    def change(self, source: Source, node: Any, change: Callable[[str], str]) -> None:
+        """Comments that the change would drop are kept, in parentheses around the new expression."""
+
+        def keeping_comments(old: str) -> str:
+            new = change(old)
+            lost = lost_comments(old, new)
+            if not lost:
+                return new
+            line = source.line(node.lineno)
+            next_line = source.newline + line[: len(line) - len(line.lstrip())]
+            indent = "\t" if line.startswith("\t") else "    "
+            return "(" + "".join(next_line + indent + part for part in (*lost, new)) + next_line + ")"
+
+        self.edits[source].append(Edit(*source.span(node), keeping_comments))
 
     def replace(self, source: Source, node: ast.AST, text: str) -> None:
         self.change(source, node, lambda _: text)

@@ -6,6 +6,7 @@ import re
 import tokenize
 import warnings
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import PurePath
@@ -16,6 +17,7 @@ from codemods.findings import SourceError
 MAX_BYTES = 5_000_000
 MAX_DEPTH = 500
 LINE_END = re.compile(r"\r\n|\r|\n")
+_F_STRING_QUOTE = re.compile(r"""(?<![\w'"])(?:f|fr|rf)(['"])""", re.I)
 _SUPPRESSION = re.compile(r"(?:#|//).*\bopscope:\s*ignore(?:\[([^\]]*)\])?")
 
 
@@ -43,6 +45,16 @@ def compile_error(text: str) -> SyntaxError | None:
         except SyntaxError as error:
             return error
     return None
+
+
+def _comments(code: str) -> Counter[str]:
+    tokens = tokenize.generate_tokens(io.StringIO(f"({code})", newline=None).readline) if "#" in code else ()
+    return Counter(token.string for token in tokens if token.type == tokenize.COMMENT)
+
+
+def lost_comments(old: str, new: str) -> list[str]:
+    """`old` and `new` are each an expression or a simple statement."""
+    return list((_comments(old) - _comments(new)).elements())
 
 
 class PythonFile:
@@ -97,7 +109,7 @@ class Source:
             if depth > MAX_DEPTH:
                 raise SourceError(f"it is nested deeper than the limit of {MAX_DEPTH}")
             self.nodes.append(node)
-            if isinstance(node, ast.Constant) and isinstance(node.value, str) and "rofil" in node.value:
+            if isinstance(node, ast.Constant) and isinstance(node.value, str):
                 self._open_annotation(node, node.value)
             for child in reversed(self.children(node)):
                 self.parents[child] = node
@@ -109,7 +121,7 @@ class Source:
         return [child for child in ast.iter_child_nodes(node) if child._fields or isinstance(child, ast.stmt)]
 
     def _open_annotation(self, string: ast.Constant, value: str) -> None:
-        if not self.in_annotation(string) or self.segment(string)[1:-1] != value or value != value.strip():
+        if not self.in_annotation(string) or value != value.strip() or self.segment(string)[1:-1] != value:
             return
         try:
             inner = parse(value, "eval").body
@@ -128,6 +140,12 @@ class Source:
             yield node, self.parents[node]
             node = self.parents[node]
 
+    def outermost(self, node: ast.AST) -> ast.AST:
+        """The top-level statement that holds `node`."""
+        while self.parents[node] is not self.tree:
+            node = self.parents[node]
+        return node
+
     def in_annotation(self, node: ast.AST) -> bool:
         for child, parent in self.ancestry(node):
             if child is getattr(parent, "annotation", None) or child is getattr(parent, "returns", None):
@@ -142,9 +160,9 @@ class Source:
     def block_of(self, statement: ast.AST) -> list[ast.stmt]:
         return self._blocks[statement][0]
 
-    def earlier_siblings(self, statement: ast.AST) -> Iterator[ast.stmt]:
+    def later_siblings(self, statement: ast.AST) -> Iterator[ast.stmt]:
         block, position = self._blocks[statement]
-        return (block[at] for at in range(position - 1, -1, -1))
+        return (block[at] for at in range(position + 1, len(block)))
 
     @cached_property
     def _blocks(self) -> dict[ast.AST, tuple[list[ast.stmt], int]]:
@@ -195,7 +213,13 @@ class Source:
     def quote_at(self, node: ast.AST) -> str:
         """A quote that does not end the f-string around `node`."""
         string = self.enclosing_string(node)
-        return "'" if string is not None and self.segment(string).endswith('"') else '"'
+        before = "" if string is None else self.text[self.span(string)[0] : self.span(node)[0]]
+        return "'" if _F_STRING_QUOTE.findall(before)[-1:] == ['"'] else '"'
+
+    def takes_string(self, node: ast.AST) -> bool:
+        """False inside two f-strings, which use up both quotes before Python 3.12."""
+        strings = [parent for _, parent in self.ancestry(node) if isinstance(parent, ast.JoinedStr)]
+        return sum(getattr(self.parents[one], "format_spec", None) is not one for one in strings) < 2
 
     @cached_property
     def newline(self) -> str:

@@ -12,6 +12,7 @@ from codemods.analysis.values import (
     NONE,
     UNKNOWN,
     UNRELATED,
+    USE_CUDA,
     Box,
     Class,
     External,
@@ -36,19 +37,8 @@ if TYPE_CHECKING:
 
 Keywords = dict[str | None, Values]
 """Under None: the values of `*args` and `**kwargs`, which may go to any parameter."""
-_PRINTING = {
-    "write",
-    "info",
-    "debug",
-    "warning",
-    "error",
-    "critical",
-    "exception",
-    "log",
-    "print",
-    "add_text",
-    "echo",
-}
+_LOGGING = ("info", "debug", "warning", "error", "critical", "exception", "log")
+_PRINTING = {*_LOGGING, "write", "print", "add_text", "echo"}
 
 
 def _is_test(source: Source) -> bool:
@@ -135,7 +125,7 @@ class Calls:
             values = flow.evaluate(keyword.value)
             if keyword.arg is None:
                 values = keywords.get(None, EMPTY) | flow.objects.items(values, by_key=True)
-            keywords[keyword.arg] = values
+            keywords[keyword.arg] = values | USE_CUDA if keyword.arg == "use_cuda" else values
         return self.call(callees, node, arguments, keywords)
 
     def call(
@@ -191,7 +181,7 @@ class Calls:
             self._bind(function, parameter, values)
         named = [*positional[len(arguments) :], *signature.kwonlyargs]
         for parameter in named:
-            self._bind(function, parameter, keywords.get(parameter.arg, anywhere))
+            self._bind(function, parameter, keywords.get(parameter.arg, anywhere) - USE_CUDA)
         if signature.vararg:
             rest = union(arguments[len(positional) :]) | anywhere
             self._bind(function, signature.vararg, flow.objects.box(signature.vararg, rest))

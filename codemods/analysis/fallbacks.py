@@ -1,38 +1,24 @@
 """Code that is there for older torch versions, and does not run on today's."""
 
 import ast
-import operator
 import re
-from collections.abc import Callable, Iterable
-from functools import cache
+from collections.abc import Iterable
+from functools import cache, partial
 from typing import Any
 
-from packaging.version import Version
-
 from codemods.analysis.project import Project
+from codemods.analysis.versions import TORCH_VERSION, literal_version, truth_today
 from codemods.source import Source, last_name, string_value
 from opscope_compat.moves import ATTRIBUTES
 
-_TODAY = (Version("2.13"), Version("2.16"))
-_NEW_ATTRIBUTES = {str(move.torch).split()[0] for move in ATTRIBUTES.values() if move.torch} - {
-    "record",
-    "duration",
-}
-_NEW_SPELLING = re.compile(
-    rf"torch\.profiler\b|from torch import profiler|_C\._profiler|profiler_util|opscope\b|\b({'|'.join(_NEW_ATTRIBUTES)})\b"
-)
+_SUCCESSORS = {move.torch.split()[0] for move in ATTRIBUTES.values() if move.torch}
+_NEW_ATTRIBUTES = _SUCCESSORS - {"record", "duration"}  # those two are everyday words
+_NEW_MODULES = r"torch\.profiler\b|from torch import profiler|_C\._profiler|profiler_util|opscope\b"
+_NEW_SPELLING = re.compile(rf"{_NEW_MODULES}|\b({'|'.join(_NEW_ATTRIBUTES)})\b")
 _ABOUT_VERSIONS = re.compile(
-    r"version|torch_(ge|gt|lt|le|greater|less|\d)|(new|old)_torch|kineto_available", re.I
+    rf"{TORCH_VERSION.pattern}|version\w*torch|torch_(ge|gt|lt|le|greater|less|\d)|(new|old)_torch", re.I
 )
 _CAUGHT = {"ImportError", "ModuleNotFoundError", "AttributeError", "TypeError", "Exception", "BaseException"}
-_COMPARISONS: dict[type, Callable[[Any, Any], bool]] = {
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
-}
 _LEAVES = (ast.Return, ast.Raise, ast.Continue, ast.Break)
 
 
@@ -52,10 +38,7 @@ class Fallbacks:
 
     def covers(self, source: Source, node: ast.AST, fails_today: bool = False) -> bool:
         """`fails_today` says that `node` raises or is absent now, so that code which tries it first moves on."""
-        for child, parent in source.ancestry(node):
-            if self._is_dead(source, child, parent, fails_today):
-                return True
-        return False
+        return any(self._is_dead(source, *step, fails_today) for step in source.ancestry(node))
 
     def _branch_is_dead(self, source: Source, child: Any, parent: Any, fails_today: bool) -> bool:
         if isinstance(child, ast.stmt):
@@ -66,7 +49,7 @@ class Fallbacks:
             body, orelse = _as_list(parent.body), _as_list(parent.orelse)
             probes_old = fails_today and "hasattr" in ast.unparse(parent.test)
             if probes_old and not orelse and isinstance(body[-1], _LEAVES):
-                orelse = [later for later in source.block_of(parent) if later.lineno > parent.lineno]
+                orelse = list(source.later_siblings(parent))
             if child is parent.test:
                 return probes_old and _uses_new_spelling([*body, *orelse])
             in_body = (
@@ -76,7 +59,7 @@ class Fallbacks:
             taken = self._truth(source, parent.test)
             if taken is not None:
                 return taken is not in_body
-            unsure = probes_old or _ABOUT_VERSIONS.search(ast.unparse(parent.test)) is not None
+            unsure = probes_old or self._is_about_versions(source, parent.test)
             return unsure and _uses_new_spelling(orelse if in_body else body)
         if isinstance(parent, ast.Try):
             handlers = [handler for handler in parent.handlers if self._catches_absence(handler)]
@@ -86,6 +69,16 @@ class Fallbacks:
         if isinstance(parent, ast.Call) and last_name(parent.func) == "getattr" and len(parent.args) == 3:
             return _uses_new_spelling(argument for argument in parent.args[1:] if argument is not child)
         return False
+
+    def _is_about_versions(self, source: Source, test: ast.expr) -> bool:
+        """A bare `version` counts only beside a literal one, since models and files have versions too."""
+        definitions = filter(None, (self._definition(source, node) for node in ast.walk(test)))
+        text = " ".join(map(ast.unparse, (test, *definitions)))
+        has_literal = any(literal_version(node) for node in ast.walk(test))
+        is_other = re.search(r"version\.(cuda|hip)|sys\.version|python_version|torch(vision|audio)", text)
+        return bool(
+            _ABOUT_VERSIONS.search(text) or (has_literal and "version" in text.lower() and not is_other)
+        )
 
     def _first_exit_of(self, source: Source, first: ast.stmt) -> int | None:
         """The last line of the first `if` in a block that always leaves it on today's torch."""
@@ -99,7 +92,7 @@ class Fallbacks:
     def _catches_absence(handler: ast.ExceptHandler) -> bool:
         return handler.type is None or any(last_name(node) in _CAUGHT for node in ast.walk(handler.type))
 
-    def _definition(self, source: Source, node: ast.expr) -> ast.expr | None:
+    def _definition(self, source: Source, node: ast.AST) -> ast.expr | None:
         if isinstance(node, ast.Name):
             bindings = self._project.scopes(source).reaching(node.id, node)
             return bindings[0].assigned if len(bindings) == 1 else None
@@ -118,36 +111,10 @@ class Fallbacks:
             return decisive if decisive in parts else None if None in parts else not decisive
         if isinstance(test, ast.Call) and last_name(test.func) == "hasattr" and len(test.args) == 2:
             name = string_value(test.args[1])
-            return (
-                True
-                if name in _NEW_ATTRIBUTES or (name, last_name(test.args[0])) == ("profiler", "torch")
-                else None
-            )
-        if isinstance(test, ast.Compare) and len(test.ops) == 1 and type(test.ops[0]) in _COMPARISONS:
-            return self._comparison(source, test)
-        definition = self._definition(source, test)
-        return self._truth(source, definition, depth + 1) if definition and depth < 5 else None
-
-    def _comparison(self, source: Source, test: ast.Compare) -> bool | None:
-        compare = _COMPARISONS[type(test.ops[0])]
-        for current, other, flipped in (
-            (test.left, test.comparators[0], False),
-            (test.comparators[0], test.left, True),
-        ):
-            text = ast.unparse(self._definition(source, current) or current)
-            version = _literal_version(other)
-            if version and re.search(r"torch\W*_*version|version\W+torch\b", text, re.I):
-                answers = {
-                    compare(version, today) if flipped else compare(today, version) for today in _TODAY
-                }
-                return answers.pop() if len(answers) == 1 else None
-        return None
-
-
-def _literal_version(node: ast.expr) -> Version | None:
-    """From `"1.8"`, `(1, 8)` or `Version("1.8")`."""
-    if isinstance(node, ast.Call) and len(node.args) == 1:
-        node = node.args[0]
-    parts = node.elts if isinstance(node, ast.Tuple | ast.List) else [node]
-    text = ".".join(str(getattr(part, "value", "?")) for part in parts)
-    return Version(text) if re.fullmatch(r"\d+(\.\d+)+", text) else None
+            is_new = name in _NEW_ATTRIBUTES or (name, last_name(test.args[0])) == ("profiler", "torch")
+            return is_new or None
+        if isinstance(test, ast.Call) and last_name(test.func) == "kineto_available":
+            return True
+        if definition := self._definition(source, test):
+            return self._truth(source, definition, depth + 1) if depth < 5 else None
+        return truth_today(test, partial(self._definition, source))

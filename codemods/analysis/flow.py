@@ -13,13 +13,14 @@ from codemods.analysis import old_api
 from codemods.analysis.calls import Calls
 from codemods.analysis.objects import Objects
 from codemods.analysis.project import Module, Project
-from codemods.analysis.references import References
+from codemods.analysis.references import PROFILE, References, shimmed
 from codemods.analysis.scopes import Binding, Scopes
 from codemods.analysis.values import (
     EMPTY,
     NONE,
     UNKNOWN,
     UNRELATED,
+    USE_CUDA,
     Box,
     Class,
     External,
@@ -32,13 +33,20 @@ from codemods.analysis.values import (
     tracked,
     union,
 )
-from codemods.source import Source, last_name
+from codemods.source import Source, last_name, string_value
+from opscope_compat.moves import OLD_MODULES
+
+_CONTAINER_TYPES = {"list", "sequence", "iterable", "iterator", "set", "collection", "dict", "mapping"}
 
 
 class Escape(NamedTuple):
     source: Source
     node: ast.AST
     how: str
+
+
+def _key_mark(key: ast.expr) -> Values:
+    return USE_CUDA if string_value(key) == "use_cuda" else EMPTY
 
 
 class Flow:
@@ -51,11 +59,17 @@ class Flow:
             for reference in references.all
             if reference.old in old_api.OLD_CLASSES
         }
+        self._passed_on = {
+            one.expression: shimmed(one.old) for one in references.all if one.old in OLD_MODULES
+        }
+        """Old modules that are used as values, and so will be the shim's."""
         self.values: dict[ast.AST, Values] = {}
         self.escapes: dict[Escape, Values] = {}
         """Where values reach code that we cannot see."""
         self.unread_meetings: dict[Module, Values] = defaultdict(frozenset)
         """What is handed to files that are not analysed yet."""
+        self.printed: dict[tuple[Source, Any], set[Tracked]] = defaultdict(set)
+        """The profilers that each statement turns into text."""
         self.objects = Objects(self)
         self.calls = Calls(self)
         self._cells: dict[Hashable, Values] = {}
@@ -147,15 +161,11 @@ class Flow:
         if isinstance(module, Module):
             return self.objects.of_module(module, name) if name else just(module)
         dotted = f"{module}.{name}" if name else module
-        return (
-            EMPTY
-            if self.references.is_fallback(binding, dotted) and self._has_rival(binding)
-            else just(External(dotted))
-        )
-
-    @staticmethod
-    def _has_rival(binding: Binding) -> bool:
-        return len(binding.scope.all_of(binding.name)) > 1
+        if self.references.is_fallback(binding, dotted) and len(binding.scope.all_of(binding.name)) > 1:
+            return EMPTY
+        if binding.is_class_member and dotted in (*OLD_MODULES, PROFILE):
+            return just(External(shimmed(dotted)))
+        return just(External(dotted))
 
     def _augment(self, node: ast.AugAssign) -> None:
         before, operand = self.evaluate(node.target), self.evaluate(node.value)
@@ -168,6 +178,7 @@ class Flow:
         elif isinstance(target, ast.Attribute):
             self.objects.set_attribute(self.evaluate(target.value), target.attr, values, target)
         elif isinstance(target, ast.Subscript):
+            values |= _key_mark(target.slice)
             self.objects.fill(self.evaluate(target.value), values, target, keys=self.evaluate(target.slice))
         elif isinstance(target, ast.Starred):
             self.assign(target.value, self.objects.box(target, values))
@@ -188,17 +199,7 @@ class Flow:
             inner, generic = union(map(self.declared, parts)), last_name(annotation.value).lower()
             if generic in ("optional", "union", "annotated"):
                 return inner
-            known = generic in (
-                "list",
-                "sequence",
-                "iterable",
-                "iterator",
-                "set",
-                "collection",
-                "dict",
-                "mapping",
-            )
-            if not (inner and known):
+            if not inner or generic not in _CONTAINER_TYPES:
                 return EMPTY
             return self.objects.box(
                 annotation, inner, keys=UNRELATED if generic in ("dict", "mapping") else None
@@ -224,6 +225,8 @@ class Flow:
             values = just(Tracked(Thing.MOCK, site))
         elif site is not None and last_name(getattr(node, "func", node)) != "hasattr":
             values = just(site) | (UNKNOWN if site.reference.pinned else EMPTY)
+        elif node in self._passed_on:
+            values = just(External(self._passed_on[node]))
         self.values[node] = values
         return values
 
@@ -253,7 +256,8 @@ class Flow:
         if isinstance(node.slice, ast.Slice):
             return self.objects.box(node, self.objects.items(container))
         position = node.slice.value if isinstance(node.slice, ast.Constant) else None
-        return self.objects.items(container, position if isinstance(position, int) else None, by_key=True)
+        position = position if isinstance(position, int) else None
+        return self.objects.items(container, position, by_key=True) - USE_CUDA
 
     def _Call(self, node: ast.Call) -> Values:
         return self.calls.evaluate(node)
@@ -279,7 +283,9 @@ class Flow:
     def _Dict(self, node: ast.Dict) -> Values:
         keys = union(self.evaluate(key) for key in node.keys if key)
         items = (
-            self.evaluate(value) if key else self.objects.items(self.evaluate(value), by_key=True)
+            self.evaluate(value) | _key_mark(key)
+            if key
+            else self.objects.items(self.evaluate(value), by_key=True)
             for key, value in zip(node.keys, node.values, strict=True)
         )
         return self.objects.box(node, union(items), keys)
@@ -316,11 +322,13 @@ class Flow:
         return just(*tracked(operands, *whole)) or UNRELATED
 
     def _JoinedStr(self, node: ast.JoinedStr) -> Values:
-        fields = (part for part in node.values if isinstance(part, ast.FormattedValue))
+        fields = [part for part in node.values if isinstance(part, ast.FormattedValue)]
+        for spec in (part.format_spec for part in fields if part.format_spec):
+            self.evaluate(spec)
         return self.as_text(union(self.evaluate(part.value) for part in fields)) or UNRELATED
 
-    @staticmethod
-    def as_text(values: Values) -> Values:
+    def as_text(self, values: Values) -> Values:
+        self.printed[self._running].update(tracked(values, Thing.PROFILE))
         printable = tracked(
             values, Thing.PROFILE, Thing.EVENTS, Thing.ROWS, Thing.EVENT, Thing.ROW, Thing.TEXT
         )

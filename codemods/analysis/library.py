@@ -3,11 +3,13 @@
 import ast
 from typing import TYPE_CHECKING, Any
 
+from codemods.analysis.project import Module
 from codemods.analysis.values import (
     EMPTY,
     NONE,
     UNKNOWN,
     UNRELATED,
+    USE_CUDA,
     Box,
     Class,
     External,
@@ -28,37 +30,24 @@ if TYPE_CHECKING:
     from codemods.analysis.flow import Flow
 
 _SAME_ITEMS = {
-    *(
-        "list",
-        "tuple",
-        "set",
-        "frozenset",
-        "sorted",
-        "reversed",
-        "iter",
-        "itertools.chain",
-        "itertools.islice",
-    ),
-    *("collections.deque", "tqdm.tqdm", "tqdm.auto.tqdm"),
+    *("list", "tuple", "set", "frozenset", "sorted", "reversed", "iter"),
+    *("itertools.chain", "itertools.islice", "collections.deque", "tqdm.tqdm", "tqdm.auto.tqdm"),
 }
 _SELECTING = {"filter", "itertools.takewhile", "itertools.dropwhile", "heapq.nlargest", "heapq.nsmallest"}
 _DICTS = {"dict", "collections.OrderedDict", "collections.defaultdict", "collections.Counter"}
 _HARMLESS = {
+    *("print", "len", "isinstance", "issubclass", "hasattr", "bool", "id", "any", "all", "range"),
     *(
-        "print",
-        "len",
-        "isinstance",
-        "issubclass",
-        "hasattr",
-        "bool",
-        "id",
-        "any",
-        "all",
-        "range",
         "int",
         "float",
+        "round",
+        "abs",
+        "callable",
+        "pprint.pprint",
+        "IPython.display.display",
+        "display",
+        "open",
     ),
-    *("round", "abs", "callable", "pprint.pprint", "IPython.display.display", "display", "open"),
 }
 _AS_TEXT = {"str", "repr", "format"}
 
@@ -154,6 +143,9 @@ class Library:
         if name == "setattr" and attribute:
             objects.set_attribute(arguments[0], attribute, union(arguments[2:]), node)
             return NONE
+        if name == "importlib.import_module" and node.args and (dotted := string_value(node.args[0])):
+            module = flow.project.find(dotted, flow.source.path)
+            return just(module) if isinstance(module, Module) else None
         if name == "super":
             owners = (parent for _, parent in flow.source.ancestry(node) if isinstance(parent, ast.ClassDef))
             return next((just(Super(Class(flow.source, owner))) for owner in owners), UNKNOWN)
@@ -192,7 +184,7 @@ class Library:
             default = union(arguments[1:])
             if name == "setdefault":
                 objects.fill(owner, default, node, union(arguments[:1]))
-            return stored | default
+            return stored - USE_CUDA | default
         elif name in ("copy", "keys"):
             return owner
         elif name == "values":

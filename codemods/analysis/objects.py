@@ -86,13 +86,9 @@ class Objects:
                 flow.read(("holds", container.cls)) if "NamedTuple" in map(last_name, node.bases) else EMPTY
             )
             return fields or (results if by_key else self.items(boxes))
-        return (
-            EMPTY
-            if container is Simple.NONE
-            else just(container)
-            if isinstance(container, Unread)
-            else UNKNOWN
-        )
+        if isinstance(container, Unread):
+            return just(container)
+        return EMPTY if container is Simple.NONE else UNKNOWN
 
     def fill(self, containers: Values, items: Values, node: ast.AST, keys: Values = EMPTY) -> None:
         for container in containers - NONE:
@@ -171,11 +167,12 @@ class Objects:
                 if name in STAR_NAMES.get(module, ()):
                     return just(External(f"{module}.{name}"))
                 continue
-            path = flow.project.file_of(module)
-            inner = None if path is None else flow.project.loaded.get(path)
+            inner = flow.project.scopes_of(module)
             if inner is None or inner.source not in flow.files:
+                if inner is not None and inner.star_gives(name):
+                    return just(Unread(module))
                 flow.unread_meetings[module] |= just(Tracked(Thing.PROFILE, None))  # it may define any name
-            elif inner.module.all_of(name):
+            elif inner.star_gives(name):
                 return self.of_module(module, name) or just(Simple.NONE)
             elif inner not in seen and (found := self.from_stars(inner, name, (*seen, scopes))):
                 return found

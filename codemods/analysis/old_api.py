@@ -1,7 +1,10 @@
 """What the profiler's objects give when they are called, read or iterated."""
 
-from codemods.analysis.references import LABEL, LEGACY_PROFILE, PROFILE
+import ast
+
+from codemods.analysis.references import LABEL, LEGACY_PROFILE, PROFILE, fails_today
 from codemods.analysis.values import Thing
+from codemods.source import keyword_value, last_name
 from opscope_compat.moves import ATTRIBUTES, OLD_MODULES, Owner
 
 OLD_CLASSES = {PROFILE: Thing.PROFILE, LEGACY_PROFILE: Thing.PROFILE, LABEL: Thing.LABEL} | {
@@ -95,6 +98,8 @@ NOT_IN_OPSCOPE = {
     }.items()
 }
 """Old members that opscope's objects lack, or that mean something else there."""
+ONLY_IN_SUCCESSORS = {"step", "start", "stop", "events"}
+"""Members by which code tells the new profilers from the old."""
 NOT_IN_TORCH = {
     "stack",
     "append_kernel",
@@ -104,3 +109,19 @@ NOT_IN_TORCH = {
     "_start_kineto_trace",
 }
 """Of those, the ones that torch's own classes no longer serve as they did."""
+
+
+def looks_like_old_name(node: ast.AST) -> str | None:
+    """The changed name that `anything.autograd.profiler.profile` and the like would be, were it torch's."""
+    parts: list[str] = []
+    while len(parts) < 3 and (name := last_name(node)):
+        parts.insert(0, name)
+        node = node.value if isinstance(node, ast.Attribute) else ast.Pass()
+    if len(parts) < 3 or "autograd" not in parts[0] + parts[1]:
+        return None
+    old = ".".join(["torch", *parts])
+    return old if old == PROFILE or fails_today(old) else None
+
+
+def looks_like_old_call(call: ast.Call) -> bool:
+    return last_name(call.func) == "profile" and keyword_value(call, "use_cuda") is not None

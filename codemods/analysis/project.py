@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
-from os.path import commonprefix
+from itertools import takewhile
 from pathlib import PurePath
 
 from codemods.analysis.scopes import Binding, Scopes
@@ -80,6 +80,11 @@ class Project:
     def scopes(self, source: Source) -> Scopes:
         return self.loaded[source.path]
 
+    def scopes_of(self, module: Module) -> Scopes | None:
+        """None unless the module's file is loaded."""
+        path = self.file_of(module)
+        return None if path is None else self.loaded.get(path)
+
     def file_of(self, module: Module) -> PurePath | None:
         return self._files.get(module)
 
@@ -106,7 +111,7 @@ class Project:
         if level:
             stem = importer.parents[min(level, len(importer.parents)) - 1].joinpath(*parts)
             return Module(stem) if stem in self._stems else f"?.{dotted}"
-        if parts[0] in _NEVER_THE_PROJECTS or parts[0] not in self._by_name:
+        if not parts or parts[0] in _NEVER_THE_PROJECTS or parts[0] not in self._by_name:
             return dotted
         # An import root is no package itself, except for a script's own folder.
         stems = [
@@ -117,7 +122,8 @@ class Project:
         stems = [stem for stem in stems if stem in self._stems and stem != importer.with_suffix("")]
 
         def nearness(stem: PurePath) -> tuple[int, int]:
-            return len(commonprefix([stem.parts[:-1], importer.parts[:-1]])), -len(stem.parts)
+            pairs = zip(stem.parts[:-1], importer.parts[:-1], strict=False)
+            return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs))), -len(stem.parts)
 
         return Module(max(stems, key=nearness)) if stems else dotted
 

@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -23,7 +24,7 @@ from codemods.analysis.values import (
     is_unknown,
     union,
 )
-from codemods.source import last_name
+from codemods.source import Source, last_name
 from opscope_compat.moves import MODULES, NAMES
 
 _RESULT_WORDS = (
@@ -44,21 +45,22 @@ _NAME_WORDS = {
     *(old.rpartition(".")[2] for old in (*MODULES, *NAMES) if not old.startswith("torch.autograd.profiler")),
     *("DeviceType.ORT", "DeviceType.MSNPU"),
 }
-_NEEDS_FLOW = re.compile(
-    "|".join(
-        [
-            *_RESULT_WORDS,
-            r"\b(Profiler|_Experimental)Config\b|\.handle\b|DeviceType\.(ORT|MSNPU)|(?<![\w.])profile\(|profiler\.profile\b",
-        ]
-    )
+_CALLS_WITH_ARGUMENTS = (
+    r"\b(Profiler|_Experimental)Config\b",
+    r"(?<![\w.])profile\(",
+    r"profiler\.profile\b",
 )
+_OLD_MEMBERS = (r"\.handle\b", r"DeviceType\.(ORT|MSNPU)", r"use_cuda[\"']?\]?\s*[=:]")
+_NEEDS_FLOW = re.compile("|".join([*_RESULT_WORDS, *_CALLS_WITH_ARGUMENTS, *_OLD_MEMBERS]))
 
 
 def mentions_profiler(data: bytes) -> bool:
     """The text filter. A file that fails it is parsed only if profiler objects flow into it."""
     if b"\0" in data[:4]:  # UTF-16, which must be refused rather than passed over
         data = data.replace(b"\0", b"")
-    if b"profiler" in data and (b"torch" in data or b"compat" in data):
+    if b"profiler" in data and any(word in data for word in (b"torch", b"compat", b"autograd")):
+        return True
+    if b"use_cuda" in data and b"profile(" in data:
         return True
     return any(word.encode() in data for word in (*_RESULT_WORDS, *_NAME_WORDS))
 
@@ -90,17 +92,23 @@ def analyse(project: Project, seeds: Iterable[PurePath]) -> Analysis:
         )
         frontier = _Frontier(flow, searched)
         offered = set(frontier.offered_names()) - searched
-        exported: set[Wanted] = set(references.exported_names()) - searched - offered
+        exported = set[Wanted](references.exported_names()) - searched - offered
         searched |= offered | exported
         flowing, naming = _files_that_may_use(project, offered, exported)
         flowing |= set(filter(None, map(project.file_of, frontier.reached_modules())))
         flowing -= followed | project.errors.keys()
+        naming |= set(filter(None, map(project.file_of, _star_imported(project))))
         naming -= project.loaded.keys() | project.errors.keys()
         if not flowing and not naming:
             return Analysis(project, fallbacks, references, flow)
         for path in sorted(flowing | naming):
             project.load(path)
         followed |= flowing
+
+
+def _star_imported(project: Project) -> Iterator[Module]:
+    modules = (project.imported(star)[0] for scopes in project.loaded.values() for star in scopes.stars)
+    return (module for module in modules if isinstance(module, Module))
 
 
 class _Frontier:
@@ -143,25 +151,59 @@ class _Frontier:
                 is_store = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
                 if is_store and self._carries(flow.peek(("anywhere", last_name(node)))):
                     yield None, f".{last_name(node)}"
-        for source, node, _ in self._unproven:
-            outermost = [child for child, _ in source.ancestry(node)][-1]
-            if hasattr(outermost, "name"):
-                yield module_of(source.path), outermost.name
 
     def _gives_out(self, value: Any) -> bool:
-        flow = self._flow
         if isinstance(value, Class):
-            is_profile = any(isinstance(base, Site) for base in flow.peek(("bases", value)))
-            return is_profile or any(
-                self._carries(flow.peek(("returns", member))) for member in value.node.body
+            return any(
+                isinstance(one, Site) or self._defines_way_out(one)
+                for one in self._flow.objects.lineage(value)
             )
-        return isinstance(value, Function) and self._carries(flow.peek(("returns", value.node)))
+        return self._defines_way_out(value)
+
+    def _defines_way_out(self, value: Any) -> bool:
+        if not isinstance(value, Class | Function):
+            return False
+        functions = value.node.body if isinstance(value, Class) else [value.node]
+        returned = union(self._flow.peek(("returns", function)) for function in functions)
+        return value.node in self._open_to_callers or self._carries(returned)
+
+    @cached_property
+    def _open_to_callers(self) -> set[ast.AST]:
+        """Definitions whose users decide what they read old attributes off, or whom they hand objects to."""
+        places: list[tuple[Source, ast.AST]] = [(source, node) for source, node, _ in self._unproven]
+        places += [
+            (source, node)
+            for source in self._flow.files
+            for node in source.nodes
+            if self._hands_on(source, node)
+        ]
+        return {source.outermost(node) for source, node in places}
+
+    def _hands_on(self, source: Source, call: ast.AST) -> bool:
+        """Whether this passes profiler objects to a callback, or to a method that a subclass may override."""
+        flow = self._flow
+        if not isinstance(call, ast.Call):
+            return False
+        if isinstance(call.func, ast.Name):
+            bindings = flow.files[source].reaching(call.func.id, call.func)
+            if all(binding.scope.parent is None for binding in bindings):
+                return False
+        given = (*call.args, *(keyword.value for keyword in call.keywords))
+        is_projects = any(isinstance(callee, Function) for callee in flow.values.get(call.func, EMPTY))
+        return is_projects and self._carries(union(flow.values.get(one, EMPTY) for one in given))
 
     def reached_modules(self) -> Iterator[Module]:
         yield from (module for module, values in self._flow.unread_meetings.items() if self._carries(values))
         yield from (
             owner.module for _, _, owners in self._unproven for owner in owners if isinstance(owner, Unread)
         )
+        # What looks like the old API may be it, imported from another file.
+        for node, values in self._flow.values.items():
+            if isinstance(node, ast.Call) and old_api.looks_like_old_call(node):
+                values = self._flow.values.get(node.func, EMPTY)
+            elif not old_api.looks_like_old_name(node):
+                continue
+            yield from (value.module for value in values if isinstance(value, Unread))
 
 
 def _files_that_may_use(project: Project, *wanted: set[Wanted]) -> list[set[PurePath]]:

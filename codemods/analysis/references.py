@@ -1,6 +1,7 @@
 """Every place where code names the old API: through any import, alias, re-export or string."""
 
 import ast
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
@@ -15,7 +16,8 @@ from opscope_compat.moves import LEGACY, MODULES, NAMES, OLD_MODULES, PROFILER, 
 PROFILE = f"{PROFILER}.profile"
 LEGACY_PROFILE = f"{LEGACY}.profile"
 LABEL = f"{PROFILER}.record_function"
-_SHIM_ROOTS = ("opscope_compat.autograd", "compat.autograd")
+SHIM = "opscope_compat.autograd"
+_SHIM_ROOTS = (SHIM, "compat.autograd")
 _WATCHED_MODULES = {*OLD_MODULES, *MODULES, *(name.rpartition(".")[0] for name in NAMES)}
 _PREFIXES = {".".join(name.split(".")[:length]) for name in _WATCHED_MODULES for length in range(1, 4)}
 _PREFIXES |= {"opscope_compat", "compat"}
@@ -42,6 +44,7 @@ STAR_NAMES = {
 }
 _BY_NAME = {"getattr", "hasattr", "setattr", "object"}  # as in mock.patch.object(module, "name")
 _BY_PATH = {"patch", "setattr"}
+_IMPORTING = {"import_module", "importorskip"}
 
 
 def unshimmed(dotted: str) -> str:
@@ -49,10 +52,15 @@ def unshimmed(dotted: str) -> str:
     return dotted if root is None else dotted.replace(root, "torch.autograd", 1)
 
 
+def shimmed(old: str) -> str:
+    return old.replace("torch.autograd", SHIM, 1)
+
+
 def move_of(dotted: str) -> Move | None:
     return NAMES.get(dotted) or MODULES.get(dotted) or MODULES.get(dotted.rpartition(".")[0])
 
 
+@cache
 def is_old(dotted: str) -> bool:
     """Whether this is an old module, a name in one, or another name in the table."""
     name = unshimmed(dotted)
@@ -104,6 +112,10 @@ class Reference:
         )
 
     @property
+    def is_assigned(self) -> bool:
+        return isinstance(getattr(self.node, "ctx", None), ast.Store | ast.Del)
+
+    @property
     def is_patch(self) -> bool:
         call = self.expression
         return isinstance(call, ast.Call) and last_name(call.func) in ("patch", "object", "setattr")
@@ -136,51 +148,65 @@ class References:
         value = binding.assigned
         if isinstance(value, ast.Constant) and value.value is None:
             return []
-        if value is not None and not isinstance(binding.scope.node, ast.ClassDef):
-            meanings = self.of_expression(binding.source, value)
-            if (
-                len(meanings) == 1
-                and isinstance(target := meanings[0].target, str)
-                and _is_watched_module(target)
-            ):
-                return [Meaning(target, binding, target)] if is_old(target) else meanings
-        return [Meaning(None)]
+        if value is None or binding.is_class_member or len(getattr(binding.statement, "targets", ())) > 1:
+            return [Meaning(None)]
+        meanings = self.of_expression(binding.source, value)
+        target = meanings[0].target if len(meanings) == 1 else None
+        if not isinstance(target, str) or not _is_watched_module(target):
+            return [Meaning(None)]
+        # Another name for an imported module adds to that import's uses.
+        spells_it = is_old(target) and meanings[0].origin_target != target
+        return [Meaning(target, binding, target)] if spells_it else meanings
 
     def of_expression(self, source: Source, node: ast.expr) -> list[Meaning]:
         if isinstance(node, ast.Name):
             scopes = self._project.scopes(source)
-            return self._of_name(scopes, node.id, scopes.reaching(node.id, node))
+            return self._of_name(scopes, node.id, scopes.reaching(node.id, node), node.lineno)
         if isinstance(node, ast.Attribute):
             return [
                 found
                 for base in self.of_expression(source, node.value)
                 for found in self.member(base, node.attr)
             ]
-        if isinstance(node, ast.Call) and last_name(node.func) == "import_module" and len(node.args) == 1:
-            return [Meaning(string_value(node.args[0]))]
+        if isinstance(node, ast.Call) and node.args and (name := string_value(node.args[0])):
+            function = last_name(node.func)
+            if function in _IMPORTING or (function == "__import__" and name == "torch"):
+                return [Meaning(name)]
         return [Meaning(None)]
 
-    def _of_name(self, scopes: Scopes, name: str, bindings: list[Binding]) -> list[Meaning]:
-        if bindings:
-            return list(
-                dict.fromkeys(meaning for binding in bindings for meaning in self.of_binding(binding))
-            )
-        for star in reversed(scopes.stars):
+    def _of_name(
+        self, scopes: Scopes, name: str, bindings: list[Binding], line: int = sys.maxsize
+    ) -> list[Meaning]:
+        bound = [meaning for binding in bindings for meaning in self.of_binding(binding)]
+        if not bindings:
+            return self._of_stars(scopes.stars, name) or [Meaning(None)]
+        if scopes.stars and all(binding.scope is scopes.module for binding in bindings):
+            last = max(binding.begins for binding in bindings)
+            later = [star for star in scopes.stars if last < star.begins and star.node.lineno < line]
+            overriding = [meaning for meaning in self._of_stars(later, name) if meaning.target]
+            is_certain = all(scopes.source.outermost(star.node) is star.statement for star in later)
+            bound = overriding if overriding and is_certain else bound + overriding
+        return list(dict.fromkeys(bound))
+
+    def _of_stars(self, stars: list[Binding], name: str) -> list[Meaning]:
+        for star in reversed(stars):
             module = self._project.imported(star)[0]
             if isinstance(module, Module):
                 if found := [meaning for meaning in self.member(Meaning(module), name) if meaning.target]:
                     return found
+                inner = self._project.scopes_of(module)
+                if inner is not None and inner.star_gives(name):
+                    return [Meaning(None)]
             elif name in STAR_NAMES.get(unshimmed(module), ()):
                 return [Meaning(f"{module}.{name}", star, f"{module}.{name}")]
             elif name == "torch" and module in OLD_MODULES:  # old modules had no __all__
                 return [Meaning("torch", star, "torch")]
-        return [Meaning(None)]
+        return []
 
     def member(self, base: Meaning, name: str) -> list[Meaning]:
         if not isinstance(base.target, Module):
             return [base._replace(target=base.target and f"{base.target}.{name}")]
-        path = self._project.file_of(base.target)
-        scopes = None if path is None else self._project.loaded.get(path)
+        scopes = self._project.scopes_of(base.target)
         found = [Meaning(None)]
         if scopes is not None and (base.target, name) not in self._resolving:
             self._resolving.add((base.target, name))
@@ -205,7 +231,7 @@ class References:
             if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load) and may_lead(node.id):
                 yield from self._starting_at(source, node, self.of_expression(source, node))
             elif isinstance(node, ast.Call) and node.args and (path := string_value(node.args[0])):
-                if last_name(node.func) == "import_module" and is_old(path):
+                if last_name(node.func) in _IMPORTING and is_old(path):
                     if not self._is_alias(source, node):
                         yield Reference(source, node.args[0], path)
                 elif last_name(node.func) in _BY_PATH and "." in path:
@@ -215,11 +241,9 @@ class References:
         """Whether this is the module in `name = module`, which is edited as an import would be."""
         targets = getattr(source.parents[value], "targets", [getattr(source.parents[value], "target", None)])
         binding = self._project.scopes(source).binding_at.get(targets[0]) if len(targets) == 1 else None
-        return bool(
-            binding
-            and binding.assigned is value
-            and any(m.origin is binding for m in self.of_binding(binding))
-        )
+        if binding is None or binding.assigned is not value:
+            return False
+        return any(meaning.target for meaning in self.of_binding(binding))
 
     def _starting_at(self, source: Source, root: ast.Name, meanings: list[Meaning]) -> Iterator[Reference]:
         node: ast.AST = root
@@ -231,7 +255,8 @@ class References:
             if name and any(isinstance(meaning.target, str) and _leads_on(meaning) for meaning in meanings):
                 name_string = parent.args[1]
                 meanings = [found for base in meanings for found in self.member(base, name)]
-        if not self._is_alias(source, node):
+        only_tests_module = _is_tested(node, parent) and any(map(_leads_on, meanings))
+        if not only_tests_module and not self._is_alias(source, node):
             yield from self._reference(source, node, meanings, root=root, name_string=name_string)
 
     def _in_patch_target(self, source: Source, string: ast.expr, path: str) -> Iterator[Reference]:
@@ -250,14 +275,17 @@ class References:
         old = [meaning for meaning in live if isinstance(meaning.target, str) and is_old(meaning.target)]
         if old:
             pinned = len({meaning.target for meaning in meanings}) > 1
-            yield Reference(source, node, str(old[0].target), meanings=old, pinned=pinned, **details)
+            neediest = next((meaning for meaning in old if meaning.target == PROFILE), old[0])
+            yield Reference(source, node, str(neediest.target), meanings=old, pinned=pinned, **details)
 
     def exported_names(self) -> Iterator[tuple[Module, str]]:
         """Module-level names that mean the old API, through which other files may reach it."""
         for path, scopes in self._project.loaded.items():
             for name, bindings in scopes.module.bindings.items():
                 meanings = (meaning for binding in bindings for meaning in self.of_binding(binding))
-                if any(isinstance(meaning.target, str) and is_old(meaning.target) for meaning in meanings):
+                if any(
+                    isinstance(meaning.target, str) and _is_on_way(meaning.target) for meaning in meanings
+                ):
                     yield module_of(path), name
             for star in scopes.stars:
                 module = self._project.imported(star)[0]
@@ -269,6 +297,20 @@ class References:
 
 def _is_watched_module(dotted: str) -> bool:
     return unshimmed(dotted) in _PREFIXES and dotted not in MODULES
+
+
+def _is_on_way(dotted: str) -> bool:
+    """Whether this is old, or a package of torch through which old names are reached."""
+    return is_old(dotted) or dotted in ("torch.autograd", "torch._C", "torch._C._autograd")
+
+
+def _is_tested(node: ast.AST, parent: ast.AST) -> bool:
+    """As in `if module:` or `module is None`, for an optional import."""
+    if isinstance(parent, ast.Compare):
+        return parent.left is node and ast.unparse(parent.comparators[0]) == "None"
+    if isinstance(parent, ast.BoolOp):
+        return isinstance(parent.op, ast.And) and node is not parent.values[-1]
+    return isinstance(parent, ast.UnaryOp) or node is getattr(parent, "test", None)
 
 
 def _leads_on(meaning: Meaning) -> bool:

@@ -4,10 +4,10 @@ import ast
 from bisect import bisect_left
 from collections import defaultdict
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
-from codemods.source import Source
+from codemods.source import Source, string_value
 
 Position = tuple[int, int]
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
@@ -55,6 +55,14 @@ class Binding:
     @property
     def is_import(self) -> bool:
         return isinstance(self.node, ast.alias)
+
+    @property
+    def is_for_outer_scope(self) -> bool:
+        return self.name in self.scope.declared
+
+    @property
+    def is_class_member(self) -> bool:
+        return isinstance(self.scope.node, ast.ClassDef)
 
     @property
     def assigned(self) -> ast.expr | None:
@@ -197,6 +205,19 @@ class Scopes:
             found.append(candidates[after])
             after += 1
         return found
+
+    @cached_property
+    def listed(self) -> set[str] | None:
+        """The names in `__all__`, if the module has one."""
+        if not self.module.all_of("__all__"):
+            return None
+        mentions = (*self.uses.get("__all__", ()), *(binding.node for binding in self.named["__all__"]))
+        statements = set(map(self.source.outermost, mentions))
+        return {name for one in statements for node in ast.walk(one) if (name := string_value(node))}
+
+    def star_gives(self, name: str) -> bool:
+        """Whether a star import of this module takes a name that the module itself binds."""
+        return bool(self.module.all_of(name)) and (self.listed is None or name in self.listed)
 
     def is_taken(self, name: str) -> bool:
         return name in self.uses or name in self.named

@@ -10,7 +10,7 @@ from codemods.analysis.project import Module, Project
 # Text, since parsing every file costs too much. A false match only joins two trees needlessly.
 _FROM = re.compile(rb"from[\s\\]+(\.*)[ \t]*([\w.\x80-\xff]*)[\s\\]+import\b")
 _IMPORT = re.compile(rb"import[ \t\\]((?:[\w.,\x80-\xff \t]|\\\r?\n)+)")
-_BY_STRING = re.compile(rb"""\([\s\\]*["'](\w+(?:\.\w+)+)\\?["']""")
+_BY_STRING = re.compile(rb"""(?:import_module|patch|setattr)\([\s\\]*["']([\w.]+)""")
 _NAME = re.compile(rb"[\w.\x80-\xff]+")
 
 

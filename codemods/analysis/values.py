@@ -18,9 +18,11 @@ class Simple(Enum):
     NONE = auto()
     UNRELATED = auto()
     """Certainly nothing of the profiler's."""
+    USE_CUDA = auto()
+    """Among a dict's items, this marks that it has the key `use_cuda`."""
 
 
-UNKNOWN, NONE, UNRELATED = (frozenset([member]) for member in Simple)
+UNKNOWN, NONE, UNRELATED, USE_CUDA = (frozenset([member]) for member in Simple)
 
 
 class Thing(Enum):

@@ -6,9 +6,22 @@
 
 import ast
 from collections.abc import Callable
+from typing import Any
 
 from codemods.analysis import old_api
-from codemods.analysis.values import EMPTY, NONE, Box, External, Thing, tracked
+from codemods.analysis.flow import Flow
+from codemods.analysis.values import (
+    EMPTY,
+    NONE,
+    USE_CUDA,
+    Class,
+    External,
+    Method,
+    Partial,
+    Thing,
+    tracked,
+    union,
+)
 from codemods.findings import Status
 from codemods.plan import Plan
 from codemods.rewrites.call_editing import Arguments, edit_call, truth_of
@@ -46,8 +59,9 @@ def _repair(plan: Plan, spelling: Spelling, source: Source, call: ast.Call) -> R
         callee.name for callee in callees if isinstance(callee, External) and callee.name.startswith("torch.")
     }
     short = {name.rpartition(".")[2] for name in names}
-    if names.intersection(old_api.TORCH_PROFILE_NAMES):
-        return _torch_profile(plan, spelling, source, call, certain=len(callees - NONE) == 1)
+    if any(_is_torch_profile(plan.flow, callee) for callee in callees):
+        is_alone = len(callees - NONE) == 1 and not any(isinstance(callee, Partial) for callee in callees)
+        return _torch_profile(plan, spelling, source, call, certain=is_alone)
     if short == {"ProfilerConfig"} and len(call.args) in (5, 6) and not has_unpacking(call):
         return _short_config(plan, spelling, source, call)
     if short == {"_ExperimentalConfig"}:
@@ -59,16 +73,33 @@ def _repair(plan: Plan, spelling: Spelling, source: Source, call: ast.Call) -> R
     return None
 
 
+def _is_torch_profile(flow: Flow, callee: Any) -> bool:
+    """Whether calling this hands the arguments to `torch.profiler.profile`."""
+    if isinstance(callee, Partial):
+        return any(
+            _is_torch_profile(flow, one) for one in flow.peek((0, callee)) if not isinstance(one, Partial)
+        )
+    if isinstance(callee, Method):
+        return callee.name == "__init__" and getattr(callee.owner, "thing", None) is Thing.TORCH_PROFILE
+    if isinstance(callee, Class):
+        for member in flow.objects.lineage(callee):
+            if not isinstance(member, Class):
+                return _is_torch_profile(flow, member)
+            if "__init__" in flow.files[member.source].opened_by[member.node].bindings:
+                return False
+    return isinstance(callee, External) and callee.name in old_api.TORCH_PROFILE_NAMES
+
+
 def _torch_profile(
     plan: Plan, spelling: Spelling, source: Source, call: ast.Call, certain: bool
 ) -> Repair | None:
     flow, flag = plan.flow, keyword_value(call, "use_cuda")
     by_hand = "torch.profiler.profile has no use_cuda from torch 2.14: say it with activities="
     if flag is None:
-        unpacked = (flow.values.get(keyword.value, EMPTY) for keyword in call.keywords if keyword.arg is None)
-        origins = (box.made_at for boxes in unpacked for box in boxes if isinstance(box, Box))
-        hidden = any(isinstance(node, ast.AST) and "use_cuda" in ast.unparse(node) for node in origins)
-        return (by_hand, None) if hidden else None
+        unpacked = union(
+            flow.values.get(keyword.value, EMPTY) for keyword in call.keywords if not keyword.arg
+        )
+        return (by_hand, None) if flow.objects.contents(unpacked) & USE_CUDA else None
     if isinstance(flag, ast.Constant) and flag.value is None:
         return (
             "use_cuda=None is dropped",

@@ -1,6 +1,7 @@
 """Renamed attributes: `cuda_*` became `device_*` in torch 2.4, and `*_us()` became `*_ns()`."""
 
 import ast
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from codemods.analysis.values import (
     Values,
     is_unknown,
     tracked,
+    union,
 )
 from codemods.findings import Status
 from codemods.plan import Plan
@@ -27,6 +29,10 @@ from opscope_compat.usage import source_hash
 
 _BY_NAME = ("getattr", "hasattr", "setattr")
 _EVENTS = "function_events"
+_TELLING = "|".join(sorted(old_api.TELLING_ATTRIBUTES))
+_AS_NAME = re.compile(rf"(?:\w+\.)*({_TELLING})")
+_AS_FIELD = re.compile(rf"{{[\w.\[\]]*\.({_TELLING})\b")
+_AS_PIECE = re.compile(r"(self_)?cuda(_\w*|{.*)?")
 
 
 class Access(NamedTuple):
@@ -87,6 +93,15 @@ class Attributes:
         for access in _accesses(plan):
             if access.is_string:
                 concerns.of_member(access.source, access.node, access.owners, access.name, access.reading)
+            if access.is_string and access.name in old_api.ONLY_IN_SUCCESSORS:
+                reason = f"it is asked for `{access.name}`, which its successors have"
+                concerns.note(
+                    tracked(access.owners, Thing.PROFILE),
+                    Need.TORCH_CLASSES,
+                    access.source,
+                    access.node,
+                    reason,
+                )
             if access.name == _EVENTS:
                 self._consider_events(access)
             elif access.name in ATTRIBUTES:
@@ -163,7 +178,12 @@ class Attributes:
         needs_expression = not is_plain and (
             access.is_string or not access.reading or (move.divisor > 1 and not is_called)
         )
-        if needs_expression or not access.source.is_editable(parent if is_called else access.node):
+        lacks_quotes = '"' in new and not access.source.takes_string(access.node)
+        if (
+            needs_expression
+            or lacks_quotes
+            or not access.source.is_editable(parent if is_called else access.node)
+        ):
             return f"`{move.old}` cannot be rewritten in this form; {change}"
         return None
 
@@ -178,28 +198,42 @@ class Attributes:
             self._event_reads.append(access)
 
     def _report_computed_names(self, source: Source) -> None:
-        """`getattr(row, name)`, in a file where `name` may be an old one."""
-        flow, old_names = self._plan.flow, None
-        for node in source.nodes:
-            if not (isinstance(node, ast.Call) and last_name(node.func) in _BY_NAME and len(node.args) > 1):
+        """`getattr(row, name)` and `template.format(row)`, in a file where the name may be an old one."""
+        lookups = [found for node in source.nodes if (found := self._lookup(node))]
+        strings = set(filter(None, map(string_value, source.nodes))) if lookups else set()
+        named = min((match[1] for match in map(_AS_NAME.fullmatch, strings) if match), default=None)
+        in_field = min((match[1] for match in map(_AS_FIELD.search, strings) if match), default=None)
+        in_pieces = "cuda_time_total" if any(_AS_PIECE.fullmatch(text) for text in strings) else None
+        for call, name, owners in lookups:
+            is_built = isinstance(name, ast.JoinedStr | ast.BinOp | ast.Call)
+            old = in_field if name is None else named or (in_pieces if is_built else None)
+            if name is None and old is None:
                 continue
-            owners = tracked(flow.values.get(node.args[0], EMPTY), Thing.EVENT, Thing.ROW)
-            if owners and string_value(node.args[1]) is None:
-                if old_names is None:
-                    old_names = sorted(
-                        old_api.TELLING_ATTRIBUTES.intersection(map(string_value, source.nodes))
-                    )
-                self._concerns.note(
-                    owners,
-                    Need.OLD_BEHAVIOUR if old_names else Need.TORCH_CLASSES,
-                    source,
-                    node,
-                    "an attribute's name is computed",
-                )
-                if old_names and not self._plan.why_kept(source, node, "attribute"):
-                    move = ATTRIBUTES[old_names[0]]
-                    advice = f"the name may be `{move.old}`, which is now `{move.torch}`"
-                    self._left.append((Access(source, node, move.old, frozenset(owners), True), move, advice))
+            need = Need.OLD_BEHAVIOUR if old else Need.TORCH_CLASSES
+            self._concerns.note(owners, need, source, call, "an attribute's name is computed")
+            if old and not self._plan.why_kept(source, call, "attribute"):
+                move = ATTRIBUTES[old]
+                advice = f"the name may be `{old}`, which is now `{move.torch}`"
+                self._left.append((Access(source, call, old, owners, True), move, advice))
+
+    def _lookup(self, call: ast.AST) -> tuple[ast.Call, ast.expr | None, Values] | None:
+        """A call that reads an attribute of events or rows, with the name's expression unless it is a template."""
+        if not isinstance(call, ast.Call):
+            return None
+        flow, function = self._plan.flow, last_name(call.func)
+        name: ast.expr | None = None
+        if function in _BY_NAME and len(call.args) > 1 and string_value(call.args[1]) is None:
+            name, values = call.args[1], flow.values.get(call.args[0], EMPTY)
+        elif Getter(call) in flow.values.get(call, EMPTY):
+            name = next((one for one in call.args if not (string_value(one) or "").isidentifier()), None)
+            values = flow.peek(("applied to", call)) if name else EMPTY
+        elif function == "format":
+            given = (*call.args, *(keyword.value for keyword in call.keywords))
+            values = union(flow.values.get(one, EMPTY) for one in given)
+        else:
+            return None
+        owners = frozenset(tracked(values, Thing.EVENT, Thing.ROW))
+        return (call, name, owners) if owners else None
 
     def rewrite(self, fates: Fates) -> None:
         plan = self._plan

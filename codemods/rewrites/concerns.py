@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
+from functools import cache
 from typing import Any, NamedTuple
 
 from codemods.analysis import old_api
@@ -30,17 +31,12 @@ _PARSING = {
     *("startswith", "endswith", "replace"),
 }
 _PARSERS = {
-    "search",
-    "match",
-    "fullmatch",
-    "findall",
-    "finditer",
-    "split",
-    "sub",
-    "StringIO",
-    "assertRegex",
-    "reader",
+    *("search", "match", "fullmatch", "findall", "finditer", "split", "sub"),
+    *("StringIO", "assertRegex", "reader"),
 }
+_SEE_ARGUMENTS = {"call_args", "call_args_list", "mock_calls", "assert_has_calls", "side_effect"}
+_STAND_INS = {"new", "new_callable", "side_effect", "wraps"}
+_SAME_IN_TORCH_PROFILER = {"key_averages", "function_events", "__enter__", "__exit__"}
 _OLD_TEXT = re.compile(r"\b([KMG]?b|cuda_\w+|FunctionEvent\w*)\b")
 _MOCK_ASSERTIONS = {"assert_called_with", "assert_called_once_with", "assert_any_call"}
 _WHOLE_NUMBER_FORMAT = re.compile(r"[dxXob]'?$")
@@ -69,12 +65,6 @@ def sites_in(values: Iterable[Any]) -> set[Site]:
     return {site for site in found if site is not None}
 
 
-def is_mock_assertion(flow: Flow, call: ast.Call) -> bool:
-    function = call.func
-    named = isinstance(function, ast.Attribute) and function.attr in _MOCK_ASSERTIONS
-    return named and bool(tracked(flow.values.get(function.value, frozenset()), Thing.MOCK))  # type: ignore[attr-defined]
-
-
 def none_test(source: Source, node: ast.AST) -> ast.Compare | None:
     """The `node is None` or `node is not None` that `node` stands in."""
     parent = source.parents[node]
@@ -88,11 +78,16 @@ def none_test(source: Source, node: ast.AST) -> ast.Compare | None:
 class Concerns:
     def __init__(self, flow: Flow, reads_traces: bool) -> None:
         self._flow = flow
+        self.assertions: dict[Site, dict[ast.Call, Source]] = defaultdict(dict)
+        """For each patch of an old class, the calls that say what its mock was called with."""
         self.of_site: dict[Site, list[Concern]] = defaultdict(list)
-        self.groups: list[set[Site]] = []
+        self.groups: dict[frozenset[Site], None] = {}
         """Sites whose objects meet, and so must end up as the same class."""
         self._profiles = {site for site in flow.sites.values() if site.reference.old == PROFILE}
         self._escaped: set[Site] = set()
+        self._profiles_near = cache(self._find_profiles_near)
+        self._files_read_in = cache(_files_read)
+        self._met_unknown: set[Source] = set()
         self._reads_traces = reads_traces
         for escape, values in flow.escapes.items():
             self._leaves(values, escape.source, escape.node, escape.how)
@@ -104,6 +99,8 @@ class Concerns:
                 function.node,
                 f"is returned by {name} to callers that we cannot see",
             )
+        for (source, statement), profiles in flow.printed.items():
+            self.note(profiles, Need.NOT_TORCH_PROFILER, source, statement, "it is printed")
         for site in flow.sites.values():
             self._of_class(site)
         for source in flow.files:
@@ -120,15 +117,25 @@ class Concerns:
     def _values(self, node: ast.AST) -> Values:
         return self._flow.values.get(node, frozenset())
 
-    def _profiles_near(self, source: Source) -> set[Site]:
+    def _find_profiles_near(self, source: Source) -> frozenset[Site]:
         """Those that code in `source` may meet: in its own source tree, or in one that it imports from."""
         project = self._flow.project
         roots = project.roots_used_by(source)
-        return {
+        return frozenset(
             site
             for site in self._profiles
             if not roots.isdisjoint(project.roots_used_by(site.reference.source))
-        }
+        )
+
+    def _group(self, sites: Iterable[Site]) -> None:
+        self.groups[frozenset(sites)] = None
+
+    def _changes_class(self, source: Source, node: ast.AST, values: Iterable[Any], reason: str) -> None:
+        """What is done to the class through one name must reach the objects made through the others."""
+        classes = [value for value in values if isinstance(value, Site) and value in self._profiles]
+        if classes:
+            self._group(self._profiles_near(source))
+            self.note(classes, Need.OLD_BEHAVIOUR, source, node, reason)
 
     def note(
         self,
@@ -151,7 +158,7 @@ class Concerns:
         )
         objects = [value for value in inside if getattr(value, "thing", None) not in old_api.DATA]
         classes = [value for value in objects if isinstance(value, Site) and value.reference.old == PROFILE]
-        self._escaped |= sites_in(tracked(just(*objects)))
+        self._escaped |= sites_in(tracked(just(*objects))) | set(classes)
         self.note(classes, Need.OLD_BEHAVIOUR, source, node, f"the class {how}")
         self.note(
             tracked(just(*objects)), Need.TORCH_CLASSES, source, node, f"the profiler or its result {how}"
@@ -165,16 +172,20 @@ class Concerns:
         if reference.pinned:
             self.note([site], Need.OLD_BEHAVIOUR, source, node, "the name may also mean something else")
         if reference.is_patch and site in self._profiles:
-            self.groups.append(self._profiles_near(source))
-            if len(reference.expression.args) > 1 + bool(reference.name_string) or keyword_value(
-                reference.expression, "new"
-            ):
+            self._group(self._profiles_near(source))
+            call = reference.expression
+            is_replaced = len(call.args) > 1 + bool(reference.name_string)
+            if is_replaced or any(keyword.arg in _STAND_INS for keyword in call.keywords):
                 self.note([site], Need.OLD_BEHAVIOUR, source, node, "a stand-in takes the class's arguments")
+        if reference.is_assigned:
+            self._changes_class(source, node, [site], "the class is replaced")
+        if site in self._profiles and source.in_annotation(node):  # it is believed of what comes from outside
+            self._group({site, *(self._escaped & self._profiles_near(source))})
         made_from = self._flow.peek(("made from", site))
         if site not in self._profiles and made_from:
             parts = tracked(made_from)
             # What went out of sight, into a pickle for instance, may be what comes back here.
-            self.groups.append({site, *sites_in(parts), *(self._escaped if made_from & UNKNOWN else ())})
+            self._group({site, *sites_in(parts), *(self._escaped if made_from & UNKNOWN else ())})
             self.note(
                 parts, Need.TORCH_CLASSES, source, node, "its events go into a list or row made by hand"
             )
@@ -184,7 +195,7 @@ class Concerns:
         if not tracked(values):
             return
         if len(profiles := sites_in(tracked(values, Thing.PROFILE))) > 1:
-            self.groups.append(profiles)
+            self._group(profiles)
         texts, events = tracked(values, Thing.TEXT), tracked(values, Thing.EVENTS)
         if isinstance(parent, ast.Subscript) or node is getattr(parent, "iter", None):
             self.note(texts, Need.OLD_BEHAVIOUR, source, node, "the table's text is parsed")
@@ -194,14 +205,11 @@ class Concerns:
             self.note(texts, Need.OLD_BEHAVIOUR, source, node, "the text is searched for an old spelling")
         if isinstance(parent, ast.AugAssign) and parent.target is node:
             self.note(events, Need.TORCH_CLASSES, source, node, "the event list is changed")
-        if isinstance(parent, ast.FormattedValue):
-            self._printed(source, node)
-            if parent.format_spec and _WHOLE_NUMBER_FORMAT.search(ast.unparse(parent.format_spec)):
-                self._as_integer(source, node)
-        if isinstance(parent, ast.BinOp) or (
-            isinstance(parent, ast.Tuple) and isinstance(source.parents[parent], ast.BinOp)
-        ):
-            self._printed(source, node)
+        if isinstance(parent, ast.BinOp) and isinstance(parent.op, ast.Mult):
+            self.note(events, Need.TORCH_CLASSES, source, node, "the events must be a list")
+        spec = parent.format_spec if isinstance(parent, ast.FormattedValue) else None
+        if spec and _WHOLE_NUMBER_FORMAT.search(ast.unparse(spec)):
+            self._as_integer(source, node)
         tested = node is getattr(parent, "test", None) or isinstance(parent, ast.BoolOp | ast.UnaryOp)
         if none_test(source, node):
             # Directly on the attribute it becomes `has_result`, which torch does not have.
@@ -233,7 +241,10 @@ class Concerns:
         )
 
     def of_member(self, source: Source, node: ast.AST, owners: Values, name: str, reading: bool) -> None:
-        if name in ("function_events", "kineto_results") and (not owners or any(map(is_unknown, owners))):
+        self._changes_class(source, node, owners, f"the class's `{name}` is used")
+        is_unproven = not owners or any(map(is_unknown, owners))
+        if name in ("function_events", "kineto_results") and is_unproven and source not in self._met_unknown:
+            self._met_unknown.add(source)
             self.note(
                 self._profiles_near(source),
                 Need.TORCH_CLASSES,
@@ -251,19 +262,9 @@ class Concerns:
                 self.note([owner], need, source, node, f"`{name}` is assigned")
             elif thing is Thing.TEXT and name in _PARSING:
                 self.note([owner], Need.OLD_BEHAVIOUR, source, node, "the table's text is parsed")
-            elif thing is Thing.MOCK and name in (
-                "call_args",
-                "call_args_list",
-                "mock_calls",
-                "assert_has_calls",
-            ):
+            elif thing is Thing.MOCK and name in _SEE_ARGUMENTS:
                 self.note([owner], Need.OLD_BEHAVIOUR, source, node, "a test reads the arguments of its mock")
-            elif thing is Thing.PROFILE and name not in (
-                "key_averages",
-                "function_events",
-                "__enter__",
-                "__exit__",
-            ):
+            elif thing is Thing.PROFILE and name not in _SAME_IN_TORCH_PROFILER:
                 self.note(
                     [owner], Need.NOT_TORCH_PROFILER, source, node, f"torch.profiler's `{name}` differs"
                 )
@@ -271,21 +272,26 @@ class Concerns:
     def _of_call(self, source: Source, call: ast.Call) -> None:
         name, callees = last_name(call.func), self._values(call.func)
         given = union(map(self._values, call.args))
+        if isinstance(call.func, ast.Attribute) and name in _MOCK_ASSERTIONS:
+            for site in sites_in(tracked(self._values(call.func.value), Thing.MOCK)):
+                self.assertions[site][call] = source
         if len(callees - NONE) > 1:
             classes = [value for value in callees if isinstance(value, Site) and value in self._profiles]
-            self.groups.append(set(classes))
+            self._group(classes)
             if len(classes) < len(callees - NONE):
                 self.note(classes, Need.OLD_BEHAVIOUR, source, call, "the call may also be of something else")
         if name in _PARSERS:
             self.note(
                 tracked(given, Thing.TEXT), Need.OLD_BEHAVIOUR, source, call, "the table's text is parsed"
             )
+        elif name in ("object", "setattr", "multiple") and call.args:
+            self._changes_class(source, call, self._values(call.args[0]), "the class is patched")
         elif name in ("isinstance", "issubclass") and len(call.args) == 2:
             self._of_type_test(source, call)
         elif name in ("export_chrome_trace", "export_stacks") and isinstance(call.func, ast.Attribute):
             self._of_export(source, call, self._values(call.func.value))
         template = string_value(getattr(call.func, "value", None)) or ""
-        for argument in call.args:
+        for argument in (*call.args, *(keyword.value for keyword in call.keywords)):
             if name == "range" or (name == "format" and re.search(r":[^{}]*d}", template)):
                 self._as_integer(source, argument)
             if External(name) in callees or not callees - UNKNOWN or name in ("info", "debug", "warning"):
@@ -301,9 +307,7 @@ class Concerns:
             )
         for cls in (value for value in classes if isinstance(value, Site)):
             if cls in self._profiles:
-                self.groups.append(
-                    self._profiles_near(source) if subjects & UNKNOWN else {cls, *sites_in(subjects)}
-                )
+                self._group(self._profiles_near(source) if subjects & UNKNOWN else {cls, *sites_in(subjects)})
                 self.note([cls], Need.NOT_TORCH_PROFILER, source, call, "its class is tested")
             else:
                 self.note(
@@ -325,8 +329,8 @@ class Concerns:
             self.note(
                 exporters, Need.TORCH_CLASSES, source, call, "the old export did not compress a .gz file"
             )
-        words = set(_words(path))
-        if (is_trace and self._reads_traces) or any(_reads(node, words, is_trace) for node in source.nodes):
+        reads_json, words = self._files_read_in(source)
+        if (is_trace and (self._reads_traces or reads_json)) or not words.isdisjoint(_words(path)):
             self.note(exporters, Need.OLD_BEHAVIOUR, source, call, "the exported file is read back")
 
 
@@ -337,14 +341,14 @@ def _words(node: ast.AST) -> Iterator[str]:
             yield word
 
 
-def _reads(node: ast.AST, path_words: set[str], is_json: bool) -> bool:
-    if not isinstance(node, ast.Call):
-        return False
-    name = last_name(node.func)
-    if is_json and name in ("load", "loads", "read_json") and "json" in ast.unparse(node.func):
-        return True
-    modes = filter(None, map(string_value, [*node.args[1:2], keyword_value(node, "mode")]))
-    opens = name in ("read_text", "read_bytes", "read", "readlines") or (
-        name == "open" and not set("".join(modes)) & set("wax")
-    )
-    return opens and not path_words.isdisjoint(_words(node))
+def _files_read(source: Source) -> tuple[bool, set[str]]:
+    """Whether `source` loads JSON, and the words in its calls that read files."""
+    reads_json, words = False, set[str]()
+    for call in (node for node in source.nodes if isinstance(node, ast.Call)):
+        name = last_name(call.func)
+        reads_json |= name in ("load", "loads", "read_json") and "json" in ast.unparse(call.func)
+        mode = "".join(filter(None, map(string_value, [*call.args[1:2], keyword_value(call, "mode")])))
+        opens_to_read = name == "open" and not set(mode) & set("wax")
+        if opens_to_read or name in ("read_text", "read_bytes", "read", "readlines"):
+            words.update(_words(call))
+    return reads_json, words

@@ -7,7 +7,7 @@ from codemods.analysis.references import LEGACY_PROFILE, PROFILE
 from codemods.analysis.values import Site
 from codemods.plan import Plan
 from codemods.rewrites.call_editing import Arguments, edit_call, truth_of
-from codemods.rewrites.fates import Fate, Fates, argument_lists
+from codemods.rewrites.fates import Fate, Fates
 from codemods.rewrites.spelling import Spelling
 from codemods.source import keyword_value
 from opscope_compat.moves import KEYWORDS, UTIL
@@ -15,9 +15,12 @@ from opscope_compat.moves import KEYWORDS, UTIL
 
 def rewrite(plan: Plan, fates: Fates, spelling: Spelling) -> set[Site]:
     """Returns the sites whose arguments were repaired in place."""
-    repaired = set()
+    repaired, done = set(), set()
     for site, (fate, _) in fates.items():
-        for call, source in argument_lists(plan, site).items():
+        for call, source in fates.argument_lists(site).items():
+            if call in done:  # its callee is one of several references
+                continue
+            done.add(call)
             if fate is Fate.OPSCOPE:
                 edit_call(plan, source, call, partial(_for_opscope, call, int(call in site.partials)))
             elif fate is Fate.TORCH_PROFILER:

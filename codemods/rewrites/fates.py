@@ -11,7 +11,7 @@ from codemods.analysis.values import Site, Thing
 from codemods.findings import OLDEST_FOR_OPSCOPE
 from codemods.plan import Plan
 from codemods.rewrites.call_editing import truth_of
-from codemods.rewrites.concerns import Concerns, Need, is_mock_assertion
+from codemods.rewrites.concerns import Concerns, Need
 from codemods.source import Source, has_unpacking, keyword_value
 
 _SAME_KEYWORDS = {"enabled", "record_shapes", "with_flops", "profile_memory", "with_stack"}
@@ -57,20 +57,6 @@ def why_kept(plan: Plan, reference: Reference, fails: bool = False) -> str | Non
     )
 
 
-def argument_lists(plan: Plan, site: Site) -> dict[ast.Call, Source]:
-    """The calls that hold the site's arguments: its partials if it has any, or the assertions on its mock."""
-    if not site.reference.is_patch:
-        return site.partials or site.calls
-    flow = plan.flow
-    calls = ((node, source) for source in flow.files for node in source.nodes if isinstance(node, ast.Call))
-    return {
-        call: source
-        for call, source in calls
-        if is_mock_assertion(flow, call)
-        and any(getattr(mock, "site", None) is site for mock in flow.values[call.func.value])  # type: ignore[attr-defined]
-    }
-
-
 class Fates(dict[Site, Decision]):
     def __init__(self, plan: Plan, concerns: Concerns) -> None:
         self._plan = plan
@@ -85,9 +71,13 @@ class Fates(dict[Site, Decision]):
     def of(self, site: Site | None) -> Fate:
         return self[site].fate if site is not None and site in self else Fate.KEPT
 
+    def argument_lists(self, site: Site) -> dict[ast.Call, Source]:
+        """The calls that hold the site's arguments: its partials if it has any, or the assertions on its mock."""
+        return self._concerns.assertions[site] if site.reference.is_patch else site.partials or site.calls
+
     def _check_arguments(self, site: Site) -> None:
         thing = old_api.OLD_CLASSES[site.reference.old]
-        holders = argument_lists(self._plan, site)
+        holders = self.argument_lists(site)
         for call, source in {**site.calls, **holders}.items():
             positional = len(call.args) - (call in site.partials)
             keywords = {keyword.arg for keyword in call.keywords}
@@ -95,7 +85,7 @@ class Fates(dict[Site, Decision]):
             def note(need: Need, reason: str, only_on_torch: bool = False) -> None:
                 self._concerns.note([site], need, source, call, reason, only_on_torch)  # noqa: B023
 
-            if not source.is_editable(call):
+            if not source.is_editable(call) or not source.takes_string(call):
                 note(Need.OLD_BEHAVIOUR, "it is in an f-string that cannot be edited")
             if site.reference.old == LEGACY_PROFILE:
                 continue
@@ -165,7 +155,7 @@ class Fates(dict[Site, Decision]):
             Fate.MANUAL, f"{reason}; torch has no equal, so rework it by hand or use --to opscope"
         )
 
-    def _unify(self, group: set[Site]) -> bool:
+    def _unify(self, group: frozenset[Site]) -> bool:
         """Objects that meet get the most cautious fate among them. Returns whether any changed."""
         fates = {self[site].fate for site in group if site in self}
         cause = next((self[site].reason for site in group if self.of(site) is Fate.SHIM and site in self), "")

@@ -3,7 +3,6 @@
 import ast
 import re
 from collections import defaultdict
-from functools import partial
 from typing import Any
 
 import libcst as cst
@@ -11,7 +10,7 @@ import libcst as cst
 from codemods.plan import Edit, Plan
 from codemods.rewrites.call_editing import code_like
 from codemods.rewrites.spelling import Import
-from codemods.source import LINE_END, Source
+from codemods.source import LINE_END, Source, lost_comments
 
 _REST_OF_LINE = re.compile(r"[ \t\f]*(#[^\r\n]*)?(\r\n|\r|\n|$)")
 Place = tuple[Source, Any]
@@ -58,7 +57,8 @@ def _edit_statement(
     line_start = source.line_start(start)
     indent, rest = source.text[line_start:start], _REST_OF_LINE.match(source.text, end)
     is_import = isinstance(statement, ast.Import | ast.ImportFrom)
-    own_line = not indent.strip() and (rest is not None or not is_import)
+    is_continued = is_import and source.text.endswith(("\\\n", "\\\r\n"), 0, line_start)
+    own_line = not indent.strip() and not is_continued and (rest is not None or not is_import)
     newline = found[0] if (found := LINE_END.search(source.text, end)) else source.newline
     separator = newline + indent if own_line else "; "
 
@@ -74,6 +74,8 @@ def _edit_statement(
     if is_import and not remaining:
         comments = re.findall(r"#[^\r\n]*", source.text[start:end])
         lines = [*comments, *before, *after] if own_line else [*before, *after]
+        if not own_line:
+            _trail(plan, source, statement, comments)
         if not (before or after) and (not own_line or holds_block_up):
             lines.append("pass")
         if lines or rest is None:
@@ -86,16 +88,31 @@ def _edit_statement(
     if before:
         edits.append(Edit(start, start, lambda _: "".join(line + separator for line in before)))
     if changes:
-        edits.append(
-            Edit(
-                start, end, partial(_edited, statement, changes, in_place, separator if own_line else newline)
-            )
-        )
+        old = source.text[start:end]
+        new = _edited(statement, changes, in_place, old)
+        # Only an import in parentheses has comments inside it. Those of names that left go above it.
+        comments = lost_comments(old, new)
+        if own_line:
+            new = separator.join([*comments, new])
+        edits.append(Edit(start, end, lambda _: new))
     if after:
-        at = (
-            rest.start(2) if own_line and rest else end
-        )  # after a trailing comment, which stays with its import
+        at = rest.start(2) if own_line and rest else end  # a trailing comment stays with its import
         edits.append(Edit(at, at, lambda _: "".join(separator + line for line in after)))
+    if changes and not own_line:
+        _trail(plan, source, statement, comments)
+
+
+def _trail(plan: Plan, source: Source, statement: Any, comments: list[str]) -> None:
+    """Keeps comments from inside a statement that shares its line, at that line's end."""
+    if not comments:
+        return
+    for later in source.later_siblings(statement):
+        if later.lineno > statement.end_lineno:
+            break
+        statement = later
+    end = source.span(statement)[1]
+    at = found.start() if (found := LINE_END.search(source.text, end)) else len(source.text)
+    plan.edits[source].append(Edit(at, at, lambda _: "".join(f"  {comment}" for comment in comments)))
 
 
 def _stays_in_place(statement: Any, changes: Changes) -> dict[ast.alias, Import]:
@@ -112,12 +129,9 @@ def _stays_in_place(statement: Any, changes: Changes) -> dict[ast.alias, Import]
     return {alias: new for alias, new in single.items() if new.module == module}
 
 
-def _edited(
-    statement: Any, changes: Changes, in_place: dict[ast.alias, Import], separator: str, text: str
-) -> str:
+def _edited(statement: Any, changes: Changes, in_place: dict[ast.alias, Import], text: str) -> str:
     node: Any = cst.ensure_type(cst.parse_statement(text), cst.SimpleStatementLine).body[0]
     kept: list[cst.ImportAlias] = []
-    comments: list[str] = []
     for alias, written in zip(statement.names, node.names, strict=True):
         if alias in in_place:
             template: Any = cst.parse_statement(f"import {_alias_text(in_place[alias])}")
@@ -125,8 +139,6 @@ def _edited(
             kept.append(written.with_changes(name=fresh.name, asname=written.asname or fresh.asname))
         elif alias not in changes:
             kept.append(written)
-        else:
-            comments += re.findall(r"#[^\r\n]*", cst.Module([]).code_for_node(written))
     if kept[-1].comma is not node.names[-1].comma:
         kept[-1] = kept[-1].with_changes(comma=_closing_comma(kept[-1].comma, node.names[-1].comma))
     node = node.with_changes(names=kept)
@@ -134,9 +146,7 @@ def _edited(
         node = node.with_changes(
             module=cst.parse_expression(str(next(iter(in_place.values())).module)), relative=[]
         )
-    code = code_like(text, node)
-    # Only an import in parentheses has comments inside it. Those of names that left go above it.
-    return "".join(f"{comment}{separator}" for comment in comments) + code
+    return code_like(text, node)
 
 
 def _closing_comma(own: Any, last: Any) -> Any:

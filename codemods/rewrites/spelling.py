@@ -2,15 +2,14 @@
 
 import ast
 from collections import defaultdict
-from itertools import count
+from itertools import chain, count
 from typing import Any, NamedTuple
 
-from codemods.analysis.references import Reference, is_old
-from codemods.analysis.scopes import Binding
+from codemods.analysis.project import module_of
+from codemods.analysis.references import SHIM, Reference, is_old
+from codemods.analysis.scopes import FUNCTIONS, Binding
 from codemods.plan import Plan
 from codemods.source import Source
-
-SHIM = "opscope_compat.autograd"
 
 
 class Import(NamedTuple):
@@ -82,7 +81,9 @@ class Spelling:
             anchors = [
                 binding.statement for binding in own if binding.is_import or _is_alias(self._plan, binding)
             ]
-            anchors = anchors or [_statement_of(source, at)]
+            if any(binding.is_for_outer_scope for binding in own):  # an import beside it would stay local
+                anchors = [_statement_in_function(source, at)]
+            anchors = anchors or [source.outermost(at)]
             scopes = self._plan.project.scopes(source)
             is_local = scopes.of_node[anchors[0]] is not scopes.module
             bound = self._free_name(source, module, name, is_local)
@@ -99,19 +100,23 @@ class Spelling:
         if key not in names:
             scopes = self._plan.project.scopes(source)
             stem = (
-                f"compat_{name}"
-                if module == SHIM
-                else f"{name}_"
-                if module is None
-                else f"torch_{name.strip('_')}"
+                f"compat_{name}" if module == SHIM else f"torch_{name.strip('_')}" if module else f"{name}_"
             )
-            candidates = (
-                candidate for n in count(1) for candidate in ([name, stem] if n == 1 else [f"{stem}{n}"])
-            )
+            is_risky = module is not None and self._may_clash_unseen(source, name)
+            candidates = chain([stem] if is_risky else [name, stem], (f"{stem}{n}" for n in count(2)))
             names[key] = next(
                 one for one in candidates if not scopes.is_taken(one) and one not in names.values()
             )
         return names[key]
+
+    def _may_clash_unseen(self, source: Source, name: str) -> bool:
+        """Star imports, and a package's submodules, bind names that the file's own text does not show."""
+        project, module = self._plan.project, module_of(source.path)
+        return (
+            any(not is_old(str(project.imported(star)[0])) for star in project.scopes(source).stars)
+            or project.submodule(module, name) is not None
+            or module.stem.name.encode() in project.star_imported
+        )
 
 
 def _runs_before(binding: Binding, at: Any) -> bool:
@@ -123,7 +128,10 @@ def _is_alias(plan: Plan, binding: Binding) -> bool:
     return any(meaning.target for meaning in plan.references.of_binding(binding))
 
 
-def _statement_of(source: Source, node: ast.AST) -> ast.AST:
-    """The outermost statement around `node`: with no import to go next to, a new one goes before that."""
-    statement: ast.AST = [child for child, _ in source.ancestry(node)][-1]
-    return statement
+def _statement_in_function(source: Source, node: ast.AST) -> ast.AST:
+    """The outermost statement around `node` that is still inside its function."""
+    steps = source.ancestry(node)
+    inside = (
+        child for child, parent in steps if isinstance(child, ast.stmt) and isinstance(parent, FUNCTIONS)
+    )
+    return next(inside, source.outermost(node))

@@ -24,7 +24,8 @@ def migrated_call(migrate, arguments, **options):
         ("with_modules=False, use_cpu=True, use_cuda = False", 'activities = ["cpu"]'),
         (
             "\n    record_shapes=True,  # shapes\n    use_cuda=gpu,  # if any\n",
-            f'\n    record_shapes=True,  # shapes\n    activities=["cpu", "cuda"] if gpu else ["cpu"],  # if any\n    {EVENTS},\n',
+            "\n    record_shapes=True,  # shapes\n"
+            f'    activities=["cpu", "cuda"] if gpu else ["cpu"],  # if any\n    {EVENTS},\n',
         ),
         (
             "\n    use_cuda=False,  # one\n    use_kineto=True,  # two\n    with_flops=True\n",
@@ -56,8 +57,9 @@ def test_to_torch_never_shims(migrate):
     assert (outcome.code, outcome.statuses) == (code, {"manual"})
 
 
-def test_to_torch_keeps_a_profile_that_is_printed(migrate):
-    code = "import torch\nwith torch.autograd.profiler.profile() as p:\n    pass\nprint(p, len(p.function_events))\n"
+@pytest.mark.parametrize("use", ["print(p, len(p.function_events))", "map(str, [p])", "'{x}'.format(x=p)"])
+def test_to_torch_keeps_a_profile_that_is_printed(use, migrate):
+    code = f"import torch\nwith torch.autograd.profiler.profile() as p:\n    pass\n{use}\n"
     assert migrate(code, target="torch").code == code
 
 
@@ -81,3 +83,23 @@ def test_to_torch_keeps_a_profile_that_is_printed(migrate):
 )
 def test_other_callees(before, after, migrate):
     assert migrate(f"import torch\n{before}\n").code.endswith(after + "\n")
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"main.py": "from torch.profiler import profile as make\nmake(use_cuda=False)\n"},
+        {"main.py": "import torch\nclass Mine(torch.profiler.profile): ...\nMine(use_cuda=False)\n"},
+        {
+            "main.py": "import torch\nclass A(torch.profiler.profile):\n    def f(s): super().__init__(use_cuda=0)\n"
+        },
+        {
+            "main.py": "import lib\nlib.profile(use_cuda=False)\n",
+            "lib.py": "from torch.profiler import profile\n",
+        },
+    ],
+)
+def test_every_way_to_call_the_new_profile(files, migrate):
+    outcome = migrate(files)
+    assert "use_cuda" not in outcome.code
+    assert outcome.statuses == {"rewritten"}

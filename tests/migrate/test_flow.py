@@ -1,8 +1,12 @@
 """Where profilers and their results go, and what follows from it."""
 
 import textwrap
+from pathlib import PurePath
 
 import pytest
+
+from codemods import migration
+from codemods.findings import Options
 
 START = (
     "import torch\nwith torch.autograd.profiler.profile() as prof:\n    pass\nrows = prof.key_averages()\n"
@@ -24,15 +28,18 @@ def after_start(code):
         "def gen():\n    yield from prof.function_events\nnext(gen()).cpu_parent.cpu_children[0].cuda_time",
         "def f(*found, **named): return found[0].cuda_time + named['a'].cuda_time\nf(rows[0], a=rows[1])",
         "class A:\n    def __init__(s, r): s._r = r\n    @property\n    def r(s): return s._r\nA(rows[0]).r.cuda_time",
-        "class A:\n    def keep(s, r): s.r = r\nclass B(A):\n    def use(s): return s.r.cuda_time\nb = B(); b.keep(rows[0]); b.use()",
+        "class A:\n    def keep(s, r): s.r = r\nclass B(A):\n    def use(s): return s.r.cuda_time\n"
+        "b = B(); b.keep(rows[0]); b.use()",
         "@dataclass\nclass A:\n    n: int\n    row: object\nA(1, rows[0]).row.cuda_time",
         "import operator\nsorted(rows, key=operator.attrgetter('cuda_time'))",
         "hasattr(rows[0], 'cuda_time') and getattr(rows[0], \"self_cuda_memory_usage\", 0)",
         "item = object()\nfor item in rows: item.cuda_time",
         "print(f'{rows[0].cuda_time:.1f} é {rows[1].cuda_time_str}')",
+        "f'{1:>{rows[0].cuda_time}}'",
         "def ready(p): p.key_averages()[0].cuda_time\ntorch.profiler.profile(on_trace_ready=ready)",
         "def f(p: torch.profiler.profile): return p.events()[0].cuda_time",
-        "import contextlib\n@contextlib.contextmanager\ndef c():\n    yield prof\nwith c() as p: p.total_average().cuda_time",
+        "import contextlib\n@contextlib.contextmanager\ndef c():\n    yield prof\n"
+        "with c() as p: p.total_average().cuda_time",
         "import contextlib\nwith (prof if a else contextlib.nullcontext()) as p: p.total_average().cuda_time",
     ],
 )
@@ -50,7 +57,8 @@ def test_followed_across_files_that_never_mention_the_profiler(migrate):
             "src/app/pick.py": "def first(items):\n    return items[0]\n",
             "src/app/show.py": "def show(row):\n    print(row.cuda_time)\n",
             "src/app/glue.py": "from . import make\ndef run(f):\n    with make.make() as p:\n        f(p)\n",
-            "main.py": "from app import glue, pick, show\nglue.run(lambda p: show.show(pick.first(p.function_events)))\n",
+            "main.py": "from app import glue, pick, show\n"
+            "glue.run(lambda p: show.show(pick.first(p.function_events)))\n",
         }
     )
     assert "row.device_time" in outcome.files["src/app/show.py"]
@@ -106,6 +114,12 @@ def test_the_unprovable_is_reported(code, migrate):
         ("f'{rows[0].cuda_time=}'", "cannot be renamed"),
         ("for name in ('cuda_time',): getattr(rows[0], name)", "computed"),
         ("class S:\n    cuda_time = 0\nfor r in [rows[0], S()]: r.cuda_time", "cannot be renamed"),
+        ("'{0.cuda_time}'.format(rows[0])", "computed"),
+        ("getattr(rows[0], f'{\"cuda\"}_time')", "computed"),
+        ("import operator\nkey = 'cuda_time'\nmax(rows, key=operator.attrgetter(key))", "computed"),
+        ("f\"{f'{prof.use_cuda}'}\"", "cannot be renamed"),
+        ("hasattr(prof, 'step')", "successors have"),
+        ("prof.function_events * 2", "must be a list"),
         ("rows[0].cuda_time  # opscope: ignore", "kept as it is"),
     ],
 )
@@ -115,6 +129,63 @@ def test_shimmed_with_the_reason(code, reason, migrate):
     assert "with profiler.profile()" in outcome.code
     assert outcome.statuses <= {"shimmed", "kept"}
     assert reason in outcome.findings[0].message
+
+
+@pytest.mark.parametrize(
+    "user",
+    [
+        "import lib\nlib.Base().each(lambda p: p.use_cuda)\n",
+        "from lib import Base\nclass Mine(Base):\n    def report(self, p): p.use_cuda\nMine().each(print)\n",
+    ],
+)
+def test_followed_into_callbacks_and_overrides_of_other_files(user, migrate):
+    library = """
+        import torch
+        class Base:
+            def each(self, f):
+                with torch.autograd.profiler.profile() as p:
+                    f(p), self.report(p)
+            def report(self, p): ...
+        Base().each(lambda p: None)
+    """
+    assert "p.use_device" in migrate({"lib.py": library, "main.py": user}).code
+
+
+@pytest.mark.parametrize(
+    "way", ["import lib", "from a.b import lib", "import importlib\nlib = importlib.import_module('lib')"]
+)
+def test_followed_from_one_source_tree_to_another(way, migrate):
+    files = {"a/b/lib.py": START, "main.py": f"{way}\nlib.prof.function_events\n"}
+    assert migrate(files).code.endswith("lib.prof.events()\n")
+
+
+def test_an_internal_error_costs_only_its_own_source_tree(monkeypatch):
+    def analyse(project, seeds):
+        if seeds[0].parent.name == "a":
+            raise KeyError("bug")
+        return real(project, seeds)
+
+    real, paths = migration.analyse, [PurePath("/a/main.py"), PurePath("/b/main.py")]
+    monkeypatch.setattr(migration, "analyse", analyse)
+    result = migration.migrate_python(paths, paths, lambda _: START.encode(), Options())
+    assert "KeyError" in result.errors[paths[0]]
+    assert list(result.changed) == [paths[1]]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "mock.patch('torch.autograd.profiler.profile', side_effect=mine)",
+        "mock.patch.object(torch.autograd.profiler.profile, 'table')",
+        "torch.autograd.profiler.profile = mine",
+        "class A:\n    p: torch.autograd.profiler.profile = field(default_factory=torch.autograd.profiler.profile)",
+    ],
+)
+def test_what_is_done_to_the_class_reaches_its_objects(code, migrate):
+    outcome = migrate(after_start(code))
+    assert outcome.code.endswith(
+        code.replace("torch.autograd.", "").replace("'profiler.", "'opscope_compat.autograd.profiler.")
+    )
 
 
 def test_profilers_that_meet_share_a_fate(migrate):
@@ -134,6 +205,7 @@ def test_profilers_that_meet_share_a_fate(migrate):
         ("x = prof.function_events is None", "x = not prof.has_result"),
         ("x = 1 + ((prof.function_events) is not None)", "x = 1 + ((prof.has_result))"),
         ("x = not prof.use_cuda", 'x = not (prof.use_device == "cuda")'),
+        ("""f"{prof.use_cuda}" 'x'""", """f"{prof.use_device == 'cuda'}" 'x'"""),
         ('f"{prof.use_cuda}"', "f\"{prof.use_device == 'cuda'}\""),
         (
             "x = 2 ** e.duration_us() - -e.start_us()",

@@ -68,7 +68,8 @@ CASES = {
         "from torch.profiler import record_function\n",
     ),
     "patch.object and getattr": (
-        "from torch.autograd import profiler as P\nmock.patch.object(P, 'record_function')\ngetattr(P, 'kineto_step')\n",
+        "from torch.autograd import profiler as P\nmock.patch.object(P, 'record_function')\n"
+        "getattr(P, 'kineto_step')\n",
         "from torch import profiler as P\nfrom torch import autograd\n"
         "mock.patch.object(P, 'record_function')\ngetattr(autograd, '_kineto_step')\n",
     ),
@@ -77,6 +78,68 @@ CASES = {
         "make(record_shapes=True)\n",
         f"import opscope\nimport functools, torch\nmake = functools.partial(opscope.profile, {CPU})\n"
         "make(record_shapes=True)\n",
+    ),
+    "deleted": (
+        "from torch.autograd import profiler\nprofiler.profile()\ndel profiler\n",
+        f"import opscope as profiler\nprofiler.profile({CPU})\ndel profiler\n",
+    ),
+    "imported for a global": (
+        "def load():\n    global torch\n    import torch\ndef f():\n    torch.autograd.profiler.profile()\n",
+        "def load():\n    global torch\n    import torch\n"
+        f"def f():\n    import opscope\n    opscope.profile({CPU})\n",
+    ),
+    "an optional module": (
+        "try:\n    from torch.autograd import profiler\nexcept ImportError:\n    profiler = None\n"
+        "if profiler:\n    profiler.profile()\n",
+        "try:\n    import opscope as profiler\nexcept ImportError:\n    profiler = None\n"
+        f"if profiler:\n    profiler.profile({CPU})\n",
+    ),
+    "an alias of an import": (
+        "from torch.autograd import profiler\nP = profiler\nP.emit_nvtx(), profiler.profile()\n",
+        "import opscope\nfrom torch.autograd import profiler\nP = profiler\n"
+        f"P.emit_nvtx(), opscope.profile({CPU})\n",
+    ),
+    "needed by a quoted annotation": (
+        "from torch import autograd\nx: 'autograd.Function' = autograd.profiler.profile()\n",
+        f"import opscope\nfrom torch import autograd\nx: 'autograd.Function' = opscope.profile({CPU})\n",
+    ),
+    "importorskip": (
+        "torch = pytest.importorskip('torch')\ntorch.autograd.profiler.profile()\n",
+        f"import opscope\ntorch = pytest.importorskip('torch')\nopscope.profile({CPU})\n",
+    ),
+    "a star over a definition": (
+        "def profile(): ...\nfrom torch.autograd.profiler import *\nprofile()\n",
+        f"def profile(): ...\nfrom opscope import profile\nprofile({CPU})\n",
+    ),
+    "two references, one call": (
+        "from torch.autograd.profiler import profile\n(profile if a else profile)()\n",
+        f"from opscope import profile\n(profile if a else profile)({CPU})\n",
+    ),
+    "one of two old modules": (
+        "if a:\n    import torch.autograd.profiler_legacy as P\nelse:\n    import torch.autograd.profiler as P\n"
+        "P.profile()\n",
+        "if a:\n    from opscope_compat.autograd import profiler_legacy as P\n"
+        "else:\n    from opscope_compat.autograd import profiler as P\nP.profile()\n",
+    ),
+    "a member of a class": (
+        "class A:\n    from torch.autograd import profiler\nA.profiler.profile(use_cuda=True)\n",
+        "class A:\n    from opscope_compat.autograd import profiler\nA.profiler.profile(use_cuda=True)\n",
+    ),
+    "assigned to": (
+        "from torch import autograd\nautograd.profiler.record_function = mine\n",
+        "from torch import profiler\nprofiler.record_function = mine\n",
+    ),
+    "a comment inside a dotted name": (
+        "import torch\n(torch.autograd  # old\n .profiler.record_function)\n",
+        "import torch\n((\n    # old\n    torch.profiler.record_function\n))\n",
+    ),
+    "a comment in an import that shares its line": (
+        "if a: from torch.autograd import (grad,  # one\n  profiler)\nprofiler.record_function\n",
+        "if a: from torch.autograd import (grad,  # one\n  ); from torch import profiler\nprofiler.record_function\n",
+    ),
+    "a continued line": (
+        "if a: \\\n  import torch\ntorch.autograd.profiler.profile()\n",
+        f"if a: \\\n  import opscope; import torch\nopscope.profile({CPU})\n",
     ),
     "isinstance": (
         "from torch.autograd.profiler import profile\nassert isinstance(profile(), profile)\n",
@@ -101,7 +164,7 @@ def test_each_rules_example_is_true(rule, migrate):
     "code",
     [
         '"""Uses torch.autograd.profiler.profile."""\n# torch.autograd.profiler.profile(use_cuda=True)\n',
-        "import torch\ndef f(torch):\n    torch.autograd.profiler.profile()\n",
+        "import mine\nmine.autograd.profiler.profile(use_cuda=True)\n",
         "from mine.autograd import profiler  # not torch\nprofiler.profile(use_cuda=True)\n",
         "from torch.profiler import profile\nprofile().key_averages().table(sort_by='cuda_time_total')\n",
         "import torch.profiler\ndef train(args, use_cuda):\n    return Trainer(use_cuda=args.use_cuda)\n",
@@ -114,21 +177,65 @@ def test_look_alikes_get_no_finding(code, migrate):
 @pytest.mark.parametrize(
     "code",
     [
-        "try:\n    from torch.profiler import profile\nexcept ImportError:\n    from torch.autograd.profiler import profile\nprofile()\n",
-        "try:\n    from torch._C._autograd import ProfilerState\nexcept ImportError:\n    from torch._C._profiler import ProfilerState\n",
+        "try:\n    from torch.profiler import profile\nexcept ImportError:\n"
+        "    from torch.autograd.profiler import profile\nprofile()\n",
+        "try:\n    from torch._C._autograd import ProfilerState\nexcept ImportError:\n"
+        "    from torch._C._profiler import ProfilerState\n",
         "import torch\nif torch.__version__ < '1.8':\n    torch.autograd.profiler.profile(use_cuda=True)\n",
-        "import torch\nNEW = parse(torch.__version__) >= parse('2.4')\ndef f(e):\n    return e.device_time if NEW else e.cuda_time\n",
-        "def f(e):\n    if hasattr(e, 'device_time_total'):\n        return e.device_time_total\n    return e.cuda_time_total\n",
-        "def f(e):\n    try:\n        return e.cuda_time_total\n    except AttributeError:\n        return e.device_time_total\n",
+        "import torch\nNEW = parse(torch.__version__) >= parse('2.4')\ndef f(e):\n"
+        "    return e.device_time if NEW else e.cuda_time\n",
+        "def f(e):\n    if hasattr(e, 'device_time_total'):\n        return e.device_time_total\n"
+        "    return e.cuda_time_total\n",
+        "def f(e):\n    try:\n        return e.cuda_time_total\n    except AttributeError:\n"
+        "        return e.device_time_total\n",
         "def f(e):\n    return getattr(e, 'device_time_total', getattr(e, 'cuda_time_total', 0))\n",
         "import torch\ntorch.autograd.profiler.profile(use_cuda=True)  # opscope: ignore\n",
-        "from torch.autograd.profiler import record_function  # opscope: ignore[record-function]\nrecord_function('a')\n",
+        "from torch.autograd.profiler import record_function  # opscope: ignore[record-function]\n"
+        "record_function('a')\n",
         "import torch\ntorch.autograd.profiler.emit_nvtx()\n",
     ],
 )
 def test_kept_on_purpose(code, migrate):
     outcome = migrate(code)
     assert (outcome.code, outcome.statuses) == (code, {"kept"})
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        "model_version == 2",
+        "torch.version.cuda < '11.0'",
+        "torch.__version__.startswith('1.')",
+        "int(torch.__version__.split('.')[0]) >= 3",
+        "torch.__version__.split('+')[0] > '2.4'",
+        "not torch.autograd.kineto_available()",
+    ],
+)
+def test_a_branch_that_only_looks_like_a_fallback_is_migrated(test, migrate):
+    code = f"import torch\nif {test}:\n    torch.profiler.profile()\nelse:\n    torch.autograd.profiler.profile()\n"
+    assert "opscope.profile" in migrate(code).code
+
+
+@pytest.mark.parametrize("way", ["from common import *", "from common import torch"])
+def test_torch_itself_comes_from_another_file(way, migrate):
+    files = {"common.py": "import torch\n", "main.py": f"{way}\ntorch.autograd.profiler.profile()\n"}
+    assert "opscope.profile" in migrate(files).code
+
+
+def test_a_later_star_import_wins(migrate):
+    code = "from torch.autograd.profiler import *\nfrom mine import *\nprofile(use_cuda=True)\n"
+    assert migrate({"main.py": code, "mine.py": "def profile(use_cuda): ...\n"}).code == code
+
+
+def test_an_import_that_another_file_takes_stays(migrate):
+    code = "from torch import autograd\nautograd.profiler.profile()\n"
+    assert "import autograd" in migrate({"main.py": code, "user.py": "from main import autograd\n"}).code
+
+
+@pytest.mark.parametrize("other", [{"pkg/profiler.py": ""}, {"main.py": "profiler = 1\nfrom pkg import *\n"}])
+def test_a_new_name_avoids_those_of_other_files(other, migrate):
+    files = {"pkg/__init__.py": "import torch\ntorch.autograd.profiler.profile(**options)\n", **other}
+    assert "compat_profiler.profile(" in migrate(files).files["pkg/__init__.py"]
 
 
 def test_a_fallback_that_runs_today_is_migrated(migrate):
@@ -144,6 +251,14 @@ def test_a_fallback_that_runs_today_is_migrated(migrate):
     "code",
     [
         "import torch.utils.bottleneck\n",
+        "import torch\ndef f(torch):\n    torch.autograd.profiler.profile()\n",
+        "def f(profiler):\n    profiler.profile(use_cuda=True)\n",
+        "import sys\nsys.modules['torch.autograd.profiler']\n",
+        "import torch\ngetattr(torch.autograd, 'profiler')\n",
+        "mock.patch('torch.autograd.profiler')\n",
+        "mock.patch('torch.autograd.profiler.profile.table')\n",
+        "import torch\ndef make(**options):\n    torch.profiler.profile(**options)\nmake(use_cuda=True)\n",
+        "import torch\noptions = {}\noptions['use_cuda'] = 1\ntorch.profiler.profile(**options)\n",
         "from torch.profiler._pattern_matcher import report_all_anti_patterns\n",
         "import torch\nTARGET = 'torch.autograd.profiler.profile'\n",
         "import torch\ntorch.profiler.profile(activities=chosen, use_cuda=True)\n",
@@ -172,7 +287,10 @@ def test_re_exports_across_files(migrate):
 
 def test_each_profiler_of_a_file_has_its_own_fate(migrate):
     outcome = migrate("from torch.autograd.profiler import profile\nprofile(**options)\nprofile()\n")
-    expected = f"import opscope\nfrom opscope_compat.autograd.profiler import profile\nprofile(**options)\nopscope.profile({CPU})\n"
+    expected = (
+        "import opscope\nfrom opscope_compat.autograd.profiler import profile\nprofile(**options)\n"
+        f"opscope.profile({CPU})\n"
+    )
     assert outcome.code == expected
 
 

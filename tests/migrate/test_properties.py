@@ -21,7 +21,8 @@ IMPORTS = [
     ("from torch.autograd import Function, profiler", "profiler."),
     ("from torch.autograd.profiler import profile, record_function", ""),
     (
-        "from torch.autograd.profiler import (\n    profile as old_profile,  # first\n    record_function as old_record_function,\n)",
+        "from torch.autograd.profiler import (\n    profile as old_profile,  # first\n"
+        "    record_function as old_record_function,\n)",
         "old_",
     ),
     ("import torch\nalias = torch.autograd.profiler", "alias."),

@@ -1,0 +1,118 @@
+"""The value of a check on torch's version, worked out from its syntax. No user code is run."""
+
+import ast
+import operator
+import re
+from collections.abc import Callable
+from typing import Any
+
+from packaging.version import Version
+
+from codemods.source import last_name
+
+TORCH_VERSION = re.compile(r"torch\W*_*version(?!\.(cuda|hip))|version\W+torch\b", re.I)
+_TODAY = ("2.13.0", "2.16.0")
+_COMPARISONS: dict[type, Callable[[Any, Any], bool]] = {
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+}
+_CONVERSIONS: dict[str, Callable[[Any], Any]] = {
+    "int": int,
+    "float": float,
+    "str": str,
+    "tuple": tuple,
+    "list": list,
+}
+_TEXT_METHODS = ("split", "rsplit", "partition", "startswith")
+_VERSION_FIELDS = ("major", "minor", "release", "base_version")
+_MOST_STEPS = 200
+Definitions = Callable[[ast.AST], ast.expr | None]
+
+
+def truth_today(test: ast.expr, definition_of: Definitions) -> bool | None:
+    """None unless `test` is about torch's version, and has one answer on all of today's versions."""
+    runs = [_Evaluation(today, definition_of) for today in _TODAY]
+    try:
+        answers = {bool(run.value(test)) for run in runs}
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError):
+        return None
+    return answers.pop() if len(answers) == 1 and runs[0].reads_version else None
+
+
+def literal_version(node: ast.AST) -> Version | None:
+    """From `"1.8"`, `(1, 8)` or `Version("1.8")`."""
+    if isinstance(node, ast.Call) and len(node.args) == 1:
+        node = node.args[0]
+    parts = node.elts if isinstance(node, ast.Tuple | ast.List) else [node]
+    text = ".".join(str(getattr(part, "value", "?")) for part in parts)
+    return Version(text) if re.fullmatch(r"\d+(\.\d+)+", text) else None
+
+
+class _TorchVersion(str):
+    """Compares as a version, but its parts compare as text: "2.16" < "2.4"."""
+
+
+class _Evaluation:
+    def __init__(self, today: str, definition_of: Definitions) -> None:
+        self._today = today
+        self._definition_of = definition_of
+        self._steps = 0
+        self.reads_version = False
+
+    def value(self, node: ast.expr | None) -> Any:
+        """Raises ValueError for what is not understood."""
+        self._steps += 1
+        if self._steps > _MOST_STEPS:
+            raise ValueError
+        if node is None or isinstance(node, ast.Constant):
+            return node and node.value
+        if isinstance(node, ast.Tuple | ast.List):
+            return tuple(map(self.value, node.elts))
+        if isinstance(node, ast.Slice):
+            return slice(self.value(node.lower), self.value(node.upper), self.value(node.step))
+        if isinstance(node, ast.Subscript):
+            return self.value(node.value)[self.value(node.slice)]
+        if isinstance(node, ast.Compare) and len(node.ops) == 1:
+            return self._comparison(node)
+        if isinstance(node, ast.Call):
+            return self._call(node)
+        if isinstance(node, ast.Attribute) and node.attr in _VERSION_FIELDS:
+            return getattr(self.value(node.value), node.attr)
+        if isinstance(node, ast.Attribute) and ast.unparse(node).endswith("torch.__version__"):
+            self.reads_version = True
+            return _TorchVersion(self._today)
+        if definition := self._definition_of(node):
+            return self.value(definition)
+        raise ValueError
+
+    def _call(self, call: ast.Call) -> Any:
+        name = last_name(call.func)
+        if name == "map" and len(call.args) == 2:
+            return tuple(map(_CONVERSIONS[last_name(call.args[0])], self.value(call.args[1])))
+        arguments = list(map(self.value, call.args))
+        if name in _TEXT_METHODS and isinstance(call.func, ast.Attribute):
+            return getattr(str(self.value(call.func.value)), name)(*arguments)
+        if name in ("parse", "parse_version", "Version", "LooseVersion"):
+            return Version(*arguments)
+        return _CONVERSIONS[name](*arguments)
+
+    def _comparison(self, node: ast.Compare) -> bool:
+        compare, sides = _COMPARISONS[type(node.ops[0])], [node.left, *node.comparators]
+        try:
+            values = list(map(self.value, sides))
+        except (ValueError, KeyError):
+            # The project's own helper, or a name from another file, which says what it is.
+            values = [literal_version(side) or self._by_name(side) for side in sides]
+        if any(isinstance(value, _TorchVersion) for value in values):
+            values = [Version(".".join(map(str, v)) if isinstance(v, tuple) else str(v)) for v in values]
+        return compare(*values)
+
+    def _by_name(self, node: ast.expr) -> Version:
+        if not TORCH_VERSION.search(ast.unparse(self._definition_of(node) or node)):
+            raise ValueError
+        self.reads_version = True
+        return Version(self._today)

@@ -1,0 +1,60 @@
+"""`import torch.autograd.profiler` binds `torch`, so it can go only where another import does that too."""
+
+import ast
+from collections import defaultdict
+
+from codemods.analysis.scopes import Binding
+from codemods.findings import Status
+from codemods.plan import Plan
+from codemods.rewrites.import_editing import Changes, Place
+from codemods.rewrites.outcomes import Outcome, Outcomes, module_part
+from codemods.rewrites.spelling import Import
+from codemods.source import Source
+from opscope_compat.moves import MODULES, OLD_MODULES
+
+RULE = "moved-name"
+
+
+def rewrite(plan: Plan, outcomes: Outcomes, changes: dict[Place, Changes]) -> None:
+    all_moved: dict[tuple[Source, str], bool] = defaultdict(lambda: True)
+    for reference, outcome in outcomes.items():
+        for module in (reference.old, module_part(reference.old)):
+            all_moved[reference.source, module] &= outcome.new is not None
+    for scopes in plan.project.loaded.values():
+        source = scopes.source
+        imports = [
+            binding
+            for binding in scopes.named.get("torch", ())
+            if isinstance(binding.statement, ast.Import) and not binding.node.asname
+        ]
+        plain = [binding for binding in imports if binding.node.name == "torch"]
+        for binding in imports:
+            old, alias = binding.node.name, binding.node
+            if old in MODULES:
+                kept = plan.why_kept(source, alias, RULE, fails_today=True)
+                status, message, _ = Outcome(Status.KEPT, kept) if kept else outcomes.by_table(old, None)
+                plan.report(source, alias, RULE, status, message)
+            elif (
+                old in OLD_MODULES and all_moved.get((source, old)) and not plan.why_kept(source, alias, RULE)
+            ):
+                is_redundant = any(_comes_in_time(other, binding) for other in plain)
+                new = [] if is_redundant else [Import(None, "torch", "torch")]
+                changes[source, binding.statement].setdefault(alias, new)
+                plan.report(source, alias, RULE, Status.REWRITTEN, f"{old} is no longer needed")
+            elif old in OLD_MODULES:
+                plan.report(source, alias, RULE, Status.KEPT, f"{old} still imports")
+
+
+def _comes_in_time(other: Binding, binding: Binding) -> bool:
+    """Whether `other` is in the same block, and either earlier or with only imports in between."""
+    source = binding.source
+    if source.block_of(other.statement) is not source.block_of(binding.statement):
+        return False
+    if other.begins <= binding.begins:
+        return True
+    for statement in source.later_siblings(binding.statement):
+        if not isinstance(statement, ast.Import | ast.ImportFrom):
+            break
+        if statement is other.statement:
+            return True
+    return False
