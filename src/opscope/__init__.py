@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from opscope.activity_profilers.interface import ActivityProfiler as ActivityProfiler
     from opscope.activity_profilers.interface import ActivitySession as ActivitySession
     from opscope.activity_profilers.registry import register_activity_profiler as register_activity_profiler
+    from opscope.analysis.guards import GuardProfiler as GuardProfiler
+    from opscope.analysis.guards import profile_guards as profile_guards
     from opscope.config import ProfilerActivity as ProfilerActivity
     from opscope.config import ProfilerConfig as ProfilerConfig
     from opscope.config import ProfilerState as ProfilerState
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from opscope.profiler import profile as profile
     from opscope.profiler import supported_activities as supported_activities
     from opscope.result import Profile as Profile
+    from opscope.result import load as load
     from opscope.scheduling import ProfilerAction as ProfilerAction
     from opscope.scheduling import schedule as schedule
     from opscope.scheduling import tensorboard_trace_handler as tensorboard_trace_handler
@@ -30,6 +33,8 @@ if TYPE_CHECKING:
     from opscope.trace.averages import Averages as Averages
     from opscope.trace.event_list import Events as Events
     from opscope.trace.events import Event as Event
+    from opscope.trace.identity import ModuleInfo as ModuleInfo
+    from opscope.trace.identity import OptimizerInfo as OptimizerInfo
     from opscope.trace.records import DeviceType as DeviceType
     from opscope.trace.records import EventKind as EventKind
     from opscope.trace.trace import Trace as Trace
@@ -38,15 +43,17 @@ _NAMES_BY_MODULE = {
     "activity_profilers.c_plugin": "load_plugin",
     "activity_profilers.interface": "ActivityEvent ActivityProfiler ActivitySession",
     "activity_profilers.registry": "register_activity_profiler",
+    "analysis.guards": "GuardProfiler profile_guards",
     "config": "ProfilerActivity ProfilerConfig ProfilerState",
     "errors": "BuildError FormatError ProfilerError ProfilerWarning",
     "labels": "record_function",
     "profiler": "profile supported_activities",
-    "result": "Profile",
+    "result": "Profile load",
     "scheduling": "ProfilerAction schedule tensorboard_trace_handler",
     "trace.averages": "Average Averages",
     "trace.event_list": "Events",
     "trace.events": "Event",
+    "trace.identity": "ModuleInfo OptimizerInfo",
     "trace.records": "DeviceType EventKind",
     "trace.trace": "Trace",
 }

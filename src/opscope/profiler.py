@@ -132,6 +132,9 @@ class profile(Profile):
     def __str__(self) -> str:
         return self.table() if self.has_result else repr(self)
 
+    def _repr_html_(self) -> str | None:
+        return super()._repr_html_() if self.has_result else None
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Profile, (self.trace,)
 

@@ -1,9 +1,16 @@
 """The ways to read a profile, whether it was just recorded or loaded from a file."""
 
+import os
+from pathlib import Path
 from typing import Any
 
+from opscope.analysis import modules
+from opscope.analysis.memory import Memory
+from opscope.analysis.modules import ModuleRows
+from opscope.formats import data_frames, html, saved
 from opscope.formats.chrome_writer import write_chrome_trace
-from opscope.formats.files import StrPath
+from opscope.formats.files import MAX_BYTES, StrPath
+from opscope.formats.loading import read_trace
 from opscope.formats.stacks import write_stacks
 from opscope.trace.averages import Average, Averages, Grouping, key_averages
 from opscope.trace.event_list import Events
@@ -34,6 +41,14 @@ class Profile:
             self.trace, Grouping.of(group_by_input_shape, group_by_stack_n, group_by_overload_name)
         )
 
+    def modules(self, by_class: bool = False) -> ModuleRows:
+        """Calls, time, FLOPs and memory per module, as a tree, or per class. Needs `with_stack`."""
+        return modules.by_class(self.trace) if by_class else modules.by_module(self.trace)
+
+    def memory(self, device: str | None = None) -> Memory:
+        """Memory by role and module. Needs `profile_memory`, `record_shapes` and `with_stack`."""
+        return Memory(self.trace, device)
+
     def total_average(self) -> Average:
         return self.key_averages().total_average()
 
@@ -55,3 +70,31 @@ class Profile:
     def export_stacks(self, path: StrPath, metric: str = "self_cpu_time_total") -> None:
         """Write folded stacks for a flame graph."""
         write_stacks(self.trace, path, metric)
+
+    def export_html(self, path: StrPath) -> None:
+        """Write the report as one offline page."""
+        html.write_report(path, Path(path).stem, self.key_averages(), html.details_of(self.trace))
+
+    def save(self, path: StrPath) -> Path:
+        """Write the whole profile, for `opscope.load`. In a folder, the file is named after this rank."""
+        target = Path(path)
+        if target.is_dir() or os.fspath(path).endswith(os.sep):
+            target.mkdir(parents=True, exist_ok=True)
+            target /= f"rank{self.trace.info.rank or 0}.opscope"
+        saved.save(self.trace, target)
+        return target
+
+    def to_pandas(self) -> Any:
+        """A DataFrame with a row per op, label, device activity and plug-in event."""
+        return data_frames.to_pandas(self.trace)
+
+    def to_arrow(self) -> Any:
+        return data_frames.to_arrow(self.trace)
+
+    def _repr_html_(self) -> str | None:
+        return self.key_averages()._repr_html_()
+
+
+def load(path: StrPath, *, max_bytes: int = MAX_BYTES) -> Profile:
+    """Open a saved profile, or a Chrome trace from Kineto or opscope, plain or gzipped."""
+    return Profile(read_trace(path, max_bytes))

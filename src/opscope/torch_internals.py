@@ -1,7 +1,8 @@
 """Every private name of torch's that the core's recording uses. Dynamo's are in analysis/dynamo.py."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import CodeType
 from typing import Any
 
@@ -19,6 +20,32 @@ flags = _autograd_profiler
 """Its `_is_profiler_enabled` is what torch's Python code, and our labels, look at."""
 EventType = _profiler._EventType
 MODULE_CALL_CODE: CodeType = torch.nn.Module.__call__.__code__
+OPTIMIZER_STEP_CODE: CodeType = torch.optim.Optimizer.profile_hook_step(lambda: None).__code__
+
+
+@contextmanager
+def unobserved() -> Iterator[None]:
+    """Keep our look at a tensor from tensor subclasses and function modes."""
+    with torch._C.DisableTorchFunction():
+        yield
+
+
+def tensor_facts(tensor: Any, pins: dict[int, Any]) -> tuple[int, int, int] | None:
+    """The addresses of a tensor's C++ object and of its data, and its storage's size. No op is run.
+
+    `pins` gets a weak reference that keeps no data alive, but keeps the first address from being reused.
+    """
+    if not isinstance(tensor, torch.Tensor) or isinstance(
+        tensor, torch.nn.parameter.UninitializedTensorMixin
+    ):
+        return None
+    if tensor._cdata not in pins:
+        pins[tensor._cdata] = torch._C._WeakTensorRef(tensor)
+    is_plain = type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+    if not is_plain or tensor.layout != torch.strided or not torch._C._has_storage(tensor):
+        return tensor._cdata, 0, 0
+    storage = tensor.untyped_storage()
+    return tensor._cdata, storage.data_ptr(), storage.nbytes()
 
 
 def announce_profiler(running: bool) -> None:

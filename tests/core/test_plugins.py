@@ -4,12 +4,12 @@ import threading
 import time
 
 import pytest
-from support import run_code, write
 
 import opscope
 from opscope import standalone
 from opscope.activity_profilers.garbage_collection import GarbageCollectionProfiler
 from opscope.testing import check_activity_profiler
+from support import run_code, write
 
 pytestmark = pytest.mark.usefixtures("profiler")
 

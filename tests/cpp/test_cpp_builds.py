@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import ROOT
 
 import compat
 import opscope
@@ -16,6 +15,7 @@ from codemods.cli import main
 from opscope.activity_profilers.build import torch_compile_flags, torch_link_flags
 from opscope.testing import check_activity_profiler
 from opscope_compat.moves import SYMBOLS
+from support import ROOT
 
 OLD_STYLE = Path(__file__).with_name("old_style.cpp")
 OURS = [f"-I{opscope.get_include()}"]

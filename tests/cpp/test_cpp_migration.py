@@ -1,10 +1,10 @@
 import json
 
 import pytest
-from support import write
 
 from codemods.cli import main
 from codemods.rules import RULES
+from support import write
 
 HEADER = "#include <torch/csrc/autograd/profiler.h>\n"
 LEGACY = "#include <torch/csrc/autograd/profiler_legacy.h>"

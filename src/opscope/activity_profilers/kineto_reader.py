@@ -2,27 +2,30 @@
 
 import json
 import os
+from dataclasses import replace
 from typing import Any
 
 from opscope.activity_profilers.frame_names import without_address
+from opscope.activity_profilers.kineto_owners import KinetoOwners
 from opscope.config import ProfilerConfig
-from opscope.torch_internals import EventType
+from opscope.torch_internals import OPTIMIZER_STEP_CODE, EventType
 from opscope.trace.builder import TraceBuilder
 from opscope.trace.records import (
     MEMORY_NAME,
     OUT_OF_MEMORY_NAME,
-    DeviceType,
+    USER_SCOPE,
     EventKind,
     Frame,
     Signature,
     Track,
     as_tuples,
+    device_number,
 )
 from opscope.trace.tables import NONE
 from opscope.trace.trace import Trace, TraceInfo
 
+_STEP_NAME = f"optimizer.py({OPTIMIZER_STEP_CODE.co_firstlineno}): {OPTIMIZER_STEP_CODE.co_name}"
 _NO_THREAD = 2**31  # torch puts a larger number where it does not know the thread
-_DEVICE_NUMBERS = {member.name.lower(): member.value for member in DeviceType}
 
 
 def _device_category(name: str) -> str:
@@ -41,10 +44,12 @@ class KinetoReader:
         self._tracks: dict[int, int] = {}
         self._python_starts: set[int] = set()
         self._end_ns = 0
+        self._last_step, self._step_frame = NONE, ""
 
     def read(self, result: Any, end_ns: int) -> Trace:
         config, builder = self._config, self._builder
         self._end_ns = end_ns
+        self._owners = KinetoOwners(end_ns)
         events = result.events()
         truncated = len(events) > config.max_events
         if truncated:
@@ -56,7 +61,8 @@ class KinetoReader:
                     self._track(event)
             self._read_tree(result.experimental_event_tree(), events[-1].start_ns() if truncated else None)
         self._read_spans(events)
-        return builder.build(TraceInfo(start_ns=result.trace_start_ns(), end_ns=end_ns, truncated=truncated))
+        trace = builder.build(TraceInfo(start_ns=result.trace_start_ns(), end_ns=end_ns, truncated=truncated))
+        return replace(trace, sightings=self._owners.finish(end_ns), owners=self._owners.infos)
 
     def _track(self, event: Any) -> int:
         thread = event.start_thread_id()
@@ -157,17 +163,22 @@ class KinetoReader:
         text = builder.texts[json.dumps(args | {"correlation": event.correlation_id()})]
         start, number = event.start_ns(), builder.signatures[signature]
         end = start + max(0, event.duration_ns())
-        builder.spans.append((start, end, number, track, -1, 0, False, NONE, text, 0))
+        builder.spans.append((start, end, number, track, -1, 0, bool(device_type), NONE, text, 0))
 
     def _read_tree(self, roots: list[Any], until: int | None) -> None:
         """Addresses and Python calls are only in the event tree."""
-        pending = list(reversed(roots))
+        sights_inputs = self._config.profile_memory and self._config.record_shapes and self._config.with_stack
+        pending = [(root, False) for root in reversed(roots)]
         while pending:
-            node = pending.pop()
-            pending += reversed(node.children)
+            node, in_op = pending.pop()
             if until is not None and node.start_time_ns > until:
                 continue
             tag = node.tag
+            if sights_inputs and not in_op and tag == EventType.TorchOp:
+                fields = node.extra_fields
+                in_op = int(fields.scope) != USER_SCOPE
+                self._owners.of_inputs(fields.inputs, node.start_time_ns)
+            pending += ((child, in_op) for child in reversed(node.children))
             if tag in (EventType.PyCall, EventType.PyCCall):
                 self._read_python_call(node)
             elif tag == EventType.Allocation:
@@ -188,7 +199,20 @@ class KinetoReader:
             name = node.name
         except UnicodeDecodeError:  # torch 2.13 reads the names of freed code, such as an import's
             name = "<unknown>"
-        function = self._builder.functions[Frame(without_address(name))]
+        calls, functions, owner = self._builder.calls, self._builder.functions, NONE
+        if name.startswith("nn.Module: ") and (module := node.extra_fields.module):
+            owner = self._owners.of_module(module, start)
+        elif name.endswith(_STEP_NAME):
+            self._last_step, self._step_frame = len(calls), name
+        elif (
+            name.endswith(": _optimizer_step_code")
+            and self._last_step != NONE
+            and (info := node.extra_fields.optimizer)
+        ):
+            # torch names the optimizer only here, at the end of the step.
+            step = Frame(self._step_frame, owner=self._owners.of_optimizer(info, start))
+            calls[self._last_step] = (*calls[self._last_step][:3], functions[step])
+        function = functions[Frame(without_address(name), owner=owner)]
         end = node.end_time_ns if node.end_time_ns >= start else self._end_ns
         self._builder.calls.append((start, end, self._track_of_node(node), function))
 
@@ -197,7 +221,7 @@ class KinetoReader:
         fields = node.extra_fields
         device = fields.device
         sizes = (fields.ptr, fields.alloc_size, fields.total_allocated, fields.total_reserved)
-        device_type = _DEVICE_NUMBERS.get(device.type, DeviceType.PrivateUse1.value)
+        device_type = device_number(device.type)
         self._builder.allocations.append(
             (*where, *sizes, device_type, -1 if device.index is None else device.index, False)
         )

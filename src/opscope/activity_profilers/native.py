@@ -3,17 +3,18 @@
 import os
 import sys
 import threading
-from collections import Counter
 from types import CodeType, ModuleType
 from typing import Any
 
 from opscope import torch_internals
 from opscope.activity_profilers import build
 from opscope.activity_profilers.frame_names import FrameNames, without_own_frames
+from opscope.activity_profilers.owners import Owners
 from opscope.config import Activity, ProfilerActivity, ProfilerConfig
 from opscope.errors import warn
+from opscope.trace import identity
 from opscope.trace.records import Frame, Signature, Track
-from opscope.trace.tables import NONE, Allocations, Calls, Spans
+from opscope.trace.tables import Allocations, Calls, Sightings, Spans
 from opscope.trace.trace import Trace, TraceInfo, nested
 
 
@@ -32,16 +33,9 @@ class NativeSession:
         self._config = config
         self._observer = observer
         self._recorded: dict[str, Any] = {}
-        self._module_names: list[str] = []
-        self._instances: Counter[type] = Counter()
+        self._owners = Owners()
         self._hooks_new_threads = config.with_stack and config.all_threads
         self._thread_hook: Any = None
-
-    def _identify(self, module: Any) -> int:
-        cls = type(module)
-        self._module_names.append(f"nn.Module: {cls.__name__}_{self._instances[cls]}")
-        self._instances[cls] += 1
-        return len(self._module_names) - 1
 
     def start(self) -> None:
         config = self._config
@@ -50,13 +44,17 @@ class NativeSession:
             config.with_flops,
             config.profile_memory,
             config.all_threads,
+            config.profile_memory and config.record_shapes and config.with_stack,
             config.max_events,
         )
         if self._hooks_new_threads:
             self._thread_hook = threading.getprofile()
             threading.setprofile(self._hook_new_thread)
         if config.with_stack:
-            self._observer.trace_python(torch_internals.MODULE_CALL_CODE, self._identify)
+            codes = torch_internals.MODULE_CALL_CODE, torch_internals.OPTIMIZER_STEP_CODE
+            self._observer.trace_python(
+                *codes, self._owners.identify, identity, torch_internals.set_eval_frame()
+            )
 
     def _hook_new_thread(self, *event: Any) -> None:
         sys.setprofile(self._thread_hook)  # the observer keeps this one, and passes events on to it
@@ -83,6 +81,8 @@ class NativeSession:
             ),
             spans=spans if "parent" in spans.stored else nested(spans),
             allocations=Allocations(recorded["allocations"]),
+            sightings=self._owners.finish(recorded["end_ns"]).followed_by(Sightings(recorded["sightings"])),
+            owners=self._owners.infos,
             calls=Calls(recorded.get("calls")),
             signatures=[Signature.of_scope(*fields) for fields in recorded["signatures"]],
             tracks=[Track(os.getpid(), system_id, thread) for thread, system_id in recorded["threads"]],
@@ -97,8 +97,12 @@ class NativeSession:
         names = FrameNames()
 
         def name(function: CodeType | str, owner: int, line: int) -> str:
-            if owner != NONE:
-                return self._module_names[owner]
-            return function if isinstance(function, str) else names.of_code(function, line)
+            return (
+                function
+                if isinstance(function, str)
+                else self._owners.call_name(owner) or names.of_code(function, line)
+            )
 
-        return [Frame(name(function, owner, line), parent) for function, parent, owner, line in recorded]
+        return [
+            Frame(name(function, owner, line), parent, owner) for function, parent, owner, line in recorded
+        ]

@@ -102,6 +102,23 @@ inline Ref allocation_columns(core::Recording& recording) {
   return table;
 }
 
+inline Ref sighting_columns(core::Recording& recording) {
+  const core::TickConverter to_ns(recording.start, recording.stop);
+  const size_t length = total_size(recording.threads, &core::ThreadEvents::sightings);
+  Ref table = own(PyDict_New());
+  Column<int64_t> time(table, "time", length), address(table, "address", length), bytes(table, "bytes", length);
+  Column<int8_t> device_type(table, "device_type", length);
+  for (core::ThreadEvents& thread : recording.threads) {
+    thread.sightings.drain([&](const core::Sighting& sighting) {
+      time.push(to_ns(sighting.time));
+      address.push(sighting.storage.address());
+      bytes.push(sighting.bytes);
+      device_type.push(sighting.device_type);
+    });
+  }
+  return table;
+}
+
 inline Ref call_columns(const core::Recording& recording, Tracer::Session& session) {
   const core::TickConverter to_ns(recording.start, recording.stop);
   const size_t length = total_size(session.threads, &ThreadCalls::calls);
@@ -148,6 +165,7 @@ inline Ref to_python(core::Recording& recording, const core::Options& options, T
   Ref result = own(PyDict_New());
   put(result, "spans", span_columns(recording, options, session != nullptr));
   put(result, "allocations", allocation_columns(recording));
+  put(result, "sightings", sighting_columns(recording));
   const Ref signatures = own(PyList_New(0)), values = own(PyList_New(0));
   for (const core::ThreadEvents& thread : recording.threads) {
     for (const core::Signature& signature : thread.signatures) {

@@ -2,6 +2,7 @@
 #include "python_api.h"
 
 #include "all_threads_allocator.h"
+#include "call_timer.h"
 #include "columns.h"
 
 namespace opscope::python {
@@ -12,12 +13,12 @@ PyObject* hook_handle = nullptr;
 
 PyObject* start(PyObject*, PyObject* arguments) {
   return guarded([&] {
-    int shapes = 0, flops = 0, memory = 0, all_threads = 0;
+    int shapes = 0, flops = 0, memory = 0, all_threads = 0, sightings = 0;
     long long max_events = 0;
-    if (!PyArg_ParseTuple(arguments, "ppppL", &shapes, &flops, &memory, &all_threads, &max_events)) {
+    if (!PyArg_ParseTuple(arguments, "pppppL", &shapes, &flops, &memory, &all_threads, &sightings, &max_events)) {
       throw Error{};
     }
-    const core::Options wanted{shapes != 0, flops != 0, memory != 0, all_threads != 0, max_events};
+    const core::Options wanted{shapes != 0, flops != 0, memory != 0, all_threads != 0, sightings != 0, max_events};
     core::Recorder::get().start(wanted);
     options = wanted;
     if (options.memory && options.all_threads) {
@@ -29,11 +30,12 @@ PyObject* start(PyObject*, PyObject* arguments) {
 
 PyObject* trace_python(PyObject*, PyObject* arguments) {
   return guarded([&] {
-    PyObject *module_code = nullptr, *identify = nullptr;
-    if (!PyArg_ParseTuple(arguments, "OO", &module_code, &identify)) {
+    PyObject *module = nullptr, *optimizer = nullptr, *identify = nullptr, *classes = nullptr, *evaluator = nullptr;
+    if (!PyArg_ParseTuple(arguments, "OOOOO", &module, &optimizer, &identify, &classes, &evaluator)) {
       throw Error{};
     }
-    Tracer::get().start({share(module_code), share(identify)}, hook_handle, options.all_threads);
+    Tracer::get().start(
+        {share(module), share(optimizer), share(identify), share(classes), share(evaluator)}, hook_handle, options.all_threads);
     return share(Py_None);
   });
 }
@@ -73,9 +75,21 @@ PyObject* pause(PyObject*, PyObject* paused) {
   Py_RETURN_NONE;
 }
 
+PyObject* timed_calls(PyObject*, PyObject* arguments) {
+  return guarded([&] {
+    PyObject *callables = nullptr, *argument = nullptr;
+    int calls = 0, rounds = 0, evict_bytes = 0;
+    if (!PyArg_ParseTuple(arguments, "O!Oiii", &PyTuple_Type, &callables, &argument, &calls, &rounds, &evict_bytes)) {
+      throw Error{};
+    }
+    return time_calls(callables, argument, calls, rounds, static_cast<size_t>(evict_bytes));
+  });
+}
+
 PyMethodDef methods[] = {
-    {"start", start, METH_VARARGS, "start(shapes, flops, memory, all_threads, max_events)"},
-    {"trace_python", trace_python, METH_VARARGS, "trace_python(module_code, identify)"},
+    {"time_calls", timed_calls, METH_VARARGS, "time_calls(callables, argument, calls, rounds, evict_bytes)"},
+    {"start", start, METH_VARARGS, "start(shapes, flops, memory, all_threads, sightings, max_events)"},
+    {"trace_python", trace_python, METH_VARARGS, "trace_python(*the fields of OwnerHooks)"},
     {"profile_hook", profile_hook, METH_VARARGS, "profile_hook(frame, event, arg)"},
     {"stop", stop, METH_NOARGS, "stop() -> dict"},
     {"abandon", abandon, METH_NOARGS, "abandon()"},

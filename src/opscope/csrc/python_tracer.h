@@ -39,11 +39,19 @@ struct ThreadCalls {
   int64_t credit = 0;
 };
 
-// How modules and optimizers are recognised. `identify(object)` numbers one on first sight.
+// How modules and optimizers are recognised. `identify(object, self_ptr, cls_ptr)` numbers one on first sight.
 struct OwnerHooks {
   Ref module_code;
+  Ref optimizer_code;
   Ref identify;
+  Ref identity_classes;
+  Ref set_eval_frame; // keeps Dynamo from compiling `identify` when a compiled function calls a module
 };
+
+template <typename Kind>
+Ref to_python(core::Identity<Kind> identity, const Ref& classes) {
+  return own(PyObject_CallMethod(classes.get(), Kind::name, "K", static_cast<unsigned long long>(identity.address())));
+}
 
 class Tracer {
  public:
@@ -182,10 +190,16 @@ class Tracer {
   bool enter_python(ThreadCalls& thread, PyFrameObject* frame, int32_t line = 0) {
     PyObject* code = code_of(frame);
     int32_t owner = core::kNone;
-    if (code == session_->hooks.module_code.get()) {
+    const bool is_module = code == session_->hooks.module_code.get();
+    if (is_module || code == session_->hooks.optimizer_code.get()) {
       static PyObject* const self = PyUnicode_InternFromString("self");
+      static PyObject* const args = PyUnicode_InternFromString("args");
+      Ref object = local_variable(frame, is_module ? self : args);
+      if (!is_module && object) {
+        object = share(PyTuple_Check(object.get()) && PyTuple_GET_SIZE(object.get()) ? PyTuple_GET_ITEM(object.get(), 0) : nullptr);
+      }
       const auto session = session_;
-      owner = number_of(*session, local_variable(frame, self));
+      owner = number_of(*session, object);
       if (session != session_) {
         return false;
       }
@@ -271,8 +285,14 @@ class Tracer {
     if (known != session.owners.end() && refers_to(known->second.first.get(), object.get())) {
       return known->second.second;
     }
-    const Ref answer = own(PyObject_CallOneArg(session.hooks.identify.get(), object.get()));
-    const auto number = static_cast<int32_t>(PyLong_AsLong(answer.get()));
+    const OwnerHooks& hooks = session.hooks;
+    const Ref instance = to_python(core::InstanceId(object.get()), hooks.identity_classes);
+    const Ref type = to_python(core::ClassId(Py_TYPE(object.get())), hooks.identity_classes);
+    const Ref evaluator = own(PyObject_CallOneArg(hooks.set_eval_frame.get(), Py_None));
+    const Ref answer(PyObject_CallFunctionObjArgs(hooks.identify.get(), object.get(), instance.get(), type.get(), nullptr));
+    PyErr_Clear();
+    own(PyObject_CallOneArg(hooks.set_eval_frame.get(), evaluator.get()));
+    const auto number = answer ? static_cast<int32_t>(PyLong_AsLong(answer.get())) : core::kNone;
     session.owners[object.get()] = {own(PyWeakref_NewRef(object.get(), nullptr)), number};
     return number;
   }

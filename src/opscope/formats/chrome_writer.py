@@ -4,16 +4,18 @@ import gzip
 import json
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from opscope.analysis.memory import Memory, missing_options
 from opscope.formats.bulk_text import PUT, SKIP, Number, formatted
 from opscope.formats.files import StrPath, replacing
-from opscope.trace.records import BACKWARD_SCOPE, MEMORY_NAME, OUT_OF_MEMORY_NAME, EventKind
+from opscope.trace.records import BACKWARD_SCOPE, MEMORY_NAME, OUT_OF_MEMORY_NAME, EventKind, Track
 from opscope.trace.tables import NONE, Array
-from opscope.trace.trace import Trace
+from opscope.trace.trace import Trace, TraceInfo
 
 _FLAGS = ("record_shapes", "profile_memory", "with_stack", "with_flops", "all_threads", "truncated")
 
@@ -32,6 +34,7 @@ class _Writer:
         self.trace = trace
         self.call_stack = call_stack
         self.whole = whole_epoch_us
+        self.first_id = 1
         # Microseconds since the epoch need more digits than a float has, so Kineto counts from a base.
         self.base_ns = 0 if whole_epoch_us else trace.info.start_ns // 10**9 * 10**9
 
@@ -48,15 +51,11 @@ class _Writer:
             head["distributedInfo"] = {"rank": info.rank, "world_size": info.world_size}
         head |= info.metadata | {flag: 1 for flag in _FLAGS if getattr(info, flag)}
         head |= {"host_name": info.host, "displayTimeUnit": "ms", "traceName": name}
-        head |= {"opscope": {"profiler": info.profiler, "start_ns": info.start_ns, "end_ns": info.end_ns}}
+        if info.end_ns:
+            head["opscope"] = {"profiler": info.profiler, "start_ns": info.start_ns, "end_ns": info.end_ns}
         if not self.whole:
             head["baseTimeNanoseconds"] = self.base_ns
         head.pop("traceEvents", None)
-        names = [
-            {"ph": "M", "name": "thread_name", "ts": 0, "pid": track.pid, "tid": track.tid}
-            | {"args": {"name": track.name or f"thread {track.tid}", "thread": track.thread}}
-            for track in self.trace.tracks
-        ]
         first = {
             "ph": "M",
             "name": "process_sort_index",
@@ -65,9 +64,16 @@ class _Writer:
             "tid": 0,
             "args": {"sort_index": 0},
         }
-        listed = ",\n".join(map(json.dumps, [first, *names]))
         # Some readers look for the rank line by line.
-        return f'{json.dumps(head, indent=1)[:-2]},\n "traceEvents": [\n{listed}'.encode()
+        return f'{json.dumps(head, indent=1)[:-2]},\n "traceEvents": [\n{json.dumps(first)}'.encode()
+
+    def track_names(self) -> bytes:
+        names = [
+            {"ph": "M", "name": "thread_name", "ts": 0, "pid": track.pid, "tid": track.tid}
+            | {"args": {"name": track.name or f"thread {track.tid}", "thread": track.thread}}
+            for track in self.trace.tracks
+        ]
+        return "".join(f",\n{json.dumps(name)}" for name in names).encode()
 
     def span_template(self, number: int, track: int, values: int, args: int, frame: int, bits: int) -> str:
         trace, signature = self.trace, self.trace.signatures[number]
@@ -105,7 +111,8 @@ class _Writer:
     def spans(self) -> Iterator[bytes]:
         trace, spans = self.trace, self.trace.spans
         own = trace.per_signature(s.category in ("cpu_op", "user_annotation") for s in trace.signatures)
-        external_id = np.where(own, np.arange(len(spans)), spans.link) + 1
+        external_id = np.where(own, np.arange(len(spans)), spans.link)
+        external_id = np.where(external_id == NONE, 0, external_id + self.first_id)
         flags = (spans.is_async, external_id > 0, spans.sequence >= 0, spans.device_ns > 0)
         bits = np.packbits(np.stack(flags), axis=0, bitorder="little")[0]
         frame = spans.frame if self.call_stack else np.broadcast_to(NONE, len(spans))
@@ -123,7 +130,7 @@ class _Writer:
             yield from formatted(
                 lambda track, head=head: f'{{{head},{self.place(track)},"ts":{PUT},"id":{PUT}}}',
                 [spans.track[rows]],
-                [self.times(spans.start[rows] - self.base_ns), Number(targets + 1)],
+                [self.times(spans.start[rows] - self.base_ns), Number(targets + self.first_id)],
             )
 
     def arrows(self) -> Iterator[bytes]:
@@ -163,12 +170,27 @@ class _Writer:
         numbers = [*times, Number(np.arange(1, len(rows) + 1)), Number(rows.parent + 1)]
         return formatted(template, [rows.frame, rows.track, rows.parent != NONE], numbers)
 
+    def memory_counters(self) -> Iterator[bytes]:
+        trace = self.trace
+        if self.whole or missing_options(trace) or trace.info.from_json or not trace.tracks:
+            return
+        times, by_role = Memory(trace).timeline(max_points=5000)
+        head = _members(ph="C", name="Memory by role", pid=trace.tracks[0].pid, tid=0)
+        args = ",".join(f'"{role}":{PUT}' for role in by_role)
+        since_base = np.rint(times * 1000).astype(np.int64) + (trace.info.start_ns - self.base_ns)
+        numbers = [self.times(since_base), *map(Number, by_role.values())]
+        yield from formatted(
+            lambda _: f'{{{head},"ts":{PUT},"args":{{{args}}}}}', [np.zeros(len(times), int)], numbers
+        )
+
     def events(self) -> Iterator[bytes]:
+        yield self.track_names()
         if len(self.trace.spans):
             yield from self.spans()
             yield from self.arrows()
         yield from self.allocations()
         yield from self.calls()
+        yield from self.memory_counters()
 
 
 def write_chrome_trace(
@@ -184,11 +206,53 @@ def write_chrome_trace(
     `whole_epoch_us` gives older Kinetos' timestamps, and `call_stack` a frame's "Call stack" argument.
     """
     writer = _Writer(trace, whole_epoch_us, call_stack)
+    with _trace_file(path, writer, compress) as file:
+        file.writelines(writer.events())
+
+
+@contextmanager
+def _trace_file(path: StrPath, writer: _Writer, compress: bool | None = None) -> Iterator[Any]:
     name = os.fspath(path)
     with ExitStack() as stack:
         file: Any = stack.enter_context(replacing(path))
         if name.endswith(".gz") if compress is None else compress:
             file = stack.enter_context(gzip.GzipFile(name, "wb", compresslevel=1, fileobj=file))
         file.write(writer.header(name))
-        file.writelines(writer.events())
+        yield file
         file.write(b"\n]}\n")
+
+
+@contextmanager
+def merged_trace(path: StrPath) -> Iterator[Callable[[Trace], None]]:
+    """Gives a function that adds one rank's trace to the file, as a process of its own."""
+    with ExitStack() as stack:
+        file: Any = None
+        base_ns, first_id, added = 0, 1, 0
+
+        def add(trace: Trace) -> None:
+            nonlocal file, base_ns, first_id, added
+            rank = added if trace.info.rank is None else trace.info.rank
+            tracks = [
+                Track(rank, number + 1, track.thread, f"{track.name or f'thread {track.tid}'} ({track.pid})")
+                for number, track in enumerate(trace.tracks)
+            ]
+            writer = _Writer(replace(trace, tracks=tracks), False, None)
+            if file is None:
+                head = _Writer(Trace(info=TraceInfo(start_ns=trace.info.start_ns)), False, None)
+                file, base_ns = stack.enter_context(_trace_file(path, head)), head.base_ns
+            writer.base_ns, writer.first_id = base_ns, first_id
+            title = f"rank {rank} {trace.info.host}".strip()
+            process = {
+                "ph": "M",
+                "name": "process_name",
+                "ts": 0,
+                "pid": rank,
+                "tid": 0,
+                "args": {"name": title},
+            }
+            file.write(f",\n{json.dumps(process)}".encode())
+            file.writelines(writer.events())
+            writer.trace.release()
+            first_id, added = first_id + len(trace.spans), added + 1
+
+        yield add

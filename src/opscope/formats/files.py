@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 StrPath = str | os.PathLike[str]
+MAX_BYTES = 2 << 30
+"""The most that is read from one file, after unpacking. Parsing JSON takes about eight times as much memory."""
 
 
 @contextmanager
@@ -32,3 +34,8 @@ def replacing(path: StrPath) -> Iterator[BinaryIO]:
             os.replace(draft, target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_text(path: StrPath, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode(errors="backslashreplace"))

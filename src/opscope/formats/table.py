@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from operator import attrgetter
@@ -54,7 +54,7 @@ def device_neutral(attribute: str) -> str:
 def sort_rows(rows: Sequence[Any], sort_by: str | None) -> Sequence[Any]:
     if sort_by is None or not rows:
         return rows
-    attribute = sort_by if hasattr(rows[0], sort_by) and "cuda" not in sort_by else device_neutral(sort_by)
+    attribute = device_neutral(sort_by) if hasattr(rows[0], device_neutral(sort_by)) else sort_by
     if not hasattr(rows[0], attribute):
         raise AttributeError(
             f"cannot sort by {sort_by!r}; use count, flops, cpu_time, device_time, or any of "
@@ -81,7 +81,7 @@ def render(
     shown = list(islice(ordered, None if row_limit is None or row_limit < 0 else row_limit))
     everything, detailed = (rows, rows) if summary is None else (summary, shown)
 
-    device = (everything[0].use_device or "cuda").upper()
+    device = (getattr(everything[0], "use_device", None) or "cuda").upper()
     totals = {
         "CPU": sum(
             row.self_cpu_time_total
@@ -206,3 +206,14 @@ def _flops_column(rows: Sequence[Any]) -> list[_Column]:
     power = max(0, min(int(math.log10(least) / 3), len(_FLOP_UNITS) - 1))
     title = f"Total {_FLOP_UNITS[power]}"
     return [_Column(title, lambda row: f"{row.flops * 10.0 ** (-3 * power):8.3f}" if row.flops else "--")]
+
+
+def plain_table(columns: Mapping[str, Callable[[Any], object]], rows: Iterable[Any]) -> str:
+    """A title and a cell function per column. The first column is aligned left, the others right."""
+    lines = [list(columns), *([one_line(str(cell(row))) for cell in columns.values()] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    return "".join(
+        "  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]).rstrip() + "\n"
+        for line in lines
+    )

@@ -1,5 +1,6 @@
 """Rows of summed events, computed from the columns."""
 
+import html
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from opscope.formats.files import StrPath, write_text
 from opscope.trace.records import (
     HOST_MEMORY,
     MEMORY_NAME,
@@ -124,6 +126,34 @@ class Averages(list[Average]):
 
     def __str__(self) -> str:
         return self.table()
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(self.table('self_cpu_time_total', 30))}</pre>"
+
+    def to_csv(self, path: StrPath | None = None) -> str:
+        """The rows as CSV, which is also written to `path` if one is given."""
+        return self._exported("as_csv", path)
+
+    def to_json(self, path: StrPath | None = None) -> str:
+        return self._exported("as_json", path)
+
+    def _exported(self, form: str, path: StrPath | None) -> str:
+        from opscope.formats import data_frames
+
+        text: str = getattr(data_frames, form)(data_frames.row_records(self))
+        if path is not None:
+            write_text(path, text)
+        return text
+
+    def to_pandas(self) -> Any:
+        from opscope.formats import data_frames
+
+        return data_frames.optional("pandas", "pandas").DataFrame(data_frames.row_records(self))
+
+    def to_arrow(self) -> Any:
+        from opscope.formats import data_frames
+
+        return data_frames.optional("pyarrow", "arrow").Table.from_pylist(data_frames.row_records(self))
 
 
 @dataclass(frozen=True)

@@ -165,6 +165,20 @@ class Event(Timed):
         return self.trace.stack(self._frame)
 
     @property
+    def module(self) -> Any:
+        """The innermost nn.Module being called, as a ModuleInfo. A backward op has its forward op's."""
+        return self._owner(self.trace.tree.module_of_frame)
+
+    @property
+    def optimizer(self) -> Any:
+        """The optimizer whose step this is part of, as an OptimizerInfo."""
+        return self._owner(self.trace.tree.optimizer_of_frame)
+
+    def _owner(self, of_frame: Any) -> Any:
+        number = of_frame.item(self._frame)
+        return None if number == NONE else self.trace.owners[number]
+
+    @property
     def parent(self) -> "Event | None":
         return None
 
@@ -201,7 +215,6 @@ class SpanEvent(Event):
     """An op, a label, a device activity or a plug-in's event."""
 
     _table = _computed(lambda self: self.trace.spans)
-    _frame = _computed(lambda self: self.trace.tree.frame.item(self.row))
     signature = _computed(lambda self: self.trace.signatures[self._table.signature.item(self.row)])
     id = _computed(lambda self: self.row + 1)
     start_ns = _cell("start")
@@ -219,6 +232,12 @@ class SpanEvent(Event):
     device_memory_usage = _computed(lambda self: self.trace.tree.memory.device.item(self.row))
     self_cpu_memory_usage = _computed(lambda self: self.trace.tree.self_host_bytes.item(self.row))
     self_device_memory_usage = _computed(lambda self: self.trace.tree.self_device_bytes.item(self.row))
+
+    @property
+    def _frame(self) -> int:  # type: ignore[override]
+        tree = self.trace.tree
+        cause = tree.link.item(self.row)
+        return int(tree.frame.item(self.row if cause == NONE else cause))
 
     @property
     def concrete_inputs(self) -> Any:
@@ -276,6 +295,7 @@ class AllocationEvent(Event):
     """An allocation, a free (negative `nbytes`), or an allocation that failed."""
 
     _table = _computed(lambda self: self.trace.allocations)
+    _frame = _computed(lambda self: self.trace.tree.allocation_frame.item(self.row))
     id = _computed(lambda self: len(self.trace.spans) + self.row + 1)
     start_ns = end_ns = _cell("time")
     nbytes: int = _cell("bytes")

@@ -50,6 +50,24 @@ class DeviceType(TorchLikeEnum):
 HOST_MEMORY = (DeviceType.CPU.value, DeviceType.MKLDNN.value, DeviceType.IDEEP.value)
 
 
+class Role(Enum):
+    PARAMETER = 0
+    GRADIENT = 1
+    OPTIMIZER_STATE = 2
+    ACTIVATION = 3
+    INPUT = 4
+    TEMPORARY = 5
+    UNKNOWN = 6
+
+
+_DEVICE_NUMBERS = {member.name.lower(): member.value for member in DeviceType}
+
+
+def device_number(name: str) -> int:
+    """A renamed backend is PrivateUse1."""
+    return _DEVICE_NUMBERS.get(name.lower(), DeviceType.PrivateUse1.value)
+
+
 def device_type_of(number: int) -> Any:
     """torch's own member if torch is loaded, since torch's enum equals nothing but itself."""
     torch = sys.modules.get("torch")

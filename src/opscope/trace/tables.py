@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Self
 
+from opscope.trace.records import Role
+
 Array = NDArray[Any]
 NONE = -1
 
@@ -71,6 +73,12 @@ class Table:
     def with_columns(self, **columns: Any) -> Self:
         return type(self)(self.stored | columns)
 
+    def followed_by(self, other: Self) -> Self:
+        names = self.stored.keys() | other.stored.keys()
+        return type(self)(
+            {name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in names}
+        )
+
     def take(self, rows: Array) -> Self:
         return type(self)({name: values[rows] for name, values in self.stored.items()})
 
@@ -93,6 +101,7 @@ class Spans(Table):
     sequence: Array = column("int64", -1)
     forward_thread: Array = column("int32")
     is_async: Array = column("bool")
+    """Outside the tree: it ended on another thread, or it ran on a device."""
     device_ns: Array = column("int64")
     """The time between the CUDA events around the op."""
 
@@ -120,3 +129,14 @@ class Calls(Table):
     track: Array = reference("tracks", 0)
     frame: Array = reference("frames")
     parent: Array = reference("calls")
+
+
+class Sightings(Table):
+    """Storages seen in a role at a time: an op's inputs, and what modules and optimizers hold."""
+
+    time: Array = column("int64")
+    address: Array = column("int64")
+    bytes: Array = column("int64")
+    device_type: Array = column("int8")
+    role: Array = column("int8", Role.INPUT.value)
+    owner: Array = reference("owners")

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from opscope.trace.identity import Owner
 from opscope.trace.nesting import find_parents, nesting_order
 from opscope.trace.records import Frame, Signature, Track
-from opscope.trace.tables import NONE, Allocations, Array, Calls, Spans, Table
+from opscope.trace.tables import NONE, Allocations, Array, Calls, Sightings, Spans, Table
 
 if TYPE_CHECKING:
     from opscope.trace.tree import Tree
@@ -31,6 +32,7 @@ class TraceInfo:
     all_threads: bool = False
     truncated: bool = False
     """Whether `max_events` ended the recording early."""
+    from_json: bool = False
     host: str = ""
     rank: int | None = None
     world_size: int | None = None
@@ -43,6 +45,8 @@ class Trace:
     spans: Spans = field(default_factory=Spans)
     allocations: Allocations = field(default_factory=Allocations)
     calls: Calls = field(default_factory=Calls)
+    sightings: Sightings = field(default_factory=Sightings)
+    owners: Sequence[Owner] = ()
     signatures: Sequence[Signature] = ()
     tracks: Sequence[Track] = ()
     frames: Sequence[Frame] = ()
@@ -57,6 +61,10 @@ class Trace:
         from opscope.trace.tree import Tree
 
         return Tree(self)
+
+    def release(self) -> None:
+        """Drop what was derived from the columns. It refers back here, so it would otherwise wait for the collector."""
+        vars(self).pop("tree", None)
 
     def __len__(self) -> int:
         return len(self.spans) + len(self.allocations) + len(self.calls)
@@ -97,16 +105,21 @@ def nested(table: SomeTable) -> SomeTable:
 
 
 def concatenate(traces: Sequence[Trace]) -> Trace:
-    """One trace with the events of all, described as the first is. Equal tracks become one."""
+    """One trace with the events of all, described as the first is. Equal tracks and owners become one."""
     if len(traces) == 1:
         return traces[0]
-    tracks = list(dict.fromkeys(track for trace in traces for track in trace.tracks))
-    track_numbers = {track: number for number, track in enumerate(tracks)}
+    shared = {
+        name: {
+            item: at
+            for at, item in enumerate(dict.fromkeys(one for trace in traces for one in getattr(trace, name)))
+        }
+        for name in ("tracks", "owners")
+    }
 
     def renumbering(to: str) -> list[Array]:
         """Per trace, each old position's new one, and then -1 for -1."""
-        if to == "tracks":
-            return [np.array([*map(track_numbers.get, trace.tracks), NONE], np.int32) for trace in traces]
+        if to in shared:
+            return [np.array([*map(shared[to].get, getattr(trace, to)), NONE], np.int32) for trace in traces]
         starts = np.cumsum([0, *(len(getattr(trace, to)) for trace in traces)])
         return [
             np.append(np.arange(*starts[at : at + 2]), NONE).astype(np.int32) for at in range(len(traces))
@@ -128,8 +141,8 @@ def concatenate(traces: Sequence[Trace]) -> Trace:
         if isinstance(value, Table)
     }
     frames = [
-        frame._replace(parent=new.item(frame.parent))
-        for trace, new in zip(traces, renumbering("frames"), strict=True)
+        frame._replace(parent=parents.item(frame.parent), owner=owners.item(frame.owner))
+        for trace, parents, owners in zip(traces, renumbering("frames"), renumbering("owners"), strict=True)
         for frame in trace.frames
     ]
     timed = [trace.info for trace in traces if trace.info.end_ns]
@@ -142,7 +155,8 @@ def concatenate(traces: Sequence[Trace]) -> Trace:
     return Trace(
         info=info,
         signatures=[signature for trace in traces for signature in trace.signatures],
-        tracks=tracks,
+        tracks=list(shared["tracks"]),
+        owners=list(shared["owners"]),
         frames=frames,
         texts=[text for trace in traces for text in trace.texts],
         **tables,

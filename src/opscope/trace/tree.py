@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from opscope.trace.builder import Numbering
+from opscope.trace.identity import ModuleInfo, OptimizerInfo
 from opscope.trace.nesting import enclosing, merge_repeats, nearest_marked, subtree_sums
 from opscope.trace.records import BACKWARD_SCOPE, ENGINE_PREFIX, HOST_MEMORY, EventKind
 from opscope.trace.tables import NONE, Array
@@ -134,7 +135,9 @@ class Tree:
 
     @cached_property
     def self_device_ns(self) -> Array:
-        return self.device_ns if self.trace.info.device is None else self.without_children(self.device_ns)
+        if self.trace.info.device is None:
+            return self.device_ns
+        return np.where(self.on_device, self.device_ns, self.without_children(self.device_ns))
 
     @cached_property
     def memory(self) -> MemoryUse:
@@ -199,9 +202,11 @@ class Tree:
         backward = backward[spans.sequence[root[backward]] >= 0]
         if len(forward) and len(backward):
             thread = np.array([track.thread for track in self.trace.tracks], np.int64)[spans.track[forward]]
-            keys = spans.sequence[forward] << 16 | thread
+            asked = spans.forward_thread[root[backward]]
+            is_known = np.isin(asked, thread).any()  # Kineto's files do not say which thread has which number
+            keys = spans.sequence[forward] << 16 | thread * is_known
             order = np.lexsort((spans.start[forward], keys))
-            wanted = spans.sequence[root[backward]] << 16 | spans.forward_thread[root[backward]]
+            wanted = spans.sequence[root[backward]] << 16 | asked * is_known
             at = order[np.searchsorted(keys[order], wanted, "right") - 1]
             found[backward] = np.where(keys[at] == wanted, forward[at], NONE)
         return self._surviving(found)
@@ -212,3 +217,28 @@ class Tree:
         if not self.trace.frames:
             return self.spans.frame
         return np.where(self.forward_op != NONE, self.spans.frame[self.forward_op], self.spans.frame)
+
+    @cached_property
+    def allocation_frame(self) -> Array:
+        """Each allocation's call path: in a backward pass, that of the forward op."""
+        forward = np.append(self.forward_op, NONE)[self.allocation_owner]
+        return np.where(
+            forward != NONE, np.append(self.spans.frame, NONE)[forward], self.trace.allocations.frame
+        )
+
+    def _innermost_owner(self, kind: type) -> Array:
+        found = [NONE] * (len(self.trace.frames) + 1)
+        for at, (_, parent, owner) in enumerate(self.trace.frames):
+            found[at] = (
+                owner if owner != NONE and isinstance(self.trace.owners[owner], kind) else found[parent]
+            )
+        return np.array(found, np.int32)
+
+    @cached_property
+    def module_of_frame(self) -> Array:
+        """With one more element, for no frame."""
+        return self._innermost_owner(ModuleInfo)
+
+    @cached_property
+    def optimizer_of_frame(self) -> Array:
+        return self._innermost_owner(OptimizerInfo)

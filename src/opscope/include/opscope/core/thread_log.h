@@ -3,6 +3,7 @@
 
 #include <opscope/core/chunks.h>
 #include <opscope/core/clock.h>
+#include <opscope/core/identity.h>
 #include <opscope/core/inputs.h>
 #include <opscope/core/torch_internals.h>
 
@@ -18,6 +19,7 @@ struct Options {
   bool flops = false;
   bool memory = false;
   bool all_threads = false;
+  bool sightings = false;
   int64_t max_events = std::numeric_limits<int32_t>::max();
 };
 
@@ -56,11 +58,20 @@ struct Allocation {
   bool failed;
 };
 
+// A storage that an outermost op read: how tensors older than the recording become known.
+struct Sighting {
+  int64_t time;
+  StorageId storage;
+  int64_t bytes;
+  c10::DeviceType device_type;
+};
+
 struct ThreadEvents {
   uint64_t thread = 0; // torch's number for it
   int64_t system_thread = 0;
   Chunks<Span> spans;
   Chunks<Allocation> allocations;
+  Chunks<Sighting> sightings;
   std::vector<Signature> signatures;
   std::vector<std::string> values;
   // False once a range ended out of order or elsewhere: `parent` is then only a hint.
@@ -161,11 +172,14 @@ class ThreadLog {
         return;
       }
     }
+    if (live_->options.sightings && (live_->open.empty() || live_->open.back().is_label)) {
+      sight_inputs(call);
+    }
     const auto forward_thread = static_cast<int32_t>(call.forwardThreadId());
     if (call.scope() == at::RecordScope::BACKWARD_FUNCTION) {
       link_engine_range(call.seqNr(), forward_thread);
     }
-    open(&call, {0, kStillOpen, call.seqNr(), site.signature, kNone, frame, site.values, forward_thread, call.isAsync()});
+    open(&call, call.scope() == at::RecordScope::USER_SCOPE, {0, kStillOpen, call.seqNr(), site.signature, kNone, frame, site.values, forward_thread, call.isAsync()});
   }
 
   // `range` is any address that stands for the label until it ends.
@@ -173,7 +187,7 @@ class ThreadLog {
     std::lock_guard guard(lock_);
     if (recording == recording_ && live_->budget->take(live_->credit)) {
       const int32_t signature = name_signature(name, at::RecordScope::USER_SCOPE);
-      open(range, {0, kStillOpen, -1, signature, kNone, frame, kNone, 0, false});
+      open(range, true, {0, kStillOpen, -1, signature, kNone, frame, kNone, 0, false});
     }
   }
 
@@ -201,6 +215,7 @@ class ThreadLog {
     std::lock_guard guard(lock_);
     if (recording == recording_ && live_->budget->take(live_->credit)) {
       allocation.frame = frame;
+      recently_sighted(allocation.address) = StorageId();
       live_->events.allocations.append(allocation);
     }
   }
@@ -213,6 +228,7 @@ class ThreadLog {
     const void* range;
     Span* span;
     int32_t row;
+    bool is_label;
   };
 
   // A call with particular shapes and particular numbers.
@@ -238,7 +254,31 @@ class ThreadLog {
     KeyTable site_ids;
     std::vector<Site> sites;
     std::array<KnownName, 1024> aten_names;
+    std::array<StorageId, 1024> sighted;
   };
+
+  StorageId& recently_sighted(uint64_t address) {
+    return live_->sighted[address * 0x9e3779b97f4a7c15ULL >> 54];
+  }
+
+  void sight_inputs(const at::RecordFunction& call) {
+    for (const c10::IValue& input : torch_internals::inputs_of(call)) {
+      if (!input.isTensor() || !inputs::has_plain_sizes(input)) {
+        continue;
+      }
+      const c10::Storage& storage = inputs::impl(input)->unsafe_storage();
+      if (!storage || storage.device_type() == c10::kMeta) {
+        continue;
+      }
+      // Not data(), which may warn or throw for the storages of traced tensors.
+      const StorageId id(storage.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks().get());
+      StorageId& recent = recently_sighted(id.address());
+      if (id.address() != 0 && !(recent == id)) {
+        recent = id;
+        live_->events.sightings.append({ticks(), id, static_cast<int64_t>(storage.nbytes()), storage.device_type()});
+      }
+    }
+  }
 
   int32_t add_signature(Signature signature) {
     live_->events.signatures.push_back(std::move(signature));
@@ -311,12 +351,12 @@ class ThreadLog {
     }
   }
 
-  [[gnu::always_inline]] void open(const void* range, Span span) {
+  [[gnu::always_inline]] void open(const void* range, bool is_label, Span span) {
     const auto row = static_cast<int32_t>(live_->events.spans.size());
     span.parent = live_->open.empty() ? kNone : live_->open.back().row;
     live_->events.well_nested &= !span.is_async;
     Span& stored = live_->events.spans.append(span);
-    live_->open.emplace_back() = {range, &stored, row};
+    live_->open.emplace_back() = {range, &stored, row, is_label};
     stored.start = ticks(); // last, so that the work above is not the op's time
   }
 

@@ -1,27 +1,26 @@
-"""The `opscope` command."""
+"""The `opscope` command. Each subcommand is a module with `add_arguments` and `run`."""
 
 import argparse
 import sys
 from collections.abc import Sequence
 
 from opscope import __version__
+from opscope.cli import build, diff, report, run
 from opscope.errors import FormatError, ProfilerError
 
 
-def _build(arguments: argparse.Namespace) -> int:
-    from opscope.activity_profilers import build
-
-    print(build.build(build.cache_folder()))
-    return 0
-
-
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="opscope", description="Profile PyTorch programs.")
+    parser = argparse.ArgumentParser(
+        prog="opscope", description="Profile PyTorch programs, and read the results."
+    )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    commands.add_parser("build", help="compile the native observer now, and print its path").set_defaults(
-        run=_build
-    )
+    for module in (run, report, diff, build):
+        command = commands.add_parser(
+            module.__name__.rpartition(".")[2], help=module.__doc__, description=module.__doc__
+        )
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
     arguments = parser.parse_args(argv)
     try:
         return int(arguments.run(arguments))

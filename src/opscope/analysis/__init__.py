@@ -1,0 +1,1 @@
+"""Answers drawn from a Trace, and the guard profiler."""

@@ -1,0 +1,221 @@
+"""What torch.compile's guards cost on one call, by frame, cache entry and source."""
+
+import re
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opscope.activity_profilers import build
+from opscope.analysis import dynamo
+from opscope.errors import ProfilerError
+from opscope.formats.table import plain_table
+from opscope.units import format_share, format_time
+
+_EVICT_BYTES = 64 << 20
+_TIMED_CALLS = 5
+_PLUMBING = re.compile(r"\.(__dict__|_modules|_parameters|_buffers)$")
+
+
+class Timing(NamedTuple):
+    median_us: float
+    spread_us: float
+    """The interquartile range."""
+
+
+@dataclass
+class GuardNode:
+    """The guards on one source and on all that is reached through it."""
+
+    source: str
+    guards: int
+    time_us: float = 0
+    children: "list[GuardNode]" = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        """`self.layers[3]` for `L['self']._modules['layers']._modules['3']`."""
+        name = re.sub(r"\._(?:modules|parameters|buffers)\['(\d+)'\]", r"[\1]", self.source)
+        name = re.sub(r"\._(?:modules|parameters|buffers)\['(\w+)'\]", r".\1", name)
+        return "globals" if name == "G" else name.replace("L['self']", "self")
+
+
+@dataclass
+class EntryReport:
+    function: str
+    location: str
+    position: int
+    """Dynamo tries a frame's entries in order, and stops at the first hit."""
+    failed_guard: str | None
+    is_checked: bool
+    timing: Timing
+    sources: list[GuardNode]
+    """The tree of a hit. A miss stops at its failing guard, so it has none."""
+    calls: int = 1
+
+    @property
+    def hit(self) -> bool:
+        return self.failed_guard is None
+
+
+@dataclass
+class GuardReport:
+    entries: list[EntryReport]
+    call_us: float
+
+    @property
+    def total_us(self) -> float:
+        return sum(entry.timing.median_us * entry.calls for entry in self.entries if entry.is_checked)
+
+    @property
+    def share(self) -> float:
+        return self.total_us / self.call_us
+
+    def table(self, max_depth: int = 3, max_children: int = 8) -> str:
+        def lines(nodes: list[GuardNode], depth: int) -> Iterator[tuple[str, str, float, str]]:
+            for node in nodes[:max_children] if depth <= max_depth else ():
+                yield "  " * depth + node.name[:70], str(node.guards), node.time_us, ""
+                yield from lines(node.children, depth + 1)
+            if depth <= max_depth and (rest := nodes[max_children:]):
+                guards, time_us = sum(node.guards for node in rest), sum(node.time_us for node in rest)
+                yield "  " * depth + f"{len(rest)} more", str(guards), time_us, ""
+
+        rows, notes = [], []
+        for entry in self.entries:
+            outcome = ("hit" if entry.hit else "miss") + ", not reached" * (not entry.is_checked)
+            title = f"{entry.function} [{entry.position}]"
+            rows.append(
+                (
+                    f"{title}: {outcome}" + f", {entry.calls} times" * (entry.calls > 1),
+                    "",
+                    entry.timing.median_us,
+                    format_time(entry.timing.spread_us),
+                )
+            )
+            rows += lines(entry.sources, 1)
+            notes += [f"{title} ({entry.location}) fails on: {entry.failed_guard}\n"] * (not entry.hit)
+        columns: dict[str, Callable[[Any], object]] = {
+            "Cache entry and source": lambda row: row[0],
+            "Guards": lambda row: row[1],
+        }
+        columns |= {"Median": lambda row: format_time(row[2]), "Spread": lambda row: row[3]}
+        share = format_share(self.total_us, self.call_us)
+        total = (
+            f"Guards take {format_time(self.total_us)}, {share} of a call of {format_time(self.call_us)}.\n"
+        )
+        return plain_table(columns, rows) + "".join(notes) + total
+
+    __str__ = table
+
+
+class GuardProfiler:
+    """With `cold`, the CPU's caches are emptied before each check, and only the top level of sources is timed."""
+
+    def __init__(self, *, cold: bool = False) -> None:
+        self._cold = cold
+        self._dynamo = dynamo.Dynamo()
+        self._time_calls = build.load().time_calls
+
+    def profile(self, compiled: Callable[..., Any], /, *args: Any, **kwargs: Any) -> GuardReport:
+        if not callable(compiled):
+            raise TypeError(f"profile_guards needs a compiled function or module, not {compiled!r}")
+        frames: dict[CodeType, list[EntryReport]] = {}
+
+        def on_frame(code: CodeType, roots: list[Any], variables: dict[str, Any]) -> None:
+            if code not in frames:
+                frames[code] = list(self._entries(code, roots, variables))
+            else:
+                for entry in frames[code]:
+                    entry.calls += 1
+
+        with self._dynamo.frozen_cache():
+            self._dynamo.watch(lambda: compiled(*args, **kwargs), on_frame)
+            if not frames:
+                raise ProfilerError(
+                    "the call reached nothing compiled: wrap it in torch.compile, and call it once first"
+                )
+            seconds: list[float] = []
+            while len(seconds) < _TIMED_CALLS and sum(seconds) < 0.5:
+                started = time.perf_counter()
+                compiled(*args, **kwargs)
+                seconds.append(time.perf_counter() - started)
+        return GuardReport(
+            [entry for entries in frames.values() for entry in entries], statistics.median(seconds) * 1e6
+        )
+
+    def _entries(self, code: CodeType, roots: list[Any], variables: dict[str, Any]) -> Iterator[EntryReport]:
+        is_checked = True
+        for position, root in enumerate(roots):
+            failure = dynamo.failure_of(root, variables)
+            whole, sources = dynamo.check_of(root), []
+            if failure is None:
+                sources, timing = self._top_level(root, whole, variables)
+            else:
+                (timing,) = self._measure([(whole, self._dynamo.empty_check)], variables, rounds=31)
+            location = f"{code.co_filename}:{code.co_firstlineno}"
+            yield EntryReport(code.co_name, location, position, failure, is_checked, timing, sources)
+            is_checked &= failure is not None
+
+    def _measure(
+        self, pairs: list[tuple[dynamo.Check, dynamo.Check]], variables: dict[str, Any], rounds: int
+    ) -> list[Timing]:
+        """The cost of each first check over its second, which has the same binding and the same way in."""
+        checks = tuple(dict.fromkeys(check for pair in pairs for check in pair))
+        how = (1, 9, _EVICT_BYTES) if self._cold else (8, rounds, 0)
+        taken = dict(zip(checks, np.array(self._time_calls(checks, variables, *how)).T / 1000, strict=True))
+        low, median, high = np.percentile(
+            [taken[check] - taken[base] for check, base in pairs], [25, 50, 75], axis=1
+        )
+        return [
+            Timing(max(float(middle), 0), float(spread))
+            for middle, spread in zip(median, high - low, strict=True)
+        ]
+
+    def _top_level(
+        self, root: Any, whole: dynamo.Check, variables: dict[str, Any]
+    ) -> tuple[list[GuardNode], Timing]:
+        bare, nothing = dynamo.check_of(root, set()), self._dynamo.empty_check
+        nodes, (timing, own) = self._level(root, root, set(), variables, [(whole, nothing), (bare, nothing)])
+        nodes.append(GuardNode("global state and shapes", dynamo.own_guards(root), own.median_us))
+        return sorted(nodes, key=lambda node: -node.time_us), timing
+
+    def _level(
+        self,
+        root: Any,
+        parent: Any,
+        path: set[str],
+        variables: dict[str, Any],
+        also: list[tuple[dynamo.Check, dynamo.Check]],
+    ) -> tuple[list[GuardNode], list[Timing]]:
+        """The nodes under `parent`, and the timings of `also`, which are taken in the same rounds."""
+        children = dynamo.children_of(parent)
+        if not children and not also:
+            return [], []
+        below = [list(_subtree(child)) for child in children]
+        way_in = dynamo.check_of(root, path)
+        pairs = [
+            (dynamo.check_of(root, path.union(map(dynamo.source_of, managers))), way_in) for managers in below
+        ]
+        timings = self._measure([*also, *pairs], variables, rounds=31 if also else 7)
+        nodes = []
+        for child, managers, timing in zip(children, below, timings[len(also) :], strict=True):
+            node = GuardNode(dynamo.source_of(child), sum(map(dynamo.own_guards, managers)), timing.median_us)
+            if not self._cold:
+                node.children = self._level(root, child, path | {node.source}, variables, [])[0]
+            nodes += node.children if _PLUMBING.search(node.source) and node.children and not also else [node]
+        return sorted(nodes, key=lambda node: -node.time_us), timings[: len(also)]
+
+
+def _subtree(manager: Any) -> Iterator[Any]:
+    yield manager
+    for child in dynamo.children_of(manager):
+        yield from _subtree(child)
+
+
+def profile_guards(compiled: Callable[..., Any], /, *args: Any, **kwargs: Any) -> GuardReport:
+    """Time the guards of `compiled(*args, **kwargs)`, warm. It is called up to six times, and nothing is compiled."""
+    return GuardProfiler().profile(compiled, *args, **kwargs)

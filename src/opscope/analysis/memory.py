@@ -1,0 +1,134 @@
+"""Memory by role and by module."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from opscope.analysis.lifetimes import AFTER, BEFORE, find_blocks
+from opscope.errors import ProfilerError
+from opscope.formats.table import plain_table
+from opscope.trace.identity import ModuleInfo, StorageId
+from opscope.trace.records import DeviceType, Role, device_number
+from opscope.trace.tables import NONE, Array
+from opscope.trace.trace import Trace
+from opscope.units import format_memory
+
+ROLES = [role.name.lower() for role in Role]
+
+
+class Allocation(NamedTuple):
+    storage: StorageId
+    nbytes: int
+    role: str
+    module: ModuleInfo | None
+    start_us: float | None
+    """None if it is older than the recording."""
+    end_us: float | None
+    """None if it outlives the recording."""
+
+
+class Timeline(NamedTuple):
+    time_us: Array
+    bytes_by_role: dict[str, Array]
+    """What was live from each time until the next."""
+
+
+def missing_options(trace: Trace) -> list[str]:
+    return [
+        name for name in ("profile_memory", "record_shapes", "with_stack") if not getattr(trace.info, name)
+    ]
+
+
+class Memory:
+    """One kind of device's memory: by default the accelerator's, if it allocated anything."""
+
+    def __init__(self, trace: Trace, device: str | None = None) -> None:
+        if missing := missing_options(trace):
+            raise ProfilerError(
+                f"memory() needs a profile recorded with {', '.join(f'{name}=True' for name in missing)}"
+            )
+        if trace.info.from_json:
+            raise ProfilerError(
+                "memory() needs what a JSON trace does not hold: use a profile from prof.save()"
+            )
+        if device is not None and device.lower() not in (member.name.lower() for member in DeviceType):
+            raise ValueError(f"device must be a type of device such as 'cpu' or 'cuda', not {device!r}")
+        self._trace = trace
+        number = (
+            int(trace.allocations.device_type.max(initial=0)) if device is None else device_number(device)
+        )
+        self._blocks = find_blocks(trace, number)
+
+    def _module(self, owner: int) -> ModuleInfo | None:
+        info = None if owner == NONE else self._trace.owners[owner]
+        return info if isinstance(info, ModuleInfo) else None
+
+    def allocations(self) -> Iterator[Allocation]:
+        blocks, origin = self._blocks, self._trace.info.start_ns
+        for at in np.argsort(blocks.start, kind="stable").tolist():
+            times = (blocks.start.item(at), blocks.end.item(at))
+            start, end = (None if time in (BEFORE, AFTER) else (time - origin) / 1000 for time in times)
+            storage, role = StorageId(blocks.address.item(at), generation=at), ROLES[blocks.role.item(at)]
+            yield Allocation(
+                storage, blocks.bytes.item(at), role, self._module(blocks.owner.item(at)), start, end
+            )
+
+    @cached_property
+    def _history(self) -> tuple[Array, Array]:
+        """The times of change, and a row per role of the bytes live after each."""
+        blocks, origin = self._blocks, self._trace.info.start_ns
+        freed = blocks.end != AFTER
+        times, step = np.unique(
+            np.concatenate([[origin], np.maximum(blocks.start, origin), blocks.end[freed]]),
+            return_inverse=True,
+        )
+        cell = np.concatenate([blocks.role, blocks.role[freed]]).astype(np.intp) * len(times) + step[1:]
+        changes = np.bincount(
+            cell, np.concatenate([blocks.bytes, -blocks.bytes[freed]]), len(ROLES) * len(times)
+        )
+        return times, np.cumsum(changes.astype(np.int64).reshape(len(ROLES), -1), axis=1)
+
+    def timeline(self, max_points: int | None = None) -> Timeline:
+        """With `max_points`, each stretch of time is shown by its highest point, so the peak is kept."""
+        times, live = self._history
+        if max_points is not None and len(times) > max_points:
+            stretch = ((times - times[0]) / (times[-1] - times[0] + 1) * max_points).astype(np.intp)
+            order = np.lexsort((live.sum(axis=0), stretch))
+            highest = order[np.append(np.diff(stretch[order]) != 0, True)]
+            times, live = times[highest], live[:, highest]
+        return Timeline((times - self._trace.info.start_ns) / 1000, dict(zip(ROLES, live, strict=True)))
+
+    def peak_by_role(self) -> dict[str, int]:
+        """Each role's own maximum. They need not have come at one time."""
+        return dict(zip(ROLES, self._history[1].max(axis=1).tolist(), strict=True))
+
+    @property
+    def peak(self) -> int:
+        return int(self._history[1].sum(axis=0).max())
+
+    def peak_by_module(self) -> dict[ModuleInfo | None, dict[str, int]]:
+        """What was live at the overall peak, by its innermost module and its role, largest first."""
+        blocks, (times, live) = self._blocks, self._history
+        peak_time = times[live.sum(axis=0).argmax()]
+        found: dict[ModuleInfo | None, dict[str, int]] = {}
+        for at in np.flatnonzero((blocks.start <= peak_time) & (peak_time < blocks.end)).tolist():
+            by_role = found.setdefault(self._module(blocks.owner.item(at)), dict.fromkeys(ROLES, 0))
+            by_role[ROLES[blocks.role.item(at)]] += blocks.bytes.item(at)
+        return dict(sorted(found.items(), key=lambda item: -sum(item[1].values())))
+
+    def table(self, row_limit: int = 20) -> str:
+        """The modules that held most at the peak, and each role's own peak."""
+        named = [
+            (module.path or module.cls_name if module else "(no module)", sizes)
+            for module, sizes in self.peak_by_module().items()
+        ]
+        peaks = self.peak_by_role()
+        columns = {f"At the peak of {format_memory(self.peak)}": lambda row: row[0]}
+        columns |= {role: lambda row, role=role: format_memory(row[1][role]) for role in ROLES if peaks[role]}  # type: ignore[misc]
+        return plain_table(
+            columns, [*named[: None if row_limit < 0 else row_limit], ("Each role's own peak", peaks)]
+        )
+
+    __str__ = table

@@ -1,0 +1,133 @@
+"""Time, FLOPs and memory by module, as a tree, and by class."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from opscope.errors import ProfilerError
+from opscope.formats.table import plain_table
+from opscope.trace.identity import InstanceId, ModuleInfo
+from opscope.trace.tables import NONE, Array
+from opscope.trace.trace import Trace
+from opscope.units import format_memory, format_time
+
+
+@dataclass
+class ModuleRow:
+    """Sums over a module and the modules that it calls or contains, in microseconds and bytes."""
+
+    name: str
+    cls_name: str
+    module: ModuleInfo | None = None
+    depth: int = 0
+    calls: int = 0
+    forward_time: float = 0
+    backward_time: float = 0
+    device_time: float = 0
+    flops: int = 0
+    allocated: int = 0
+    """All that its ops allocated, forward and backward, whether or not it was freed again."""
+
+
+class ModuleRows(list[ModuleRow]):
+    def table(self, max_depth: int | None = None) -> str:
+        columns: dict[str, Callable[[ModuleRow], object]] = {
+            "Module": lambda row: (
+                "  " * row.depth + row.name + f" ({row.cls_name})" * (row.name != row.cls_name)
+            ),
+            "Calls": lambda row: row.calls,
+            "Forward": lambda row: format_time(row.forward_time),
+            "Backward": lambda row: format_time(row.backward_time),
+        }
+        if any(row.device_time for row in self):
+            columns["Device"] = lambda row: format_time(row.device_time)
+        if any(row.flops for row in self):
+            columns["FLOPs"] = lambda row: f"{row.flops:,}"
+        if any(row.allocated for row in self):
+            columns["Allocated"] = lambda row: format_memory(row.allocated)
+        return plain_table(columns, [row for row in self if max_depth is None or row.depth <= max_depth])
+
+    __str__ = table
+
+
+def _per_frame(trace: Trace) -> dict[str, Array]:
+    tree, spans, calls, frames = trace.tree, trace.spans, trace.calls, len(trace.frames)
+
+    def by(frame: Array, values: Array) -> Array:
+        return np.bincount(frame + 1, values, frames + 1)[1:]
+
+    counted = ~tree.folded & tree.is_torch_range
+    is_backward_root = (
+        counted & (tree.forward_op != NONE) & (np.append(tree.backward_root, NONE)[spans.parent] == NONE)
+    )
+    flops = trace.per_signature((signature.flops for signature in trace.signatures), np.float64)
+    made = np.where(trace.allocations.failed, 0, np.maximum(trace.allocations.bytes, 0))
+    return {
+        "forward_time": by(calls.frame, calls.end - calls.start) / 1000,
+        "backward_time": by(tree.frame, tree.cpu_ns * is_backward_root) / 1000,
+        "device_time": by(tree.frame, tree.self_device_ns * counted) / 1000,
+        "flops": by(tree.frame, flops * counted),
+        "allocated": by(tree.allocation_frame, made),
+    }
+
+
+def _accumulate(
+    trace: Trace, rows: dict[Hashable, ModuleRow], keys_of: Callable[[ModuleInfo], list[Hashable]]
+) -> None:
+    """Add each frame's sums to the rows of the modules on its call path. `keys_of` gives a module's own row first."""
+    sums = {name: values.tolist() for name, values in _per_frame(trace).items()}
+    entered = np.bincount(trace.calls.frame, minlength=len(trace.frames)).tolist()
+    wall = sums.pop("forward_time")
+    inside: list[frozenset[Hashable]] = [frozenset()] * (len(trace.frames) + 1)
+    for at, frame in enumerate(trace.frames):
+        inside[at] = inside[frame.parent]
+        if frame.owner != NONE and isinstance(module := trace.owners[frame.owner], ModuleInfo):
+            keys = keys_of(module)
+            rows[keys[0]].calls += entered[at]
+            for key in set(keys) - inside[at]:  # a call inside a call that counts already is part of that one
+                rows[key].forward_time += wall[at]
+            inside[at] = inside[at].union(keys)
+        for name, values in sums.items():
+            for key in inside[at] if values[at] else ():
+                setattr(
+                    rows[key],
+                    name,
+                    getattr(rows[key], name) + (values[at] if "time" in name else int(values[at])),
+                )
+
+
+def _modules(trace: Trace) -> list[ModuleInfo]:
+    if not trace.info.with_stack:
+        raise ProfilerError("modules() needs a profile recorded with with_stack=True")
+    return [owner for owner in trace.owners if isinstance(owner, ModuleInfo)]
+
+
+def by_module(trace: Trace) -> ModuleRows:
+    modules = {module.self_ptr: module for module in _modules(trace)}
+    children: dict[InstanceId | None, list[ModuleInfo]] = defaultdict(list)
+    for module in modules.values():
+        children[module.parent_ptr if module.parent_ptr in modules else None].append(module)
+
+    def in_order(level: Iterable[ModuleInfo], depth: int) -> Iterator[tuple[Hashable, ModuleRow]]:
+        for module in level:
+            yield module.self_ptr, ModuleRow(module.path or module.cls_name, module.cls_name, module, depth)
+            yield from in_order(children[module.self_ptr], depth + 1)
+
+    def with_ancestors(module: ModuleInfo) -> list[Hashable]:
+        parent = modules.get(module.parent_ptr) if module.parent_ptr is not None else None
+        return [module.self_ptr, *(with_ancestors(parent) if parent else ())]
+
+    rows = dict(in_order(children[None], 0))
+    _accumulate(trace, rows, with_ancestors)
+    return ModuleRows(row for row in rows.values() if row.forward_time or row.calls)
+
+
+def by_class(trace: Trace) -> ModuleRows:
+    rows: dict[Hashable, ModuleRow] = {
+        one.cls_ptr: ModuleRow(one.cls_name, one.cls_name) for one in _modules(trace)
+    }
+    _accumulate(trace, rows, lambda module: [module.cls_ptr])
+    called = (row for row in rows.values() if row.calls)
+    return ModuleRows(sorted(called, key=lambda row: -row.forward_time - row.backward_time))

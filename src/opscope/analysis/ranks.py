@@ -1,0 +1,147 @@
+"""Where each rank of a distributed job spends its time. Only a summary of each rank is kept."""
+
+import re
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+
+import numpy as np
+
+from opscope.formats.table import plain_table
+from opscope.trace.averages import Average, Averages
+from opscope.trace.records import EventKind
+from opscope.trace.tables import Array
+from opscope.trace.trace import Trace
+from opscope.units import format_time
+
+_HOST_COLLECTIVE = re.compile(r"(gloo|mpi|ucc|nccl|xccl):")
+_DEVICE_COLLECTIVE = re.compile(r"(nccl|rccl|msccl)", re.I)
+_NOTICEABLE_SHARE = 0.02
+
+
+@dataclass
+class Rank:
+    """Times are microseconds. Compute and collectives may overlap."""
+
+    rank: int
+    host: str
+    wall: float
+    compute: float
+    collectives: float
+    waiting: float = 0
+    """The part of `collectives` that was spent waiting for a later rank to arrive."""
+    durations: dict[str, Array] = field(default_factory=dict, repr=False)
+
+
+def _covered_us(start: Array, end: Array) -> float:
+    order = np.argsort(start)
+    start, reach = start[order], np.maximum.accumulate(end[order])
+    return float((reach - np.maximum(start, np.append(start[:1], reach[:-1]))).sum()) / 1000
+
+
+def _summary(trace: Trace, rank: int) -> Rank:
+    """With kernels, the device's time counts; without, the ops'."""
+    spans, signatures = trace.spans, trace.signatures
+    on_device = any(one.kind is EventKind.DEVICE for one in signatures)
+    if on_device:
+        work = [one.kind is EventKind.DEVICE and not one.is_user_annotation for one in signatures]
+        talks = [
+            is_work and bool(_DEVICE_COLLECTIVE.match(one.name))
+            for is_work, one in zip(work, signatures, strict=True)
+        ]
+    else:
+        work = [one.kind is EventKind.OP and not one.name.startswith("c10d::") for one in signatures]
+        talks = [bool(_HOST_COLLECTIVE.match(one.name)) for one in signatures]
+    is_collective = trace.per_signature(talks)
+    computing, collectives = trace.per_signature(work) & ~is_collective, np.flatnonzero(is_collective)
+    collectives = collectives[np.argsort(spans.start[collectives])]
+    names = np.array([one.name for one in signatures], object)[spans.signature[collectives]]
+    lengths = (spans.end[collectives] - spans.start[collectives]) / 1000
+    return Rank(
+        *(rank, trace.info.host, (trace.info.end_ns - trace.info.start_ns) / 1000),
+        compute=_covered_us(spans.start[computing], spans.end[computing]),
+        collectives=_covered_us(spans.start[collectives], spans.end[collectives]),
+        durations={name: lengths[names == name] for name in set(names)},
+    )
+
+
+def _as_ranges(numbers: list[int]) -> str:
+    runs = (
+        [number for _, number in run]
+        for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
+    )
+    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+class Ranks:
+    def __init__(self) -> None:
+        self._ranks: dict[int, Rank] = {}
+        self._world_size = 0
+
+    def add(self, trace: Trace) -> None:
+        rank = trace.info.rank
+        if rank is None or rank in self._ranks:
+            raise ValueError("it has no rank" if rank is None else f"an earlier file is rank {rank} too")
+        self._ranks[rank] = _summary(trace, rank)
+        self._world_size = max(self._world_size, trace.info.world_size or 0, rank + 1)
+
+    def __len__(self) -> int:
+        return len(self._ranks)
+
+    @property
+    def missing(self) -> list[int]:
+        return [rank for rank in range(self._world_size) if rank not in self._ranks]
+
+    def rows(self) -> list[Rank]:
+        """A collective ends for all ranks at once, so each rank's time beyond the shortest is waiting.
+
+        That needs no common clock. The n-th collectives of a name are taken to be the same one.
+        """
+        ranks = [replace(self._ranks[number]) for number in sorted(self._ranks)]
+        for name in set.intersection(*(set(rank.durations) for rank in ranks)) if ranks else ():
+            count = min(len(rank.durations[name]) for rank in ranks)
+            lengths = np.stack([rank.durations[name][:count] for rank in ranks])
+            for rank, waited in zip(ranks, (lengths - lengths.min(axis=0)).sum(axis=1).tolist(), strict=True):
+                rank.waiting = min(rank.waiting + waited, rank.collectives)
+        return ranks
+
+    def verdict(self) -> str:
+        rows = self.rows()
+        late, early = min(rows, key=lambda rank: rank.waiting), max(rows, key=lambda rank: rank.waiting)
+        lead = early.waiting - late.waiting
+        if not any(rank.durations for rank in rows):
+            text = "No collectives were recorded, so no straggler can be named."
+        elif lead <= _NOTICEABLE_SHARE * early.wall:
+            text = "No rank keeps the others waiting."
+        else:
+            host = f" on {late.host}" if late.host else ""
+            text = f"Straggler: rank {late.rank}{host}. Rank {early.rank} waits {format_time(lead)} longer than it does."
+        return text + (f" Missing ranks: {_as_ranges(self.missing)}." if self.missing else "")
+
+    def table(self) -> str:
+        columns: dict[str, Callable[[Rank], object]] = {
+            "Rank": lambda rank: rank.rank,
+            "Host": lambda rank: rank.host,
+            "Wall": lambda rank: format_time(rank.wall),
+            "Compute": lambda rank: format_time(rank.compute),
+            "Collectives": lambda rank: format_time(rank.collectives),
+            "Of which waiting": lambda rank: format_time(rank.waiting),
+        }
+        return f"{plain_table(columns, self.rows())}{self.verdict()}\n"
+
+
+class SummedRows:
+    """The rows of several profiles, added up, with no hold on their traces."""
+
+    def __init__(self) -> None:
+        self._rows: dict[Hashable, Average] = {}
+        self._options = {"profile_memory": False, "with_flops": False}
+
+    def add(self, rows: Averages) -> None:
+        self._options = {name: value or getattr(rows, name) for name, value in self._options.items()}
+        for row in rows:
+            key = (row.key, row.kind, row.device_type.name, row.is_legacy, str(row.input_shapes), *row.stack)
+            self._rows.setdefault(key, Average()).add(row)
+
+    def rows(self) -> Averages:
+        return Averages(self._rows.values(), **self._options)

@@ -1,0 +1,47 @@
+"""Show what got slower or larger from one profile to another."""
+
+import argparse
+from itertools import groupby, islice
+
+from opscope.analysis import diff
+from opscope.cli.output import with_progress
+from opscope.formats.loading import read_trace
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    def percent(text: str) -> float:
+        return float(text.removesuffix("%"))
+
+    add = parser.add_argument
+    add("before", metavar="A")
+    add("after", metavar="B")
+    add("--threshold", type=percent, metavar="PERCENT", help="exit 1 if the total, or an op, grew by more")
+    add(
+        "--min-share",
+        type=percent,
+        default=1.0,
+        metavar="PERCENT",
+        help="ignore an op whose growth is a smaller share of the total (default: 1)",
+    )
+    add("--limit", type=int, default=10, metavar="N", help="rows per measure (default: 10)")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    found = diff.changes(*map(read_trace, with_progress([arguments.before, arguments.after], "Reading")))
+    grown = (change for change in found if change.name == diff.TOTAL or change.weight > 0)
+    by_measure = groupby(grown, lambda change: change.measure)
+    print(
+        diff.table(
+            change for _, changes in by_measure for change in islice(changes, max(arguments.limit, 0) + 1)
+        ),
+        end="",
+    )
+    if arguments.threshold is None:
+        return 0
+    over = diff.regressions(found, arguments.threshold, arguments.min_share)
+    print(
+        f"\nOver the threshold of {arguments.threshold:g}%:"
+        + (f"\n{diff.table(over)}" if over else " nothing.\n"),
+        end="",
+    )
+    return int(bool(over))
