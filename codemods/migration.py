@@ -1,6 +1,5 @@
 """The whole migration of a set of files: bytes in, bytes and findings out."""
 
-import re
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -8,22 +7,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
-from codemods.analysis import old_api
 from codemods.analysis.project import Project, open_file, open_python
 from codemods.analysis.reach import analyse
 from codemods.analysis.trees import source_trees
-from codemods.findings import Finding, Options, SourceError, Status
+from codemods.findings import Finding, Options, SourceError
 from codemods.plan import Plan, apply_edits
-from codemods.rewrites import arguments, constructors, leftovers
+from codemods.rewrites import arguments, constructors, leftovers, magics
 from codemods.rewrites.attributes import Attributes
 from codemods.rewrites.concerns import Concerns
 from codemods.rewrites.fates import Fates
 from codemods.rewrites.names import Names
 from codemods.rewrites.outcomes import Outcomes
 from codemods.rewrites.spelling import Spelling
-from codemods.source import LINE_END, MAX_DEPTH, Source, compile_error
-
-_OLD_IN_MAGIC = re.compile("|".join([r"autograd\.profiler", "function_events", *old_api.TELLING_ATTRIBUTES]))
+from codemods.source import MAX_DEPTH, Source, compile_error
 
 
 @dataclass
@@ -79,6 +75,7 @@ def _migrate_tree(project: Project, seeds: list[PurePath], options: Options, rea
     repaired = constructors.rewrite(plan, fates, spelling)
     Names(plan, Outcomes(plan, fates, repaired), spelling).rewrite()
     leftovers.report(plan)
+    magics.report(plan)
     result = Migration(errors=project.errors)
     for source, edits in plan.edits.items():
         try:
@@ -89,8 +86,7 @@ def _migrate_tree(project: Project, seeds: list[PurePath], options: Options, rea
         else:
             if new != source.file.data:
                 result.changed[source.path] = source.file.data, new
-    findings = plan.findings.union(*(_in_magics(scopes.source) for scopes in project.loaded.values()))
-    result.findings = [finding for finding in findings if finding.path not in result.errors]
+    result.findings = [finding for finding in plan.findings if finding.path not in result.errors]
     return result
 
 
@@ -106,22 +102,6 @@ def _verify(old: Source, new: bytes) -> None:
 def _our_fault(step: str, error: Exception) -> str:
     detail = " ".join(f"{type(error).__name__}: {error}".split())
     return f"left as it is, since {step} went wrong ({detail}); please report this"
-
-
-def _in_magics(source: Source) -> Iterator[Finding]:
-    if source.file.code is not source.text:
-        lines = zip(LINE_END.split(source.text), LINE_END.split(source.file.code), strict=True)
-        for number, (written, parsed) in enumerate(lines, 1):
-            if (old := _OLD_IN_MAGIC.search(written)) and not _OLD_IN_MAGIC.search(parsed):
-                message = f"`{old[0]}` is inside a magic command; update it by hand"
-                yield Finding(
-                    source.path,
-                    *source.file.locate(number),
-                    old.start() + 1,
-                    "moved-name",
-                    Status.MANUAL,
-                    message,
-                )
 
 
 def migrate_source(

@@ -11,7 +11,8 @@ from codemods.source import LINE_END, PythonFile, check_size, parse
 
 _BOUNDARY = "\n# <end of notebook cell>\n"
 _PYTHON_CELL_MAGIC = re.compile(r"\s*%%(time|timeit|capture|prun)\b")
-_TIMED = re.compile(r"(\s*)(%time(?:it)?\s+)(?!-|for |with |if |while )")
+_TIMED = re.compile(r"(\s*)(%time(?:it)?\s+(?:-[nrp]\s*\d+\s+|-[oqct]\s+)*)(?![-\s]|for |with |if |while )")
+_AUTOMAGIC = re.compile(r"(\s*)((?:pip|conda|cd|ls|cat|cp|mv|rm|mkdir|env|run|load_ext|matplotlib) .*)", re.S)
 _ESCAPE = re.compile(r"(\s*(?:[\w.]+(?:\s*,\s*[\w.]+)*\s*=\s*)?)([%!?].*|[\w.]+\?\??\s*)$", re.S)
 _SPACE = re.compile(r"[\s,:]*")
 
@@ -62,7 +63,7 @@ def _without_magics(cell: str) -> str:
         line = lines[number - 1]
         if timed := _TIMED.match(line):
             lines[number - 1] = timed[1] + "0;".ljust(len(timed[2])) + line[timed.end() :]
-        elif escape := _ESCAPE.match(line):
+        elif escape := _ESCAPE.match(line) or _AUTOMAGIC.match(line):
             lines[number - 1] = escape[1] + "_" + _blank(escape[2][1:])
             while line.rstrip().endswith("\\") and number < len(lines):
                 line, lines[number] = lines[number], _blank(lines[number])
@@ -73,6 +74,8 @@ def _without_magics(cell: str) -> str:
 
 
 class Notebook(PythonFile):
+    runs_in_order = False
+
     def __init__(self, data: bytes) -> None:
         self.data = data
         try:
@@ -80,13 +83,11 @@ class Notebook(PythonFile):
             start = self._json.index("{")
             document = json.loads(self._json[start:])
             cells = _members(self._json, _value_span(self._json, start, "cells")[0])
-            is_python = (
-                document.get("metadata", {}).get("kernelspec", {}).get("language", "python") == "python"
-            )
+            language = document.get("metadata", {}).get("kernelspec", {}).get("language", "python")
             self._cells = [
                 (number, _value_span(self._json, span[0], "source"), "".join(cell["source"]))
                 for number, (span, cell) in enumerate(zip(cells, document["cells"], strict=True), 1)
-                if cell["cell_type"] == "code" and is_python
+                if cell["cell_type"] == "code" and language.lower().startswith("python")
             ]
         except (ValueError, KeyError, TypeError, AttributeError, IndexError, RecursionError) as error:
             raise SourceError(f"it is not a version 4 notebook: {type(error).__name__}: {error}") from None

@@ -60,6 +60,8 @@ def lost_comments(old: str, new: str) -> list[str]:
 class PythonFile:
     """How a file holds Python code. `text` is edited, and `code` is the same with any non-Python blanked."""
 
+    runs_in_order = True
+
     def __init__(self, data: bytes) -> None:
         check_size(len(data))
         self.data = data

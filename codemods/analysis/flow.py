@@ -70,6 +70,8 @@ class Flow:
         """What is handed to files that are not analysed yet."""
         self.printed: dict[tuple[Source, Any], set[Tracked]] = defaultdict(set)
         """The profilers that each statement turns into text."""
+        self.believed: set[Tracked] = set()
+        """What an annotation says of an object whose origin we cannot see."""
         self.objects = Objects(self)
         self.calls = Calls(self)
         self._cells: dict[Hashable, Values] = {}
@@ -214,8 +216,9 @@ class Flow:
             return just(Tracked(old_api.NEW_CALLABLES[cls.name], None))
         return just(Instance(cls)) if isinstance(cls, Class) else EMPTY
 
-    @staticmethod
-    def with_declared(values: Values, declared: Values) -> Values:
+    def with_declared(self, values: Values, declared: Values) -> Values:
+        if values & UNKNOWN:
+            self.believed.update(tracked(declared))
         return values - UNKNOWN | declared if declared else values
 
     def evaluate(self, node: Any) -> Values:

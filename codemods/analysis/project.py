@@ -119,7 +119,8 @@ class Project:
             for top, is_in_root in self._by_name[parts[0]]
             if is_in_root or top.parent == importer.parent
         ]
-        stems = [stem for stem in stems if stem in self._stems and stem != importer.with_suffix("")]
+        itself = importer.with_suffix("") if len(parts) == 1 else None  # as in a `tqdm.py` that imports tqdm
+        stems = [stem for stem in stems if stem in self._stems and stem != itself]
 
         def nearness(stem: PurePath) -> tuple[int, int]:
             pairs = zip(stem.parts[:-1], importer.parts[:-1], strict=False)

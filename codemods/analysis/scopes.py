@@ -204,7 +204,7 @@ class Scopes:
         while after < len(candidates) and candidates[after].begins <= until:
             found.append(candidates[after])
             after += 1
-        return found
+        return found if found or self.source.file.runs_in_order else owner.all_of(name)
 
     @cached_property
     def listed(self) -> set[str] | None:

@@ -8,18 +8,17 @@ from pathlib import PurePath
 from codemods.analysis.project import Module, Project
 
 # Text, since parsing every file costs too much. A false match only joins two trees needlessly.
-_FROM = re.compile(rb"from[\s\\]+(\.*)[ \t]*([\w.\x80-\xff]*)[\s\\]+import\b")
-_IMPORT = re.compile(rb"import[ \t\\]((?:[\w.,\x80-\xff \t]|\\\r?\n)+)")
+_IMPORT = re.compile(
+    rb"from[ \t\\]+(\.*)[ \t]*([\w.\x80-\xff]*)[\s\\]+import\b|import[ \t\\]((?:[\w.,\x80-\xff \t]|\\\r?\n)+)"
+)
 _BY_STRING = re.compile(rb"""(?:import_module|patch|setattr)\([\s\\]*["']([\w.]+)""")
 _NAME = re.compile(rb"[\w.\x80-\xff]+")
 
 
 def _imports(data: bytes) -> Iterator[tuple[bytes, int]]:
     """The dotted names that a file may import or patch, each with its count of leading dots."""
-    for dots, name in _FROM.findall(data):
-        yield name, len(dots)
-    for names in _IMPORT.findall(data):
-        yield from ((name, 0) for name in _NAME.findall(names))
+    for dots, module, plain in _IMPORT.findall(data):
+        yield from ((name, len(dots)) for name in (_NAME.findall(plain) if plain else [module]))
     for name in _BY_STRING.findall(data):
         yield from ((name.rsplit(b".", cut)[0], 0) for cut in range(name.count(b".") + 1))
 

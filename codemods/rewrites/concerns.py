@@ -18,6 +18,7 @@ from codemods.analysis.values import (
     Partial,
     Site,
     Thing,
+    Tracked,
     Values,
     is_unknown,
     just,
@@ -179,7 +180,7 @@ class Concerns:
                 self.note([site], Need.OLD_BEHAVIOUR, source, node, "a stand-in takes the class's arguments")
         if reference.is_assigned:
             self._changes_class(source, node, [site], "the class is replaced")
-        if site in self._profiles and source.in_annotation(node):  # it is believed of what comes from outside
+        if Tracked(Thing.PROFILE, site) in self._flow.believed:  # it may be one that went out of sight
             self._group({site, *(self._escaped & self._profiles_near(source))})
         made_from = self._flow.peek(("made from", site))
         if site not in self._profiles and made_from:
@@ -210,6 +211,19 @@ class Concerns:
         spec = parent.format_spec if isinstance(parent, ast.FormattedValue) else None
         if spec and _WHOLE_NUMBER_FORMAT.search(ast.unparse(spec)):
             self._as_integer(source, node)
+        is_entered = (
+            isinstance(parent, ast.withitem)
+            and parent.context_expr is node
+            and not isinstance(node, ast.Call)
+        )
+        is_read = isinstance(parent, ast.Attribute) and parent.attr in (
+            "key_averages",
+            "table",
+            "total_average",
+        )
+        if profiles and (is_entered or is_read) and _expects_refusal(source, node):
+            reason = "a RuntimeError is expected, for a second run or an early result"
+            self.note(profiles, Need.OLD_BEHAVIOUR, source, node, reason, only_on_torch=is_read)
         tested = node is getattr(parent, "test", None) or isinstance(parent, ast.BoolOp | ast.UnaryOp)
         if none_test(source, node):
             # Directly on the attribute it becomes `has_result`, which torch does not have.
@@ -329,9 +343,23 @@ class Concerns:
             self.note(
                 exporters, Need.TORCH_CLASSES, source, call, "the old export did not compress a .gz file"
             )
+        if isinstance(getattr(path, "op", None), ast.Div) or last_name(getattr(path, "func", path)) == "Path":
+            self.note(
+                exporters, Need.OLD_BEHAVIOUR, source, call, "torch exports only to a str", only_on_torch=True
+            )
         reads_json, words = self._files_read_in(source)
         if (is_trace and (self._reads_traces or reads_json)) or not words.isdisjoint(_words(path)):
             self.note(exporters, Need.OLD_BEHAVIOUR, source, call, "the exported file is read back")
+
+
+def _expects_refusal(source: Source, node: ast.AST) -> bool:
+    """Whether `node`'s statement stands alone under `except RuntimeError` or `raises(RuntimeError)`."""
+    statement, guard = next(step for step in source.ancestry(node) if isinstance(step[0], ast.stmt))
+    if getattr(guard, "body", None) != [statement]:
+        return False
+    expected = [handler.type for handler in getattr(guard, "handlers", ()) if handler.type]
+    expected += [item.context_expr for item in getattr(guard, "items", ())]
+    return any(last_name(part) == "RuntimeError" for one in expected for part in ast.walk(one))
 
 
 def _words(node: ast.AST) -> Iterator[str]:

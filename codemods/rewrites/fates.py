@@ -157,20 +157,18 @@ class Fates(dict[Site, Decision]):
 
     def _unify(self, group: frozenset[Site]) -> bool:
         """Objects that meet get the most cautious fate among them. Returns whether any changed."""
-        fates = {self[site].fate for site in group if site in self}
-        cause = next((self[site].reason for site in group if self.of(site) is Fate.SHIM and site in self), "")
-        changed = False
-        for site in (site for site in group if site in self and len(fates) > 1):
-            fate, reason = (
-                self[site].fate,
-                cause or "its objects are used together with others that cannot move",
-            )
+        members = {site: self[site] for site in group if site in self}
+        fates = {fate for fate, _ in members.values()}
+        if len(fates) < 2:
+            return False
+        causes = (reason for fate, reason in members.values() if fate is Fate.SHIM)
+        reason = min(causes, default="its objects are used together with others that cannot move")
+        for site, (fate, _) in members.items():
             if fate is Fate.OPSCOPE or (fate is Fate.IN_PLACE and Fate.SHIM in fates):
                 self[site] = self._shim(reason)
             elif fate is Fate.TORCH_PROFILER:
                 self[site] = Decision(Fate.IN_PLACE, reason)
-            changed |= self[site].fate is not fate
-        return changed
+        return any(self[site].fate is not fate for site, (fate, _) in members.items())
 
 
 def _may_use_cuda(site: Site) -> bool:

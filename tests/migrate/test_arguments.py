@@ -51,8 +51,16 @@ def test_to_torch(before, after, migrate):
     assert migrated_call(migrate, before, target="torch") == after
 
 
-def test_to_torch_never_shims(migrate):
-    code = "from torch.autograd.profiler import profile\nclass Mine(profile): ...\n"
+@pytest.mark.parametrize(
+    "use",
+    [
+        "class Mine(profile): ...",
+        "profile().export_chrome_trace(folder / 'a.json')",
+        "try:\n    profile().table()\nexcept RuntimeError: ...",
+    ],
+)
+def test_to_torch_never_shims(use, migrate):
+    code = f"from torch.autograd.profiler import profile\n{use}\n"
     outcome = migrate(code, target="torch")
     assert (outcome.code, outcome.statuses) == (code, {"manual"})
 

@@ -118,6 +118,7 @@ def test_the_unprovable_is_reported(code, migrate):
         ("getattr(rows[0], f'{\"cuda\"}_time')", "computed"),
         ("import operator\nkey = 'cuda_time'\nmax(rows, key=operator.attrgetter(key))", "computed"),
         ("f\"{f'{prof.use_cuda}'}\"", "cannot be renamed"),
+        ("with pytest.raises(RuntimeError):\n    with prof: pass", "second run"),
         ("hasattr(prof, 'step')", "successors have"),
         ("prof.function_events * 2", "must be a list"),
         ("rows[0].cuda_time  # opscope: ignore", "kept as it is"),

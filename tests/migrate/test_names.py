@@ -1,5 +1,7 @@
 """Import forms, scopes and strings."""
 
+import json
+
 import pytest
 from packaging.version import Version
 
@@ -326,3 +328,21 @@ def test_output_runs_on_the_oldest_supported_torch(migrate):
     assert outcome.code == code + "torch.profiler.record_function('a')\n"
     assert all("--min-torch 2.4" in one.message for one in outcome.findings if one.line < 4)
     assert outcome.statuses == {"manual", "rewritten"}
+
+
+def notebook(*cells):
+    code = [{"cell_type": "code", "source": cell} for cell in cells]
+    return {"main.ipynb": json.dumps({"cells": code, "metadata": {"kernelspec": {"language": "Python"}}})}
+
+
+def test_notebook_cells_out_of_order_with_options_and_automagics(migrate):
+    before = notebook("%timeit -n 3 -r1 P.profile()", "pip install x", "import torch.autograd.profiler as P")
+    assert migrate(before).files == notebook(
+        f"%timeit -n 3 -r1 opscope.profile({CPU})", "pip install x", "import opscope"
+    )
+
+
+@pytest.mark.parametrize(("magic", "is_reported"), [("%memit P.profile()", True), ("!python P.py", False)])
+def test_an_import_that_a_magic_uses(magic, is_reported, migrate):
+    outcome = migrate(notebook("import torch.autograd.profiler as P\nP.profile()", magic))
+    assert ("manual" in outcome.statuses) == is_reported
