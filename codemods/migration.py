@@ -1,5 +1,6 @@
 """The whole migration of a set of files: bytes in, bytes and findings out."""
 
+import gc
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -40,12 +41,25 @@ def _room_to_recurse() -> Iterator[None]:
         sys.setrecursionlimit(limit)
 
 
+@contextmanager
+def _collecting_afterwards() -> Iterator[None]:
+    """Syntax trees live until their analysis ends, and scanning them for cycles took a fifth of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+            gc.collect(0)
+
+
 def migrate_python(
     paths: Iterable[PurePath], seeds: Iterable[PurePath], read: Callable[[PurePath], bytes], options: Options
 ) -> Migration:
     """`seeds` are the paths that passed `mentions_profiler`. `read` raises SourceError if it cannot."""
-    paths, seeds = list(paths), list(seeds)
-    trees = source_trees(Project(paths, read)) if seeds else {}
+    seeds = list(seeds)
+    trees = source_trees(Project(dict.fromkeys([*paths, *seeds]), read)) if seeds else {}
     seeds_by_tree: dict[PurePath, list[PurePath]] = defaultdict(list)
     for seed in seeds:
         seeds_by_tree[trees[seed][0]].append(seed)
@@ -54,7 +68,7 @@ def migrate_python(
     result = Migration()
     for first, its_seeds in seeds_by_tree.items():
         try:
-            with _room_to_recurse():
+            with _room_to_recurse(), _collecting_afterwards():
                 part = _migrate_tree(Project(trees[first], read), its_seeds, options, reads_traces)
         except Exception as error:
             part = Migration(errors=dict.fromkeys(its_seeds, _our_fault("the analysis", error)))

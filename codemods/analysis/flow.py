@@ -316,6 +316,8 @@ class Flow:
         operands = self.evaluate(node.left) | self.evaluate(node.right)
         if isinstance(node.op, ast.Mod):
             return self.as_text(operands | self.objects.contents(operands)) or UNRELATED
+        if any(isinstance(value, Instance) for value in operands):
+            self.escape(operands, node, "is given to an overloaded operator")
         lists = just(
             *(value for value in operands if isinstance(value, Box)), *tracked(operands, *old_api.ITEMS)
         )

@@ -45,7 +45,8 @@ FIELDS: dict[Thing, dict[str, Result]] = {
         "self_cpu_time_total": Thing.TIME,
     },
     Thing.TORCH_PROFILE: {"profiler": Thing.PROFILE},
-    Thing.EVENT: _OF_EVENT,
+    Thing.EVENT: {**_OF_EVENT, "time_range": Thing.INTERVAL},
+    Thing.INTERVAL: {"start": Thing.TIME, "end": Thing.TIME},
     Thing.ROW: _OF_EVENT,
 }
 _SUMMARIES: dict[str, Result] = {"key_averages": Thing.ROWS, "total_average": Thing.ROW, "table": Thing.TEXT}
@@ -55,6 +56,7 @@ METHODS: dict[Thing, dict[str, Result]] = {
     Thing.EVENTS: {**_SUMMARIES, "pop": Thing.EVENT, "copy": [Thing.EVENT], "__str__": Thing.TEXT},
     Thing.ROWS: {**_SUMMARIES, "pop": Thing.ROW, "copy": [Thing.ROW], "__str__": Thing.TEXT},
     Thing.ROW: {"add": Thing.ROW},
+    Thing.INTERVAL: {"elapsed_us": Thing.TIME},
     Thing.LABEL: {"__enter__": Thing.LABEL},
     Thing.KINETO_RESULT: {"events": [Thing.KINETO_EVENT]},
     Thing.TEXT: dict.fromkeys(
@@ -63,7 +65,7 @@ METHODS: dict[Thing, dict[str, Result]] = {
 }
 ITEMS = {Thing.EVENTS: Thing.EVENT, Thing.ROWS: Thing.ROW}
 CONTEXT_MANAGERS = (Thing.PROFILE, Thing.TORCH_PROFILE, Thing.LABEL)
-DATA = (Thing.TEXT, Thing.TIME, Thing.LABEL, Thing.MOCK)
+DATA = (Thing.TEXT, Thing.TIME, Thing.INTERVAL, Thing.LABEL, Thing.MOCK)
 """Handing these to other code tells it nothing about which profiler they came from."""
 
 OWNERS = {

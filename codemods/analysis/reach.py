@@ -16,15 +16,19 @@ from codemods.analysis.values import (
     EMPTY,
     Class,
     Function,
+    Instance,
+    Partial,
     Site,
     Thing,
     Tracked,
     Unread,
     Values,
     is_unknown,
+    just,
+    tracked,
     union,
 )
-from codemods.source import Source, last_name
+from codemods.source import last_name
 from opscope_compat.moves import MODULES, NAMES
 
 _RESULT_WORDS = (
@@ -39,6 +43,7 @@ _RESULT_WORDS = (
     ),
 )
 _READ_OFF_RESULTS = {*old_api.TELLING_ATTRIBUTES, "function_events"}
+_SAME_EVERYWHERE = (Thing.LABEL, Thing.TIME, Thing.INTERVAL)
 Wanted = tuple[Module | None, str]
 """A module's name, or with None, `.field` of any object."""
 _NAME_WORDS = {
@@ -130,7 +135,7 @@ class _Frontier:
         for value in self._flow.within(values):
             if isinstance(value, Site) and value.reference.old != LABEL:
                 return True
-            is_result = isinstance(value, Tracked) and value.thing not in (Thing.LABEL, Thing.TIME)
+            is_result = isinstance(value, Tracked) and value.thing not in _SAME_EVERYWHERE
             if is_result and (value.site or (self._unproven and value.thing is not Thing.TEXT)):
                 return True
         return False
@@ -140,9 +145,8 @@ class _Frontier:
         flow = self._flow
         for source, scopes in flow.files.items():
             module = module_of(source.path)
-            for name, bindings in scopes.module.bindings.items():
-                values = union(flow.peek(binding) for binding in bindings)
-                if self._carries(values) or any(self._gives_out(value) for value in values):
+            for name in {*scopes.module.bindings, *scopes.module.from_inside}:
+                if self._leads_to_objects(union(map(flow.peek, scopes.module.all_of(name)))):
                     yield module, name
             for star in scopes.stars:
                 inner = flow.project.imported(star)[0]
@@ -152,45 +156,40 @@ class _Frontier:
                 if is_store and self._carries(flow.peek(("anywhere", last_name(node)))):
                     yield None, f".{last_name(node)}"
 
-    def _gives_out(self, value: Any) -> bool:
-        if isinstance(value, Class):
-            return any(
-                isinstance(one, Site) or self._defines_way_out(one)
-                for one in self._flow.objects.lineage(value)
-            )
-        return self._defines_way_out(value)
+    def _leads_to_objects(self, values: Values) -> bool:
+        """Whether calls, fields and items can get from these values to the profiler's objects."""
+        seen: Values = EMPTY
+        while values:
+            if self._carries(values) or any(
+                getattr(value, "node", None) in self._involved for value in values
+            ):
+                return True
+            seen |= values
+            values = union(map(self._one_step_from, values)) - seen
+        return False
 
-    def _defines_way_out(self, value: Any) -> bool:
-        if not isinstance(value, Class | Function):
-            return False
-        functions = value.node.body if isinstance(value, Class) else [value.node]
-        returned = union(self._flow.peek(("returns", function)) for function in functions)
-        return value.node in self._open_to_callers or self._carries(returned)
+    def _one_step_from(self, value: Any) -> Values:
+        peek = self._flow.peek
+        if isinstance(value, Instance):
+            return just(value.cls) | peek(("holds", value.cls))
+        if isinstance(value, Class):
+            return peek(("bases", value)).union(*(peek(("returns", member)) for member in value.node.body))
+        if isinstance(value, Function):
+            return peek(("returns", value.node))
+        return peek((0, value)) if isinstance(value, Partial) else peek(("items", value))
 
     @cached_property
-    def _open_to_callers(self) -> set[ast.AST]:
-        """Definitions whose users decide what they read old attributes off, or whom they hand objects to."""
-        places: list[tuple[Source, ast.AST]] = [(source, node) for source, node, _ in self._unproven]
-        places += [
-            (source, node)
-            for source in self._flow.files
-            for node in source.nodes
-            if self._hands_on(source, node)
-        ]
-        return {source.outermost(node) for source, node in places}
-
-    def _hands_on(self, source: Source, call: ast.AST) -> bool:
-        """Whether this passes profiler objects to a callback, or to a method that a subclass may override."""
+    def _involved(self) -> set[ast.AST]:
+        """Definitions that read old attributes off what callers give, or may hand old objects to their code."""
         flow = self._flow
-        if not isinstance(call, ast.Call):
-            return False
-        if isinstance(call.func, ast.Name):
-            bindings = flow.files[source].reaching(call.func.id, call.func)
-            if all(binding.scope.parent is None for binding in bindings):
-                return False
-        given = (*call.args, *(keyword.value for keyword in call.keywords))
-        is_projects = any(isinstance(callee, Function) for callee in flow.values.get(call.func, EMPTY))
-        return is_projects and self._carries(union(flow.values.get(one, EMPTY) for one in given))
+        involved = {source.outermost(node) for source, node, _ in self._unproven}
+        for source in flow.files:
+            for node in source.nodes:
+                results = tracked(flow.values.get(node, EMPTY))
+                is_old = any(one.site and one.thing not in old_api.DATA for one in results)
+                if is_old or (node in flow.sites and flow.sites[node].reference.old != LABEL):
+                    involved.add(source.outermost(node))
+        return involved
 
     def reached_modules(self) -> Iterator[Module]:
         yield from (module for module, values in self._flow.unread_meetings.items() if self._carries(values))

@@ -42,6 +42,7 @@ class Thing(Enum):
     MOCK = auto()
     TEXT = auto()
     TIME = auto()
+    INTERVAL = auto()
 
 
 @dataclass(eq=False)

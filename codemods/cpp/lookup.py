@@ -75,8 +75,7 @@ def walk(root: Node) -> Iterator[tuple[Node, Scope]]:
         if (
             is_plain_name
             or node.type in ("preproc_include", "preproc_arg")
-            or (node.type.endswith("identifier")
-            and not node.children)
+            or (node.type.endswith("identifier") and not node.children)
         ):
             yield node, scope
             continue

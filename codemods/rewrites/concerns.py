@@ -208,6 +208,8 @@ class Concerns:
             self.note(events, Need.TORCH_CLASSES, source, node, "the event list is changed")
         if isinstance(parent, ast.BinOp) and isinstance(parent.op, ast.Mult):
             self.note(events, Need.TORCH_CLASSES, source, node, "the events must be a list")
+            if any(string_value(side) or isinstance(side, ast.List) for side in (parent.left, parent.right)):
+                self._as_integer(source, node)
         spec = parent.format_spec if isinstance(parent, ast.FormattedValue) else None
         if spec and _WHOLE_NUMBER_FORMAT.search(ast.unparse(spec)):
             self._as_integer(source, node)

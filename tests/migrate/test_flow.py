@@ -119,6 +119,8 @@ def test_the_unprovable_is_reported(code, migrate):
         ("import operator\nkey = 'cuda_time'\nmax(rows, key=operator.attrgetter(key))", "computed"),
         ("f\"{f'{prof.use_cuda}'}\"", "cannot be renamed"),
         ("with pytest.raises(RuntimeError):\n    with prof: pass", "second run"),
+        ("'#' * (prof.function_events[0].time_range.elapsed_us() // 10)", "integer"),
+        ("class A: ...\nA() << prof", "operator"),
         ("hasattr(prof, 'step')", "successors have"),
         ("prof.function_events * 2", "must be a list"),
         ("rows[0].cuda_time  # opscope: ignore", "kept as it is"),
@@ -150,6 +152,21 @@ def test_followed_into_callbacks_and_overrides_of_other_files(user, migrate):
         Base().each(lambda p: None)
     """
     assert "p.use_device" in migrate({"lib.py": library, "main.py": user}).code
+
+
+@pytest.mark.parametrize(
+    ("library", "use"),
+    [
+        ("def fill(out): out.append(profile())\nfill([])", "found = []; lib.fill(found); found[0]"),
+        ("class K:\n    p = profile()", "lib.K.p"),
+        ("def run():\n    global last\n    last = profile()\nrun()", "lib.last"),
+        ("import functools\nmake = functools.partial(profile, record_shapes=True)", "lib.make()"),
+        ("@dataclass\nclass H:\n    p: object\nheld = H(profile())", "lib.held.p"),
+    ],
+)
+def test_followed_out_of_a_file_by_indirect_ways(library, use, migrate):
+    library = f"from torch.autograd.profiler import profile\n{library}\n"
+    assert "use_device" in migrate({"lib.py": library, "main.py": f"import lib\n{use}.use_cuda\n"}).code
 
 
 @pytest.mark.parametrize(
