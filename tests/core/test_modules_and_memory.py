@@ -189,8 +189,8 @@ def test_agrees_with_torchs_categorised_timeline(tmp_path):
         [theirs["gradient"], theirs["optimizer_state"]], rel=0.01
     )
     assert ours["parameter"] == nbytes(model.parameters())
-    hidden_activations = 2 * 32 * 256 * 4  # which torch may take for parameters
-    assert theirs["parameter"] in (ours["parameter"], ours["parameter"] + hidden_activations)
+    scratch = model[0].weight.nbytes  # torch takes a scratch tensor of Adam's first step for a parameter
+    assert theirs["parameter"] in (ours["parameter"], ours["parameter"] + scratch)
 
 
 def test_lifetimes_views_and_counters(tmp_path):

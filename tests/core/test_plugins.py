@@ -123,8 +123,16 @@ def test_entry_points(tmp_path):
         tmp_path,
         {
             "vendor-1.dist-info/METADATA": "Name: vendor\nVersion: 1",
-            "vendor-1.dist-info/entry_points.txt": "[opscope.activity_profilers]\nvendor = vendor:Profiler\nlost = lost:x",
-            "vendor.py": "class Profiler:\n    name, activities = 'vendor', ()\n    def configure(self, config): print('asked')",
+            "vendor-1.dist-info/entry_points.txt": """
+                [opscope.activity_profilers]
+                vendor = vendor:Profiler
+                lost = lost:x
+            """,
+            "vendor.py": """
+                class Profiler:
+                    name, activities = 'vendor', ()
+                    def configure(self, config): print('asked')
+            """,
         },
     )
     done = run_code(

@@ -154,7 +154,11 @@ def test_cpp_labels_under_every_profiler(tmp_path, monkeypatch):
     source = tmp_path / "labels.cpp"
     source.write_text("""
         #include <opscope/profiler.h>
-        extern "C" void labelled(void (*inner)()) { OPSCOPE_LABEL("outer"); OPSCOPE_LABEL(std::string("inner")); inner(); }
+        extern "C" void labelled(void (*inner)()) {
+          OPSCOPE_LABEL("outer");
+          OPSCOPE_LABEL(std::string("inner"));
+          inner();
+        }
     """)
     built = compile_cpp(source, "-shared", "-fPIC", *OURS, "-o", tmp_path / "labels.so")
     assert (built.returncode, built.stderr) == (0, "")

@@ -47,7 +47,8 @@ def migrate(tmp_path, capsys):
         ),
         (
             f"void f() {{ using namespace {OLD}; computeFlops(a, b); }}\nvoid g() {{ computeFlops(a, b); }}",
-            f"void f() {{ using namespace {OLD}; torch::profiler::impl::computeFlops(a, b); }}\nvoid g() {{ computeFlops(a, b); }}",
+            f"void f() {{ using namespace {OLD}; torch::profiler::impl::computeFlops(a, b); }}\n"
+            "void g() { computeFlops(a, b); }",
         ),
         (
             f"__global__ void k() {{}}\nvoid f() {{ k<<<1, 2>>>(); {OLD}::TLSProfilerGuard g(c); }}",

@@ -87,7 +87,7 @@ def test_two_gloo_ranks_with_one_slowed(tmp_path, capsys):
 def test_two_gpu_ranks(capsys):
     report = output_of(capsys, "report", *SAMPLES.glob("gpu-traces/cuda-ddp-rank*"))
     assert "ncclKernel" in report
-    assert re.search(r"\n0 .*ms\n1 .*ms\n.*Missing ranks: 2-127\.", report)
+    assert re.search(r"\n0 .*ms\n1 .*ms\nStraggler: rank 1\..*Missing ranks: 2-127\.", report)
 
 
 USE_THE_PAGE = """<script>

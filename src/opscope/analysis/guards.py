@@ -151,7 +151,8 @@ class GuardProfiler:
         is_checked = True
         for position, root in enumerate(roots):
             failure = dynamo.failure_of(root, variables)
-            whole, sources = dynamo.check_of(root), []
+            whole = dynamo.check_of(root)
+            sources: list[GuardNode] = []
             if failure is None:
                 sources, timing = self._top_level(root, whole, variables)
             else:

@@ -126,7 +126,7 @@ class Memory:
         ]
         peaks = self.peak_by_role()
         columns = {f"At the peak of {format_memory(self.peak)}": lambda row: row[0]}
-        columns |= {role: lambda row, role=role: format_memory(row[1][role]) for role in ROLES if peaks[role]}  # type: ignore[misc]
+        columns |= {role: lambda row, role=role: format_memory(row[1][role]) for role in ROLES if peaks[role]}
         return plain_table(
             columns, [*named[: None if row_limit < 0 else row_limit], ("Each role's own peak", peaks)]
         )

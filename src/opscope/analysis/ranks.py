@@ -12,11 +12,10 @@ from opscope.trace.averages import Average, Averages
 from opscope.trace.records import EventKind
 from opscope.trace.tables import Array
 from opscope.trace.trace import Trace
-from opscope.units import format_time
+from opscope.units import format_share, format_time
 
 _HOST_COLLECTIVE = re.compile(r"(gloo|mpi|ucc|nccl|xccl):")
 _DEVICE_COLLECTIVE = re.compile(r"(nccl|rccl|msccl)", re.I)
-_NOTICEABLE_SHARE = 0.02
 
 
 @dataclass
@@ -42,18 +41,19 @@ def _covered_us(start: Array, end: Array) -> float:
 def _summary(trace: Trace, rank: int) -> Rank:
     """With kernels, the device's time counts; without, the ops'."""
     spans, signatures = trace.spans, trace.signatures
-    on_device = any(one.kind is EventKind.DEVICE for one in signatures)
-    if on_device:
-        work = [one.kind is EventKind.DEVICE and not one.is_user_annotation for one in signatures]
-        talks = [
-            is_work and bool(_DEVICE_COLLECTIVE.match(one.name))
-            for is_work, one in zip(work, signatures, strict=True)
-        ]
+    if any(one.kind is EventKind.DEVICE for one in signatures):
+        is_work = trace.per_signature(
+            one.kind is EventKind.DEVICE and not one.is_user_annotation for one in signatures
+        )
+        is_collective = is_work & trace.per_signature(
+            bool(_DEVICE_COLLECTIVE.match(one.name)) for one in signatures
+        )
     else:
-        work = [one.kind is EventKind.OP and not one.name.startswith("c10d::") for one in signatures]
-        talks = [bool(_HOST_COLLECTIVE.match(one.name)) for one in signatures]
-    is_collective = trace.per_signature(talks)
-    computing, collectives = trace.per_signature(work) & ~is_collective, np.flatnonzero(is_collective)
+        is_work = trace.per_signature(
+            one.kind is EventKind.OP and not one.name.startswith("c10d::") for one in signatures
+        )
+        is_collective = trace.per_signature(bool(_HOST_COLLECTIVE.match(one.name)) for one in signatures)
+    computing, collectives = is_work & ~is_collective, np.flatnonzero(is_collective)
     collectives = collectives[np.argsort(spans.start[collectives])]
     names = np.array([one.name for one in signatures], object)[spans.signature[collectives]]
     lengths = (spans.end[collectives] - spans.start[collectives]) / 1000
@@ -111,11 +111,14 @@ class Ranks:
         lead = early.waiting - late.waiting
         if not any(rank.durations for rank in rows):
             text = "No collectives were recorded, so no straggler can be named."
-        elif lead <= _NOTICEABLE_SHARE * early.wall:
-            text = "No rank keeps the others waiting."
+        elif not lead:
+            text = "No rank is later than another."
         else:
             host = f" on {late.host}" if late.host else ""
-            text = f"Straggler: rank {late.rank}{host}. Rank {early.rank} waits {format_time(lead)} longer than it does."
+            text = (
+                f"Straggler: rank {late.rank}{host}. Rank {early.rank} waits {format_time(lead)} longer "
+                f"than it does, {format_share(lead, early.wall)} of the run."
+            )
         return text + (f" Missing ranks: {_as_ranges(self.missing)}." if self.missing else "")
 
     def table(self) -> str:

@@ -244,7 +244,7 @@ def parse(text: bytes | bytearray) -> Trace:
         document = orjson.loads(text)
     except orjson.JSONDecodeError as error:
         raise FormatError(f"its JSON is truncated or damaged ({error})") from None
-    head = {"traceEvents": document} if isinstance(document, list) else document
+    head: dict[str, Any] = {"traceEvents": document} if isinstance(document, list) else document
     if not isinstance(head.get("traceEvents"), list):
         raise FormatError("it is JSON, but not a trace: it has no list of traceEvents")
     try:

@@ -42,7 +42,7 @@ def _decode(data: bytes, name: str, dtype: str, earlier: dict[str, Array]) -> Ar
     planes = np.frombuffer(data, np.uint8).reshape(kind.itemsize, len(data) // kind.itemsize)
     values: Array = np.stack(list(planes), axis=1).view(kind).ravel()
     if name == "end":
-        return values + earlier.get("start", 0)  # type: ignore[no-any-return]
+        return values + earlier.get("start", 0)
     return np.cumsum(values, dtype=dtype) if name in _AS_DIFFERENCES else values
 
 
