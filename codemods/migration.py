@@ -11,7 +11,7 @@ from pathlib import PurePath
 from codemods.analysis.project import Project, open_file, open_python
 from codemods.analysis.reach import analyse
 from codemods.analysis.trees import source_trees
-from codemods.findings import Finding, Options, SourceError
+from codemods.findings import Finding, Options
 from codemods.plan import Plan, apply_edits
 from codemods.rewrites import arguments, constructors, leftovers, magics
 from codemods.rewrites.attributes import Attributes
@@ -116,14 +116,3 @@ def _verify(old: Source, new: bytes) -> None:
 def _our_fault(step: str, error: Exception) -> str:
     detail = " ".join(f"{type(error).__name__}: {error}".split())
     return f"left as it is, since {step} went wrong ({detail}); please report this"
-
-
-def migrate_source(
-    code: str, options: Options | None = None, name: str = "module.py"
-) -> tuple[str, list[Finding]]:
-    """Migrate one module on its own. Raises SourceError if it cannot be processed."""
-    path = PurePath(name)
-    result = migrate_python([path], [path], lambda _: code.encode(), options or Options())
-    if result.errors:
-        raise SourceError(result.errors[path])
-    return result.changed[path][1].decode() if result.changed else code, result.findings

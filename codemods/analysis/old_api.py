@@ -64,7 +64,6 @@ METHODS: dict[Thing, dict[str, Result]] = {
     ),
 }
 ITEMS = {Thing.EVENTS: Thing.EVENT, Thing.ROWS: Thing.ROW}
-CONTEXT_MANAGERS = (Thing.PROFILE, Thing.TORCH_PROFILE, Thing.LABEL)
 DATA = (Thing.TEXT, Thing.TIME, Thing.INTERVAL, Thing.LABEL, Thing.MOCK)
 """Handing these to other code tells it nothing about which profiler they came from."""
 

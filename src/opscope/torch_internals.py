@@ -52,10 +52,6 @@ def announce_profiler(running: bool) -> None:
     _autograd_profiler._set_is_profiler_enabled(running)
 
 
-def any_profiler_runs() -> bool:
-    return thread_is_profiled() or bool(flags._is_profiler_enabled)
-
-
 def end_label_with_future(label: Any, future: Any) -> Any:
     return torch.ops.profiler._call_end_callbacks_on_jit_fut._RecordFunction(label, future)
 

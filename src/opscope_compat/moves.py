@@ -65,12 +65,6 @@ class Move:
     def new(self, target: str) -> str | None:
         return self.opscope or self.torch if target == "opscope" else self.torch
 
-    @property
-    def shim(self) -> str | None:
-        """The drop-in spelling of a name from one of the old modules."""
-        module = self.old.rpartition(".")[0]
-        return self.old.replace("torch", "opscope_compat", 1) if module in OLD_MODULES else None
-
 
 def _names(old: str, new: str, names: str, broken_in: str, prefix: str = "") -> list[Move]:
     return [

@@ -30,16 +30,10 @@ BINDINGS: dict[str, Any] = {
         ),
     )
 }
-LEGACY_BINDINGS = (
-    "_enable_profiler_legacy",
-    "_disable_profiler_legacy",
-    "ProfilerEvent",
-    "_ProfilerDisableOptions",
-)
-"""Those that will go with the legacy profiler."""
 
 
 def legacy_binding(name: str) -> Any:
+    """None once torch has deleted the legacy profiler."""
     return vars(_autograd).get(name)
 
 

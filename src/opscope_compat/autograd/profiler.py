@@ -24,9 +24,9 @@ from opscope_compat.autograd.profiler_util import (
     EventList,
     FunctionEvent,
     MemRecordsAcc,
-    _filter_name,
-    _filter_stack_entry,
-    _rewrite_name,
+    _filter_name,  # noqa: F401  (the old module had these three)
+    _filter_stack_entry,  # noqa: F401
+    _rewrite_name,  # noqa: F401
 )
 from opscope_compat.autograd.profiler_util import FunctionEventAvg as _Row
 from opscope_compat.members import is_customized
@@ -239,7 +239,6 @@ else:
 __all__ = ["MEMORY_EVENT_NAME", "EventList", "FunctionEvent", "MemRecordsAcc", "ProfilerConfig"]
 __all__ += ["emit_itt", "emit_nvtx", "profile", "record_function", "torch"]
 __all__ += [name for name in (*torch_internals.BINDINGS, *_REMOVED) if not name.startswith("_")]
-_REEXPORTED = (_filter_name, _filter_stack_entry, _rewrite_name)
 
 
 def __dir__() -> list[str]:
