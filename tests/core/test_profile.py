@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import opscope
+from support import torch_is_at_least
 from opscope import EventKind
 from opscope.trace.events import Event
 
@@ -104,7 +105,7 @@ def test_an_absent_device_warns_and_records_the_cpu(state, x):
     ],
 )
 def test_schedules_match_torchs(plan, steps, x):
-    def cycles(module, schedule):
+    def cycles(module, schedule, **options):
         seen = []
 
         def ready(prof):
@@ -116,7 +117,10 @@ def test_schedules_match_torchs(plan, steps, x):
             )
 
         with module.profile(
-            activities=[module.ProfilerActivity.CPU], schedule=schedule(**plan), on_trace_ready=ready
+            activities=[module.ProfilerActivity.CPU],
+            schedule=schedule(**plan),
+            on_trace_ready=ready,
+            **options,
         ) as prof:
             for _ in range(steps):
                 x @ x
@@ -124,7 +128,9 @@ def test_schedules_match_torchs(plan, steps, x):
         return seen
 
     expected = cycles(torch.profiler, torch.profiler.schedule)
-    assert cycles(opscope, opscope.schedule) == cycles(opscope, torch.profiler.schedule) == expected
+    always_accumulates = not torch_is_at_least("2.5")
+    for schedule in (opscope.schedule, torch.profiler.schedule):
+        assert cycles(opscope, schedule, acc_events=always_accumulates) == expected
 
 
 @pytest.mark.parametrize(("acc_events", "products"), [(False, 2), (True, 6)])

@@ -68,7 +68,8 @@ def test_two_gloo_ranks_with_one_slowed(tmp_path, capsys):
         dist.init_process_group("gloo")
         for _ in range(5):
             time.sleep(0.2 * dist.get_rank())
-            dist.all_reduce(torch.ones(64, 64) @ torch.ones(64, 64))
+            product = torch.ones(64, 64) @ torch.ones(64, 64)
+            dist.all_reduce(product)  # torch 2.4 can deadlock at the end if it holds the last reference
         dist.destroy_process_group()
     """
     write(tmp_path, {"job.py": script})

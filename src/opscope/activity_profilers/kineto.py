@@ -32,6 +32,7 @@ class KinetoSession:
         self._earlier_hook = sys.getprofile() if self._config.with_stack else None
         if self._earlier_hook is not None:
             warn("the kineto profiler suspends the other sys.setprofile user until it stops")
+            sys.setprofile(None)  # or Python 3.10 reports a return from a call that torch never saw
         self._collector.prepare()
         self._collector.start()
 
