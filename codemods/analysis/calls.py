@@ -58,6 +58,7 @@ class Calls:
         self._functions: dict[Any, Function] = {}
         self._called: set[Any] = set()
         self._called_in_earnest: set[Any] = set()
+        self._given_away: set[Function] = set()
         self.exposed: set[Function] = set()
         """Functions that code outside the analysis may call."""
 
@@ -97,8 +98,10 @@ class Calls:
 
     def called_from_outside(self, values: Values) -> None:
         for function in (value for value in values if isinstance(value, Function)):
-            self.exposed.add(function)
-            self._pass(function, [], {None: UNKNOWN})
+            if function not in self._given_away:
+                self._given_away.add(function)
+                self.exposed.add(function)
+                self._pass(function, [], {None: UNKNOWN})
 
     def assume_outside_callers(self) -> None:
         """A function that the project never calls, or only tests, is there for someone else to call."""

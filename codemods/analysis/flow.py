@@ -6,7 +6,8 @@ is evaluated again whenever a cell that it read has grown.
 
 import ast
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Container, Hashable, Iterable, Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from codemods.analysis import old_api
@@ -25,6 +26,8 @@ from codemods.analysis.values import (
     Class,
     External,
     Instance,
+    Partial,
+    Simple,
     Site,
     Thing,
     Tracked,
@@ -37,12 +40,18 @@ from codemods.source import Source, last_name, string_value
 from opscope_compat.moves import OLD_MODULES
 
 _CONTAINER_TYPES = {"list", "sequence", "iterable", "iterator", "set", "collection", "dict", "mapping"}
+MAX_VALUES = 48
+"""Further values in one cell count as handed to unknown code, or a large project would take cubic time."""
 
 
 class Escape(NamedTuple):
     source: Source
     node: ast.AST
     how: str
+
+
+def _may_be_lost(value: Any) -> bool:
+    return not isinstance(value, Tracked | Site | Simple)
 
 
 def _key_mark(key: ast.expr) -> Values:
@@ -64,7 +73,7 @@ class Flow:
         }
         """Old modules that are used as values, and so will be the shim's."""
         self.values: dict[ast.AST, Values] = {}
-        self.escapes: dict[Escape, Values] = {}
+        self.escapes: dict[Escape, set[Any]] = {}
         """Where values reach code that we cannot see."""
         self.unread_meetings: dict[Module, Values] = defaultdict(frozenset)
         """What is handed to files that are not analysed yet."""
@@ -104,14 +113,19 @@ class Flow:
 
     def add(self, cell: Hashable, values: Values) -> None:
         known = self._cells.get(cell, EMPTY)
-        if not values <= known:
-            self._cells[cell] = known | values
+        new = values - known
+        if len(known) + len(new) > MAX_VALUES and (lost := just(*filter(_may_be_lost, new))):
+            new = (new - lost | UNKNOWN) - known
+            self.escape(lost, self._running[1], "goes where too many other objects go to be followed")
+        if new:
+            self._cells[cell] = known | new
             self._pending.update(self._readers.get(cell, ()))
 
     def escape(self, values: Values, node: ast.AST, how: str) -> None:
         key = Escape(self.source, node, how)
-        self.escapes[key] = self.escapes.get(key, EMPTY) | values
-        self.calls.called_from_outside(values)
+        if new := values - self.escapes.setdefault(key, set()):
+            self.escapes[key] |= new
+            self.calls.called_from_outside(new)
 
     def binding(self, source: Source, node: ast.AST) -> Binding | None:
         return self.files[source].binding_at.get(node)
@@ -355,7 +369,7 @@ class Flow:
 
     _YieldFrom = _Yield
 
-    def within(self, values: Values) -> Iterator[Any]:
+    def within(self, values: Values, only: Container[Box] | None = None) -> Iterator[Any]:
         """The values, and everything inside those that are containers."""
         seen, pending = set(), list(values)
         while pending:
@@ -363,5 +377,24 @@ class Flow:
             if value not in seen:
                 seen.add(value)
                 yield value
-                if isinstance(value, Box):
+                if isinstance(value, Box) and (only is None or value in only):
                     pending += self.peek(("items", value)) | self.peek(("keys", value))
+
+    def ours_within(self, values: Values) -> Iterator[Any]:
+        """As `within`, but past the containers that hold nothing of the profiler's, which are nearly all."""
+        return self.within(values, self._boxes_of_ours)
+
+    @cached_property
+    def _boxes_of_ours(self) -> set[Box]:
+        holders: dict[Any, list[Box]] = defaultdict(list)
+        for cell, values in self._cells.items():
+            if isinstance(cell, tuple) and cell[0] in ("items", "keys") and isinstance(cell[1], Box):
+                for value in values:
+                    holders[value].append(cell[1])
+        found: set[Box] = set()
+        pending: list[Any] = [value for value in holders if isinstance(value, Tracked | Site | Partial)]
+        while pending:
+            new = set(holders[pending.pop()]) - found
+            found |= new
+            pending += new
+        return found

@@ -15,6 +15,7 @@ from codemods.analysis.references import LABEL, References
 from codemods.analysis.values import (
     EMPTY,
     Class,
+    External,
     Function,
     Instance,
     Partial,
@@ -28,7 +29,7 @@ from codemods.analysis.values import (
     tracked,
     union,
 )
-from codemods.source import last_name
+from codemods.source import Source
 from opscope_compat.moves import MODULES, NAMES
 
 _RESULT_WORDS = (
@@ -122,6 +123,8 @@ class _Frontier:
     def __init__(self, flow: Flow, offered: set[Wanted]) -> None:
         self._offered = offered
         self._flow = flow
+        self._lead_nowhere: set[Any] = set()
+        self._keeps_objects: dict[Class, bool] = {}
         self._unproven = [
             (source, node, owners)
             for source in flow.files
@@ -132,7 +135,7 @@ class _Frontier:
 
     def _carries(self, values: Values) -> bool:
         """Objects of today's API matter only while they may explain an old attribute."""
-        for value in self._flow.within(values):
+        for value in self._flow.ours_within(values):
             if isinstance(value, Site) and value.reference.old != LABEL:
                 return True
             is_result = isinstance(value, Tracked) and value.thing not in _SAME_EVERYWHERE
@@ -141,7 +144,11 @@ class _Frontier:
         return False
 
     def offered_names(self) -> Iterator[Wanted]:
-        """Names that give out profiler objects, or that take objects and read old attributes off them."""
+        """Names that give out profiler objects, or that take objects and read old attributes off them.
+
+        A class that only holds such a thing, as a trainer holds its profiler, offers just that member:
+        to follow every user of every holder would be to read the whole project.
+        """
         flow = self._flow
         for source, scopes in flow.files.items():
             module = module_of(source.path)
@@ -151,29 +158,48 @@ class _Frontier:
             for star in scopes.stars:
                 inner = flow.project.imported(star)[0]
                 yield from ((module, name) for home, name in self._offered if home == inner)
-            for node in source.nodes:
-                is_store = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
-                if is_store and self._carries(flow.peek(("anywhere", last_name(node)))):
-                    yield None, f".{last_name(node)}"
+            yield from ((None, f".{name}") for name in self._offered_members(source))
+
+    def _offered_members(self, source: Source) -> Iterator[str]:
+        flow = self._flow
+        for node in source.nodes:
+            if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+                owners = (one.cls for one in flow.values.get(node.value, EMPTY) if isinstance(one, Instance))
+                held = union(flow.peek(("field", cls, node.attr)) for cls in owners)
+                if self._leads_to_objects(held | flow.peek(("anywhere", node.attr))):
+                    yield node.attr
+            elif isinstance(node, ast.FunctionDef) and isinstance(cls := source.parents[node], ast.ClassDef):
+                is_holder = not self._leads_to_objects(just(Class(source, cls)))
+                if is_holder and self._leads_to_objects(flow.peek(("returns", node))):
+                    yield node.name
 
     def _leads_to_objects(self, values: Values) -> bool:
-        """Whether calls, fields and items can get from these values to the profiler's objects."""
-        seen: Values = EMPTY
-        while values:
-            if self._carries(values) or any(
-                getattr(value, "node", None) in self._involved for value in values
-            ):
+        """Whether calls, items, and at most one member can get from these values to the profiler's objects."""
+        seen: set[Any] = set()
+        while values := values - self._lead_nowhere - seen:
+            if self._carries(values) or any(map(self._is_close, values)):
                 return True
             seen |= values
-            values = union(map(self._one_step_from, values)) - seen
+            values = union(map(self._one_step_from, values))
+        self._lead_nowhere |= seen
         return False
+
+    def _is_close(self, value: Any) -> bool:
+        if not isinstance(value, Class | Function):
+            return False
+        if isinstance(value, Class) and value not in self._keeps_objects:
+            peek, scope = self._flow.peek, self._flow.files[value.source].opened_by[value.node]
+            members: list[Any] = [("holds", value), *(("returns", member) for member in value.node.body)]
+            members += [binding for bindings in scope.bindings.values() for binding in bindings]
+            self._keeps_objects[value] = self._carries(union(map(peek, members)))
+        return value.node in self._involved or self._keeps_objects.get(value, False)
 
     def _one_step_from(self, value: Any) -> Values:
         peek = self._flow.peek
         if isinstance(value, Instance):
-            return just(value.cls) | peek(("holds", value.cls))
+            return just(value.cls)
         if isinstance(value, Class):
-            return peek(("bases", value)).union(*(peek(("returns", member)) for member in value.node.body))
+            return peek(("bases", value))
         if isinstance(value, Function):
             return peek(("returns", value.node))
         return peek((0, value)) if isinstance(value, Partial) else peek(("items", value))
@@ -185,10 +211,14 @@ class _Frontier:
         involved = {source.outermost(node) for source, node, _ in self._unproven}
         for source in flow.files:
             for node in source.nodes:
-                results = tracked(flow.values.get(node, EMPTY))
-                is_old = any(one.site and one.thing not in old_api.DATA for one in results)
-                if is_old or (node in flow.sites and flow.sites[node].reference.old != LABEL):
+                if node in flow.sites and flow.sites[node].reference.old != LABEL:
                     involved.add(source.outermost(node))
+                elif isinstance(node, ast.Call):
+                    given = (*node.args, *(keyword.value for keyword in node.keywords))
+                    results = tracked(union(flow.values.get(one, EMPTY) for one in given))
+                    is_builtin = all(isinstance(one, External) for one in flow.values.get(node.func, EMPTY))
+                    if not is_builtin and any(one.site and one.thing not in old_api.DATA for one in results):
+                        involved.add(source.outermost(node))
         return involved
 
     def reached_modules(self) -> Iterator[Module]:

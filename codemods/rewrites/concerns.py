@@ -91,7 +91,7 @@ class Concerns:
         self._met_unknown: set[Source] = set()
         self._reads_traces = reads_traces
         for escape, values in flow.escapes.items():
-            self._leaves(values, escape.source, escape.node, escape.how)
+            self._leaves(just(*values), escape.source, escape.node, escape.how)
         for function in flow.calls.exposed:
             name = getattr(function.node, "name", "a lambda")
             self._leaves(
@@ -153,7 +153,7 @@ class Concerns:
             self.of_site[site].append(Concern(need, f"{reason} ({where})", only_on_torch))
 
     def _leaves(self, values: Values, source: Source, node: ast.AST, how: str) -> None:
-        inside = list(self._flow.within(values))
+        inside = list(self._flow.ours_within(values))
         inside += (
             value for one in inside[:] if isinstance(one, Partial) for value in self._flow.peek((0, one))
         )

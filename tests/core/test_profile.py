@@ -9,9 +9,9 @@ import pytest
 import torch
 
 import opscope
-from support import torch_is_at_least
 from opscope import EventKind
 from opscope.trace.events import Event
+from support import torch_is_at_least
 
 pytestmark = pytest.mark.usefixtures("profiler")
 AWKWARD = 'say "hi"\n\\ 100%d; naïve 模型 \x1b[31m'

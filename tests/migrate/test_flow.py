@@ -6,6 +6,7 @@ from pathlib import PurePath
 import pytest
 
 from codemods import migration
+from codemods.analysis.flow import MAX_VALUES
 from codemods.findings import Options
 
 START = (
@@ -239,3 +240,34 @@ def test_profilers_that_meet_share_a_fate(migrate):
 def test_expressions_keep_their_precedence(before, after, migrate):
     event = "e = torch.profiler.profile().profiler.kineto_results.events()[0]\n"
     assert migrate(after_start(event + before)).code.endswith("\n" + after)
+
+
+def test_users_of_a_mere_holder_are_not_read(migrate):
+    files = {
+        "wrapper.py": """
+            import torch
+            class Wrapper:
+                def each(self, f):
+                    with torch.autograd.profiler.profile() as p:
+                        f(p)
+            Wrapper().each(lambda p: None)
+        """,
+        "trainer.py": """
+            from wrapper import Wrapper
+            class Trainer:
+                def __init__(self): self.timer = Wrapper()
+        """,
+        "unrelated.py": "from trainer import Trainer\nthis would not parse\n",
+        "main.py": "from trainer import Trainer\nTrainer().timer.each(lambda p: p.use_cuda)\n",
+    }
+    assert "p.use_device" in migrate(files).code
+
+
+@pytest.mark.parametrize("reports_first", [False, True])
+def test_too_many_objects_in_one_place_make_it_cautious(reports_first, migrate):
+    others = "".join(f"def f{at}(p): pass\nsteps.append(f{at})\n" for at in range(2 * MAX_VALUES))
+    report = "def report(p): return p.use_cuda\nsteps.append(report)\n"
+    code = "steps = []\n" + (report + others if reports_first else others + report)
+    outcome = migrate(after_start(code + "for step in steps: step(prof)\n"))
+    assert outcome.statuses == {"shimmed"}
+    assert "p.use_cuda" in outcome.code
