@@ -83,7 +83,7 @@ class Spelling:
             ]
             if any(binding.is_for_outer_scope for binding in own):  # an import beside it would stay local
                 anchors = [_statement_in_function(source, at)]
-            anchors = anchors or [source.outermost(at)]
+            anchors = _first_on_each_path(source, anchors) or [source.outermost(at)]
             scopes = self._plan.project.scopes(source)
             is_local = scopes.of_node[anchors[0]] is not scopes.module
             bound = self._free_name(source, module, name, is_local)
@@ -117,6 +117,12 @@ class Spelling:
             or project.submodule(module, name) is not None
             or module.stem.name.encode() in project.star_imported
         )
+
+
+def _first_on_each_path(source: Source, statements: list[Any]) -> list[Any]:
+    """Without those that can only run after another has, as `import torch.cuda` after `import torch`."""
+    later = {sibling for statement in statements for sibling in source.later_siblings(statement)}
+    return [one for one in statements if later.isdisjoint(child for child, _ in source.ancestry(one))]
 
 
 def _runs_before(binding: Binding, at: Any) -> bool:

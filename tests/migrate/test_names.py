@@ -346,3 +346,9 @@ def test_notebook_cells_out_of_order_with_options_and_automagics(migrate):
 def test_an_import_that_a_magic_uses(magic, is_reported, migrate):
     outcome = migrate(notebook("import torch.autograd.profiler as P\nP.profile()", magic))
     assert ("manual" in outcome.statuses) == is_reported
+
+
+def test_one_new_import_serves_several_imports_of_torch(migrate):
+    imports = "import torch\nimport torch.cuda\nif flag:\n    import torch.nn\n"
+    outcome = migrate(f"{imports}def f(): torch.autograd.profiler.profile()\ntorch.ones(1)\n")
+    assert outcome.code.startswith(f"import opscope\n{imports}def f(): opscope.profile(")
