@@ -12,7 +12,9 @@ from opscope.formats.table import Layout, render
 from support import torch_is_at_least
 
 CPU = [torch.profiler.ProfilerActivity.CPU]
-OPTIONS = {"activities": CPU, "record_shapes": True, "with_flops": True, "profile_memory": True}
+# torch 2.4 compares times as floats, so it gives allocations near the edge of an op to its neighbour.
+MEMORY_IS_EXACT = torch_is_at_least("2.13")
+OPTIONS = {"activities": CPU, "record_shapes": True, "with_flops": True, "profile_memory": MEMORY_IS_EXACT}
 
 
 def training(model, batches, optimizer=torch.optim.Adam, run=None):
@@ -63,11 +65,15 @@ def recorded(make, step):
 
 
 def summary(rows):
-    # torch 2.4 compares times as floats, so it gives allocations near the edge of an op to its neighbour.
-    exact = torch_is_at_least("2.13")
     return [
-        (row.key, str(row.input_shapes), row.count, row.flops)
-        + (row.cpu_memory_usage, row.self_cpu_memory_usage) * exact
+        (
+            row.key,
+            str(row.input_shapes),
+            row.count,
+            row.flops,
+            row.cpu_memory_usage,
+            row.self_cpu_memory_usage,
+        )
         for row in rows
     ]
 
@@ -134,7 +140,7 @@ def test_table_text_equals_torchs_for_the_same_rows(arguments):
     layout = Layout(
         **{name: value for name, value in arguments.items() if name not in ("sort_by", "row_limit")}
     )
-    ours = render(rows, arguments.get("sort_by"), arguments.get("row_limit", 100), layout, True, True)
+    ours = render(rows, arguments.get("sort_by"), arguments.get("row_limit", 100), layout, MEMORY_IS_EXACT, True)
     assert ours.lower() == rows.table(**arguments).lower()  # torch 2.4 writes Kb
 
 
