@@ -27,7 +27,7 @@ class Module:
 
 
 def open_file(path: PurePath, data: bytes) -> PythonFile:
-    return Notebook(data) if path.suffix == ".ipynb" else PythonFile(data)
+    return Notebook(data) if path.suffix.lower() == ".ipynb" else PythonFile(data)
 
 
 def open_python(path: PurePath, data: bytes) -> Source:

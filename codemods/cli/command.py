@@ -1,6 +1,7 @@
 """`python -m compat.migrate` and `opscope-migrate`."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -92,6 +93,9 @@ def _run(arguments: argparse.Namespace) -> int:
     for name in () if from_stdin else arguments.paths:
         if not os.path.exists(name):
             raise settings.UsageError(f"{name} does not exist")
+    for path in paths:
+        if not (path.is_dir() or files.is_python(path) or files.is_cpp(path)):
+            print(f"skipped {output.shown(path)}: it is not Python, a notebook or C++", file=sys.stderr)
     root = settings.project_root(Path(os.path.commonpath(paths)))
     settings.settle(arguments, root)
     options = settings.options_of(arguments, root)
@@ -113,6 +117,8 @@ def _run(arguments: argparse.Namespace) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = settings.make_parser()
     try:
         return _run(parser.parse_intermixed_args(argv))

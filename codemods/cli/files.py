@@ -14,8 +14,8 @@ from codemods.analysis.reach import mentions_profiler
 from codemods.cpp.migration import mentions_cpp_profiler
 from codemods.findings import SourceError
 
-PYTHON_SUFFIXES = (".py", ".pyi", ".ipynb")
-CPP_SUFFIXES = (".cpp", ".cc", ".cxx", ".h", ".hpp", ".cu", ".cuh")
+PYTHON_SUFFIXES = (".py", ".pyi", ".pyw", ".ipynb")
+CPP_SUFFIXES = (".cpp", ".cc", ".cxx", ".h", ".hh", ".hpp", ".hxx", ".cu", ".cuh")
 _SKIPPED_FOLDERS = {
     ".git",
     ".hg",
@@ -95,7 +95,7 @@ class Finder:
                 if not (skipped or _is_ignored(path, True, rules) or self._is_excluded(path, True)):
                     yield from self._walk(path, rules)
             elif (
-                entry.name.endswith(PYTHON_SUFFIXES + CPP_SUFFIXES)
+                entry.name.lower().endswith(PYTHON_SUFFIXES + CPP_SUFFIXES)
                 and entry.is_file()
                 and not _is_ignored(path, False, rules)
             ):
@@ -110,15 +110,16 @@ def read(path: PurePath) -> bytes:
 
 
 def is_python(path: PurePath) -> bool:
-    return path.suffix in ("", *PYTHON_SUFFIXES)  # a script named on the command line may have no suffix
+    """A script named on the command line may have no suffix."""
+    return path.suffix.lower() in ("", *PYTHON_SUFFIXES)
+
+
+def is_cpp(path: PurePath) -> bool:
+    return path.suffix.lower() in CPP_SUFFIXES
 
 
 def may_need_migrating(path: PurePath, data: bytes) -> bool:
-    return (
-        mentions_cpp_profiler(data)
-        if path.suffix in CPP_SUFFIXES
-        else is_python(path) and mentions_profiler(data)
-    )
+    return mentions_cpp_profiler(data) if is_cpp(path) else is_python(path) and mentions_profiler(data)
 
 
 def _scan_one(path: Path) -> bool | str:

@@ -119,6 +119,7 @@ def print_report(migration: Migration, files: int, form: str, wrote: bool, strea
         f"{summary[status.value]} {status.value}" for status in Status if summary[status.value]
     )
     changed = f"{summary['files_changed']} of {files} file{'s' * (files != 1)} {'changed' if wrote else 'would change'}"
-    print(f"{changed}; {counts or 'no findings'}.", file=stream)
+    failures = f"; {len(errors)} could not be processed" if errors else ""
+    print(f"{changed}; {counts or 'no findings'}{failures}.", file=stream)
     if summary["needs_opscope"]:
         print("Add opscope to the project's dependencies: the new code imports it.", file=stream)

@@ -55,6 +55,8 @@ class _File:
         check_size(len(data))
         if b"\0" in data:
             raise SourceError("cannot decode it: it has NUL bytes, as UTF-16 does")
+        if b"\r" in data and b"\n" not in data:
+            raise SourceError("its lines end in a bare CR: convert them to LF or CRLF")
         self._path, self._data, self._options = path, data, options
         self._opened_elsewhere = opened_elsewhere
         self._lines = data.split(b"\n")
@@ -241,7 +243,7 @@ def migrate_cpp(paths: Sequence[PurePath], read: Callable[[PurePath], bytes], op
     """`paths` are those that passed `mentions_cpp_profiler`."""
     result = Migration()
     opening: list[bytes] = []
-    for path in sorted(paths, key=lambda path: not path.suffix.endswith(("h", "hpp"))):
+    for path in sorted(paths, key=lambda path: not path.suffix.lower().endswith(("h", "hpp", "hxx"))):
         try:
             data = read(path)
             file = _File(path, data, options, opened_elsewhere=any(name in data for name in opening))

@@ -140,7 +140,9 @@ def test_table_text_equals_torchs_for_the_same_rows(arguments):
     layout = Layout(
         **{name: value for name, value in arguments.items() if name not in ("sort_by", "row_limit")}
     )
-    ours = render(rows, arguments.get("sort_by"), arguments.get("row_limit", 100), layout, MEMORY_IS_EXACT, True)
+    ours = render(
+        rows, arguments.get("sort_by"), arguments.get("row_limit", 100), layout, MEMORY_IS_EXACT, True
+    )
     assert ours.lower() == rows.table(**arguments).lower()  # torch 2.4 writes Kb
 
 

@@ -133,3 +133,13 @@ def test_the_html_report_in_a_browser(recorded, label, tmp_path):
     assert (seen["images"], seen["zoomed"], seen["modules"]) == (0, "100%", [3, 1])
     assert seen["areas"] >= 4
     assert seen["found"] == sorted(name for name in seen["all"] if name.startswith("aten::re"))
+
+
+def test_names_print_in_an_ascii_locale_and_the_recording_itself_takes_no_time(tmp_path):
+    events = [
+        {"ph": "X", "cat": "Trace", "name": "PyTorch Profiler (0)", "ts": 0, "dur": 99, "tid": "own"},
+        {"ph": "X", "name": "café", "ts": 1, "dur": 5},
+    ]
+    (tmp_path / "a.json").write_text(json.dumps(events))
+    table = python("-m", "opscope", "report", tmp_path / "a.json", PYTHONIOENCODING="ascii").stdout
+    assert re.search(r"caf\\xe9 +100.00%.*\n *PyTorch Profiler \(0\) +0.00%", table)

@@ -262,3 +262,14 @@ def test_under_libcst_tool(tmp_path):
         "-m", "libcst.tool", "codemod", "--no-format", "-x", "codemods.libcst_command.MigrateProfiler", "a.py"
     )
     assert (tmp_path / "a.py").read_text() == NEW
+
+
+def test_no_file_is_passed_over_in_silence(tmp_path, capsys):
+    old_mac = b"// a\r#include <torch/csrc/autograd/profiler_utils.h>\r"
+    write(tmp_path, {"UPPER.PY": OLD, "notes.md": OLD, "mac.cpp": old_mac})
+    assert main([".", "notes.md"]) == 2
+    assert [(tmp_path / name).read_text() for name in ("UPPER.PY", "notes.md")] == [NEW, OLD]
+    out, errors = capsys.readouterr()
+    assert "1 could not be processed" in out
+    assert "skipped notes.md" in errors
+    assert "mac.cpp: its lines end in a bare CR" in errors

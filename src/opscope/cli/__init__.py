@@ -1,6 +1,7 @@
 """The `opscope` command. Each subcommand is a module with `add_arguments` and `run`."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 
@@ -22,6 +23,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.add_arguments(command)
         command.set_defaults(run=module.run)
     arguments = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return int(arguments.run(arguments))
     except (ProfilerError, FormatError, OSError, ModuleNotFoundError) as error:

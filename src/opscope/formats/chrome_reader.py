@@ -32,6 +32,7 @@ from opscope.trace.trace import Trace, TraceInfo
 _OPS = {None, "", "cpu_op", "Operator"}
 _RUNTIME = {"cuda_runtime", "cuda_driver", "Runtime", "xpu_runtime", "mtia_runtime", "privateuse1_runtime"}
 _ON_DEVICE = {"kernel", "gpu_memcpy", "gpu_memset", "gpu_user_annotation", "Kernel", "Memcpy", "Memset"}
+_OUTSIDE_THE_TREE = {*_ON_DEVICE, "Trace"}  # the span of the recording itself is not time spent
 _FLAGS = ("record_shapes", "profile_memory", "with_stack", "with_flops", "all_threads", "truncated")
 _NOT_METADATA = {
     "traceEvents",
@@ -126,7 +127,7 @@ class _Reader:
         sequence, forward_thread = args.get("Sequence number", -1), args.get("Fwd thread id", 0)
         key: tuple[Any, ...] = (name, category)
         values = text = NONE
-        is_async, device_ns, inputs = category in _ON_DEVICE, 0, None
+        is_async, device_ns, inputs = category in _OUTSIDE_THE_TREE, 0, None
         if not _PLAIN_OP.issuperset(args):
             rest = {field: value for field, value in args.items() if field not in _PLAIN_OP}
             is_async, device_ns = bool(rest.pop("Async", is_async)), rest.pop("Device time ns", 0)
