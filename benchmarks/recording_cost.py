@@ -1,15 +1,18 @@
 """What recording adds to each op and to a whole step, and what a label costs, against torch.profiler.
 
-Short runs of each contender take turns in one process, and each one's fastest run counts.
+Short runs of each contender take turns in one process. Each is set against the unprofiled runs next to
+it, which shared the machine's mood, and the median of those differences counts.
 """
 
 import contextlib
 import ctypes
 import os
+import statistics
 import subprocess
 import tempfile
 import time
 import timeit
+from collections import defaultdict
 from functools import partial
 
 import torch
@@ -42,17 +45,25 @@ def compile_helpers():
         return ctypes.CDLL(f"{folder}/helpers.so")
 
 
-def fastest(contenders, step, steps, rounds):
-    best = dict.fromkeys(contenders, float("inf"))
+def seconds_per_step(make, step, steps):
+    with make():
+        step()
+        started = time.perf_counter()
+        for _ in range(steps):
+            step()
+        return (time.perf_counter() - started) / steps
+
+
+def added_seconds(contenders, step, steps, rounds):
+    """Per step: what each contender adds, and under "off" the step's own time."""
+    seconds = partial(seconds_per_step, step=step, steps=steps)
+    found = defaultdict(list)
     for _ in range(rounds):
         for name, make in contenders.items():
-            with make():
-                step()
-                started = time.perf_counter()
-                for _ in range(steps):
-                    step()
-                best[name] = min(best[name], (time.perf_counter() - started) / steps)
-    return best
+            before, profiled, after = map(seconds, (contextlib.nullcontext, make, contextlib.nullcontext))
+            found["off"].append(before)
+            found[name].append(profiled - (before + after) / 2)
+    return {name: statistics.median(values) for name, values in found.items()}
 
 
 def transformer_step():
@@ -80,23 +91,23 @@ def main():
         yield
         helpers.remove_empty_callback()
 
-    contenders = {"off": contextlib.nullcontext, "floor": empty_callback}
+    contenders = {"floor": empty_callback}
     for options, keywords in (("default", {}), ("everything", EVERYTHING)):
         contenders["torch", options] = partial(torch.profiler.profile, activities=CPU, **keywords)
         contenders["opscope", options] = partial(opscope.profile, activities=CPU, **keywords)
 
     step = training_step()
-    best = fastest(contenders, step, steps=50, rounds=30)
-    added = {name: (seconds - best["off"]) * 1e9 / events_per_call(step) for name, seconds in best.items()}
+    per_step = added_seconds(contenders, step, steps=50, rounds=100)
+    added = {name: seconds * 1e9 / events_per_call(step) for name, seconds in per_step.items()}
     for options, target in (("default", 1.4), ("everything", 1.5)):
         results.ratio(
             f"added per op, {options}", added["torch", options], added["opscope", options], "ns", target
         )
     results.limit("added per op by an empty callback", added["floor"], "ns")
 
-    best = fastest(contenders, transformer_step(), steps=3, rounds=12)
+    added = added_seconds(contenders, transformer_step(), steps=2, rounds=40)
     for options in ("default", "everything"):
-        theirs, ours = (100 * (best[who, options] / best["off"] - 1) for who in ("torch", "opscope"))
+        theirs, ours = (100 * added[who, options] / added["off"] for who in ("torch", "opscope"))
         results.limit(f"slowdown of a transformer step, {options}", ours, "%", peer=theirs)
 
     def idle(label):
@@ -114,9 +125,10 @@ def main():
     )
 
     def per_label(make, labels):
-        return (
-            fastest({0: partial(make, activities=CPU)}, partial(labels, 10_000), steps=5, rounds=10)[0] * 1e5
+        runs = (
+            seconds_per_step(partial(make, activities=CPU), partial(labels, 10_000), 5) for _ in range(11)
         )
+        return statistics.median(runs) * 1e5
 
     theirs = per_label(torch.profiler.profile, helpers.torch_labels)
     results.limit(

@@ -83,13 +83,23 @@ def source_of(manager: Any) -> str:
     return str(manager.get_source())
 
 
+def walks_a_dict(manager: Any) -> bool:
+    """Whether it reaches a child by iterating from the dict's start, in order of `children_of`."""
+    return hasattr(manager, "get_key_value_managers")
+
+
 def children_of(manager: Any) -> list[Any]:
-    pairs = manager.get_key_value_managers().values() if hasattr(manager, "get_key_value_managers") else ()
+    by_position = manager.get_key_value_managers() if walks_a_dict(manager) else {}
+    pairs = (by_position[position] for position in sorted(by_position))
     return [*manager.get_child_managers(), *(part for pair in pairs for part in pair if part is not None)]
 
 
 def own_guards(manager: Any) -> int:
     return len(manager.get_leaf_guards())
+
+
+def checks_a_tensor(manager: Any) -> bool:
+    return any(type(guard).__name__ == "TENSOR_MATCH" for guard in manager.get_leaf_guards())
 
 
 def check_of(root: Any, sources: set[str] | None = None) -> Check:

@@ -1,47 +1,19 @@
 """What torch.compile's guards cost on one call, by frame, cache entry and source."""
 
-import re
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from opscope.activity_profilers import build
 from opscope.analysis import dynamo
+from opscope.analysis.guard_timing import EntryTimer, GuardNode, Timing
 from opscope.errors import ProfilerError
 from opscope.formats.table import plain_table
 from opscope.units import format_share, format_time
 
-_EVICT_BYTES = 64 << 20
 _TIMED_CALLS = 5
-_PLUMBING = re.compile(r"\.(__dict__|_modules|_parameters|_buffers)$")
-
-
-class Timing(NamedTuple):
-    median_us: float
-    spread_us: float
-    """The interquartile range."""
-
-
-@dataclass
-class GuardNode:
-    """The guards on one source and on all that is reached through it."""
-
-    source: str
-    guards: int
-    time_us: float = 0
-    children: "list[GuardNode]" = field(default_factory=list)
-
-    @property
-    def name(self) -> str:
-        """`self.layers[3]` for `L['self']._modules['layers']._modules['3']`."""
-        name = re.sub(r"\._(?:modules|parameters|buffers)\['(\d+)'\]", r"[\1]", self.source)
-        name = re.sub(r"\._(?:modules|parameters|buffers)\['(\w+)'\]", r".\1", name)
-        return "globals" if name == "G" else name.replace("L['self']", "self")
 
 
 @dataclass
@@ -118,7 +90,6 @@ class GuardProfiler:
     def __init__(self, *, cold: bool = False) -> None:
         self._cold = cold
         self._dynamo = dynamo.Dynamo()
-        self._time_calls = build.load().time_calls
 
     def profile(self, compiled: Callable[..., Any], /, *args: Any, **kwargs: Any) -> GuardReport:
         if not callable(compiled):
@@ -151,70 +122,11 @@ class GuardProfiler:
         is_checked = True
         for position, root in enumerate(roots):
             failure = dynamo.failure_of(root, variables)
-            whole = dynamo.check_of(root)
-            sources: list[GuardNode] = []
-            if failure is None:
-                sources, timing = self._top_level(root, whole, variables)
-            else:
-                (timing,) = self._measure([(whole, self._dynamo.empty_check)], variables, rounds=31)
+            timer = EntryTimer(root, variables, self._dynamo.empty_check, self._cold)
+            timing, sources = timer.by_source() if failure is None else (timer.whole(), [])
             location = f"{code.co_filename}:{code.co_firstlineno}"
             yield EntryReport(code.co_name, location, position, failure, is_checked, timing, sources)
             is_checked &= failure is not None
-
-    def _measure(
-        self, pairs: list[tuple[dynamo.Check, dynamo.Check]], variables: dict[str, Any], rounds: int
-    ) -> list[Timing]:
-        """The cost of each first check over its second, which has the same binding and the same way in."""
-        checks = tuple(dict.fromkeys(check for pair in pairs for check in pair))
-        how = (1, 9, _EVICT_BYTES) if self._cold else (8, rounds, 0)
-        taken = dict(zip(checks, np.array(self._time_calls(checks, variables, *how)).T / 1000, strict=True))
-        low, median, high = np.percentile(
-            [taken[check] - taken[base] for check, base in pairs], [25, 50, 75], axis=1
-        )
-        return [
-            Timing(max(float(middle), 0), float(spread))
-            for middle, spread in zip(median, high - low, strict=True)
-        ]
-
-    def _top_level(
-        self, root: Any, whole: dynamo.Check, variables: dict[str, Any]
-    ) -> tuple[list[GuardNode], Timing]:
-        bare, nothing = dynamo.check_of(root, set()), self._dynamo.empty_check
-        nodes, (timing, own) = self._level(root, root, set(), variables, [(whole, nothing), (bare, nothing)])
-        nodes.append(GuardNode("global state and shapes", dynamo.own_guards(root), own.median_us))
-        return sorted(nodes, key=lambda node: -node.time_us), timing
-
-    def _level(
-        self,
-        root: Any,
-        parent: Any,
-        path: set[str],
-        variables: dict[str, Any],
-        also: list[tuple[dynamo.Check, dynamo.Check]],
-    ) -> tuple[list[GuardNode], list[Timing]]:
-        """The nodes under `parent`, and the timings of `also`, which are taken in the same rounds."""
-        children = dynamo.children_of(parent)
-        if not children and not also:
-            return [], []
-        below = [list(_subtree(child)) for child in children]
-        way_in = dynamo.check_of(root, path)
-        pairs = [
-            (dynamo.check_of(root, path.union(map(dynamo.source_of, managers))), way_in) for managers in below
-        ]
-        timings = self._measure([*also, *pairs], variables, rounds=31 if also else 7)
-        nodes = []
-        for child, managers, timing in zip(children, below, timings[len(also) :], strict=True):
-            node = GuardNode(dynamo.source_of(child), sum(map(dynamo.own_guards, managers)), timing.median_us)
-            if not self._cold:
-                node.children = self._level(root, child, path | {node.source}, variables, [])[0]
-            nodes += node.children if _PLUMBING.search(node.source) and node.children and not also else [node]
-        return sorted(nodes, key=lambda node: -node.time_us), timings[: len(also)]
-
-
-def _subtree(manager: Any) -> Iterator[Any]:
-    yield manager
-    for child in dynamo.children_of(manager):
-        yield from _subtree(child)
 
 
 def profile_guards(compiled: Callable[..., Any], /, *args: Any, **kwargs: Any) -> GuardReport:

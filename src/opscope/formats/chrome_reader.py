@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
+from math import floor
 from typing import Any
 
 import numpy as np
@@ -53,8 +54,9 @@ _NO_ARGS: dict[str, Any] = {}
 def _nanoseconds(microseconds: Any) -> int:
     if type(microseconds) is int:
         return microseconds * 1000
-    whole = int(microseconds)  # multiplying the whole float would lose its last digits
-    return whole * 1000 + round((microseconds - whole) * 1000)  # type: ignore[no-any-return]
+    whole: int = floor(microseconds)  # multiplying the whole float would lose its last digits
+    fraction: int = floor((microseconds - whole) * 1000 + 0.5)
+    return whole * 1000 + fraction
 
 
 @cache
@@ -81,9 +83,12 @@ class _Reader:
         self._launches: dict[Any, int] = {}
         self._caused: list[tuple[int, Any, Any, bool]] = []
 
-    def read(self, events: Iterable[dict[str, Any]]) -> None:
-        for event in events:
-            phase = event["ph"]
+    def read(self, events: list[dict[str, Any]]) -> None:
+        """Empties the list: each event is freed while it is in the cache, and its memory serves the columns."""
+        events.reverse()
+        while events:
+            event = events.pop()
+            phase = event["ph"] if event else None
             if phase == "X":
                 self._span(event, event.get("dur", 0))
             elif phase in ("i", "I"):
@@ -111,7 +116,10 @@ class _Reader:
         builder, get = self._builder, event.get
         name, category, args = get("name", ""), get("cat"), get("args") or _NO_ARGS
         start = self._base_ns + _nanoseconds(event["ts"])
-        end, track = start + max(_nanoseconds(duration), 0), self._places[get("pid", 0), get("tid", 0)]
+        end, track = (
+            start + (_nanoseconds(duration) if duration > 0 else 0),
+            self._places[get("pid", 0), get("tid", 0)],
+        )
         if category == "python_function":
             owner = self._modules[name] if name.startswith(_MODULE_PREFIX) else NONE
             builder.calls.append((start, end, track, builder.functions[Frame(name, owner=owner)]))
@@ -250,7 +258,7 @@ def parse(text: bytes | bytearray) -> Trace:
         raise FormatError("it is JSON, but not a trace: it has no list of traceEvents")
     try:
         reader = _Reader(int(head.get("baseTimeNanoseconds", 0)))
-        reader.read(filter(None, head["traceEvents"]))
+        reader.read(head["traceEvents"])
         return reader.finish(head)
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise FormatError(

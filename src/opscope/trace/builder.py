@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import replace
+from itertools import chain
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -23,7 +24,7 @@ class Numbering(dict[Item, int], Generic[Item]):
 
 
 def _columns(names: tuple[str, ...], rows: list[tuple[int, ...]], schema: dict[str, Any]) -> dict[str, Array]:
-    matrix = np.array(rows, np.int64).reshape(-1, len(names))
+    matrix = np.fromiter(chain.from_iterable(rows), np.int64, len(rows) * len(names)).reshape(-1, len(names))
     return {
         name: matrix[:, at].astype(schema[name].dtype)
         for at, name in enumerate(names)

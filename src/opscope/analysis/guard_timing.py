@@ -1,0 +1,126 @@
+"""Times one cache entry's guards, whole and by source, each against a copy that lacks just that part."""
+
+import re
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opscope.activity_profilers import build
+from opscope.analysis import dynamo
+
+_EVICT_BYTES = 64 << 20
+_LONG_DICT = 8
+_STEADY_US = 1.0  # shorter checks are too noisy to tell a change of speed from
+_PLUMBING = re.compile(r"\.(__dict__|_modules|_parameters|_buffers)$")
+Pair = tuple[dynamo.Check, dynamo.Check]
+"""A check with something, and one without it that has the same binding and the same way in."""
+
+
+class Timing(NamedTuple):
+    median_us: float
+    spread_us: float
+    """The interquartile range."""
+
+
+@dataclass
+class GuardNode:
+    """The guards on one source and on all that is reached through it."""
+
+    source: str
+    guards: int
+    time_us: float = 0
+    children: "list[GuardNode]" = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        """`self.layers[3]` for `L['self']._modules['layers']._modules['3']`."""
+        name = re.sub(r"\._(?:modules|parameters|buffers)\['(\d+)'\]", r"[\1]", self.source)
+        name = re.sub(r"\._(?:modules|parameters|buffers)\['(\w+)'\]", r".\1", name)
+        return "globals" if name == "G" else name.replace("L['self']", "self")
+
+
+class EntryTimer:
+    def __init__(self, root: Any, variables: dict[str, Any], empty: dynamo.Check, cold: bool) -> None:
+        self._root, self._variables, self._empty, self._cold = root, variables, empty, cold
+        self._time_calls = build.load().time_calls
+        self._to_a_tensor = _way_to_a_tensor(root)
+
+    def whole(self) -> Timing:
+        return self._measure([(dynamo.check_of(self._root), self._empty)], rounds=31)[0]
+
+    def by_source(self) -> tuple[Timing, list[GuardNode]]:
+        """For guards that pass. The whole and its top level are timed in the same rounds."""
+        root, pairs = self._root, self._pairs_for_children(self._root, set())
+        against_empty = [(dynamo.check_of(root, sources), self._empty) for sources in (None, set[str]())]
+        timing, own, *parts = self._measure([*against_empty, *pairs], rounds=31)
+        nodes = self._nodes(root, set(), pairs, [part.median_us for part in parts])
+        nodes.append(GuardNode("global state and shapes", dynamo.own_guards(root), own.median_us))
+        return timing, sorted(nodes, key=lambda node: -node.time_us)
+
+    def _measure(self, pairs: list[Pair], rounds: int) -> list[Timing]:
+        checks = tuple(dict.fromkeys(check for pair in pairs for check in pair))
+        how = (1, 9, _EVICT_BYTES) if self._cold else (8, rounds, 0)
+        microseconds = np.array(self._time_calls(checks, self._variables, *how)).T / 1000
+        taken = dict(zip(checks, microseconds, strict=True))
+        low, median, high = np.percentile(
+            [taken[check] - taken[base] for check, base in pairs], [25, 50, 75], axis=1
+        )
+        return [
+            Timing(max(float(middle), 0), float(spread))
+            for middle, spread in zip(median, high - low, strict=True)
+        ]
+
+    def _nodes(
+        self, parent: Any, path: set[str], pairs: list[Pair], times_us: list[float]
+    ) -> list[GuardNode]:
+        """The children of `parent`, which `pairs` have timed, with the levels below them."""
+        nodes = []
+        for child, pair, time_us in zip(dynamo.children_of(parent), pairs, times_us, strict=True):
+            node = GuardNode(dynamo.source_of(child), sum(map(dynamo.own_guards, _subtree(child))), time_us)
+            inner_path = path | {node.source}
+            if not self._cold and (inner := self._pairs_for_children(child, inner_path)):
+                again, *parts = (one.median_us for one in self._measure([pair, *inner], rounds=9))
+                # The machine's speed may have changed since the level above was timed.
+                drift = time_us / again if min(time_us, again) > _STEADY_US else 1
+                node.children = self._nodes(child, inner_path, inner, [part * drift for part in parts])
+            is_plumbing = parent is not self._root and node.children and _PLUMBING.search(node.source)
+            nodes += node.children if is_plumbing else [node]
+        return sorted(nodes, key=lambda node: -node.time_us)
+
+    def _pairs_for_children(self, parent: Any, path: set[str]) -> list[Pair]:
+        """A check pays once for its first tensor, and once for walking a dict to its last guarded entry.
+
+        Both checks of a pair keep those, or each of a hundred layers would be charged for them.
+        """
+        subtrees = [set(map(dynamo.source_of, _subtree(child))) for child in dynamo.children_of(parent)]
+        is_long_dict = dynamo.walks_a_dict(parent) and len(subtrees) > _LONG_DICT
+        without: dict[frozenset[str], dynamo.Check] = {}
+        pairs = []
+        for sources in subtrees:
+            kept = frozenset(path).union(self._to_a_tensor if sources.isdisjoint(self._to_a_tensor) else ())
+            if is_long_dict:
+                kept |= subtrees[-2 if sources is subtrees[-1] else -1]
+            if kept not in without:
+                without[kept] = dynamo.check_of(self._root, set(kept))
+            pairs.append((dynamo.check_of(self._root, sources | kept), without[kept]))
+        return pairs
+
+
+def _way_to_a_tensor(root: Any) -> list[str]:
+    """The sources on the shortest such way."""
+    pending: deque[tuple[Any, list[str]]] = deque([(root, [])])
+    while pending:
+        manager, way = pending.popleft()
+        if dynamo.checks_a_tensor(manager):
+            return way
+        pending += ((child, [*way, dynamo.source_of(child)]) for child in dynamo.children_of(manager))
+    return []
+
+
+def _subtree(manager: Any) -> Iterator[Any]:
+    yield manager
+    for child in dynamo.children_of(manager):
+        yield from _subtree(child)
