@@ -1,18 +1,18 @@
 """What recording adds to each op and to a whole step, and what a label costs, against torch.profiler.
 
-Short runs of each contender take turns in one process. Each is set against the unprofiled runs next to
-it, which shared the machine's mood, and the median of those differences counts.
+Each contender records in a fork of one process, and they take turns every few milliseconds on one core,
+so that all of them meet the same noise.
 """
 
 import contextlib
 import ctypes
+import multiprocessing
 import os
 import statistics
 import subprocess
 import tempfile
 import time
 import timeit
-from collections import defaultdict
 from functools import partial
 
 import torch
@@ -45,25 +45,40 @@ def compile_helpers():
         return ctypes.CDLL(f"{folder}/helpers.so")
 
 
-def seconds_per_step(make, step, steps):
+def take_turns(make, work, connection):
+    work()  # a new fork first has to copy the pages that it writes
     with make():
-        step()
-        started = time.perf_counter()
-        for _ in range(steps):
-            step()
-        return (time.perf_counter() - started) / steps
+        while connection.recv():
+            started = time.perf_counter()
+            work()
+            connection.send(time.perf_counter() - started)
+        os._exit(0)  # stopping is not measured here, and takes torch long
 
 
-def added_seconds(contenders, step, steps, rounds):
-    """Per step: what each contender adds, and under "off" the step's own time."""
-    seconds = partial(seconds_per_step, step=step, steps=steps)
-    found = defaultdict(list)
-    for _ in range(rounds):
-        for name, make in contenders.items():
-            before, profiled, after = map(seconds, (contextlib.nullcontext, make, contextlib.nullcontext))
-            found["off"].append(before)
-            found[name].append(profiled - (before + after) / 2)
-    return {name: statistics.median(values) for name, values in found.items()}
+def seconds_per_turn(contenders, work, turns):
+    fork, connections, workers = multiprocessing.get_context("fork"), {}, []
+    for name, make in contenders.items():
+        connections[name], far_end = fork.Pipe()
+        workers.append(fork.Process(target=take_turns, args=(make, work, far_end)))
+        workers[-1].start()
+    taken = {name: [] for name in contenders}
+    for _ in range(turns + 1):
+        for name, connection in connections.items():
+            connection.send(True)
+            taken[name].append(connection.recv())
+    for connection, worker in zip(connections.values(), workers, strict=True):
+        connection.send(False)
+        worker.join()
+    return {name: statistics.mean(seconds[1:]) for name, seconds in taken.items()}
+
+
+def added_seconds(contenders, work, turns, repeats):
+    """Per turn, as the median of several recordings: what each contender adds, and under "off" the work itself."""
+    runs = [
+        seconds_per_turn({"off": contextlib.nullcontext, **contenders}, work, turns) for _ in range(repeats)
+    ]
+    added = {name: statistics.median(run[name] - run["off"] for run in runs) for name in contenders}
+    return added | {"off": statistics.median(run["off"] for run in runs)}
 
 
 def transformer_step():
@@ -83,6 +98,7 @@ def transformer_step():
 
 def main():
     os.environ["OPSCOPE_PROFILER"] = "native"
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     helpers, results = compile_helpers(), Results()
 
     @contextlib.contextmanager
@@ -97,15 +113,21 @@ def main():
         contenders["opscope", options] = partial(opscope.profile, activities=CPU, **keywords)
 
     step = training_step()
-    per_step = added_seconds(contenders, step, steps=50, rounds=100)
-    added = {name: seconds * 1e9 / events_per_call(step) for name, seconds in per_step.items()}
-    for options, target in (("default", 1.4), ("everything", 1.5)):
-        results.ratio(
-            f"added per op, {options}", added["torch", options], added["opscope", options], "ns", target
-        )
-    results.limit("added per op by an empty callback", added["floor"], "ns")
 
-    added = added_seconds(contenders, transformer_step(), steps=2, rounds=40)
+    def twenty_steps():
+        for _ in range(20):
+            step()
+
+    ops = events_per_call(twenty_steps)
+    for events, repeats in ((100_000, 15), (1_000_000, 5)):
+        per_turn = added_seconds(contenders, twenty_steps, events // ops, repeats)
+        added = {name: seconds * 1e9 / ops for name, seconds in per_turn.items()}
+        for options, target in (("default", 1.4), ("everything", 1.5)):
+            theirs, ours = added["torch", options], added["opscope", options]
+            results.ratio(f"{events:,} ops, {options}: added per op", theirs, ours, "ns", target)
+        results.limit(f"{events:,} ops: added per op by an empty callback", added["floor"], "ns")
+
+    added = added_seconds(contenders, transformer_step(), turns=20, repeats=5)
     for options in ("default", "everything"):
         theirs, ours = (100 * added[who, options] / added["off"] for who in ("torch", "opscope"))
         results.limit(f"slowdown of a transformer step, {options}", ours, "%", peer=theirs)
@@ -125,10 +147,8 @@ def main():
     )
 
     def per_label(make, labels):
-        runs = (
-            seconds_per_step(partial(make, activities=CPU), partial(labels, 10_000), 5) for _ in range(11)
-        )
-        return statistics.median(runs) * 1e5
+        contender = {"on": partial(make, activities=CPU)}
+        return seconds_per_turn(contender, partial(labels, 10_000), turns=100)["on"] * 1e5
 
     theirs = per_label(torch.profiler.profile, helpers.torch_labels)
     results.limit(

@@ -40,7 +40,7 @@ struct Seat {
 
 class Recorder {
  public:
-  static Recorder& get() {
+  [[gnu::always_inline]] static Recorder& get() {
     static Recorder* const recorder = new Recorder; // other threads may record during exit
     return *recorder;
   }
@@ -111,11 +111,8 @@ class Recorder {
 
   // The calling thread's seat; its log is null when nothing is being recorded.
   Seat seat() {
-    Seat& mine = thread_seat();
-    if (mine.recording != recording_.load(std::memory_order_acquire)) {
-      mine = take_seat();
-    }
-    return mine;
+    const Seat mine = thread_seat();
+    return mine.recording == recording_.load(std::memory_order_acquire) ? mine : thread_seat() = take_seat();
   }
 
   void end_range(const void* range) {

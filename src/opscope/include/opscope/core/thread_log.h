@@ -11,6 +11,7 @@
 #include <atomic>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 namespace opscope::core {
 
@@ -240,6 +241,7 @@ class ThreadLog {
   struct KnownName {
     const char* text = nullptr;
     int32_t signature = kNone;
+    uint32_t next = 0; // the slot that was used after this one, last time
   };
 
   struct Live {
@@ -248,6 +250,7 @@ class ThreadLog {
     Budget* budget = nullptr;
     int64_t credit = 0;
     std::vector<OpenRange> open;
+    uint32_t last_name = 0;
     Key key;
     Key site_key;
     KeyTable signature_ids;
@@ -296,14 +299,18 @@ class ThreadLog {
   // ATen's ops are never unregistered, so the address of a schema's name is enough to know one by.
   [[gnu::always_inline]] int32_t op_name_signature(const at::RecordFunction& call) {
     const char* name = call.name();
-    KnownName& known = live_->aten_names[reinterpret_cast<uintptr_t>(name) * 0x9e3779b97f4a7c15ULL >> 54];
+    const auto slot = static_cast<uint32_t>(reinterpret_cast<uintptr_t>(name) * 0x9e3779b97f4a7c15ULL >> 54);
+    KnownName& known = live_->aten_names[slot];
+    // torch's own work pushes the table out of the cache between one use of a slot and the next.
+    live_->aten_names[std::exchange(live_->last_name, slot)].next = slot;
+    __builtin_prefetch(&live_->aten_names[known.next]);
     if (known.text == name) {
       return known.signature;
     }
     const std::string_view text = name;
     const int32_t signature = name_signature(text, call.scope());
     if (known.text == nullptr && text.substr(0, 6) == "aten::" && call.operator_name().has_value()) {
-      known = {name, signature};
+      known = {name, signature, known.next};
     }
     return signature;
   }
