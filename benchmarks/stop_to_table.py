@@ -50,6 +50,10 @@ def measure(who, options, events, goal):
     return {"seconds": run(steps), "bytes": added() / int(events)}
 
 
+def medians(runs):
+    return {key: statistics.median(run[key] for run in runs) for key in runs[0]}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, nargs="+", default=[100_000, 1_000_000])
@@ -65,7 +69,11 @@ def main():
 
     def ours(*how, profiler="native", repeats=3):
         runs = [in_new_process(__file__, "measure", *how, OPSCOPE_PROFILER=profiler) for _ in range(repeats)]
-        return {key: statistics.median(run[key] for run in runs) for key in runs[0]}
+        return medians(runs)
+
+    def in_turns(*contenders, repeats):
+        rounds = [[peer(*how) for how in contenders] for _ in range(repeats)]
+        return map(medians, zip(*rounds, strict=True))
 
     for events in arguments.events:
         for options, sooner, smaller in (("default", 500, 50), ("everything", 100, 20)):
@@ -82,9 +90,10 @@ def main():
                 mine = ours("opscope", options, events, "table")
                 results.ratio(f"{name}: stop to table", theirs["seconds"], mine["seconds"], "s", sooner)
                 results.ratio(f"{name}: peak memory per op", theirs["bytes"], mine["bytes"], "B", smaller)
-                theirs, mine = (
-                    peer("torch", options, events, "trace"),
-                    ours("opscope", options, events, "trace"),
+                theirs, mine = in_turns(
+                    ("torch", options, events, "trace"),
+                    ("opscope", options, events, "trace"),
+                    repeats=7 if events <= 100_000 else 1,
                 )
                 results.ratio(f"{name}: stop to Chrome trace", theirs["seconds"], mine["seconds"], "s", 5)
     if wanted("shim"):
@@ -97,7 +106,7 @@ def main():
             100,
         )
     if wanted("scaling"):
-        small, large = (ours("opscope", "default", events, "table", repeats=1) for events in (10**6, 10**7))
+        small, large = in_turns(*(("opscope", "default", n, "table") for n in (10**6, 10**7)), repeats=5)
         results.limit(
             "10,000,000 ops against 1,000,000: time", large["seconds"] / small["seconds"], "times", 13
         )

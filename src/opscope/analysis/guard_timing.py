@@ -97,15 +97,13 @@ class EntryTimer:
         """
         subtrees = [set(map(dynamo.source_of, _subtree(child))) for child in dynamo.children_of(parent)]
         is_long_dict = dynamo.walks_a_dict(parent) and len(subtrees) > _LONG_DICT
-        without: dict[frozenset[str], dynamo.Check] = {}
         pairs = []
         for sources in subtrees:
-            kept = frozenset(path).union(self._to_a_tensor if sources.isdisjoint(self._to_a_tensor) else ())
+            kept = path.union(self._to_a_tensor if sources.isdisjoint(self._to_a_tensor) else ())
             if is_long_dict:
                 kept |= subtrees[-2 if sources is subtrees[-1] else -1]
-            if kept not in without:
-                without[kept] = dynamo.check_of(self._root, set(kept))
-            pairs.append((dynamo.check_of(self._root, sources | kept), without[kept]))
+            # A copy each, though most are alike: the error of a shared one would add up over the children.
+            pairs.append((dynamo.check_of(self._root, sources | kept), dynamo.check_of(self._root, kept)))
         return pairs
 
 
