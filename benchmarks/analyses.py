@@ -1,5 +1,6 @@
 """The memory analysis against torch's timeline, and the guard profiler's accuracy and speed."""
 
+import statistics
 import tempfile
 import time
 import warnings
@@ -25,6 +26,20 @@ def seconds_after_stop(make, analyse):
     return time.perf_counter() - started
 
 
+def guard_report(compiled):
+    def percent_off(nodes, whole_us):
+        return abs(100 * sum(node.time_us for node in nodes) / whole_us - 100)
+
+    started = time.perf_counter()
+    (entry,) = opscope.profile_guards(compiled, torch.ones(4)).entries
+    seconds, model = time.perf_counter() - started, entry.sources[0]
+    return (
+        seconds,
+        percent_off(entry.sources, entry.timing.median_us),
+        percent_off(model.children, model.time_us),
+    )
+
+
 def main():
     warnings.simplefilter("ignore")
     results = Results()
@@ -41,17 +56,10 @@ def main():
         torch.nn.Sequential(*(torch.nn.Linear(4, 4) for _ in range(100))), backend="eager"
     )
     compiled(torch.ones(4))
-    started = time.perf_counter()
-    (entry,) = opscope.profile_guards(compiled, torch.ones(4)).entries
-    results.limit("guard report for 100 layers", time.perf_counter() - started, "s", 5)
-    parts = sum(node.time_us for node in entry.sources)
-    results.limit(
-        "top-level guard subtrees off the whole by", abs(100 * parts / entry.timing.median_us - 100), "%", 15
-    )
-    layers = sum(node.time_us for node in entry.sources[0].children)
-    results.limit(
-        "the model's subtrees off the model's by", abs(100 * layers / entry.sources[0].time_us - 100), "%"
-    )
+    seconds, top_level, layers = zip(*(guard_report(compiled) for _ in range(11)), strict=True)
+    results.limit("guard report for 100 layers, slowest of 11", max(seconds), "s", 5)
+    results.limit("top-level subtrees off the whole, worst of 11", max(top_level), "%", 15)
+    results.limit("the 100 layers off their model, median of 11", statistics.median(layers), "%")
     results.finish()
 
 

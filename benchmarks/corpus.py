@@ -8,6 +8,7 @@ import json
 import os
 import re
 import shutil
+import statistics
 import subprocess
 import sys
 import zipfile
@@ -105,8 +106,12 @@ def main():
     shutil.rmtree(work)
     for copy in range(10):
         shutil.copytree(pristine, work / str(copy))
-    _, ten_times, megabytes = measured([*migrate, "--check"], work)
-    results.limit("ten times the corpus: CPU time", ten_times / seconds, "times", 12)
+    # Runs of one copy come before and after, since the machine's speed drifts.
+    sizes = [work / "0"] * 3 + [work] + [work / "0"] * 3
+    runs = [measured([*migrate, "--check"], part)[1:] for part in sizes]
+    ten_times, megabytes = runs.pop(3)
+    once = statistics.mean(seconds for seconds, _ in runs)
+    results.limit("ten times the corpus: CPU time", ten_times / once, "times", 12)
     results.limit("ten times the corpus: peak memory", megabytes, "MB", 500)
     print(*overlooked, sep="\n")
     results.finish()

@@ -10,8 +10,10 @@ import numpy as np
 
 from opscope.activity_profilers import build
 from opscope.analysis import dynamo
+from opscope.trace.tables import Array
 
 _EVICT_BYTES = 64 << 20
+_COPIES = 9  # where a copy of the guards lies in memory changes its speed by a tenth or more
 _LONG_DICT = 8
 _STEADY_US = 1.0  # shorter checks are too noisy to tell a change of speed from
 _PLUMBING = re.compile(r"\.(__dict__|_modules|_parameters|_buffers)$")
@@ -49,29 +51,29 @@ class EntryTimer:
         self._to_a_tensor = _way_to_a_tensor(root)
 
     def whole(self) -> Timing:
-        return self._measure([(dynamo.check_of(self._root), self._empty)], rounds=31)[0]
+        return _timing(self._differences([(dynamo.check_of(self._root), self._empty)], rounds=31)[0])
 
     def by_source(self) -> tuple[Timing, list[GuardNode]]:
         """For guards that pass. The whole and its top level are timed in the same rounds."""
-        root, pairs = self._root, self._pairs_for_children(self._root, set())
-        against_empty = [(dynamo.check_of(root, sources), self._empty) for sources in (None, set[str]())]
-        timing, own, *parts = self._measure([*against_empty, *pairs], rounds=31)
-        nodes = self._nodes(root, set(), pairs, [part.median_us for part in parts])
-        nodes.append(GuardNode("global state and shapes", dynamo.own_guards(root), own.median_us))
+        root, samples = self._root, []
+        for _ in range(1 if self._cold else _COPIES):
+            pairs = self._pairs_for_children(root, set())
+            against_empty = [(dynamo.check_of(root, sources), self._empty) for sources in (None, set[str]())]
+            samples.append(self._differences([*against_empty, *pairs]))
+        differences = np.concatenate(samples, axis=1)
+        timing = _timing(differences[0])
+        own, *parts = _parts(differences, timing.median_us)
+        nodes = self._nodes(root, set(), pairs, parts)
+        nodes.append(GuardNode("global state and shapes", dynamo.own_guards(root), own))
         return timing, sorted(nodes, key=lambda node: -node.time_us)
 
-    def _measure(self, pairs: list[Pair], rounds: int) -> list[Timing]:
+    def _differences(self, pairs: list[Pair], rounds: int = 9) -> Array:
+        """In microseconds, with a row per pair and a column per round."""
         checks = tuple(dict.fromkeys(check for pair in pairs for check in pair))
         how = (1, 9, _EVICT_BYTES) if self._cold else (8, rounds, 0)
         microseconds = np.array(self._time_calls(checks, self._variables, *how)).T / 1000
         taken = dict(zip(checks, microseconds, strict=True))
-        low, median, high = np.percentile(
-            [taken[check] - taken[base] for check, base in pairs], [25, 50, 75], axis=1
-        )
-        return [
-            Timing(max(float(middle), 0), float(spread))
-            for middle, spread in zip(median, high - low, strict=True)
-        ]
+        return np.array([taken[check] - taken[base] for check, base in pairs])
 
     def _nodes(
         self, parent: Any, path: set[str], pairs: list[Pair], times_us: list[float]
@@ -82,10 +84,8 @@ class EntryTimer:
             node = GuardNode(dynamo.source_of(child), sum(map(dynamo.own_guards, _subtree(child))), time_us)
             inner_path = path | {node.source}
             if not self._cold and (inner := self._pairs_for_children(child, inner_path)):
-                again, *parts = (one.median_us for one in self._measure([pair, *inner], rounds=9))
-                # The machine's speed may have changed since the level above was timed.
-                drift = time_us / again if min(time_us, again) > _STEADY_US else 1
-                node.children = self._nodes(child, inner_path, inner, [part * drift for part in parts])
+                parts = _parts(self._differences([pair, *inner]), time_us)
+                node.children = self._nodes(child, inner_path, inner, parts)
             is_plumbing = parent is not self._root and node.children and _PLUMBING.search(node.source)
             nodes += node.children if is_plumbing else [node]
         return sorted(nodes, key=lambda node: -node.time_us)
@@ -105,6 +105,19 @@ class EntryTimer:
             # A copy each, though most are alike: the error of a shared one would add up over the children.
             pairs.append((dynamo.check_of(self._root, sources | kept), dynamo.check_of(self._root, kept)))
         return pairs
+
+
+def _timing(rounds: Array) -> Timing:
+    low, median, high = np.percentile(rounds, [25, 50, 75]).tolist()
+    return Timing(max(median, 0), high - low)
+
+
+def _parts(differences: Array, whole_us: float) -> list[float]:
+    """The first row is the whole's. Each round is scaled by it, since the machine's speed keeps changing."""
+    whole, parts = differences[0], differences[1:]
+    if min(whole_us, whole.min()) > _STEADY_US:
+        parts = parts * (whole_us / whole)
+    return [max(median, 0) for median in np.median(parts, axis=1).tolist()]
 
 
 def _way_to_a_tensor(root: Any) -> list[str]:
