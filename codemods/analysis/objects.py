@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from codemods.analysis import old_api
 from codemods.analysis.project import Module
-from codemods.analysis.references import STAR_NAMES
+from codemods.analysis.references import PROFILE, STAR_NAMES
 from codemods.analysis.scopes import Scopes
 from codemods.analysis.values import (
     EMPTY,
@@ -251,6 +251,22 @@ class Objects:
         inner = self.contents(values)
         return any(one.thing not in old_api.DATA for one in tracked(values | inner | self.contents(inner)))
 
+    @cached_property
+    def _around_profilers(self) -> set[ast.AST]:
+        references = (site.reference for site in self._flow.sites.values())
+        return {one.source.outermost(one.node) for one in references if one.old == PROFILE}
+
+    def _wrappers(self, values: Values) -> Values:
+        """The instances of classes that use the old profiler."""
+        instances = (value for value in values if isinstance(value, Instance))
+        return just(
+            *(
+                one
+                for one in instances
+                if any(getattr(cls, "node", None) in self._around_profilers for cls in self.lineage(one.cls))
+            )
+        )
+
     def set_attribute(self, owners: Values, name: str, values: Values, node: ast.AST) -> None:
         flow = self._flow
         for owner in owners - NONE:
@@ -258,7 +274,9 @@ class Objects:
                 cls = owner if isinstance(owner, Class) else owner.cls
                 flow.add(("field", cls, name), values)
                 flow.add(("holds", cls), values)
-                flow.add(("anywhere", name), values if self._holds_tracked(values) else EMPTY)
+                flow.add(
+                    ("anywhere", name), values if self._holds_tracked(values) else self._wrappers(values)
+                )
             else:
                 flow.add(("set from outside", name), values)
                 self.hand_over(owner, values, node, "is stored on an unknown object")

@@ -242,7 +242,15 @@ def test_expressions_keep_their_precedence(before, after, migrate):
     assert migrate(after_start(event + before)).code.endswith("\n" + after)
 
 
-def test_users_of_a_mere_holder_are_not_read(migrate):
+@pytest.mark.parametrize(
+    ("user", "expected"),
+    [
+        ("from trainer import Trainer\nTrainer().timer.each(lambda p: p.use_cuda)", "rewritten"),
+        ("from unrelated import make\nmake().timer.each(lambda p: p.use_cuda)", "shimmed"),
+        ("def fit(trainer): trainer.timer.each(lambda p: p.use_cuda)", "shimmed"),
+    ],
+)
+def test_a_holder_is_followed_by_its_member_alone(user, expected, migrate):
     files = {
         "wrapper.py": """
             import torch
@@ -258,9 +266,11 @@ def test_users_of_a_mere_holder_are_not_read(migrate):
                 def __init__(self): self.timer = Wrapper()
         """,
         "unrelated.py": "from trainer import Trainer\nthis would not parse\n",
-        "main.py": "from trainer import Trainer\nTrainer().timer.each(lambda p: p.use_cuda)\n",
+        "main.py": user,
     }
-    assert "p.use_device" in migrate(files).code
+    outcome = migrate(files)
+    assert expected in outcome.statuses
+    assert ("p.use_device" in outcome.code) == (expected == "rewritten")
 
 
 @pytest.mark.parametrize("reports_first", [False, True])
