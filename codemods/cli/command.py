@@ -40,7 +40,7 @@ def _migrate(
     python_seeds = list(filter(files.is_python, seeds))
     shown = _with_progress(python_seeds, len(python_seeds), "Parsing")
     python = migrate_python(list(filter(files.is_python, paths)), shown, read, options)
-    cpp = migrate_cpp([path for path in seeds if not files.is_python(path)], read, options)
+    cpp = migrate_cpp(list(filter(files.is_cpp, seeds)), read, options)
     return Migration(
         python.changed | cpp.changed, sorted(python.findings + cpp.findings), python.errors | cpp.errors
     )

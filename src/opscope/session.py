@@ -12,7 +12,7 @@ from opscope.activity_profilers import registry
 from opscope.activity_profilers.plugin_runner import PluginRunner
 from opscope.config import DEVICES, Activity, ProfilerActivity, ProfilerConfig
 from opscope.errors import ProfilerError, warn
-from opscope.trace.trace import Trace
+from opscope.trace.trace import OPTION_FLAGS, Trace
 
 _running: "Session | None" = None
 _starting = threading.Lock()
@@ -117,14 +117,13 @@ class Session:
             rank, world_size = torch.distributed.get_rank(), torch.distributed.get_world_size()
         elif os.environ.get("RANK", "").isdigit() and os.environ.get("WORLD_SIZE", "").isdigit():
             rank, world_size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-        flags = ("record_shapes", "profile_memory", "with_stack", "with_flops", "all_threads")
         return trace.with_info(
             profiler=self._name,
             device=config.device and torch_internals.device_name(config.device),
             host=socket.gethostname(),
             rank=rank,
             world_size=world_size,
-            **{flag: getattr(config, flag) for flag in flags},
+            **{flag: getattr(config, flag) for flag in OPTION_FLAGS},
         )
 
 

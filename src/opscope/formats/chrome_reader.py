@@ -28,13 +28,12 @@ from opscope.trace.records import (
     as_tuples,
 )
 from opscope.trace.tables import NONE
-from opscope.trace.trace import Trace, TraceInfo
+from opscope.trace.trace import INFO_FLAGS, Trace, TraceInfo
 
 _OPS = {None, "", "cpu_op", "Operator"}
 _RUNTIME = {"cuda_runtime", "cuda_driver", "Runtime", "xpu_runtime", "mtia_runtime", "privateuse1_runtime"}
 _ON_DEVICE = {"kernel", "gpu_memcpy", "gpu_memset", "gpu_user_annotation", "Kernel", "Memcpy", "Memset"}
 _OUTSIDE_THE_TREE = {*_ON_DEVICE, "Trace"}  # the span of the recording itself is not time spent
-_FLAGS = ("record_shapes", "profile_memory", "with_stack", "with_flops", "all_threads", "truncated")
 _NOT_METADATA = {
     "traceEvents",
     "traceName",
@@ -43,7 +42,7 @@ _NOT_METADATA = {
     "baseTimeNanoseconds",
     "opscope",
     "host_name",
-    *_FLAGS,
+    *INFO_FLAGS,
 }
 _MEMORY_FIELDS = ("Addr", "Bytes", "Total Allocated", "Total Reserved", "Device Type")
 _PLAIN_OP = {"External id", "Ev Idx", "Record function id", "Sequence number", "Fwd thread id"}
@@ -232,7 +231,7 @@ def _info(head: dict[str, Any], trace: Trace) -> TraceInfo:
         "profile_memory": len(trace.allocations) > 0,
         "with_stack": len(trace.calls) > 0,
     }
-    flags: dict[str, Any] = {flag: bool(head.get(flag) or found.get(flag)) for flag in _FLAGS}
+    flags: dict[str, Any] = {flag: bool(head.get(flag) or found.get(flag)) for flag in INFO_FLAGS}
     has_device = any(signature.device_type or signature.timed_by_events for signature in trace.signatures)
     return TraceInfo(
         profiler=own.get("profiler", "Kineto JSON"),

@@ -15,9 +15,7 @@ from opscope.formats.bulk_text import PUT, SKIP, Number, formatted
 from opscope.formats.files import StrPath, replacing
 from opscope.trace.records import BACKWARD_SCOPE, MEMORY_NAME, OUT_OF_MEMORY_NAME, EventKind, Track
 from opscope.trace.tables import NONE, Array
-from opscope.trace.trace import Trace, TraceInfo
-
-_FLAGS = ("record_shapes", "profile_memory", "with_stack", "with_flops", "all_threads", "truncated")
+from opscope.trace.trace import INFO_FLAGS, Trace, TraceInfo
 
 
 def _members(**values: Any) -> str:
@@ -49,7 +47,7 @@ class _Writer:
         head: dict[str, Any] = {"schemaVersion": 1, "deviceProperties": []}
         if info.rank is not None:
             head["distributedInfo"] = {"rank": info.rank, "world_size": info.world_size}
-        head |= info.metadata | {flag: 1 for flag in _FLAGS if getattr(info, flag)}
+        head |= info.metadata | {flag: 1 for flag in INFO_FLAGS if getattr(info, flag)}
         head |= {"host_name": info.host, "displayTimeUnit": "ms", "traceName": name}
         if info.end_ns:
             head["opscope"] = {"profiler": info.profiler, "start_ns": info.start_ns, "end_ns": info.end_ns}

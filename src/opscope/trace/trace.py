@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from opscope.trace.tree import Tree
 
 SomeTable = TypeVar("SomeTable", bound=Table)
+OPTION_FLAGS = ("record_shapes", "profile_memory", "with_stack", "with_flops", "all_threads")
+"""The fields that a TraceInfo takes from the config."""
+INFO_FLAGS = (*OPTION_FLAGS, "truncated")
 
 
 @dataclass(frozen=True, kw_only=True)
