@@ -1,6 +1,7 @@
 """What the migrator reports, and the options that it runs with."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from pathlib import PurePath
 
@@ -9,6 +10,7 @@ from packaging.version import Version
 from opscope_compat.usage import Use
 
 OLDEST_FOR_OPSCOPE = "2.4"
+OLDEST_PYTHON_FOR_OPSCOPE = "3.10"
 
 
 class Status(Enum):
@@ -31,12 +33,37 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class Floor:
+    """The oldest torch and Python that some code runs on, where that is known."""
+
+    torch: Version | None = None
+    python: Version | None = None
+
+
+@dataclass(frozen=True)
 class Options:
     target: str = "opscope"
     min_torch: Version | None = None
     fast_labels: bool = False
     skipped_rules: frozenset[str] = frozenset()
     usage: tuple[Use, ...] = ()
+    min_python: Version | None = None
+    floor_of: Callable[[PurePath], Floor] | None = None
+    """What a file's own project declares. `min_torch` and `min_python` overrule it."""
+    root: PurePath | None = None
+    """Messages name files from this folder."""
+
+    def at(self, path: PurePath) -> "Options":
+        """The options that hold for one file."""
+        if self.floor_of is None:
+            return self
+        floor = self.floor_of(path)
+        return replace(
+            self,
+            min_torch=self.min_torch or floor.torch,
+            min_python=self.min_python or floor.python,
+            floor_of=None,
+        )
 
     def allows(self, since: str) -> bool:
         """Whether the project's oldest torch has what came in version `since`."""

@@ -8,18 +8,20 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
-from codemods.analysis.project import Project, open_file, open_python
-from codemods.analysis.reach import analyse
-from codemods.analysis.trees import source_trees
+from packaging.version import Version
+
+from codemods.editing.plan import Plan, apply_edits
+from codemods.editing.spelling import Spelling
 from codemods.findings import Finding, Options
-from codemods.plan import Plan, apply_edits
+from codemods.flow.reach import analyse
+from codemods.names.project import Project, open_file, open_python
+from codemods.names.trees import source_trees
 from codemods.rewrites import arguments, constructors, leftovers, magics
 from codemods.rewrites.attributes import Attributes
 from codemods.rewrites.concerns import Concerns
 from codemods.rewrites.fates import Fates
 from codemods.rewrites.names import Names
 from codemods.rewrites.outcomes import Outcomes
-from codemods.rewrites.spelling import Spelling
 from codemods.source import MAX_DEPTH, Source, compile_error
 
 
@@ -29,6 +31,10 @@ class Migration:
     """Each changed file's content before and after."""
     findings: list[Finding] = field(default_factory=list)
     errors: dict[PurePath, str] = field(default_factory=dict)
+    linked: list[frozenset[PurePath]] = field(default_factory=list)
+    """Sets of changed files that work only if all of them change. No file is in two."""
+    torch_needed: dict[PurePath, Version] = field(default_factory=dict)
+    """For a changed file, the oldest torch that has all that was written into it."""
 
 
 @contextmanager

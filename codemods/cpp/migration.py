@@ -7,9 +7,9 @@ from pathlib import PurePath
 import tree_sitter_cpp
 from tree_sitter import Language, Node, Parser
 
-from codemods.cpp.lookup import OLD_NAMESPACE, Scope, ancestors, parts_of, text_of, walk
 from codemods.findings import Finding, Options, SourceError, Status
 from codemods.migration import Migration
+from codemods.names.cpp import OLD_NAMESPACE, Scope, ancestors, parts_of, text_of, walk
 from codemods.source import check_size, is_suppressed
 from opscope_compat.moves import CPP_NAMESPACE, HEADERS, SUPPORTED_HEADER, SYMBOLS, Move
 

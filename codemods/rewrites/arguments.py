@@ -8,9 +8,13 @@ import ast
 from collections.abc import Callable
 from typing import Any
 
-from codemods.analysis import old_api
-from codemods.analysis.flow import Flow
-from codemods.analysis.values import (
+from codemods.editing.calls import Arguments, edit_call, truth_of
+from codemods.editing.plan import Plan
+from codemods.editing.spelling import Spelling
+from codemods.findings import Status
+from codemods.flow import old_api
+from codemods.flow.engine import Flow
+from codemods.flow.values import (
     EMPTY,
     NONE,
     USE_CUDA,
@@ -22,11 +26,7 @@ from codemods.analysis.values import (
     tracked,
     union,
 )
-from codemods.findings import Status
-from codemods.plan import Plan
-from codemods.rewrites.call_editing import Arguments, edit_call, truth_of
 from codemods.rewrites.constructors import set_activities
-from codemods.rewrites.spelling import Spelling
 from codemods.source import Source, has_unpacking, keyword_value, last_name, string_value
 
 RULE = "arguments"

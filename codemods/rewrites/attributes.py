@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from codemods.analysis import old_api
-from codemods.analysis.references import LEGACY_PROFILE
-from codemods.analysis.values import (
+from codemods.editing.plan import Plan
+from codemods.findings import Status
+from codemods.flow import old_api
+from codemods.flow.values import (
     EMPTY,
     NONE,
     External,
@@ -19,8 +20,7 @@ from codemods.analysis.values import (
     tracked,
     union,
 )
-from codemods.findings import Status
-from codemods.plan import Plan
+from codemods.names.references import LEGACY_PROFILE
 from codemods.rewrites.concerns import Concerns, Need, none_test
 from codemods.rewrites.fates import MOVED, Fate, Fates
 from codemods.source import Source, last_name, string_value

@@ -8,10 +8,9 @@ from enum import IntEnum
 from functools import cache
 from typing import Any, NamedTuple
 
-from codemods.analysis import old_api
-from codemods.analysis.flow import Flow
-from codemods.analysis.references import PROFILE
-from codemods.analysis.values import (
+from codemods.flow import old_api
+from codemods.flow.engine import Flow
+from codemods.flow.values import (
     NONE,
     UNKNOWN,
     External,
@@ -25,6 +24,7 @@ from codemods.analysis.values import (
     tracked,
     union,
 )
+from codemods.names.references import PROFILE
 from codemods.source import Source, keyword_value, last_name, string_value
 
 _PARSING = {

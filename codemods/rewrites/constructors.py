@@ -3,12 +3,12 @@
 import ast
 from functools import partial
 
-from codemods.analysis.references import LEGACY_PROFILE, PROFILE
-from codemods.analysis.values import Site
-from codemods.plan import Plan
-from codemods.rewrites.call_editing import Arguments, edit_call, truth_of
+from codemods.editing.calls import Arguments, edit_call, truth_of
+from codemods.editing.plan import Plan
+from codemods.editing.spelling import Spelling
+from codemods.flow.values import Site
+from codemods.names.references import LEGACY_PROFILE, PROFILE
 from codemods.rewrites.fates import Fate, Fates
-from codemods.rewrites.spelling import Spelling
 from codemods.source import keyword_value
 from opscope_compat.moves import KEYWORDS, UTIL
 

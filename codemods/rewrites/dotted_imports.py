@@ -3,12 +3,12 @@
 import ast
 from collections import defaultdict
 
-from codemods.analysis.scopes import Binding
+from codemods.editing.imports import Changes, Place
+from codemods.editing.plan import Plan
+from codemods.editing.spelling import Import
 from codemods.findings import Status
-from codemods.plan import Plan
-from codemods.rewrites.import_editing import Changes, Place
+from codemods.names.scopes import Binding
 from codemods.rewrites.outcomes import Outcome, Outcomes, module_part
-from codemods.rewrites.spelling import Import
 from codemods.source import Source
 from opscope_compat.moves import MODULES, OLD_MODULES
 

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import NamedTuple
 
-from codemods.analysis import old_api
-from codemods.analysis.references import LABEL, LEGACY_PROFILE, PROFILE, Reference, fails_today
-from codemods.analysis.values import Site, Thing
+from codemods.editing.calls import truth_of
+from codemods.editing.plan import Plan
 from codemods.findings import OLDEST_FOR_OPSCOPE
-from codemods.plan import Plan
-from codemods.rewrites.call_editing import truth_of
+from codemods.flow import old_api
+from codemods.flow.values import Site, Thing
+from codemods.names.references import LABEL, LEGACY_PROFILE, PROFILE, Reference, fails_today
 from codemods.rewrites.concerns import Concerns, Need
 from codemods.source import Source, has_unpacking, keyword_value
 

@@ -2,11 +2,11 @@
 
 import ast
 
-from codemods.analysis import old_api
-from codemods.analysis.references import PROFILE, fails_today
-from codemods.analysis.values import EMPTY, External, is_unknown
+from codemods.editing.plan import Plan
 from codemods.findings import Status
-from codemods.plan import Plan
+from codemods.flow import old_api
+from codemods.flow.values import EMPTY, External, is_unknown
+from codemods.names.references import PROFILE, fails_today
 from codemods.rewrites.fates import rule_of
 from codemods.source import Source, last_name, string_value
 from opscope_compat.moves import OLD_MODULES

@@ -2,11 +2,11 @@
 
 import re
 
-from codemods.analysis import old_api
-from codemods.analysis.references import PROFILE
-from codemods.analysis.scopes import Scopes
+from codemods.editing.plan import Plan
 from codemods.findings import Finding, Status
-from codemods.plan import Plan
+from codemods.flow import old_api
+from codemods.names.references import PROFILE
+from codemods.names.scopes import Scopes
 from codemods.source import LINE_END, is_suppressed
 from opscope_compat.moves import OLD_MODULES
 

@@ -7,16 +7,16 @@ import ast
 from collections import defaultdict
 from functools import cache
 
-from codemods.analysis import old_api
-from codemods.analysis.references import LABEL, PROFILE, SHIM, Reference, fails_today, is_old, unshimmed
-from codemods.analysis.scopes import Binding
+from codemods.editing.imports import Changes, Place, edit_imports
+from codemods.editing.plan import Plan
+from codemods.editing.spelling import Import, Spelling
 from codemods.findings import Status
-from codemods.plan import Plan
+from codemods.flow import old_api
+from codemods.names.references import LABEL, PROFILE, SHIM, Reference, fails_today, is_old, unshimmed
+from codemods.names.scopes import Binding
 from codemods.rewrites import dotted_imports
 from codemods.rewrites.fates import rule_of
-from codemods.rewrites.import_editing import Changes, Place, edit_imports
 from codemods.rewrites.outcomes import Outcomes, module_part
-from codemods.rewrites.spelling import Import, Spelling
 from codemods.source import Source
 from opscope_compat.moves import OLD_MODULES
 

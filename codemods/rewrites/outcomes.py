@@ -5,8 +5,11 @@ from collections import Counter, defaultdict
 from functools import cached_property
 from typing import NamedTuple
 
-from codemods.analysis.project import Module, module_of
-from codemods.analysis.references import (
+from codemods.editing.plan import Plan
+from codemods.findings import OLDEST_FOR_OPSCOPE, Status
+from codemods.flow.values import Site
+from codemods.names.project import Module, module_of
+from codemods.names.references import (
     LABEL,
     PROFILE,
     SHIM,
@@ -16,10 +19,7 @@ from codemods.analysis.references import (
     shimmed,
     unshimmed,
 )
-from codemods.analysis.scopes import Binding
-from codemods.analysis.values import Site
-from codemods.findings import OLDEST_FOR_OPSCOPE, Status
-from codemods.plan import Plan
+from codemods.names.scopes import Binding
 from codemods.rewrites.fates import Fate, Fates, rule_of, why_kept
 from codemods.source import last_name
 from opscope_compat.moves import NAMES, OLD_MODULES

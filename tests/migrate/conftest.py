@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import pytest
 
-from codemods.analysis.reach import mentions_profiler
 from codemods.findings import Options
+from codemods.flow.reach import mentions_profiler
 from codemods.migration import migrate_python
 
 

@@ -6,8 +6,8 @@ from pathlib import PurePath
 import pytest
 
 from codemods import migration
-from codemods.analysis.flow import MAX_VALUES
 from codemods.findings import Options
+from codemods.flow.engine import MAX_VALUES
 
 START = (
     "import torch\nwith torch.autograd.profiler.profile() as prof:\n    pass\nrows = prof.key_averages()\n"

@@ -7,9 +7,9 @@ from typing import Any
 
 import libcst as cst
 
-from codemods.plan import Edit, Plan
-from codemods.rewrites.call_editing import code_like
-from codemods.rewrites.spelling import Import
+from codemods.editing.calls import code_like
+from codemods.editing.plan import Edit, Plan
+from codemods.editing.spelling import Import
 from codemods.source import LINE_END, Source, lost_comments
 
 _REST_OF_LINE = re.compile(r"[ \t\f]*(#[^\r\n]*)?(\r\n|\r|\n|$)")

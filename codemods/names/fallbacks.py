@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from functools import cache, partial
 from typing import Any
 
-from codemods.analysis.project import Project
-from codemods.analysis.versions import TORCH_VERSION, literal_version, truth_today
+from codemods.names.project import Project
+from codemods.names.versions import TORCH_VERSION, literal_version, truth_today
 from codemods.source import Source, last_name, string_value
 from opscope_compat.moves import ATTRIBUTES
 

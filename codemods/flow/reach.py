@@ -7,12 +7,9 @@ from functools import cached_property
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from codemods.analysis import old_api
-from codemods.analysis.fallbacks import Fallbacks
-from codemods.analysis.flow import Flow
-from codemods.analysis.project import Module, Project, module_of, star_imports
-from codemods.analysis.references import LABEL, References
-from codemods.analysis.values import (
+from codemods.flow import old_api
+from codemods.flow.engine import Flow
+from codemods.flow.values import (
     EMPTY,
     Class,
     External,
@@ -29,6 +26,9 @@ from codemods.analysis.values import (
     tracked,
     union,
 )
+from codemods.names.fallbacks import Fallbacks
+from codemods.names.project import Module, Project, module_of, star_imports
+from codemods.names.references import LABEL, References
 from codemods.source import Source
 from opscope_compat.moves import MODULES, NAMES
 

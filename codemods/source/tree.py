@@ -1,84 +1,19 @@
 """A Python file as text and as a tree, and the way from one to the other."""
 
 import ast
-import io
 import re
-import tokenize
-import warnings
 from bisect import bisect_right
-from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import PurePath
 from typing import Any
 
 from codemods.findings import SourceError
+from codemods.source.syntax import last_name
+from codemods.source.text import LINE_END, PythonFile, parse
 
-MAX_BYTES = 5_000_000
 MAX_DEPTH = 500
-LINE_END = re.compile(r"\r\n|\r|\n")
 _F_STRING_QUOTE = re.compile(r"""(?<![\w'"])(?:f|fr|rf)(['"])""", re.I)
-_SUPPRESSION = re.compile(r"(?:#|//).*\bopscope:\s*ignore(?:\[([^\]]*)\])?")
-
-
-def is_suppressed(line: str, rule: str) -> bool:
-    match = _SUPPRESSION.search(line)
-    return match is not None and (match[1] is None or rule in match[1].replace(" ", "").split(","))
-
-
-def check_size(size: int) -> None:
-    if size > MAX_BYTES:
-        raise SourceError(f"it has {size:,} bytes of code, and the limit is {MAX_BYTES:,}")
-
-
-def parse(text: str, mode: str = "exec") -> Any:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # the user's invalid escapes are not our business
-        return ast.parse(text, mode=mode)
-
-
-def compile_error(text: str) -> SyntaxError | None:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        try:
-            compile(text, "<output>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
-        except SyntaxError as error:
-            return error
-    return None
-
-
-def _comments(code: str) -> Counter[str]:
-    tokens = tokenize.generate_tokens(io.StringIO(f"({code})", newline=None).readline) if "#" in code else ()
-    return Counter(token.string for token in tokens if token.type == tokenize.COMMENT)
-
-
-def lost_comments(old: str, new: str) -> list[str]:
-    """`old` and `new` are each an expression or a simple statement."""
-    return list((_comments(old) - _comments(new)).elements())
-
-
-class PythonFile:
-    """How a file holds Python code. `text` is edited, and `code` is the same with any non-Python blanked."""
-
-    runs_in_order = True
-
-    def __init__(self, data: bytes) -> None:
-        check_size(len(data))
-        self.data = data
-        try:
-            self._encoding = tokenize.detect_encoding(io.BytesIO(data).readline)[0]
-            self.text = self.code = data.decode(self._encoding)
-        except (SyntaxError, ValueError, LookupError) as error:
-            raise SourceError(f"cannot decode it: {error}") from None
-        if self.text.encode(self._encoding) != data:
-            raise SourceError(f"its bytes would not survive being rewritten as {self._encoding}")
-
-    def encode(self, text: str) -> bytes:
-        return text.encode(self._encoding)
-
-    def locate(self, line: int) -> tuple[int, int]:
-        """The cell and the line to report for a line of `text`."""
-        return 0, line
 
 
 class Source:
@@ -227,20 +162,3 @@ class Source:
     def newline(self) -> str:
         match = LINE_END.search(self.text)
         return match[0] if match else "\n"
-
-
-def string_value(node: ast.AST | None) -> str | None:
-    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
-
-
-def last_name(node: ast.AST) -> str:
-    """`c` for `a.b.c` or `c`."""
-    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
-
-
-def keyword_value(call: ast.Call, name: str) -> ast.expr | None:
-    return next((keyword.value for keyword in call.keywords if keyword.arg == name), None)
-
-
-def has_unpacking(call: ast.Call) -> bool:
-    return any(isinstance(value, ast.Starred) for value in call.args) or any(not k.arg for k in call.keywords)

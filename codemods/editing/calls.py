@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import libcst as cst
 
-from codemods.plan import Plan
+from codemods.editing.plan import Plan
 from codemods.source import LINE_END, Source
 
 _TIGHT_EQUAL = cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace(""))

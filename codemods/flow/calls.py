@@ -4,10 +4,10 @@ import ast
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from codemods.analysis import old_api
-from codemods.analysis.library import Library
-from codemods.analysis.objects import decorators
-from codemods.analysis.values import (
+from codemods.flow import old_api
+from codemods.flow.library import Library
+from codemods.flow.objects import decorators
+from codemods.flow.values import (
     EMPTY,
     NONE,
     UNKNOWN,
@@ -33,7 +33,7 @@ from codemods.analysis.values import (
 from codemods.source import Source, last_name, string_value
 
 if TYPE_CHECKING:
-    from codemods.analysis.flow import Flow
+    from codemods.flow.engine import Flow
 
 Keywords = dict[str | None, Values]
 """Under None: the values of `*args` and `**kwargs`, which may go to any parameter."""

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
 
-from codemods.analysis.fallbacks import Fallbacks
-from codemods.analysis.project import Module, Project, module_of
-from codemods.analysis.scopes import Binding, Scopes
+from codemods.names.fallbacks import Fallbacks
+from codemods.names.project import Module, Project, module_of
+from codemods.names.scopes import Binding, Scopes
 from codemods.source import Source, last_name, string_value
 from opscope_compat.moves import LEGACY, MODULES, NAMES, OLD_MODULES, PROFILER, UTIL, Move
 

@@ -10,13 +10,10 @@ from collections.abc import Container, Hashable, Iterable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from codemods.analysis import old_api
-from codemods.analysis.calls import Calls
-from codemods.analysis.objects import Objects
-from codemods.analysis.project import Module, Project
-from codemods.analysis.references import PROFILE, References, shimmed
-from codemods.analysis.scopes import Binding, Scopes
-from codemods.analysis.values import (
+from codemods.flow import old_api
+from codemods.flow.calls import Calls
+from codemods.flow.objects import Objects
+from codemods.flow.values import (
     EMPTY,
     NONE,
     UNKNOWN,
@@ -36,6 +33,9 @@ from codemods.analysis.values import (
     tracked,
     union,
 )
+from codemods.names.project import Module, Project
+from codemods.names.references import PROFILE, References, shimmed
+from codemods.names.scopes import Binding, Scopes
 from codemods.source import Source, last_name, string_value
 from opscope_compat.moves import OLD_MODULES
 

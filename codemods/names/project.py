@@ -11,10 +11,10 @@ from functools import cache, cached_property
 from itertools import takewhile
 from pathlib import PurePath
 
-from codemods.analysis.scopes import Binding, Scopes
 from codemods.findings import SourceError
-from codemods.notebook import Notebook
+from codemods.names.scopes import Binding, Scopes
 from codemods.source import PythonFile, Source
+from codemods.source.notebook import Notebook
 
 _NEVER_THE_PROJECTS = {"torch", "opscope", "opscope_compat", *sys.stdlib_module_names}
 

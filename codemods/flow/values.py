@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
-from codemods.analysis.project import Module
-from codemods.analysis.references import Reference
+from codemods.names.project import Module
+from codemods.names.references import Reference
 from codemods.source import Source
 
 Values = frozenset[Any]

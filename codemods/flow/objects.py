@@ -5,11 +5,8 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from codemods.analysis import old_api
-from codemods.analysis.project import Module
-from codemods.analysis.references import PROFILE, STAR_NAMES
-from codemods.analysis.scopes import Scopes
-from codemods.analysis.values import (
+from codemods.flow import old_api
+from codemods.flow.values import (
     EMPTY,
     NONE,
     UNKNOWN,
@@ -31,10 +28,13 @@ from codemods.analysis.values import (
     tracked,
     union,
 )
+from codemods.names.project import Module
+from codemods.names.references import PROFILE, STAR_NAMES
+from codemods.names.scopes import Scopes
 from codemods.source import last_name
 
 if TYPE_CHECKING:
-    from codemods.analysis.flow import Flow
+    from codemods.flow.engine import Flow
 
 _LONGEST_NAME = 8  # `x = x.parent` in a loop must not make ever longer names
 

@@ -3,8 +3,7 @@
 import ast
 from typing import TYPE_CHECKING, Any
 
-from codemods.analysis.project import Module
-from codemods.analysis.values import (
+from codemods.flow.values import (
     EMPTY,
     NONE,
     UNKNOWN,
@@ -23,11 +22,12 @@ from codemods.analysis.values import (
     tracked,
     union,
 )
+from codemods.names.project import Module
 from codemods.source import string_value
 
 if TYPE_CHECKING:
-    from codemods.analysis.calls import Keywords
-    from codemods.analysis.flow import Flow
+    from codemods.flow.calls import Keywords
+    from codemods.flow.engine import Flow
 
 _SAME_ITEMS = {
     *("list", "tuple", "set", "frozenset", "sorted", "reversed", "iter"),

@@ -2,8 +2,8 @@
 
 import ast
 
-from codemods.analysis.references import LABEL, LEGACY_PROFILE, PROFILE, fails_today
-from codemods.analysis.values import Thing
+from codemods.flow.values import Thing
+from codemods.names.references import LABEL, LEGACY_PROFILE, PROFILE, fails_today
 from codemods.source import keyword_value, last_name
 from opscope_compat.moves import ATTRIBUTES, OLD_MODULES, Owner
 

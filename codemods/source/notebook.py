@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import accumulate
 
 from codemods.findings import SourceError
-from codemods.source import LINE_END, PythonFile, check_size, parse
+from codemods.source.text import LINE_END, PythonFile, check_size, parse
 
 _BOUNDARY = "\n# <end of notebook cell>\n"
 _PYTHON_CELL_MAGIC = re.compile(r"\s*%%(time|timeit|capture|prun)\b")

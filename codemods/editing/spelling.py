@@ -5,10 +5,10 @@ from collections import defaultdict
 from itertools import chain, count
 from typing import Any, NamedTuple
 
-from codemods.analysis.project import module_of
-from codemods.analysis.references import SHIM, Reference, is_old
-from codemods.analysis.scopes import FUNCTIONS, Binding
-from codemods.plan import Plan
+from codemods.editing.plan import Plan
+from codemods.names.project import module_of
+from codemods.names.references import SHIM, Reference, is_old
+from codemods.names.scopes import FUNCTIONS, Binding
 from codemods.source import Source
 
 

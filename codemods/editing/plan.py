@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from codemods.analysis.reach import Analysis
 from codemods.findings import Finding, Options, Status
+from codemods.flow.reach import Analysis
 from codemods.source import Source, is_suppressed, lost_comments
 
 _NEEDS_NO_PARENTHESES = (

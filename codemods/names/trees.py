@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import PurePath
 
-from codemods.analysis.project import Module, Project
+from codemods.names.project import Module, Project
 
 # Text, since parsing every file costs too much. A false match only joins two trees needlessly.
 _IMPORT = re.compile(

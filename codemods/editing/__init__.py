@@ -1,0 +1,1 @@
+"""Edits of calls and imports, which keep comments and layout."""

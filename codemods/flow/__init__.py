@@ -1,0 +1,1 @@
+"""Where profilers, events and rows go."""
