@@ -61,6 +61,10 @@ class Move:
     restorable: bool = True
     header: str = ""
     """What to include for a C++ symbol, besides the supported header."""
+    device: str = ""
+    """For a keyword that was a flag: the device that its successor names instead."""
+    portable: str | None = None
+    """A spelling that every torch with `old` has, and every later one."""
 
     def new(self, target: str) -> str | None:
         return self.opscope or self.torch if target == "opscope" else self.torch
@@ -90,6 +94,19 @@ def _keyword(
     callee: str, old: str, torch: str | None, broken_in: str, advice: str = "", opscope: str | None = None
 ) -> Move:
     return Move(Kind.KEYWORD, old, torch, broken_in, advice, opscope, since="2.4", callee=callee)
+
+
+def _cuda_flag(callee: str, torch: str, broken_in: str, since: str, opscope: str | None = None) -> Move:
+    return Move(
+        Kind.KEYWORD, "use_cuda", torch, broken_in, opscope=opscope, since=since, callee=callee, device="cuda"
+    )
+
+
+def _binding(name: str, portable_home: str | None) -> Move:
+    portable = portable_home and f"{portable_home}.{name}"
+    return Move(
+        Kind.NAME, f"{BINDINGS}.{name}", f"torch._C._profiler.{name}", "1.13", since="1.13", portable=portable
+    )
 
 
 def _symbol(old: str, new: str, broken_in: str, by_hand: str = "", header: str = "") -> Move:
@@ -162,12 +179,11 @@ MOVES: tuple[Move, ...] = (
         Move(Kind.NAME, f"{PROFILER}.{name}", None, "2.17", _NVPROF)
         for name in ("load_nvprof", "parse_nvprof_trace", "EnforceUnique")
     ),
-    *_names(
-        BINDINGS,
-        "torch._C._profiler",
-        "ProfilerActivity ProfilerState ProfilerConfig ActiveProfilerType _ExperimentalConfig",
-        "1.13",
-    ),
+    _binding("ProfilerActivity", "torch.autograd"),
+    _binding("ProfilerState", "torch.autograd"),
+    _binding("ProfilerConfig", "torch.autograd"),
+    _binding("ActiveProfilerType", None),
+    _binding("_ExperimentalConfig", "torch.profiler"),
     *_names("torch.autograd", "torch.autograd", "KinetoEvent ProfilerResult", "1.10", "_"),
     *_names(BINDINGS, BINDINGS, "KinetoEvent ProfilerResult", "1.10", "_"),
     Move(
@@ -186,13 +202,13 @@ MOVES: tuple[Move, ...] = (
         "Use `opscope run` for the ops, and cProfile for the Python.",
         restorable=False,
     ),
-    _keyword(f"{PROFILER}.profile", "use_cuda", "use_device", "2.14", opscope="activities"),
+    _cuda_flag(f"{PROFILER}.profile", "use_device", "2.14", since="2.4", opscope="activities"),
     _keyword(f"{PROFILER}.profile", "with_modules", None, "2.14", "It only concerned TorchScript; drop it."),
-    _keyword("torch.profiler.profile", "use_cuda", "activities", "2.14"),
+    _cuda_flag("torch.profiler.profile", "activities", "2.14", since="1.8.1"),
     _keyword(
         "torch.profiler.profile", "with_modules", None, "2.14", "It only concerned TorchScript; drop it."
     ),
-    _keyword(f"{UTIL}.EventList", "use_cuda", "use_device", "2.4"),
+    _cuda_flag(f"{UTIL}.EventList", "use_device", "2.4", since="2.4"),
     _keyword(f"{UTIL}.FunctionEvent", "cuda_memory_usage", "device_memory_usage", "2.4"),
     *(
         _keyword(
@@ -294,3 +310,7 @@ ATTRIBUTES = of_kind(Kind.ATTRIBUTE)
 HEADERS = of_kind(Kind.HEADER)
 SYMBOLS = {old.rpartition("::")[2]: move for old, move in of_kind(Kind.SYMBOL).items()}
 KEYWORDS = {(move.callee, move.old): move for move in MOVES if move.kind is Kind.KEYWORD}
+
+
+def keywords_of(callee: str) -> dict[str, Move]:
+    return {old: move for (its_callee, old), move in KEYWORDS.items() if its_callee == callee}

@@ -4,12 +4,11 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from opscope_compat import torch_internals
-from opscope_compat.moves import KEYWORDS
+from opscope_compat.keywords import OldKeywords
 from opscope_compat.warnings import OldUse
 
 _EXPERIMENTAL = "torch._C._profiler._ExperimentalConfig"
-_METRICS = ("profiler_metrics", "profiler_measure_per_kernel")
-_warn_of_metrics = OldUse.of(KEYWORDS[_EXPERIMENTAL, _METRICS[0]])
+_metrics = OldKeywords(_EXPERIMENTAL)
 _warn_of_short_config = OldUse(
     "ProfilerConfig with five or six arguments",
     "seven, ending in with_modules and _ExperimentalConfig()",
@@ -22,12 +21,14 @@ Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 def experimental_arguments(config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
     """Drop the two leading parameters where torch has, or `verbose` would get the first."""
-    positional = bool(args) and isinstance(args[0], list | tuple)
-    if positional or any(name in kwargs for name in _METRICS):
-        _warn_of_metrics()
-        if not torch_internals.experimental_config_takes_metrics():
-            return args[2:] if positional else args, {k: v for k, v in kwargs.items() if k not in _METRICS}
-    return args, kwargs
+    if args and isinstance(args[0], list | tuple):
+        leading = dict(zip(_metrics.moves, args, strict=False))
+        if torch_internals.experimental_config_takes_metrics():
+            _metrics.translated(leading)
+        else:
+            args, kwargs = args[len(leading) :], leading | kwargs
+    understood = _metrics.moves if torch_internals.experimental_config_takes_metrics() else ()
+    return args, _metrics.translated(kwargs, understood)
 
 
 def config_arguments(config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:

@@ -11,12 +11,11 @@ from opscope.formats.files import StrPath
 from opscope.formats.stacks import write_folded
 from opscope.formats.table import Layout, device_neutral, render
 from opscope_compat.autograd.events import FunctionEventAvg, restore
+from opscope_compat.keywords import with_old_keywords
 from opscope_compat.members import with_old_members
-from opscope_compat.moves import KEYWORDS, UTIL, Owner
-from opscope_compat.warnings import OldUse
+from opscope_compat.moves import UTIL, Owner
 
 OLD_MEMORY_UNITS = ("b", "Kb", "Mb", "Gb")
-_warn_of_use_cuda = OldUse.of(KEYWORDS[f"{UTIL}.EventList", "use_cuda"])
 
 
 def build_table(
@@ -43,10 +42,9 @@ def build_table(
 
 @with_old_members(Owner.EVENTS)
 class EventList(profiler_util.EventList):  # type: ignore[misc]
+    @with_old_keywords(f"{UTIL}.EventList")
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        if "use_cuda" in kwargs:
-            _warn_of_use_cuda()
-        self._use_device = kwargs.pop("use_device", "cuda" if kwargs.pop("use_cuda", True) else None)
+        self._use_device = kwargs.pop("use_device", "cuda")
         self._profile_memory = kwargs.pop("profile_memory", False)
         self._with_flops = kwargs.pop("with_flops", False)
         self._tree_built = False

@@ -7,8 +7,9 @@ from typing import Any
 from torch.autograd import DeviceType, profiler_util
 
 from opscope.trace.averages import SUMMED
+from opscope_compat.keywords import with_old_keywords
 from opscope_compat.members import follow_overrides, warn_of_attribute, with_old_members
-from opscope_compat.moves import Owner
+from opscope_compat.moves import UTIL, Owner
 
 Interval = profiler_util.Interval
 
@@ -62,6 +63,7 @@ def upgrading_setstate(own_class: Any) -> Callable[[Any, dict[str, Any]], None]:
 
 
 class FunctionEvent(FormattedTimesMixin, profiler_util.FunctionEvent):  # type: ignore[misc]
+    @with_old_keywords(f"{UTIL}.FunctionEvent")
     def __init__(
         self,
         id: int,

@@ -101,7 +101,7 @@ class OldView:
                 stack=list(stack_of(view._frame)) if is_span else [],
                 scope=view.scope,
                 cpu_memory_usage=view.cpu_memory_usage,
-                cuda_memory_usage=view.device_memory_usage,
+                device_memory_usage=view.device_memory_usage,
                 is_async=view.is_async,
                 sequence_nr=sequence_nr,
                 device_type=view.device_type,

@@ -1,6 +1,5 @@
 """`torch.autograd.profiler` as it was, recording on the opscope core."""
 
-import inspect
 import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -29,6 +28,7 @@ from opscope_compat.autograd.profiler_util import (
     _rewrite_name,  # noqa: F401
 )
 from opscope_compat.autograd.profiler_util import FunctionEventAvg as _Row
+from opscope_compat.keywords import with_old_keywords
 from opscope_compat.members import is_customized
 from opscope_compat.warnings import OldUse
 
@@ -39,16 +39,6 @@ _ExperimentalConfig = ExperimentalConfig
 globals().update(torch_internals.BINDINGS)
 
 _warn_of_profile = OldUse.of(moves.NAMES[f"{moves.PROFILER}.profile"])
-_warn_of_use_cuda = OldUse.of(moves.KEYWORDS[f"{moves.PROFILER}.profile", "use_cuda"])
-_NOT_GIVEN: Any = type("NotGiven", (int,), {})()
-"""Equals False, yet tells `use_cuda=False`, which torch also refuses, from no keyword."""
-
-
-def _with_default(function: Any, name: str, default: Any) -> inspect.Signature:
-    signature = inspect.signature(function)
-    parameters = dict(signature.parameters)
-    parameters[name] = parameters[name].replace(default=default)
-    return signature.replace(parameters=list(parameters.values()))
 
 
 @deprecated("Use opscope.profile. To fix your code, run: python -m compat.migrate .", category=None)
@@ -60,11 +50,12 @@ class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
     """The recording, until someone asks for `function_events` or replaces them."""
     _unfinished_text = "<unfinished torch.autograd.profile>"
 
+    @with_old_keywords(f"{moves.PROFILER}.profile", otherwise=_warn_of_profile)
     def __init__(
         self,
         enabled: bool = True,
         *,
-        use_cuda: bool = _NOT_GIVEN,
+        use_cuda: bool = False,
         record_shapes: bool = False,
         with_flops: bool = False,
         profile_memory: bool = False,
@@ -75,7 +66,6 @@ class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
         experimental_config: Any = None,
         use_device: str | None = None,
     ) -> None:
-        (_warn_of_profile if use_cuda is _NOT_GIVEN else _warn_of_use_cuda)()
         if use_device not in (None, "cuda"):
             raise ValueError(f"the old profiler knows only CUDA; for {use_device!r} use opscope.profile")
         use_cuda = use_cuda or use_device is not None
@@ -96,8 +86,6 @@ class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
             raise AssertionError(
                 "there is nothing to profile: use_cpu=False needs a GPU, use_cuda and use_kineto"
             )
-
-    __init__.__signature__ = _with_default(__init__, "use_cuda", False)  # type: ignore[attr-defined]
 
     @property
     def function_events(self) -> Any:

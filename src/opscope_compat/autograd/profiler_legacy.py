@@ -123,7 +123,7 @@ def _events_of_thread(records: Iterable[Any], origin: Any) -> Iterable[FunctionE
             host, device = record.cpu_memory_usage(), record.cuda_memory_usage()
             allocated = (allocated[0] + host, allocated[1] + device)
             if not pushed:
-                sizes = {"cpu_memory_usage": host, "cuda_memory_usage": device}
+                sizes = {"cpu_memory_usage": host, "device_memory_usage": device}
                 yield FunctionEvent(0, MEMORY_EVENT_NAME, 0, 0, 0, stack=[], is_legacy=True, **sizes)
 
 
@@ -139,7 +139,7 @@ def _event(push: Any, pop: Any, origin: Any, host_bytes: int, device_bytes: int)
         stack=list(filter(_was_shown, push.stack())),
         scope=push.scope(),
         cpu_memory_usage=host_bytes,
-        cuda_memory_usage=device_bytes,
+        device_memory_usage=device_bytes,
         is_async=push.is_async() or push.thread_id() != pop.thread_id(),
         is_remote=pop.is_remote(),
         sequence_nr=push.sequence_nr(),

@@ -52,9 +52,9 @@ def _add_members() -> None:
         for name, member in members.old_members(owner).items():
             undo.replace(cls, name, member)
     undo.replace(torch_util.Kernel, "interval", profiler_util.Kernel.interval)
-    # Before 2.14 torch keeps a `use_cuda` of its own, which must not write through to `use_device`.
-    use_cuda = members.Member("use_cuda", members.old_members(Owner.PROFILE)["use_cuda"].fget)
-    undo.replace(torch_profiler.profile, "use_cuda", use_cuda)
+    # Before 2.14 torch keeps the old flag itself, which must not write through to `use_device`.
+    for name, member in members.old_members(Owner.PROFILE).items():
+        undo.replace(torch_profiler.profile, name, members.Member(name, member.fget))
     classes.on_subclassing(torch_util.FormattedTimesMixin, members.follow_overrides)
 
 

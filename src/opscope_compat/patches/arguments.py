@@ -10,17 +10,26 @@ import torch
 from opscope_compat import moves, torch_internals
 from opscope_compat.autograd import configs
 from opscope_compat.autograd.configs import Arguments
+from opscope_compat.keywords import OldKeywords
 from opscope_compat.patches import undo
 from opscope_compat.warnings import OldUse
 
-_warn_of_use_cuda = OldUse.of(moves.KEYWORDS["torch.profiler.profile", "use_cuda"])
-_warn_of_autograd_use_cuda = OldUse.of(moves.KEYWORDS[f"{moves.PROFILER}.profile", "use_cuda"])
 _warn_of_header = OldUse("table(sort_by, row_limit, max_src_column_width, header)", "header=", "1.13")
 
 
 def adapt_all() -> None:
-    _adapt(torch.profiler.profile, "__init__", _torch_profile_arguments, use_cuda=None)
-    _adapt(torch.autograd.profiler.profile, "__init__", _autograd_profile_arguments)
+    of_torch_profile = OldKeywords("torch.profiler.profile")
+    _adapt(
+        torch.profiler.profile,
+        "__init__",
+        _translator(of_torch_profile, torch.profiler.profile),
+        **dict.fromkeys(of_torch_profile.moves),
+    )
+    # For a call that mixes old keywords with ones that only torch's own class has.
+    autograd_profile = torch.autograd.profiler.profile
+    _adapt(
+        autograd_profile, "__init__", _translator(OldKeywords(f"{moves.PROFILER}.profile"), autograd_profile)
+    )
     _adapt(torch.autograd.profiler_util.EventList, "table", _table_arguments)
     _adapt(torch_internals.ExperimentalConfig, "__init__", configs.experimental_arguments)
     _adapt(torch_internals.ProfilerConfig, "__init__", configs.config_arguments)
@@ -44,25 +53,16 @@ def _adapt(cls: type, method: str, adapt: Callable[..., Arguments], **restored: 
     undo.replace(cls, method, adapted)
 
 
-def _torch_profile_arguments(profile: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
-    if not kwargs.get("with_modules", True):
-        del kwargs["with_modules"]
-    use_cuda = kwargs.pop("use_cuda", None)
-    if use_cuda is not None:
-        _warn_of_use_cuda()
-        chosen, cuda = kwargs.get("activities"), torch.profiler.ProfilerActivity.CUDA
-        others = [one for one in chosen or torch.profiler.supported_activities() if one != cuda]
-        kwargs["activities"] = [*others, cuda] if use_cuda else others
-    return args, kwargs
+def _translator(old_keywords: OldKeywords, cls: Any) -> Callable[..., Arguments]:
+    """Keywords that `cls` still takes reach it, but for a device's flag and a false one, of which it would warn."""
+    taken = inspect.signature(cls.__init__).parameters
+    still_taken = [old for old, move in old_keywords.moves.items() if old in taken and not move.device]
 
+    def translate(profile: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        understood = [old for old in still_taken if kwargs.get(old)]
+        return args, old_keywords.translated(kwargs, understood)
 
-def _autograd_profile_arguments(profile: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
-    """For a call that mixes `use_cuda` with keywords that only torch's own class has."""
-    if "use_cuda" in kwargs:
-        _warn_of_autograd_use_cuda()
-        if kwargs.pop("use_cuda"):
-            kwargs["use_device"] = "cuda"
-    return args, kwargs
+    return translate
 
 
 def _table_arguments(events: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:

@@ -1,1 +1,0 @@
-"""One module per kind of rewrite. Each adds edits and findings to a Plan."""
