@@ -1,6 +1,7 @@
 """What the migrator reports, and the options that it runs with."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from pathlib import PurePath
@@ -69,9 +70,29 @@ class Options:
         """Whether the project's oldest torch has what came in version `since`."""
         return self.min_torch is None or Version(self.min_torch.base_version) >= Version(since)
 
+    def has_floor(self, torch: str) -> bool:
+        """Whether the project says that it never runs on a torch before this one."""
+        return self.min_torch is not None and self.allows(torch)
+
     @property
     def may_use_opscope(self) -> bool:
-        return self.target == "opscope" and self.allows(OLDEST_FOR_OPSCOPE)
+        return self.target == "opscope" and self.why_not_opscope is None
+
+    @property
+    def why_not_opscope(self) -> str | None:
+        """How the project's own bounds rule opscope out, if they do."""
+        if not self.allows(OLDEST_FOR_OPSCOPE):
+            return self.too_new("the shim", OLDEST_FOR_OPSCOPE)
+        if self.min_python is not None and self.min_python < Version(OLDEST_PYTHON_FOR_OPSCOPE):
+            return (
+                f"the shim needs Python {OLDEST_PYTHON_FOR_OPSCOPE}, but the project supports {self.min_python}: "
+                f"raise the requirement, or pass --min-python {OLDEST_PYTHON_FOR_OPSCOPE}"
+            )
+        return None
+
+    def shown(self, path: PurePath) -> str:
+        is_inside = self.root is not None and path.is_relative_to(self.root)
+        return path.relative_to(self.root).as_posix() if self.root and is_inside else path.name
 
     def too_new(self, what: str, since: str) -> str:
         return (
@@ -82,3 +103,21 @@ class Options:
 
 class SourceError(Exception):
     """A file cannot be processed. The message is one line."""
+
+
+class Fault(Exception):
+    """The migrator itself went wrong on one file. Its cause says how."""
+
+    def __init__(self, path: PurePath) -> None:
+        super().__init__(path)
+        self.path = path
+
+
+@contextmanager
+def blaming(path: PurePath) -> Iterator[None]:
+    try:
+        yield
+    except Fault:
+        raise
+    except Exception as error:
+        raise Fault(path) from error

@@ -9,9 +9,8 @@ from pathlib import Path, PurePath
 from typing import TypeVar
 
 from codemods.cli import files, output, settings
-from codemods.cpp.migration import migrate_cpp
 from codemods.findings import Options, SourceError, Status
-from codemods.migration import Migration, migrate_python
+from codemods.migration import Migration, migrate_cpp, migrate_python
 from codemods.rules import RULES
 
 Item = TypeVar("Item")

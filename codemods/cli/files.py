@@ -10,9 +10,8 @@ from pathlib import Path, PurePath
 
 from pathspec import GitIgnoreSpec
 
-from codemods.cpp.migration import mentions_cpp_profiler
 from codemods.findings import SourceError
-from codemods.flow.reach import mentions_profiler
+from codemods.rules import mentions_cpp_profiler, mentions_profiler
 
 PYTHON_SUFFIXES = (".py", ".pyi", ".pyw", ".ipynb")
 CPP_SUFFIXES = (".cpp", ".cc", ".cxx", ".h", ".hh", ".hpp", ".hxx", ".cu", ".cuh")

@@ -12,13 +12,6 @@ _TIGHT_EQUAL = cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace(""
 _BIND_LOOSELY = (cst.IfExp, cst.Lambda, cst.NamedExpr, cst.Yield, cst.GeneratorExp)
 
 
-def truth_of(node: ast.expr | None, default: bool = False) -> bool | None:
-    """The truth of a literal argument, `default` if it is absent, and None if it is computed."""
-    if node is None:
-        return default
-    return bool(node.value) if isinstance(node, ast.Constant) else None
-
-
 def code_like(text: str, node: cst.CSTNode) -> str:
     """The code of a node that was parsed from `text`, with that text's line ends."""
     newline = found[0] if (found := LINE_END.search(text)) else "\n"
@@ -38,6 +31,10 @@ class Arguments:
         return next(
             (at for at, item in enumerate(self.items) if item.keyword and item.keyword.value == keyword), None
         )
+
+    def at(self, keyword: str) -> int:
+        """The position of a keyword that is there."""
+        return [item.keyword and item.keyword.value for item in self.items].index(keyword)
 
     def name(self, at: int, keyword: str) -> None:
         item = self.items[at]
@@ -62,6 +59,29 @@ class Arguments:
             )
         self.items[at] = self.items[at].with_changes(value=value)
 
+    def choose_keyword(self, at: int, test: str, edit: Callable[["Arguments"], None]) -> None:
+        """Pass the argument as `edit` leaves it if `test` holds at run time, and else as it is."""
+        old, count = self.items[at], len(self.items)
+        edit(edited := Arguments(self.call.with_changes(args=self.items), self._quote))
+        new = self._as_dict(edited.items[at]) if len(edited.items) == count else cst.Dict([])
+        choice = cst.IfExp(self._parse(test), new, self._as_dict(old))
+        value = self._parenthesized(choice, _BIND_LOOSELY)
+        self.items[at] = old.with_changes(
+            keyword=None, equal=cst.MaybeSentinel.DEFAULT, star="**", value=value
+        )
+
+    def _as_dict(self, argument: cst.Arg) -> cst.Dict:
+        assert argument.keyword is not None
+        return cst.Dict([cst.DictElement(self._parse(f'"{argument.keyword.value}"'), argument.value)])
+
+    def give_defaults(self, items: str) -> None:
+        """Put dict items before those of the call's `**`, which win over them."""
+        at = next(at for at, item in enumerate(self.items) if item.star == "**")
+        defaults = cst.ensure_type(self._parse(f"{{{items}}}"), cst.Dict)
+        given = self._parenthesized(self.items[at].value, (*_BIND_LOOSELY, cst.BooleanOperation))
+        merged = defaults.with_changes(elements=[*defaults.elements, cst.StarredDictElement(given)])
+        self.items[at] = self.items[at].with_changes(value=merged)
+
     @staticmethod
     def _parenthesized(value: cst.BaseExpression, kinds: tuple[type, ...]) -> cst.BaseExpression:
         needed = isinstance(value, kinds) and not value.lpar
@@ -78,7 +98,8 @@ class Arguments:
         return cst.Comma(whitespace_after=cst.SimpleWhitespace(" "))
 
     def insert(self, at: int, keyword: str | None, code: str) -> None:
-        new = cst.Arg(self._parse(code))
+        """`code` may begin with `**`."""
+        new = cst.Arg(self._parse(code.removeprefix("**")), star="**" if code.startswith("**") else "")
         if keyword:
             new = new.with_changes(keyword=cst.Name(keyword), equal=_TIGHT_EQUAL)
         separator = self._separator()

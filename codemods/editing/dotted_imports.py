@@ -3,21 +3,22 @@
 import ast
 from collections import defaultdict
 
+from codemods.decisions.outcomes import module_part
 from codemods.editing.imports import Changes, Place
 from codemods.editing.plan import Plan
 from codemods.editing.spelling import Import
 from codemods.findings import Status
+from codemods.names.references import fails_today
 from codemods.names.scopes import Binding
-from codemods.rewrites.outcomes import Outcome, Outcomes, module_part
 from codemods.source import Source
-from opscope_compat.moves import MODULES, OLD_MODULES
+from opscope_compat.moves import OLD_MODULES
 
 RULE = "moved-name"
 
 
-def rewrite(plan: Plan, outcomes: Outcomes, changes: dict[Place, Changes]) -> None:
+def rewrite(plan: Plan, changes: dict[Place, Changes]) -> None:
     all_moved: dict[tuple[Source, str], bool] = defaultdict(lambda: True)
-    for reference, outcome in outcomes.items():
+    for reference, outcome in plan.outcomes.items():
         for module in (reference.old, module_part(reference.old)):
             all_moved[reference.source, module] &= outcome.new is not None
     for scopes in plan.project.loaded.values():
@@ -30,10 +31,9 @@ def rewrite(plan: Plan, outcomes: Outcomes, changes: dict[Place, Changes]) -> No
         plain = [binding for binding in imports if binding.node.name == "torch"]
         for binding in imports:
             old, alias = binding.node.name, binding.node
-            if old in MODULES:
-                kept = plan.why_kept(source, alias, RULE, fails_today=True)
-                status, message, _ = Outcome(Status.KEPT, kept) if kept else outcomes.by_table(old, None)
-                plan.report(source, alias, RULE, status, message)
+            if fails_today(old):
+                outcome = plan.outcomes.of_import(source, alias, old)
+                plan.report(source, alias, RULE, outcome.status, outcome.message)
             elif (
                 old in OLD_MODULES and all_moved.get((source, old)) and not plan.why_kept(source, alias, RULE)
             ):

@@ -7,16 +7,16 @@ import ast
 from collections import defaultdict
 from functools import cache
 
+from codemods.decisions.outcomes import Outcome, module_part
+from codemods.decisions.targets import rule_of
+from codemods.editing import dotted_imports, either_name
 from codemods.editing.imports import Changes, Place, edit_imports
 from codemods.editing.plan import Plan
 from codemods.editing.spelling import Import, Spelling
-from codemods.findings import Status
+from codemods.findings import Status, blaming
 from codemods.flow import old_api
-from codemods.names.references import LABEL, PROFILE, SHIM, Reference, fails_today, is_old, unshimmed
-from codemods.names.scopes import Binding
-from codemods.rewrites import dotted_imports
-from codemods.rewrites.fates import rule_of
-from codemods.rewrites.outcomes import Outcomes, module_part
+from codemods.names.references import LABEL, PROFILE, SHIM, Meaning, Reference, fails_today, is_old, unshimmed
+from codemods.names.scopes import Binding, Scopes
 from codemods.source import Source
 from opscope_compat.moves import OLD_MODULES
 
@@ -24,33 +24,53 @@ _GONE = "gone"
 """In place of the new target of an import that is removed."""
 
 
+def _by_hand(outcome: Outcome) -> Outcome:
+    return Outcome(
+        Status.MANUAL, f"use {outcome.newer} where torch has it; that cannot be written in this place"
+    )
+
+
+def _of_pinned(reference: Reference, now: set[str], new: str) -> Outcome:
+    if all(name.startswith(SHIM) for name in now):
+        return Outcome(Status.SHIMMED, f"{reference.old} comes from the shim, as its module does", new)
+    is_broken = fails_today(reference.old) or reference.old == PROFILE
+    status = Status.MANUAL if is_broken else Status.KEPT
+    return Outcome(status, f"use {new}; the name here may also mean something else", new)
+
+
 class Names:
-    def __init__(self, plan: Plan, outcomes: Outcomes, spelling: Spelling) -> None:
+    def __init__(self, plan: Plan, spelling: Spelling) -> None:
         self._plan = plan
-        self._outcomes = outcomes
+        self._outcomes = plan.outcomes
         self._spelling = spelling
         self._changes: dict[Place, Changes] = defaultdict(dict)
         self._respelled: dict[Source, set[ast.Name]] = defaultdict(set)
+        self._served: dict[tuple[Binding, str], str | None] = {}
+        """What each import of an old name now gives instead."""
         self._uses_of = cache(self._find_uses)
 
     def rewrite(self) -> None:
         plan = self._plan
-        served: dict[tuple[Binding, str], str | None] = {}
-        for scopes in plan.project.loaded.values():
-            for binding in scopes.binding_at.values():
-                if binding.name == "*":
-                    served |= self._expand_star(binding)
-                elif binding.is_import or binding.assigned:
-                    for _, origin, target in plan.references.of_binding(binding):
-                        if origin is binding and is_old(target):
-                            served[binding, target] = self._retarget(binding, target)
+        for path, scopes in plan.project.loaded.items():
+            with blaming(path):
+                self._settle_imports(scopes)
         # Names used at module level come first, so that functions can share their imports.
-        for reference in sorted(self._outcomes, key=self._is_local):
-            self._respell(reference, served)
+        for reference in sorted(plan.references.all, key=self._is_local):
+            with blaming(reference.source.path):
+                self._respell(reference)
         for source, respelled in self._respelled.items():
             self._drop_unused(source, respelled)
-        dotted_imports.rewrite(plan, self._outcomes, self._changes)
+        dotted_imports.rewrite(plan, self._changes)
         edit_imports(plan, self._changes, self._spelling.added)
+
+    def _settle_imports(self, scopes: Scopes) -> None:
+        for binding in scopes.binding_at.values():
+            if binding.name == "*":
+                self._served |= self._expand_star(binding)
+            elif binding.is_import or binding.assigned:
+                for _, origin, target in self._plan.references.of_binding(binding):
+                    if origin is binding and is_old(target):
+                        self._served[binding, target] = self._retarget(binding, target)
 
     def _find_uses(self, source: Source, name: str) -> dict[Binding, set[ast.Name]]:
         scopes = self._plan.project.scopes(source)
@@ -66,7 +86,12 @@ class Names:
 
     def _retarget(self, binding: Binding, target: str) -> str | None:
         plan, source = self._plan, binding.source
-        status, message, new = self._outcomes.of_binding(binding, target)
+        outcome = self._outcomes.of_binding(binding, target)
+        if outcome.newer and either_name.import_either(plan, binding, outcome.newer):
+            self._changes[source, binding.statement][binding.node] = []
+        elif outcome.newer:
+            outcome = _by_hand(outcome)
+        status, message, new = outcome.status, outcome.message, outcome.new
         users = self._outcomes.users[binding, target]
         if new or not users or status is Status.SHIMMED or fails_today(target):
             rules = {rule_of(user.old) for user in users} or {rule_of(unshimmed(target))}
@@ -75,6 +100,7 @@ class Names:
             )
         if new is None:
             return None
+        plan.require(source, outcome.since)
         if not binding.is_import:
             value = binding.assigned
             if isinstance(value, ast.Call):
@@ -102,6 +128,9 @@ class Names:
     def _expand_star(self, star: Binding) -> dict[tuple[Binding, str], str | None]:
         """Today's modules leave names out of a star import, so the names that are used are spelled out."""
         module = self._plan.project.imported(star)[0]
+        if isinstance(module, str) and fails_today(module):
+            outcome = self._outcomes.of_import(star.source, star.node, module)
+            self._plan.report(star.source, star.node, "moved-name", outcome.status, outcome.message)
         used = sorted(
             target for binding, target in self._outcomes.users if binding is star and is_old(target)
         )
@@ -138,49 +167,56 @@ class Names:
             )
         return {(star, target): outcome.new for target, outcome in outcomes.items()}
 
-    def _respell(self, reference: Reference, served: dict[tuple[Binding, str], str | None]) -> None:
+    def _respell(self, reference: Reference) -> None:
         plan, source, node = self._plan, reference.source, reference.node
-        status, message, new = self._outcomes[reference]
-        now = {
-            (served.get((meaning.origin, meaning.origin_target)) or meaning.origin_target)  # type: ignore[arg-type]
-            + reference.spelled.removeprefix(meaning.origin_target)
-            for meaning in reference.meanings
-        } or {reference.spelled}
-        if new is not None and now != {new}:
-            if reference.pinned and all(name.startswith(SHIM) for name in now):
-                status, message = Status.SHIMMED, f"{reference.old} comes from the shim, as its module does"
-            elif reference.pinned:
-                broken = fails_today(reference.old) or reference.old == PROFILE
-                status, message = (
-                    Status.MANUAL if broken else Status.KEPT,
-                    f"use {new}; the name here may also mean something else",
-                )
-            elif isinstance(node, ast.Constant):
-                plan.rewrite_string(source, node, new)
-            elif reference.name_string is not None:
-                plan.rewrite_string(source, reference.name_string, new.rpartition(".")[2])
-                if {module_part(name) for name in now} != {module_part(new)}:
-                    self._write(source, node, module_part(new), reference)
-            elif reference.is_assigned:  # the module must stay, or this would bind a variable
-                plan.rename_attribute(source, node, new.rpartition(".")[2])
-                if {module_part(name) for name in now} != {module_part(new)}:
-                    self._write(source, node.value, module_part(new), reference)
-            elif isinstance(node, ast.Attribute) and {module_part(name) for name in now} == {
-                module_part(new)
-            }:
-                plan.rename_attribute(source, node, new.rpartition(".")[2])
+        outcome = self._outcomes[reference]
+        now = {self._now(reference, meaning) for meaning in reference.meanings} or {reference.spelled}
+        if outcome.newer:
+            outcome = self._choose_at_run_time(reference, outcome)
+        elif outcome.new is not None and now != {outcome.new}:
+            if reference.pinned:
+                outcome = _of_pinned(reference, now, outcome.new)
             else:
-                self._write(source, node, new, reference)
-        is_told_at_import = (
-            isinstance(node, ast.Name) and now == {new or reference.spelled} and not reference.name_string
-        )
-        if (
-            not is_told_at_import
-            or status is Status.MANUAL
-            or reference.old in old_api.OLD_CLASSES.keys() - {LABEL}
-            or (new is None and status is Status.KEPT)
-        ):
-            plan.report(source, node, rule_of(reference.old), status, message)
+                self._edit(reference, now, outcome.new)
+                plan.require(source, outcome.since)
+        is_as_imported = now == {outcome.new or reference.spelled}
+        is_told_at_import = isinstance(node, ast.Name) and is_as_imported and not reference.name_string
+        is_left = outcome.status is Status.MANUAL or (outcome.new is None and outcome.status is Status.KEPT)
+        if is_left or not is_told_at_import or reference.old in old_api.OLD_CLASSES.keys() - {LABEL}:
+            plan.report(source, node, rule_of(reference.old), outcome.status, outcome.message)
+
+    def _now(self, reference: Reference, meaning: Meaning) -> str:
+        """What the reference's text means once the imports are changed."""
+        served = self._served.get((meaning.origin, meaning.origin_target)) if meaning.origin else None
+        return (served or meaning.origin_target) + reference.spelled.removeprefix(meaning.origin_target)
+
+    def _choose_at_run_time(self, reference: Reference, outcome: Outcome) -> Outcome:
+        origins = [
+            meaning.origin for meaning in reference.meanings if meaning.origin_target == reference.spelled
+        ]
+        if origins and all(origin and origin.name != "*" for origin in origins):
+            return outcome  # its import chooses
+        is_written = either_name.write_either(self._plan, self._spelling, reference, str(outcome.newer))
+        return outcome if is_written else _by_hand(outcome)
+
+    def _edit(self, reference: Reference, now: set[str], new: str) -> None:
+        plan, source, node = self._plan, reference.source, reference.node
+        module, _, name = new.rpartition(".")
+        is_same_module = {module_part(one) for one in now} == {module}
+        if isinstance(node, ast.Constant):
+            plan.rewrite_string(source, node, new)
+        elif reference.name_string is not None:
+            plan.rewrite_string(source, reference.name_string, name)
+            if not is_same_module:
+                self._write(source, node, module, reference)
+        elif reference.is_assigned:  # the module must stay, or this would bind a variable
+            plan.rename_attribute(source, node, name)
+            if not is_same_module:
+                self._write(source, node.value, module, reference)
+        elif isinstance(node, ast.Attribute) and is_same_module:
+            plan.rename_attribute(source, node, name)
+        else:
+            self._write(source, node, new, reference)
 
     def _write(self, source: Source, node: ast.AST, dotted: str, reference: Reference | None = None) -> None:
         self._plan.replace(source, node, self._spelling.spell(dotted, source, node, reference))

@@ -8,14 +8,32 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from codemods.findings import Finding, Options, Status
-from codemods.flow.reach import Analysis
-from codemods.source import Source, is_suppressed, lost_comments
+from packaging.version import Version
+
+from codemods.decisions.outcomes import Outcomes
+from codemods.decisions.survey import Survey
+from codemods.decisions.targets import Target, Targets
+from codemods.findings import Finding, Status
+from codemods.source import Source, lost_comments
 
 _NEEDS_NO_PARENTHESES = (
     *(ast.stmt, ast.keyword, ast.Call, ast.FormattedValue, ast.Lambda, ast.IfExp, ast.BoolOp),
     *(ast.List, ast.Tuple, ast.Set, ast.Dict),
     *(ast.GeneratorExp, ast.ListComp, ast.SetComp, ast.DictComp, ast.comprehension),
+)
+_TAKE_A_CONDITIONAL = (
+    ast.Assign
+    | ast.AugAssign
+    | ast.Return
+    | ast.keyword
+    | ast.FormattedValue
+    | ast.Lambda
+    | ast.List
+    | ast.Tuple
+    | ast.Dict
+    | ast.GeneratorExp
+    | ast.ListComp
+    | ast.SetComp
 )
 
 
@@ -42,11 +60,20 @@ def apply_edits(text: str, edits: list[Edit]) -> str:
 
 
 class Plan:
-    def __init__(self, analysis: Analysis, options: Options) -> None:
-        self.project, self.fallbacks, self.references, self.flow = analysis
-        self.options = options
+    def __init__(self, survey: Survey, targets: Targets) -> None:
+        self.survey = survey
+        self.targets = targets
+        self.project, self.references, self.flow = survey.project, survey.references, survey.flow
+        self.options = survey.options
+        self.why_kept = survey.why_kept
+        self.outcomes = Outcomes(survey)
         self.edits: dict[Source, list[Edit]] = defaultdict(list)
         self.findings: set[Finding] = set()
+        self.torch_needed: dict[Source, Version] = defaultdict(lambda: Version("0"))
+
+    def require(self, source: Source, torch: str) -> None:
+        """Notes that an edit writes what came in this release."""
+        self.torch_needed[source] = max(self.torch_needed[source], Version(torch))
 
     def report(self, source: Source, node: Any, rule: str, status: Status, message: str) -> None:
         if rule not in self.options.skipped_rules:
@@ -56,15 +83,26 @@ class Plan:
                 Finding(source.path, cell, line, start - source.line_start(start) + 1, rule, status, message)
             )
 
-    def why_kept(self, source: Source, node: Any, rule: str, fails_today: bool = False) -> str | None:
-        """The reason, if the user wants this use left as it is."""
-        if rule in self.options.skipped_rules:
-            return f"the rule {rule} is switched off"
-        if any(is_suppressed(source.line(line), rule) for line in range(node.lineno, node.end_lineno + 1)):
-            return "it has a suppression comment"
-        if self.fallbacks.covers(source, node, fails_today):
-            return "it is a fallback for older torch versions"
-        return None
+    def report_unless_kept(self, source: Source, node: ast.AST, rule: str, message: str) -> None:
+        """A use that is left for a person."""
+        kept = self.why_kept(source, node, rule, fails_today=True)
+        if kept:
+            self.report(source, node, rule, Status.KEPT, f"it is left, as {kept.value}: {message}")
+        else:
+            self.report(source, node, rule, Status.MANUAL, message)
+
+    def report_differences(self, source: Source, rule: str) -> None:
+        """An old profiler that is left for a person has a finding of its own."""
+        options = self.survey.options_at(source)
+        for (node, difference), sites in self.survey.differences[source].items():
+            is_past = difference.changed_in and options.has_floor(difference.changed_in)
+            targets = set(map(self.targets.of, sites))
+            if difference.rule != rule:
+                continue
+            if Target.TODAYS in targets and not is_past:
+                self.report_unless_kept(source, node, rule, f"{difference.reason}; {difference.advice}")
+            elif Target.SHIM in targets and not difference.only_on_torch:
+                self.report(source, node, rule, Status.SHIMMED, f"{difference.reason}, which the shim serves")
 
     def change(self, source: Source, node: Any, change: Callable[[str], str]) -> None:
         """Comments that the change would drop are kept, in parentheses around the new expression."""
@@ -92,13 +130,23 @@ class Plan:
         old = str(node.value)
         self.change(source, node, lambda text: text.replace(old, value) if old in text else repr(value))
 
+    def choose(self, source: Source, node: ast.AST, conditional: Callable[[str], str]) -> None:
+        """Replace `node` with a conditional expression, in parentheses where those are needed."""
+        parent = source.parents[node]
+        is_inner = node in (getattr(parent, "func", None), getattr(parent, "value", None))
+        is_bare = isinstance(parent, _TAKE_A_CONDITIONAL) or (
+            isinstance(parent, ast.Call | ast.Subscript) and not is_inner
+        )
+        self.change(source, node, conditional if is_bare else lambda old: f"({conditional(old)})")
+
     def add_operation(self, source: Source, node: ast.AST, before: str = "", after: str = "") -> None:
         """Put an operator around `node`, in parentheses where the surrounding code binds tighter."""
         parent = source.parents[node]
         bare = isinstance(parent, _NEEDS_NO_PARENTHESES) and getattr(parent, "func", None) is not node
         bare |= isinstance(parent, ast.Compare) and after.startswith(" //")
-        template = "{}{}{}" if bare else "({}{}{})"
+        self.wrap(source, node, f"{before}{{}}{after}" if bare else f"({before}{{}}{after})")
+
+    def wrap(self, source: Source, node: ast.AST, template: str) -> None:
+        """Put `node`, with its own edits made, in place of the template's `{}`."""
         # Of edits with one span, the earlier is the outer.
-        self.edits[source].insert(
-            0, Edit(*source.span(node), lambda text: template.format(before, text, after))
-        )
+        self.edits[source].insert(0, Edit(*source.span(node), template.format))

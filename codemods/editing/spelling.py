@@ -28,6 +28,8 @@ def _provider(dotted: str) -> tuple[str | None, str]:
     """The import that we would write to reach `dotted`."""
     if dotted.partition(".")[0] == "opscope":
         return None, "opscope"
+    if dotted == "torch":
+        return None, "torch"
     if dotted.startswith(SHIM):
         return SHIM, dotted.split(".")[2]
     module, _, name = dotted.rpartition(".")

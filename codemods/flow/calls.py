@@ -1,44 +1,75 @@
 """Calls, for the flow analysis: of the project's functions, the profiler's, and the standard library's."""
 
 import ast
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from codemods.flow import old_api
 from codemods.flow.library import Library
 from codemods.flow.objects import decorators
 from codemods.flow.values import (
     EMPTY,
-    NONE,
     UNKNOWN,
     UNRELATED,
-    USE_CUDA,
     Box,
     Class,
+    Definition,
     External,
     Function,
+    FunctionNode,
     Getter,
     Instance,
+    Kind,
     Method,
+    Option,
     Partial,
+    Simple,
     Site,
-    Thing,
     Tracked,
     Unread,
+    Value,
     Values,
+    Word,
     just,
+    of_type,
     tracked,
     union,
 )
-from codemods.source import Source, last_name, string_value
+from codemods.names.scopes import FUNCTIONS
+from codemods.source import Source, last_name
 
 if TYPE_CHECKING:
     from codemods.flow.engine import Flow
 
-Keywords = dict[str | None, Values]
-"""Under None: the values of `*args` and `**kwargs`, which may go to any parameter."""
 _LOGGING = ("info", "debug", "warning", "error", "critical", "exception", "log")
 _PRINTING = {*_LOGGING, "write", "print", "add_text", "echo"}
+_TAKING_PARTS = ("add", "append", "extend", "insert", "append_cpu_child", "set_cpu_parent")
+
+
+@dataclass(slots=True)
+class Given:
+    """The values of a call's arguments."""
+
+    positional: list[Values] = field(default_factory=list)
+    named: dict[str, Values] = field(default_factory=dict)
+    spread: Values = EMPTY
+    """What `*args` and `**kwargs` hold, which may go to any parameter."""
+    mappings: Values = EMPTY
+    """What stands after `**`."""
+    options: Values = EMPTY
+    """The keywords of the profiler's among them all, as in `Box.options`."""
+    nodes: list[ast.expr] = field(default_factory=list)
+    """The expressions of `positional`, if the call writes them out."""
+
+    def at(self, position: int) -> Values:
+        return self.positional[position] if position < len(self.positional) else self.spread
+
+    def node_at(self, position: int) -> ast.expr | None:
+        return self.nodes[position] if position < len(self.nodes) else None
+
+    def everything(self) -> Values:
+        return self.spread.union(*self.positional, *self.named.values())
 
 
 def _is_test(source: Source) -> bool:
@@ -46,40 +77,45 @@ def _is_test(source: Source) -> bool:
     return name.startswith("test_") or name.endswith("_test") or source.path.parent.name in ("test", "tests")
 
 
-def _parameters(node: Any) -> list[ast.arg]:
-    return [*node.args.posonlyargs, *node.args.args]
-
-
 class Calls:
     def __init__(self, flow: "Flow") -> None:
         self._flow = flow
         self._library = Library(flow)
         self._declared: dict[ast.arg, Values] = {}
-        self._functions: dict[Any, Function] = {}
-        self._called: set[Any] = set()
-        self._called_in_earnest: set[Any] = set()
+        self._tests = set(filter(_is_test, flow.files))
         self._given_away: set[Function] = set()
-        self.exposed: set[Function] = set()
-        """Functions that code outside the analysis may call."""
+        self.definitions: dict[ast.AST, Definition] = {}
 
-    def define(self, node: Any) -> Function:
-        flow = self._flow
-        function = self._functions[node] = Function(flow.source, node)
-        positional = _parameters(node)
-        defaults = [*zip(positional[::-1], node.args.defaults[::-1], strict=False)]
+    def _definition(self, node: FunctionNode) -> Definition:
+        if node not in self.definitions:
+            self.definitions[node] = Definition(self._flow.source, node, decorators(node))
+        return self.definitions[node]
+
+    def definition_around(self, node: ast.AST) -> Definition | None:
+        functions = (
+            parent for _, parent in self._flow.source.ancestry(node) if isinstance(parent, FUNCTIONS)
+        )
+        return next(map(self._definition, functions), None)
+
+    def define(self, node: FunctionNode) -> Function:
+        flow, definition = self._flow, self._definition(node)
+        positional = list(definition.positional)
+        defaults: list[tuple[ast.arg, ast.expr | None]] = []
+        defaults += zip(positional[::-1], node.args.defaults[::-1], strict=False)
         defaults += zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True)
         for parameter in (*positional, *node.args.kwonlyargs):
-            self._declared[parameter] = declared = flow.declared(parameter.annotation)
-            self._bind(function, parameter, declared)
+            if declared := flow.statements.declared(parameter.annotation):
+                self._declared[parameter] = declared
+                self._bind(parameter, declared)
         for parameter, default in defaults:
             if default is not None:
-                self._bind(function, parameter, flow.evaluate(default))
-        flow.add(("returns", node), flow.declared(getattr(node, "returns", None)))
+                self._bind(parameter, flow.evaluate(default))
+        flow.add(definition.returns, flow.statements.declared(getattr(node, "returns", None)))
         owner = flow.source.parents[node]
-        if isinstance(owner, ast.ClassDef) and positional and "staticmethod" not in decorators(node):
-            cls = Class(flow.source, owner)
+        if isinstance(owner, ast.ClassDef) and positional and "staticmethod" not in definition.decorators:
+            cls = flow.objects.class_at(owner)
             self._bind(
-                function, positional.pop(0), just(cls if "classmethod" in decorators(node) else Instance(cls))
+                positional.pop(0), just(cls if "classmethod" in definition.decorators else cls.instance)
             )
         # Each mock.patch decorator passes one argument, the lowest first.
         applied = [(one, flow.evaluate(one)) for one in reversed(getattr(node, "decorator_list", []))]
@@ -87,168 +123,195 @@ class Calls:
             values for one, values in applied if last_name(getattr(one, "func", one)) in ("patch", "object")
         ]
         for parameter, values in zip(positional, patches, strict=False):
-            self._bind(function, parameter, just(*tracked(values, Thing.MOCK)))
-        return function
+            self._bind(parameter, just(*tracked(values, Kind.MOCK)))
+        return definition.bound_to(None)
 
-    def _bind(self, function: Function, parameter: ast.arg, values: Values) -> None:
-        declared = self._declared.get(parameter, EMPTY)
-        self._flow.add(
-            self._flow.binding(function.source, parameter), self._flow.with_declared(values, declared)
-        )
+    def _bind(self, parameter: ast.arg, values: Values) -> None:
+        flow = self._flow
+        if parameter in self._declared:
+            values = flow.statements.with_declared(values, self._declared[parameter])
+        flow.add(flow.cell_of[parameter], values)
 
     def called_from_outside(self, values: Values) -> None:
-        for function in (value for value in values if isinstance(value, Function)):
-            if function not in self._given_away:
-                self._given_away.add(function)
-                self.exposed.add(function)
-                self._pass(function, [], {None: UNKNOWN})
+        for value in values:
+            if isinstance(value, Function) and value not in self._given_away:
+                self._given_away.add(value)
+                value.definition.is_exposed = True
+                self._pass(value, Given(spread=UNKNOWN, options=UNKNOWN))
 
     def assume_outside_callers(self) -> None:
         """A function that the project never calls, or only tests, is there for someone else to call."""
-        for node, function in self._functions.items():
-            if node not in self._called_in_earnest:
-                self.exposed.add(function)
-            if node not in self._called:
-                is_method = isinstance(function.source.parents[node], ast.ClassDef)
-                skips_first = is_method and "staticmethod" not in decorators(node)
-                self._pass(function, [EMPTY] * skips_first, {None: UNKNOWN})
+        for node, definition in self.definitions.items():
+            definition.is_exposed |= not definition.is_called_in_earnest
+            if not definition.is_called:
+                is_method = isinstance(definition.source.parents[node], ast.ClassDef)
+                receiver = [EMPTY] if is_method and "staticmethod" not in definition.decorators else []
+                self._pass(definition.bound_to(None), Given(receiver, spread=UNKNOWN, options=UNKNOWN))
 
     def evaluate(self, node: ast.Call) -> Values:
         flow = self._flow
         callees = flow.evaluate(node.func)
-        arguments: list[Values] = []
-        keywords: Keywords = {}
+        given, is_counted = Given(), True
         for argument in node.args:
             values = flow.evaluate(argument)
-            if isinstance(argument, ast.Starred) or None in keywords:
-                keywords[None] = keywords.get(None, EMPTY) | values
+            is_counted = is_counted and not isinstance(argument, ast.Starred)
+            if is_counted:
+                given.positional.append(values)
+                given.nodes.append(argument)
             else:
-                arguments.append(values)
+                given.spread |= values
         for keyword in node.keywords:
             values = flow.evaluate(keyword.value)
             if keyword.arg is None:
-                values = keywords.get(None, EMPTY) | flow.objects.items(values, by_key=True)
-            keywords[keyword.arg] = values | USE_CUDA if keyword.arg == "use_cuda" else values
-        return self.call(callees, node, arguments, keywords)
+                given.mappings |= values
+                given.spread |= flow.objects.items(values, by_key=True)
+                given.options |= flow.objects.options_of(values)
+            else:
+                given.named[keyword.arg] = values
+                if keyword.arg in old_api.OPTION_NAMES:
+                    given.options |= just(Option(keyword.arg, flow.source, keyword, keyword.value))
+        if isinstance(node.func, ast.Attribute) and node.func.attr in ("format", "format_map"):
+            formatted = self._library.format(node.func, node, given)
+            if formatted is not None:
+                return formatted
+        if given.mappings:
+            flow.lookups.open(given.mappings, node)
+        return self.call_with(callees, node, given)
 
-    def call(
-        self, callees: Values, node: Any, arguments: list[Values], keywords: Keywords | None = None
-    ) -> Values:
-        return union(self._call_one(callee, node, arguments, keywords or {}) for callee in callees - NONE)
+    def call(self, callees: Values, node: ast.AST, *arguments: Values) -> Values:
+        return self.call_with(callees, node, Given(list(arguments))) if callees else EMPTY
 
-    def _call_one(self, callee: Any, node: Any, arguments: list[Values], keywords: Keywords) -> Values:
+    def call_with(self, callees: Values, node: ast.AST, given: Given) -> Values:
+        return union([self._call_one(callee, node, given) for callee in callees if callee is not Simple.NONE])
+
+    def _call_one(self, callee: Value, node: ast.AST, given: Given) -> Values:
         flow = self._flow
-        if isinstance(callee, Function):
-            self._called.add(callee.node)
-            if _is_test(callee.source) or not _is_test(flow.source):
-                self._called_in_earnest.add(callee.node)
-            self._pass(callee, arguments, keywords)
-            return flow.read(("returns", callee.node))
-        if isinstance(callee, Class):
-            return self._construct(callee, node, arguments, keywords)
-        if isinstance(callee, Site):
-            return self._construct_old(callee, node, arguments, keywords)
-        if isinstance(callee, Partial):
-            given = [flow.read((at, callee)) for at in range(len(callee.call.args))]
-            named = {keyword.arg: flow.read((keyword.arg, callee)) for keyword in callee.call.keywords}
-            inner = just(*(value for value in given[0] if not isinstance(value, Partial)))
-            nested = UNKNOWN if inner != given[0] else EMPTY
-            return self.call(inner | nested, node, [*given[1:], *arguments], named | keywords)
-        if isinstance(callee, Getter) and arguments:
-            flow.add(("applied to", callee.call), arguments[0])
-            names = filter(None, map(string_value, callee.call.args))
-            return union(flow.objects.attribute(arguments[0], name, node) for name in names)
-        if isinstance(callee, Instance):
-            methods = flow.objects.attribute(just(callee), "__call__", node)
-            return self.call(
-                just(*(m for m in methods if not isinstance(m, Instance))), node, arguments, keywords
-            )
-        if isinstance(callee, Method) and isinstance(callee.owner, Tracked):
-            return self._tracked_method(callee.owner, callee.name, node, arguments, keywords)
-        if isinstance(callee, Tracked):
-            return union(arguments) if callee.thing is Thing.LABEL else UNRELATED
         modelled = None
+        if isinstance(callee, Function):
+            return self._call_function(callee, node, given)
         if isinstance(callee, External):
-            modelled = self._new_api(callee.name, node, keywords) or self._library.function(
-                callee.name, node, arguments, keywords
-            )
-        elif isinstance(callee, Method) and isinstance(callee.owner, Box):
-            modelled = self._library.method(callee.owner, callee.name, node, arguments, keywords)
-        return self._unknown(callee, node, arguments, keywords) if modelled is None else modelled
+            modelled = self._library.function(callee.name, node, given)
+        elif isinstance(callee, Method):
+            modelled = self._method(callee, node, given)
+        elif isinstance(callee, Class):
+            return self._construct(callee, node, given)
+        elif isinstance(callee, Site):
+            return self._construct_profilers(callee, node, given)
+        elif isinstance(callee, Partial):
+            return self._call_partial(callee, node, given)
+        elif isinstance(callee, Getter):
+            return flow.lookups.through_getter(callee, given.at(0))
+        elif isinstance(callee, Instance):
+            methods = flow.objects.attribute(just(callee), "__call__", node)
+            return self.call_with(methods - just(*of_type(Instance, methods)), node, given)
+        elif isinstance(callee, Tracked):
+            return union(given.positional) if callee.kind is Kind.LABEL else UNRELATED
+        return self._unknown(callee, node, given) if modelled is None else modelled
 
-    def _pass(self, function: Function, arguments: list[Values], keywords: Keywords) -> None:
-        flow, signature = self._flow, function.node.args
-        arguments = arguments if function.receiver is None else [just(function.receiver), *arguments]
-        positional, anywhere = _parameters(function.node), keywords.get(None, EMPTY)
-        for parameter, values in zip(positional, arguments, strict=False):
-            self._bind(function, parameter, values)
-        named = [*positional[len(arguments) :], *signature.kwonlyargs]
-        for parameter in named:
-            self._bind(function, parameter, keywords.get(parameter.arg, anywhere) - USE_CUDA)
-        if signature.vararg:
-            rest = union(arguments[len(positional) :]) | anywhere
-            self._bind(function, signature.vararg, flow.objects.box(signature.vararg, rest))
-        if signature.kwarg:
-            taken = {parameter.arg for parameter in named}
-            rest = union(values for name, values in keywords.items() if name not in taken)
-            self._bind(function, signature.kwarg, flow.objects.box(signature.kwarg, rest, UNRELATED))
+    def _call_function(self, function: Function, node: ast.AST, given: Given) -> Values:
+        flow, definition = self._flow, function.definition
+        definition.is_called = True
+        if definition.source in self._tests or flow.source not in self._tests:
+            definition.is_called_in_earnest = True
+        if isinstance(node, ast.Call) and node in flow.source.parents:
+            definition.callers[node] = flow.source
+        self._pass(function, given)
+        return flow.read(definition.returns)
 
-    def _construct(self, cls: Class, node: Any, arguments: list[Values], keywords: Keywords) -> Values:
-        flow, instance = self._flow, just(Instance(cls))
-        classes = [member for member in flow.objects.lineage(cls) if isinstance(member, Class)]
-        fields = [*_annotated_fields(reversed(classes))]
-        if fields and not any("__init__" in flow.files[c.source].opened_by[c.node].bindings for c in classes):
-            for at, name in enumerate(fields):  # a dataclass or a NamedTuple
-                values = (
-                    arguments[at] if at < len(arguments) else keywords.get(name, keywords.get(None, EMPTY))
-                )
-                flow.objects.set_attribute(instance, name, values, node)
-        else:
-            self.call(flow.objects.attribute(instance, "__init__", node), node, arguments, keywords)
-        return instance
+    def _call_partial(self, partial: Partial, node: ast.AST, given: Given) -> Values:
+        read = self._flow.read
+        callees = read(partial.callees)
+        if nested := of_type(Partial, callees):
+            self._flow.escape(just(*nested), node, "goes through a partial of a partial")
+            callees = callees - just(*nested) | UNKNOWN
+        together = Given(
+            [*map(read, partial.positional), *given.positional],
+            {name: read(cell) for name, cell in partial.named.items()} | given.named,
+            read(partial.spread) | given.spread,
+            given.mappings,
+            read(partial.options) | given.options,
+        )
+        return self.call_with(callees, node, together)
 
-    def _construct_old(self, site: Site, node: Any, arguments: list[Values], keywords: Keywords) -> Values:
-        flow, thing = self._flow, old_api.OLD_CLASSES[site.reference.old]
-        if isinstance(node, ast.Call):
-            site.calls[node] = flow.source
-        made = just(Tracked(thing, site))
-        if thing is Thing.EVENTS and arguments:
-            items = flow.objects.items(arguments[0])
-            flow.add(("made from", site), items)
-            return just(Tracked(Thing.ROWS, site)) if tracked(items, Thing.ROW) else made
-        return made
-
-    def _new_api(self, name: str, node: Any, keywords: Keywords) -> Values | None:
-        if name not in old_api.NEW_CALLABLES:
-            return None
-        made = just(Tracked(old_api.NEW_CALLABLES[name], None))
-        self.call(keywords.get("on_trace_ready", EMPTY), node, [made])
-        return made
-
-    def _tracked_method(
-        self, owner: Tracked, name: str, node: Any, arguments: list[Values], keywords: Keywords
-    ) -> Values:
+    def _method(self, method: Method, node: ast.AST, given: Given) -> Values | None:
+        owner, name = method.owner, method.name
+        if isinstance(owner, Box):
+            return self._library.method(owner, name, node, given)
+        if isinstance(owner, Word):
+            return self._library.word_method(owner, name, given)
+        if not isinstance(owner, Tracked) or owner.kind in old_api.FIELDS_OF:
+            return self._library.fields_method(owner, name, node, given)
         flow = self._flow
-        if name == "sort":
-            self.call(keywords.get("key", EMPTY), node, [flow.objects.items(just(owner))])
-        elif name in ("add", "append", "extend", "insert", "append_cpu_child", "set_cpu_parent"):
-            given = union(arguments)
-            flow.add(("made from", owner.site), flow.objects.items(given) if name == "extend" else given)
-        result = old_api.METHODS.get(owner.thing, {}).get(name)
+        if name == "__init__":
+            self._construct_profilers(owner.site, node, given)
+        elif name == "sort":
+            self.call(given.named.get("key", EMPTY), node, flow.objects.items(just(owner)))
+        elif name in _TAKING_PARTS:
+            parts = union(given.positional)
+            flow.add(owner.site.parts, flow.objects.items(parts) if name == "extend" else parts)
+        result = old_api.METHODS.get(owner.kind, {}).get(name)
         return flow.objects.result(result, owner, node) if result else UNRELATED
 
-    def _unknown(self, callee: Any, node: Any, arguments: list[Values], keywords: Keywords) -> Values:
+    def _pass(self, function: Function, given: Given) -> None:
+        flow, signature = self._flow, function.definition.node.args
+        arguments = (
+            given.positional if function.receiver is None else [just(function.receiver), *given.positional]
+        )
+        positional = function.definition.positional
+        for parameter, values in zip(positional, arguments, strict=False):
+            self._bind(parameter, values)
+        named = [*positional[len(arguments) :], *signature.kwonlyargs]
+        for parameter in named:
+            if values := given.named.get(parameter.arg, given.spread):
+                self._bind(parameter, values)
+        if signature.vararg:
+            rest = given.spread.union(*arguments[len(positional) :])
+            self._bind(signature.vararg, flow.objects.box(signature.vararg, rest))
+        if signature.kwarg:
+            taken = {parameter.arg for parameter in named}
+            rest = given.spread.union(*(values for name, values in given.named.items() if name not in taken))
+            keywords = flow.objects.box(signature.kwarg, rest, UNRELATED)
+            options = (one for one in given.options if not isinstance(one, Option) or one.name not in taken)
+            flow.objects.add_options(keywords, just(*options))
+            self._bind(signature.kwarg, keywords)
+
+    def _construct(self, cls: Class, node: ast.AST, given: Given) -> Values:
+        objects, instance = self._flow.objects, just(cls.instance)
+        classes = of_type(Class, objects.lineage(cls))
+        has_constructor = any("__init__" in objects.own_members(one) for one in classes)
+        fields = [] if has_constructor else list(_annotated_fields(reversed(classes)))
+        for at, name in enumerate(fields):  # a dataclass or a NamedTuple
+            objects.set_attribute(instance, name, given.named.get(name, given.at(at)), node)
+        if not fields:
+            self.call_with(objects.attribute(instance, "__init__", node), node, given)
+        return instance
+
+    def _construct_profilers(self, site: Site, node: ast.AST, given: Given) -> Values:
         flow = self._flow
-        given = union([*arguments, *keywords.values()])
+        if isinstance(node, ast.Call) and node in flow.source.parents:
+            site.calls[node] = flow.source
+        if site.kind is Kind.TORCH_PROFILE:
+            handlers = given.named.get("on_trace_ready", EMPTY)
+            self.call(handlers | just(*of_type(Function, given.spread)), node, just(site.made()))
+        if site.kind is Kind.EVENTS and given.positional:
+            items = flow.objects.items(given.positional[0])
+            flow.add(site.parts, items)
+            return just(site.made(Kind.ROWS if tracked(items, Kind.ROW) else Kind.EVENTS))
+        return just(site.made())
+
+    def _unknown(self, callee: Value, node: ast.AST, given: Given) -> Values:
+        flow = self._flow
+        values = given.everything()
         name = last_name(node.func) if isinstance(node, ast.Call) else ""
-        if name == "enter_context" and arguments:
-            return flow.objects.entered(arguments[0], node)
-        if name in ("format", "join"):
-            return flow.as_text(given | flow.objects.contents(given)) or UNRELATED
+        if name == "enter_context" and given.positional:
+            return flow.objects.entered(given.positional[0], node)
+        if name == "join":
+            return flow.expressions.as_text(values | flow.objects.contents(values)) or UNRELATED
         if not isinstance(callee, Unread) and (name in _PRINTING or name.startswith("assert")):
+            flow.lookups.open(values, node)
             return UNRELATED
         flow.objects.hand_over(
-            callee, given, node, f"is passed to {name or 'a call'}(), which we cannot follow"
+            callee, values, node, f"is passed to {name or 'a call'}(), which we cannot follow"
         )
         if isinstance(callee, Unread):
             return just(callee)
@@ -257,7 +320,7 @@ class Calls:
         return UNRELATED if is_foreign_class or name == "parse_args" else UNKNOWN
 
 
-def _annotated_fields(classes: Any) -> Iterator[str]:
+def _annotated_fields(classes: Iterable[Class]) -> Iterator[str]:
     for cls in classes:
         for statement in cls.node.body:
             if isinstance(statement, ast.AnnAssign) and isinstance(statement.target, ast.Name):

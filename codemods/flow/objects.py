@@ -1,91 +1,117 @@
 """Attributes, containers, classes and modules, for the flow analysis."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from codemods.flow import old_api
+from codemods.flow import old_api, words
 from codemods.flow.values import (
     EMPTY,
     NONE,
     UNKNOWN,
     UNRELATED,
     Box,
+    Cell,
     Class,
     External,
     Function,
     Instance,
+    Kind,
     Method,
+    Option,
+    Partial,
+    Record,
     Simple,
     Site,
     Super,
-    Thing,
     Tracked,
     Unread,
+    Value,
     Values,
+    Word,
+    cells_by_name,
+    external,
     just,
+    of_type,
     tracked,
     union,
 )
 from codemods.names.project import Module
 from codemods.names.references import PROFILE, STAR_NAMES
-from codemods.names.scopes import Scopes
-from codemods.source import last_name
+from codemods.names.scopes import Binding, Scopes
+from codemods.source import last_name, string_value
 
 if TYPE_CHECKING:
     from codemods.flow.engine import Flow
 
 _LONGEST_NAME = 8  # `x = x.parent` in a loop must not make ever longer names
+_FIELDS_OF_UNKNOWN = just(Simple.FIELDS_OF_UNKNOWN)
 
 
-def decorators(node: Any) -> set[str]:
+def decorators(node: ast.AST) -> set[str]:
     return {last_name(getattr(one, "func", one)) for one in getattr(node, "decorator_list", ())}
 
 
 class Objects:
     def __init__(self, flow: "Flow") -> None:
         self._flow = flow
+        self._boxes: dict[Hashable, Box] = {}
+        self._classes: dict[ast.ClassDef, Class] = {}
+        self.records: dict[ast.AST, Record] = {}
+        self.partials: dict[ast.AST, Partial] = {}
+        self.held_anywhere = cells_by_name()
+        """The profiler's objects, and their wrappers, that any class of the project keeps under each name."""
+        self._set_from_outside = cells_by_name()
 
-    def box(self, made_at: Any, items: Values, keys: Values | None = None) -> Values:
-        box = Box(made_at, is_dict=keys is not None)
-        self._flow.add(("items", box), items)
-        self._flow.add(("keys", box), keys or EMPTY)
+    def containers(self) -> list[Value]:
+        return [*self._boxes.values(), *self.records.values(), *self.partials.values()]
+
+    def box(self, made_at: Hashable, items: Values, keys: Values | None = None) -> Values:
+        """A list, or with `keys` a dict."""
+        identity = (made_at, keys is not None)
+        if (box := self._boxes.get(identity)) is None:
+            box = self._boxes[identity] = Box(is_dict=keys is not None)
+        self._flow.add(box.items, items)
+        if keys:
+            self._flow.add(box.keys, keys)
         return just(box)
 
-    def tuple_of(self, made_at: Any, parts: list[Values]) -> Values:
-        box = Box(made_at, length=len(parts))
-        for at, part in enumerate(parts):
-            self._flow.add((at, box), part)
-            self._flow.add(("items", box), part)
+    def tuple_of(self, made_at: Hashable, parts: list[Values]) -> Values:
+        identity = (made_at, "tuple", len(parts))
+        if (box := self._boxes.get(identity)) is None:
+            box = self._boxes[identity] = Box(positions=tuple(Cell() for _ in parts))
+        for cell, part in zip(box.positions, parts, strict=True):
+            self._flow.add(cell, part)
+            self._flow.add(box.items, part)
         return just(box)
 
     def contents(self, values: Values) -> Values:
-        return union(self._flow.read(("items", value)) for value in values if isinstance(value, Box))
+        return union(self._flow.read(box.items) for box in of_type(Box, values))
 
     def items(self, containers: Values, position: int | None = None, by_key: bool = False) -> Values:
         """What iterating, or with `by_key` subscripting, gives."""
-        return union(self._items_of(container, position, by_key) for container in containers)
+        return union([self._items_of(container, position, by_key) for container in containers])
 
-    def _items_of(self, container: Any, position: int | None, by_key: bool) -> Values:
+    def _items_of(self, container: Value, position: int | None, by_key: bool) -> Values:
         flow = self._flow
         if isinstance(container, Box):
-            if position is not None and 0 <= position < (container.length or 0):
-                return flow.read((position, container))
-            return flow.read(("keys" if container.is_dict and not by_key else "items", container))
+            if position is not None and 0 <= position < len(container.positions):
+                return flow.read(container.positions[position])
+            return flow.read(container.keys if container.is_dict and not by_key else container.items)
         if isinstance(container, Tracked):
-            thing = old_api.ITEMS.get(container.thing)
-            return just(Tracked(thing, container.site)) if thing else UNRELATED
+            if container.kind in old_api.FIELDS_OF and by_key:
+                return EMPTY  # it is a lookup
+            flow.lookups.open(just(container), flow.running.node)
+            kind = old_api.ITEMS.get(container.kind)
+            return just(container.site.made(kind)) if kind else UNRELATED
         if isinstance(container, Instance):
             node = container.cls.node
-            results = flow.calls.call(
-                self.attribute(just(container), "__getitem__" if by_key else "__iter__", node), node, []
-            )
-            boxes = just(*(result for result in results if not isinstance(result, Instance)))
-            fields = (
-                flow.read(("holds", container.cls)) if "NamedTuple" in map(last_name, node.bases) else EMPTY
-            )
-            return fields or (results if by_key else self.items(boxes))
+            if "NamedTuple" in map(last_name, node.bases) and (fields := flow.read(container.cls.holds)):
+                return fields
+            method = self.attribute(just(container), "__getitem__" if by_key else "__iter__", node)
+            results = flow.calls.call(method, node)
+            return results if by_key else self.items(results - just(*of_type(Instance, results)))
         if isinstance(container, Unread):
             return just(container)
         return EMPTY if container is Simple.NONE else UNKNOWN
@@ -93,12 +119,52 @@ class Objects:
     def fill(self, containers: Values, items: Values, node: ast.AST, keys: Values = EMPTY) -> None:
         for container in containers - NONE:
             if isinstance(container, Box):
-                self._flow.add(("items", container), items)
-                self._flow.add(("keys", container), keys if container.is_dict else EMPTY)
+                self._flow.add(container.items, items)
+                if container.is_dict:
+                    self._flow.add(container.keys, keys)
             else:
                 self.hand_over(container, items, node, "is stored in an unknown container")
 
-    def hand_over(self, receiver: Any, values: Values, node: ast.AST, how: str) -> None:
+    def merge(self, target: Box, others: Values, node: ast.AST) -> None:
+        """`target.update(other)`."""
+        flow = self._flow
+        flow.lookups.open(others, node)
+        for other in others - NONE:
+            if isinstance(other, Box) and other.is_dict:
+                self.fill(just(target), flow.read(other.items), node, flow.read(other.keys))
+            else:
+                pairs = self.items(just(other))
+                self.fill(just(target), self.items(pairs, 1), node, self.items(pairs, 0))
+        flow.add(target.options, self.options_of(others))
+
+    def option(self, key: ast.expr, value: ast.expr | None) -> Values:
+        """What an evaluated key tells of the keywords in its dict."""
+        keys, literal = self._flow.of(key), string_value(key)
+        names = words.texts(keys) if literal is None else [literal]
+        options = just(
+            *(Option(name, self._flow.source, key, value) for name in names if name in old_api.OPTION_NAMES)
+        )
+        return (
+            options
+            if isinstance(key, ast.Constant) or not keys or words.are_all_known(keys)
+            else options | UNKNOWN
+        )
+
+    def options_of(self, mappings: Values) -> Values:
+        read = self._flow.read
+        return union(
+            read(one.options) if isinstance(one, Box) and one.is_dict else UNKNOWN for one in mappings - NONE
+        )
+
+    def add_options(self, mappings: Values, options: Values) -> None:
+        for box in of_type(Box, mappings) if options else ():
+            self._flow.add(box.options, options)
+
+    def remove_option(self, mappings: Values, key: ast.expr) -> None:
+        if (name := string_value(key)) in old_api.OPTION_NAMES:
+            self.add_options(mappings, just(Option(name, self._flow.source, key, None, is_removal=True)))
+
+    def hand_over(self, receiver: Value, values: Values, node: ast.AST, how: str) -> None:
         if isinstance(receiver, Unread):
             self._flow.unread_meetings[receiver.module] |= values
         self._flow.escape(values, node, how)
@@ -112,32 +178,48 @@ class Objects:
             elif isinstance(manager, Box):  # a generator under contextmanager, or nullcontext
                 results.append(self.items(just(manager)))
             elif isinstance(manager, Instance):
-                results.append(
-                    self._flow.calls.call(self.attribute(just(manager), "__enter__", node), node, [])
-                )
+                results.append(self._flow.calls.call(self.attribute(just(manager), "__enter__", node), node))
             else:
                 results.append(UNKNOWN)
         return union(results)
 
+    def class_at(self, node: ast.ClassDef) -> Class:
+        if node not in self._classes:
+            self._classes[node] = Class(self._flow.source, node)
+        return self._classes[node]
+
     def define(self, node: ast.ClassDef) -> Class:
-        flow = self._flow
-        cls = Class(flow.source, node)
+        flow, cls = self._flow, self.class_at(node)
         for part in (*node.decorator_list, *(keyword.value for keyword in node.keywords)):
             flow.evaluate(part)
-        bases = union(flow.evaluate(base) for base in node.bases)
-        flow.add(("bases", cls), bases)
-        for base in bases:
-            if isinstance(base, Site):
-                base.subclassed = True
+        bases = union(map(flow.evaluate, node.bases))
+        flow.add(cls.bases, bases)
+        for base in of_type(Site, bases):
+            base.subclassed = True
         return cls
 
-    def lineage(self, cls: Class) -> Iterator[Any]:
+    def lineage(self, cls: Class) -> list[Value]:
         """The class and all its bases, nearest first."""
-        seen: list[Any] = [cls]
-        for member in seen:
-            yield member
+        found: list[Value] = [cls]
+        for member in found:
             if isinstance(member, Class):
-                seen += [base for base in self._flow.read(("bases", member)) if base not in seen]
+                found += [base for base in self._flow.read(member.bases) if base not in found]
+        return found
+
+    def own_members(self, cls: Class) -> dict[str, list[Binding]]:
+        return self._flow.files[cls.source].opened_by[cls.node].bindings
+
+    def with_bases_as_owners(self, owners: Values, name: str) -> Values:
+        """An instance of a profiler's subclass stands for the profiler, if that is where it has `name` from."""
+        for owner in owners:
+            if isinstance(owner, Instance | Super):
+                lineage = self.lineage(owner.cls)
+                if sites := of_type(Site, lineage):
+                    classes = of_type(Class, lineage[isinstance(owner, Super) :])
+                    is_own = any(name in self.own_members(cls) for cls in classes)
+                    if not is_own and (name in old_api.WATCHED_MEMBERS or name not in self.stored_names):
+                        owners = owners - {owner} | just(*(site.made() for site in sites))
+        return owners
 
     def of_module(self, module: Module, name: str) -> Values:
         flow = self._flow
@@ -146,12 +228,12 @@ class Objects:
         analysed = scopes is not None and scopes.source in flow.files
         if scopes is not None and analysed:
             bindings = [
-                b
-                for b in scopes.module.all_of(name)
-                if not b.is_import or flow.project.imported(b) != (module, name)
+                binding
+                for binding in scopes.module.all_of(name)
+                if not binding.is_import or flow.project.imported(binding) != (module, name)
             ]
             if bindings:
-                return union(map(flow.read, bindings))
+                return union(flow.read(flow.cell_of[binding.node]) for binding in bindings)
         submodule = flow.project.submodule(module, name)
         if submodule is not None:
             return just(submodule)
@@ -165,118 +247,124 @@ class Objects:
             module = flow.project.imported(star)[0]
             if isinstance(module, str):
                 if name in STAR_NAMES.get(module, ()):
-                    return just(External(f"{module}.{name}"))
+                    return external(f"{module}.{name}")
                 continue
             inner = flow.project.scopes_of(module)
             if inner is None or inner.source not in flow.files:
                 if inner is not None and inner.star_gives(name):
                     return just(Unread(module))
-                flow.unread_meetings[module] |= just(Tracked(Thing.PROFILE, None))  # it may define any name
             elif inner.star_gives(name):
-                return self.of_module(module, name) or just(Simple.NONE)
+                return self.of_module(module, name) or NONE
             elif inner not in seen and (found := self.from_stars(inner, name, (*seen, scopes))):
                 return found
         return None
 
     @cached_property
-    def _stored_names(self) -> set[str]:
+    def stored_names(self) -> set[str]:
         nodes = (node for source in self._flow.files for node in source.nodes)
         return {
             node.attr for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
         }
 
     def attribute(self, owners: Values, name: str, node: ast.AST) -> Values:
-        return union(self._attribute_of(owner, name, node) for owner in owners - NONE)
+        if len(owners) == 1:
+            return self._attribute_of(next(iter(owners)), name, node)
+        return union([self._attribute_of(owner, name, node) for owner in owners])
 
-    def _attribute_of(self, owner: Any, name: str, node: ast.AST) -> Values:
-        if isinstance(owner, Tracked):
-            return self._of_tracked(owner, name, node)
+    def _attribute_of(self, owner: Value, name: str, node: ast.AST) -> Values:
+        flow = self._flow
+        if isinstance(owner, External):
+            return external(f"{owner.name}.{name}") if owner.name.count(".") < _LONGEST_NAME else UNKNOWN
         if isinstance(owner, Instance | Class | Super):
             return self._of_project_object(owner, name, node)
+        if isinstance(owner, Tracked):
+            return self._of_tracked(owner, name, node)
         if isinstance(owner, Module):
             return self.of_module(owner, name)
-        if isinstance(owner, External):
-            return (
-                just(External(f"{owner.name}.{name}")) if owner.name.count(".") < _LONGEST_NAME else UNKNOWN
-            )
-        if isinstance(owner, Box):
+        if isinstance(owner, Box | Word) or owner is Simple.FIELDS_OF_UNKNOWN:
             return just(Method(owner, name))
+        if owner is Simple.NONE:
+            return EMPTY
+        if isinstance(owner, Record) and name != "__dict__":
+            return flow.read(owner.fields[name])
         # The object may be one of the project's after all, so whatever any of them keeps there may come out.
-        return (just(owner) if isinstance(owner, Unread) else UNKNOWN) | self._flow.read(("anywhere", name))
+        values = (just(owner) if isinstance(owner, Unread) else UNKNOWN) | flow.read(self.held_anywhere[name])
+        if name in old_api.TELLING_METHODS or (name == "events" and _is_named_as_profiler(node)):
+            return values | just(Method(flow.new_site(node, "", Kind.TORCH_PROFILE).made(), name))
+        if name == "__dict__":
+            flow.escape(just(owner), node, "is turned into a dict")
+            return values | _FIELDS_OF_UNKNOWN
+        return values
 
     def result(self, what: old_api.Result, of: Tracked, node: ast.AST) -> Values:
         if isinstance(what, list):
-            return self.box((node, of), just(Tracked(what[0], of.site)))
-        return just(Tracked(what, of.site))
+            return self.box((node, of), just(of.site.made(what[0])))
+        return just(of.site.made(what))
 
     def _of_tracked(self, owner: Tracked, name: str, node: ast.AST) -> Values:
-        field = old_api.FIELDS.get(owner.thing, {}).get(name)
+        field = old_api.FIELDS.get(owner.kind, {}).get(name)
         return self.result(field, owner, node) if field else just(Method(owner, name))
 
     def _of_project_object(self, owner: Instance | Class | Super, name: str, node: ast.AST) -> Values:
         flow = self._flow
         cls = owner if isinstance(owner, Class) else owner.cls
-        lineage = list(self.lineage(cls))[isinstance(owner, Super) :]
-        instance = Instance(cls)
-        found = union(flow.read(("field", member, name)) for member in lineage if isinstance(member, Class))
+        lineage = self.lineage(cls)[1:] if isinstance(owner, Super) else self.lineage(cls)
+        if name == "__dict__":
+            held = union(flow.read(member.holds) for member in of_type(Class, lineage))
+            return self.box(node, held | UNKNOWN, UNKNOWN)
+        found = union([flow.read(member.fields[name]) for member in lineage if isinstance(member, Class)])
         for member in lineage:
             if isinstance(member, Class):
-                bindings = flow.files[member.source].opened_by[member.node].bindings.get(name)
-                if bindings:
-                    members = union(map(flow.read, bindings))
-                    return found | union(self._bound(one, owner, instance, node) for one in members)
+                if bindings := self.own_members(member).get(name):
+                    members = union([flow.read(flow.cell_of[binding.node]) for binding in bindings])
+                    return found.union(*[self._bound(one, owner, cls, node) for one in members])
             elif isinstance(member, Site):
-                return found | self._of_tracked(
-                    Tracked(old_api.OLD_CLASSES[member.reference.old], member), name, node
-                )
-            elif isinstance(member, External) and member.name in old_api.NEW_CALLABLES:
-                return found | self._of_tracked(Tracked(old_api.NEW_CALLABLES[member.name], None), name, node)
-        if name in self._stored_names:
-            return found | flow.read(("set from outside", name))
-        return just(*(member for member in lineage if isinstance(member, Unread))) or UNKNOWN
+                return found | self._of_tracked(member.made(), name, node)
+        if name in self.stored_names:
+            return found | flow.read(self._set_from_outside[name])
+        return found | (just(*of_type(Unread, lineage)) or UNKNOWN)
 
-    def _bound(self, member: Any, owner: Any, instance: Instance, node: ast.AST) -> Values:
-        if not isinstance(member, Function) or "staticmethod" in (marks := decorators(member.node)):
+    def _bound(self, member: Value, owner: Value, cls: Class, node: ast.AST) -> Values:
+        if not isinstance(member, Function) or "staticmethod" in (marks := member.definition.decorators):
             return just(member)
         if "classmethod" in marks:
-            return just(Function(member.source, member.node, instance.cls))
+            return just(member.definition.bound_to(cls))
         if isinstance(owner, Class):
             return just(member)
-        bound = just(Function(member.source, member.node, instance))
-        if marks & {"property", "cached_property"}:
-            return self._flow.calls.call(bound, node, [])
-        return EMPTY if marks & {"setter", "deleter"} else bound
+        bound = just(member.definition.bound_to(cls.instance))
+        if "property" in marks or "cached_property" in marks:
+            return self._flow.calls.call(bound, node)
+        return EMPTY if "setter" in marks or "deleter" in marks else bound
 
     def _holds_tracked(self, values: Values) -> bool:
         inner = self.contents(values)
-        return any(one.thing not in old_api.DATA for one in tracked(values | inner | self.contents(inner)))
+        held = tracked(values | inner | self.contents(inner))
+        return any(one.kind not in old_api.DATA and one.site.name for one in held)
 
     @cached_property
     def _around_profilers(self) -> set[ast.AST]:
-        references = (site.reference for site in self._flow.sites.values())
-        return {one.source.outermost(one.node) for one in references if one.old == PROFILE}
+        sites = (site for site in self._flow.sites.values() if site.name == PROFILE)
+        return {site.source.outermost(site.node) for site in sites}
 
-    def _wrappers(self, values: Values) -> Values:
+    def _wrappers(self, values: Values) -> Iterator[Instance]:
         """The instances of classes that use the old profiler."""
-        instances = (value for value in values if isinstance(value, Instance))
-        return just(
-            *(
-                one
-                for one in instances
-                if any(getattr(cls, "node", None) in self._around_profilers for cls in self.lineage(one.cls))
-            )
-        )
+        for instance in of_type(Instance, values):
+            if any(cls.node in self._around_profilers for cls in of_type(Class, self.lineage(instance.cls))):
+                yield instance
 
     def set_attribute(self, owners: Values, name: str, values: Values, node: ast.AST) -> None:
         flow = self._flow
         for owner in owners - NONE:
-            if isinstance(owner, Instance | Class):
-                cls = owner if isinstance(owner, Class) else owner.cls
-                flow.add(("field", cls, name), values)
-                flow.add(("holds", cls), values)
-                flow.add(
-                    ("anywhere", name), values if self._holds_tracked(values) else self._wrappers(values)
-                )
+            if isinstance(owner, Instance | Class | Record):
+                holder = owner.cls if isinstance(owner, Instance) else owner
+                flow.add(holder.fields[name], values)
+                flow.add(holder.holds, values)
+                shared = values if self._holds_tracked(values) else just(*self._wrappers(values))
+                flow.add(self.held_anywhere[name], shared)
             else:
-                flow.add(("set from outside", name), values)
+                flow.add(self._set_from_outside[name], values)
                 self.hand_over(owner, values, node, "is stored on an unknown object")
+
+
+def _is_named_as_profiler(node: ast.AST) -> bool:
+    return isinstance(node, ast.Attribute) and "prof" in last_name(node.value).lower()

@@ -2,127 +2,123 @@
 
 import ast
 
-from codemods.flow.values import Thing
+from codemods import known
+from codemods.flow.values import Kind
 from codemods.names.references import LABEL, LEGACY_PROFILE, PROFILE, fails_today
-from codemods.source import keyword_value, last_name
-from opscope_compat.moves import ATTRIBUTES, OLD_MODULES, Owner
+from codemods.source import last_name
+from opscope_compat.moves import (
+    ATTRIBUTES,
+    BINDINGS,
+    KEYWORDS,
+    OLD_MODULES,
+    PROFILER,
+    UTIL,
+    Owner,
+    keywords_of,
+)
 
-OLD_CLASSES = {PROFILE: Thing.PROFILE, LEGACY_PROFILE: Thing.PROFILE, LABEL: Thing.LABEL} | {
-    f"{module}.{name}": thing
-    for module in OLD_MODULES
-    for name, thing in (
-        ("EventList", Thing.EVENTS),
-        ("FunctionEvent", Thing.EVENT),
-        ("FunctionEventAvg", Thing.ROW),
-    )
+_RESULT_CLASSES = {"EventList": Kind.EVENTS, "FunctionEvent": Kind.EVENT, "FunctionEventAvg": Kind.ROW}
+OLD_CLASSES = {PROFILE: Kind.PROFILE, LEGACY_PROFILE: Kind.PROFILE, LABEL: Kind.LABEL} | {
+    f"{module}.{name}": kind for module in OLD_MODULES for name, kind in _RESULT_CLASSES.items()
 }
-_HOMES = ("torch.autograd", "torch._C._autograd")
+_HOMES = ("torch.autograd", BINDINGS)
+TORCH_PROFILE_NAMES = (known.TORCH_PROFILE, "torch.profiler.profiler.profile")
 NEW_CALLABLES = {
-    **dict.fromkeys(("torch.profiler.profile", "torch.profiler.profiler.profile"), Thing.TORCH_PROFILE),
-    **dict.fromkeys(("opscope.profile", "opscope.load", "opscope.standalone.profile"), Thing.TORCH_PROFILE),
+    **dict.fromkeys(TORCH_PROFILE_NAMES, Kind.TORCH_PROFILE),
+    **dict.fromkeys(("opscope.profile", "opscope.load", "opscope.standalone.profile"), Kind.TORCH_PROFILE),
     **dict.fromkeys(
-        ("torch.profiler.record_function", "torch.profiler.profiler.record_function"), Thing.LABEL
+        ("torch.profiler.record_function", "torch.profiler.profiler.record_function"), Kind.LABEL
     ),
-    **{f"{home}._disable_profiler": Thing.KINETO_RESULT for home in (*_HOMES, "torch.autograd.profiler")},
-    **{f"{home}.{prefix}KinetoEvent": Thing.KINETO_EVENT for home in _HOMES for prefix in ("", "_")},
-    **{f"{home}.{prefix}ProfilerResult": Thing.KINETO_RESULT for home in _HOMES for prefix in ("", "_")},
+    **{f"{home}._disable_profiler": Kind.KINETO_RESULT for home in (*_HOMES, PROFILER)},
+    **{f"{home}.{prefix}KinetoEvent": Kind.KINETO_EVENT for home in _HOMES for prefix in ("", "_")},
+    **{f"{home}.{prefix}ProfilerResult": Kind.KINETO_RESULT for home in _HOMES for prefix in ("", "_")},
 }
-TORCH_PROFILE_NAMES = ("torch.profiler.profile", "torch.profiler.profiler.profile")
 
-# A thing in a list stands for a list of them.
-Result = Thing | list[Thing]
-_TIMES = ("cpu_time_total", "self_cpu_time_total", "cuda_time_total", "self_cuda_time_total")
+# A kind in a list stands for a list of them.
+Result = Kind | list[Kind]
+_TIMES = [f"{own}{device}_time_total" for own in ("", "self_") for device in ("cpu", "cuda", "device")]
 _OF_EVENT: dict[str, Result] = {
-    "cpu_parent": Thing.EVENT,
-    "cpu_children": [Thing.EVENT],
-    "kernels": [Thing.KERNEL],
-    **dict.fromkeys(_TIMES, Thing.TIME),
+    "cpu_parent": Kind.EVENT,
+    "cpu_children": [Kind.EVENT],
+    "kernels": [Kind.KERNEL],
+    "stack": Kind.STACK,
+    **dict.fromkeys(_TIMES, Kind.TIME),
 }
-FIELDS: dict[Thing, dict[str, Result]] = {
-    Thing.PROFILE: {
-        "function_events": Thing.EVENTS,
-        "kineto_results": Thing.KINETO_RESULT,
-        "self_cpu_time_total": Thing.TIME,
+FIELDS: dict[Kind, dict[str, Result]] = {
+    Kind.PROFILE: {
+        "function_events": Kind.EVENTS,
+        "kineto_results": Kind.KINETO_RESULT,
+        "self_cpu_time_total": Kind.TIME,
     },
-    Thing.TORCH_PROFILE: {"profiler": Thing.PROFILE},
-    Thing.EVENT: {**_OF_EVENT, "time_range": Thing.INTERVAL},
-    Thing.INTERVAL: {"start": Thing.TIME, "end": Thing.TIME},
-    Thing.ROW: _OF_EVENT,
+    Kind.TORCH_PROFILE: {"profiler": Kind.PROFILE},
+    Kind.EVENT: {**_OF_EVENT, "time_range": Kind.INTERVAL, "__dict__": Kind.EVENT_FIELDS},
+    Kind.INTERVAL: {"start": Kind.TIME, "end": Kind.TIME},
+    Kind.ROW: {**_OF_EVENT, "__dict__": Kind.ROW_FIELDS},
 }
-_SUMMARIES: dict[str, Result] = {"key_averages": Thing.ROWS, "total_average": Thing.ROW, "table": Thing.TEXT}
-METHODS: dict[Thing, dict[str, Result]] = {
-    Thing.PROFILE: {**_SUMMARIES, "__enter__": Thing.PROFILE, "__str__": Thing.TEXT},
-    Thing.TORCH_PROFILE: {**_SUMMARIES, "__enter__": Thing.TORCH_PROFILE, "events": Thing.EVENTS},
-    Thing.EVENTS: {**_SUMMARIES, "pop": Thing.EVENT, "copy": [Thing.EVENT], "__str__": Thing.TEXT},
-    Thing.ROWS: {**_SUMMARIES, "pop": Thing.ROW, "copy": [Thing.ROW], "__str__": Thing.TEXT},
-    Thing.ROW: {"add": Thing.ROW},
-    Thing.INTERVAL: {"elapsed_us": Thing.TIME},
-    Thing.LABEL: {"__enter__": Thing.LABEL},
-    Thing.KINETO_RESULT: {"events": [Thing.KINETO_EVENT]},
-    Thing.TEXT: dict.fromkeys(
-        ("strip", "rstrip", "lstrip", "encode", "format", "lower", "upper"), Thing.TEXT
-    ),
+_SUMMARIES: dict[str, Result] = {"key_averages": Kind.ROWS, "total_average": Kind.ROW, "table": Kind.TEXT}
+METHODS: dict[Kind, dict[str, Result]] = {
+    Kind.PROFILE: {**_SUMMARIES, "__enter__": Kind.PROFILE, "__str__": Kind.TEXT},
+    Kind.TORCH_PROFILE: {**_SUMMARIES, "__enter__": Kind.TORCH_PROFILE, "events": Kind.EVENTS},
+    Kind.EVENTS: {**_SUMMARIES, "pop": Kind.EVENT, "copy": [Kind.EVENT], "__str__": Kind.TEXT},
+    Kind.ROWS: {**_SUMMARIES, "pop": Kind.ROW, "copy": [Kind.ROW], "__str__": Kind.TEXT},
+    Kind.ROW: {"add": Kind.ROW},
+    Kind.EVENT_FIELDS: {"copy": Kind.EVENT_FIELDS},
+    Kind.ROW_FIELDS: {"copy": Kind.ROW_FIELDS},
+    Kind.INTERVAL: {"elapsed_us": Kind.TIME},
+    Kind.LABEL: {"__enter__": Kind.LABEL},
+    Kind.KINETO_RESULT: {"events": [Kind.KINETO_EVENT]},
+    Kind.TEXT: dict.fromkeys(("strip", "rstrip", "lstrip", "encode", "format", "lower", "upper"), Kind.TEXT),
 }
-ITEMS = {Thing.EVENTS: Thing.EVENT, Thing.ROWS: Thing.ROW}
-DATA = (Thing.TEXT, Thing.TIME, Thing.INTERVAL, Thing.LABEL, Thing.MOCK)
+ITEMS = {Kind.EVENTS: Kind.EVENT, Kind.ROWS: Kind.ROW}
+FIELDS_OF = {Kind.EVENT_FIELDS: Kind.EVENT, Kind.ROW_FIELDS: Kind.ROW}
+DATA = (Kind.TEXT, Kind.TIME, Kind.INTERVAL, Kind.STACK, Kind.LABEL, Kind.MOCK)
 """Handing these to other code tells it nothing about which profiler they came from."""
 
 OWNERS = {
-    Thing.PROFILE: Owner.PROFILE,
-    Thing.TORCH_PROFILE: Owner.TORCH_PROFILE,
-    Thing.EVENTS: Owner.EVENTS,
-    Thing.ROWS: Owner.EVENTS,
-    Thing.EVENT: Owner.EVENT,
-    Thing.ROW: Owner.ROW,
-    Thing.KERNEL: Owner.KERNEL,
-    Thing.LABEL: Owner.LABEL,
-    Thing.KINETO_RESULT: Owner.KINETO_RESULT,
-    Thing.KINETO_EVENT: Owner.KINETO_EVENT,
+    Kind.PROFILE: Owner.PROFILE,
+    Kind.TORCH_PROFILE: Owner.TORCH_PROFILE,
+    Kind.EVENTS: Owner.EVENTS,
+    Kind.ROWS: Owner.EVENTS,
+    Kind.EVENT: Owner.EVENT,
+    Kind.ROW: Owner.ROW,
+    Kind.KERNEL: Owner.KERNEL,
+    Kind.LABEL: Owner.LABEL,
+    Kind.KINETO_RESULT: Owner.KINETO_RESULT,
+    Kind.KINETO_EVENT: Owner.KINETO_EVENT,
 }
 TELLING_ATTRIBUTES = {name for name in ATTRIBUTES if "cuda_" in name or name.endswith("_us")}
 """Names that are rarely anyone else's, and so are reported even on an object that we know nothing of."""
+SUCCESSORS = {old: move.torch.split()[0] for old, move in ATTRIBUTES.items() if move.torch}
+WATCHED_MEMBERS = {*ATTRIBUTES, *SUCCESSORS.values(), "function_events", "kineto_results"}
+"""Members that matter whatever they are read off."""
+TELLING_METHODS = {"key_averages", "export_stacks"}
+"""Whatever has one of these is taken for a profiler of unknown origin."""
+OLD_KEYWORDS = {old for _, old in KEYWORDS}
+OPTION_NAMES = OLD_KEYWORDS.union(*known.KEYWORDS.values())
+LOST_BY_PROFILE = keywords_of(PROFILE).keys() - known.KEYWORDS[PROFILE]
+"""The old profile's keywords that now raise."""
 
-_LIST_CHANGES = "append extend insert remove pop clear reverse copy"
-_TREE = "_build_tree _populate_cpu_children _remove_dup_nodes _set_backward_stacktraces supported_export_stacks_metrics"
-_LIST_FIELDS = "_use_cuda _profile_memory _with_flops _tree_built __dict__ __class__"
-NOT_IN_OPSCOPE = {
-    thing: set(names.split())
-    for thing, names in {
-        Thing.PROFILE: "kineto_results entered config use_cpu with_modules experimental_config kineto_activities "
-        "profiler_kind _check_finish _prepare_trace _start_trace _parse_kineto_results _prepare_kineto_trace "
-        "_start_kineto_trace __dict__ __class__",
-        Thing.EVENTS: f"{_LIST_CHANGES} {_TREE} {_LIST_FIELDS}",
-        Thing.ROWS: f"export_chrome_trace export_stacks key_averages {_TREE} {_LIST_FIELDS}",
-        Thing.EVENT: "stack append_kernel append_cpu_child set_cpu_parent __dict__ __class__",
-        Thing.ROW: "stack __dict__ __class__",
-        Thing.KERNEL: "interval",
-    }.items()
-}
-"""Old members that opscope's objects lack, or that mean something else there."""
-ONLY_IN_SUCCESSORS = {"step", "start", "stop", "events"}
-"""Members by which code tells the new profilers from the old."""
-NOT_IN_TORCH = {
-    "stack",
-    "append_kernel",
-    "interval",
-    "_check_finish",
-    "_prepare_kineto_trace",
-    "_start_kineto_trace",
-}
-"""Of those, the ones that torch's own classes no longer serve as they did."""
+
+def callee_in_table(name: str) -> str:
+    """The name under which the table has the keywords of a class that several modules offer."""
+    short = name.rpartition(".")[2]
+    if name in TORCH_PROFILE_NAMES:
+        return known.TORCH_PROFILE
+    return f"{UTIL}.{short}" if short in _RESULT_CLASSES else name
 
 
 def looks_like_old_name(node: ast.AST) -> str | None:
     """The changed name that `anything.autograd.profiler.profile` and the like would be, were it torch's."""
-    parts: list[str] = []
-    while len(parts) < 3 and (name := last_name(node)):
-        parts.insert(0, name)
-        node = node.value if isinstance(node, ast.Attribute) else ast.Pass()
-    if len(parts) < 3 or "autograd" not in parts[0] + parts[1]:
+    if not isinstance(node, ast.Attribute) or not isinstance(node.value, ast.Attribute):
         return None
-    old = ".".join(["torch", *parts])
+    package, module = last_name(node.value.value), node.value.attr
+    if "autograd" not in package + module:
+        return None
+    old = f"torch.{package}.{module}.{node.attr}"
     return old if old == PROFILE or fails_today(old) else None
 
 
 def looks_like_old_call(call: ast.Call) -> bool:
-    return last_name(call.func) == "profile" and keyword_value(call, "use_cuda") is not None
+    return last_name(call.func) == "profile" and any(
+        keyword.arg in LOST_BY_PROFILE for keyword in call.keywords
+    )

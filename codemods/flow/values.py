@@ -1,16 +1,48 @@
-"""What an expression may evaluate to. A value is one of the classes here, or a project `Module`."""
+"""What an expression may evaluate to.
+
+Most values exist once and compare by identity, since sets of them are the analysis's inner loop.
+"""
 
 import ast
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any
+from functools import cache, cached_property
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from codemods.names.project import Module
 from codemods.names.references import Reference
 from codemods.source import Source
 
-Values = frozenset[Any]
+Value: TypeAlias = (
+    "Simple | Site | Tracked | External | Word | Option | Unread | Module | Function | Class | Instance | Super"
+    " | Record | Box | Method | Partial | Getter"
+)
+Values: TypeAlias = frozenset[Value]
+FunctionNode: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+OneKind = TypeVar("OneKind")
 EMPTY: Values = frozenset()
+
+
+class Place(NamedTuple):
+    source: Source
+    node: ast.AST
+
+
+class Cell:
+    """The values that a variable, field, container or result may have. It only ever gains them."""
+
+    __slots__ = ("readers", "values")
+
+    def __init__(self) -> None:
+        self.values = EMPTY
+        self.readers: dict[Place, None] = {}
+        """The statements to evaluate again when it does."""
+
+
+def cells_by_name() -> dict[str, Cell]:
+    return defaultdict(Cell)
 
 
 class Simple(Enum):
@@ -18,14 +50,18 @@ class Simple(Enum):
     NONE = auto()
     UNRELATED = auto()
     """Certainly nothing of the profiler's."""
-    USE_CUDA = auto()
-    """Among a dict's items, this marks that it has the key `use_cuda`."""
+    FIELDS_OF_UNKNOWN = auto()
+    """What `vars()` gives for an unknown object."""
+
+    __hash__ = object.__hash__
 
 
-UNKNOWN, NONE, UNRELATED, USE_CUDA = (frozenset([member]) for member in Simple)
+UNKNOWN: Values = frozenset([Simple.UNKNOWN])
+NONE: Values = frozenset([Simple.NONE])
+UNRELATED: Values = frozenset([Simple.UNRELATED])
 
 
-class Thing(Enum):
+class Kind(Enum):
     """The profiler's objects, and the data taken from them that differs between old and new."""
 
     PROFILE = auto()
@@ -35,6 +71,9 @@ class Thing(Enum):
     ROWS = auto()
     EVENT = auto()
     ROW = auto()
+    EVENT_FIELDS = auto()
+    ROW_FIELDS = auto()
+    """What `vars()` gives for a row."""
     KERNEL = auto()
     LABEL = auto()
     KINETO_RESULT = auto()
@@ -43,30 +82,77 @@ class Thing(Enum):
     TEXT = auto()
     TIME = auto()
     INTERVAL = auto()
+    STACK = auto()
+
+    __hash__ = object.__hash__
 
 
 @dataclass(eq=False)
 class Site:
-    """One reference to an old class. All that it makes gets the same treatment."""
+    """One mention of a class of the profiler's. All that it makes gets the same treatment."""
 
-    reference: Reference
+    source: Source
+    node: ast.AST
+    name: str
+    """The dotted name of the class. It is empty for a profiler that we know only by what is called on it."""
+    kind: Kind
+    reference: Reference | None = None
+    """None unless the class is an old one."""
     calls: dict[ast.Call, Source] = field(default_factory=dict)
     partials: dict[ast.Call, Source] = field(default_factory=dict)
     subclassed: bool = False
+    is_believed: bool = False
+    """An annotation says that an object whose origin we cannot see is of this class."""
+    parts: Cell = field(default_factory=Cell)
+    """What goes into a list or row that is made by hand."""
+    _made: dict[Kind, "Tracked"] = field(default_factory=dict)
+
+    @property
+    def is_old(self) -> bool:
+        return self.reference is not None
+
+    def made(self, kind: Kind | None = None) -> "Tracked":
+        """Its instances, or its results of some kind."""
+        kind = kind or self.kind
+        if kind not in self._made:
+            self._made[kind] = Tracked(kind, self)
+        return self._made[kind]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, slots=True)
 class Tracked:
-    thing: Thing
-    site: Site | None
-    """None if it comes from today's API."""
+    kind: Kind
+    site: Site
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, slots=True)
 class External:
-    """Something imported from outside the project, or a built-in."""
+    """Something imported from outside the project, or a built-in. `external` makes these."""
 
     name: str
+
+
+@cache
+def external(name: str) -> Values:
+    return frozenset([External(name)])
+
+
+@dataclass(eq=False, slots=True)
+class Word:
+    """A string that is, or may become, the name of a member. `words.of_string` makes these."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Option:
+    """A dict's key that is a keyword of the profiler's."""
+
+    name: str
+    source: Source
+    node: ast.AST
+    value: ast.expr | None
+    is_removal: bool = False
 
 
 @dataclass(frozen=True)
@@ -76,20 +162,53 @@ class Unread:
     module: Module
 
 
-@dataclass(frozen=True)
-class Function:
+@dataclass(eq=False)
+class Definition:
+    """A function's or a lambda's own state, which its bound methods share."""
+
     source: Source
-    node: Any
-    receiver: Any = None
+    node: FunctionNode
+    decorators: set[str]
+    returns: Cell = field(default_factory=Cell)
+    callers: dict[ast.Call, Source] = field(default_factory=dict)
+    is_called: bool = False
+    is_called_in_earnest: bool = False
+    """By more than tests."""
+    is_exposed: bool = False
+    """Code outside the analysis may call it."""
+    _functions: dict["Instance | Class | None", "Function"] = field(default_factory=dict)
+
+    @cached_property
+    def positional(self) -> list[ast.arg]:
+        return [*self.node.args.posonlyargs, *self.node.args.args]
+
+    def bound_to(self, receiver: "Instance | Class | None") -> "Function":
+        if receiver not in self._functions:
+            self._functions[receiver] = Function(self, receiver)
+        return self._functions[receiver]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, slots=True)
+class Function:
+    definition: Definition
+    receiver: "Instance | Class | None"
+
+
+@dataclass(eq=False)
 class Class:
     source: Source
     node: ast.ClassDef
+    bases: Cell = field(default_factory=Cell)
+    fields: dict[str, Cell] = field(default_factory=cells_by_name)
+    holds: Cell = field(default_factory=Cell)
+    """The values of all its fields."""
+
+    @cached_property
+    def instance(self) -> "Instance":
+        return Instance(self)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, slots=True)
 class Instance:
     cls: Class
 
@@ -99,45 +218,80 @@ class Super:
     cls: Class
 
 
-@dataclass(frozen=True)
-class Box:
-    """A list, set, dict, iterator or tuple, by the place where it is made."""
+@dataclass(eq=False, slots=True)
+class Record:
+    """A `SimpleNamespace`."""
 
-    made_at: Any
+    fields: dict[str, Cell] = field(default_factory=cells_by_name)
+    holds: Cell = field(default_factory=Cell)
+
+
+@dataclass(eq=False, slots=True)
+class Box:
+    """The lists, sets, dicts, iterators or tuples that are made at one place."""
+
     is_dict: bool = False
-    length: int | None = None
+    positions: tuple[Cell, ...] = ()
     """For a tuple whose positions are kept apart."""
+    items: Cell = field(default_factory=Cell)
+    keys: Cell = field(default_factory=Cell)
+    options: Cell = field(default_factory=Cell)
+    """A dict's `Option`s, and UNKNOWN if it may have keys that we cannot see."""
 
 
 @dataclass(frozen=True)
 class Method:
-    owner: Any
+    owner: Tracked | Box | Word | Simple
     name: str
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Partial:
-    call: ast.Call
+    """`functools.partial(...)`."""
+
+    callees: Cell
+    positional: list[Cell]
+    named: dict[str, Cell] = field(default_factory=cells_by_name)
+    spread: Cell = field(default_factory=Cell)
+    options: Cell = field(default_factory=Cell)
 
 
 @dataclass(frozen=True)
 class Getter:
-    """`operator.attrgetter("name")`."""
+    """A call of `operator.attrgetter`, `itemgetter` or `methodcaller`."""
 
+    source: Source
     call: ast.Call
+    maker: str
 
 
-def is_unknown(value: Any) -> bool:
+def is_unknown(value: Value) -> bool:
     return value is Simple.UNKNOWN or isinstance(value, Unread)
 
 
-def just(*values: Any) -> Values:
+def is_unproven(values: Values) -> bool:
+    return not values or any(map(is_unknown, values))
+
+
+def just(*values: Value) -> Values:
     return frozenset(values)
 
 
-def union(parts: Any) -> Values:
+def union(parts: Iterable[Values]) -> Values:
     return EMPTY.union(*parts)
 
 
-def tracked(values: Values, *things: Thing) -> list[Tracked]:
-    return [value for value in values if isinstance(value, Tracked) and (not things or value.thing in things)]
+def of_type(cls: type[OneKind], values: Iterable[object]) -> list[OneKind]:
+    return [value for value in values if isinstance(value, cls)]
+
+
+def tracked(values: Iterable[Value], *kinds: Kind) -> list[Tracked]:
+    return [value for value in values if isinstance(value, Tracked) and (not kinds or value.kind in kinds)]
+
+
+def sites_in(values: Iterable[Value]) -> set[Site]:
+    return {
+        value.site if isinstance(value, Tracked) else value
+        for value in values
+        if isinstance(value, Tracked | Site)
+    }

@@ -9,12 +9,17 @@ from typing import Any
 from codemods.names.project import Project
 from codemods.names.versions import TORCH_VERSION, literal_version, truth_today
 from codemods.source import Source, last_name, string_value
-from opscope_compat.moves import ATTRIBUTES
+from opscope_compat.moves import ATTRIBUTES, KEYWORDS, NAMES
 
 _SUCCESSORS = {move.torch.split()[0] for move in ATTRIBUTES.values() if move.torch}
 _NEW_ATTRIBUTES = _SUCCESSORS - {"record", "duration"}  # those two are everyday words
 _NEW_MODULES = r"torch\.profiler\b|from torch import profiler|_C\._profiler|profiler_util|opscope\b"
-_NEW_SPELLING = re.compile(rf"{_NEW_MODULES}|\b({'|'.join(_NEW_ATTRIBUTES)})\b")
+_NEW_NAMES = {move.torch.rpartition(".")[2] for move in NAMES.values() if move.torch and "._" in move.torch}
+_NEW_NAMES -= {name.rpartition(".")[2] for name in NAMES}
+_NEW_KEYWORDS = {move.torch for move in KEYWORDS.values() if move.torch}
+_NEW_SPELLING = re.compile(rf"{_NEW_MODULES}|\b({'|'.join(_NEW_ATTRIBUTES | _NEW_NAMES | _NEW_KEYWORDS)})\b")
+_NAMES_THAT_CHANGED = {*ATTRIBUTES, *_SUCCESSORS, *_NEW_NAMES, *_NEW_KEYWORDS, *(old for _, old in KEYWORDS)}
+_NAMES_THAT_CHANGED |= {name.rpartition(".")[2] for name in NAMES}
 _ABOUT_VERSIONS = re.compile(
     rf"{TORCH_VERSION.pattern}|version\w*torch|torch_(ge|gt|lt|le|greater|less|\d)|(new|old)_torch", re.I
 )
@@ -24,6 +29,30 @@ _LEAVES = (ast.Return, ast.Raise, ast.Continue, ast.Break)
 
 def _uses_new_spelling(nodes: Iterable[ast.AST]) -> bool:
     return any(_NEW_SPELLING.search(ast.unparse(node)) for node in nodes)
+
+
+def _names_asked_for(test: ast.AST) -> set[str | None]:
+    """Through `hasattr(x, "name")`, `getattr(x, "name", default)` or `"name" in x`."""
+    names = set()
+    for node in ast.walk(test):
+        if isinstance(node, ast.Call) and (last_name(node.func), len(node.args)) in (
+            ("hasattr", 2),
+            ("getattr", 3),
+        ):
+            names.add(string_value(node.args[1]))
+        elif isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.In | ast.NotIn):
+            names.add(string_value(node.left))
+    return names
+
+
+def _asks_for_any(test: ast.expr) -> bool:
+    """Whether `test` asks if something of the profiler's exists."""
+    asked = _names_asked_for(test)
+    return not asked.isdisjoint(_NAMES_THAT_CHANGED) or (bool(asked) and "profil" in ast.unparse(test))
+
+
+def _reraises(handler: ast.ExceptHandler) -> bool:
+    return isinstance(handler.body[-1], ast.Raise)
 
 
 def _as_list(branch: Any) -> list[Any]:
@@ -40,6 +69,30 @@ class Fallbacks:
         """`fails_today` says that `node` raises or is absent now, so that code which tries it first moves on."""
         return any(self._is_dead(source, *step, fails_today) for step in source.ancestry(node))
 
+    def asks_first(self, source: Source, node: ast.AST, name: str) -> bool:
+        """Whether `node` is under a test of whether `name` exists."""
+        for _, parent in source.ancestry(node):
+            if isinstance(parent, ast.If | ast.IfExp) and self._asks_for(source, parent.test, name):
+                return True
+            if isinstance(parent, ast.BoolOp) and self._asks_for(source, parent.values[0], name):
+                return True
+        return False
+
+    def is_guarded(self, source: Source, node: ast.AST, name: str) -> bool:
+        """Whether code expects that `name` may be missing: it asks for it first, or catches the error."""
+        tries = (
+            parent
+            for child, parent in source.ancestry(node)
+            if isinstance(parent, ast.Try) and child in parent.body
+        )
+        handlers = (handler for one in tries for handler in one.handlers)
+        is_caught = any(self._catches_absence(handler) and not _reraises(handler) for handler in handlers)
+        return is_caught or self.asks_first(source, node, name)
+
+    def _asks_for(self, source: Source, test: ast.expr, name: str) -> bool:
+        definitions = filter(None, (self._definition(source, node) for node in ast.walk(test)))
+        return any(name in _names_asked_for(one) for one in (test, *definitions))
+
     def _branch_is_dead(self, source: Source, child: Any, parent: Any, fails_today: bool) -> bool:
         if isinstance(child, ast.stmt):
             exit_line = self._first_exit(source, source.block_of(child)[0])
@@ -47,7 +100,7 @@ class Fallbacks:
                 return True
         if isinstance(parent, ast.If | ast.IfExp):
             body, orelse = _as_list(parent.body), _as_list(parent.orelse)
-            probes_old = fails_today and "hasattr" in ast.unparse(parent.test)
+            probes_old = fails_today and _asks_for_any(parent.test)
             if probes_old and not orelse and isinstance(body[-1], _LEAVES):
                 orelse = list(source.later_siblings(parent))
             if child is parent.test:
@@ -67,7 +120,9 @@ class Fallbacks:
                 return child in handlers and _uses_new_spelling(parent.body)
             return fails_today and source.block_of(child) is parent.body and _uses_new_spelling(handlers)
         if isinstance(parent, ast.Call) and last_name(parent.func) == "getattr" and len(parent.args) == 3:
-            return _uses_new_spelling(argument for argument in parent.args[1:] if argument is not child)
+            # The default is evaluated even where it is not needed.
+            raises = fails_today and child is parent.args[2] and isinstance(child, ast.Attribute)
+            return not raises and _uses_new_spelling(one for one in parent.args[1:] if one is not child)
         return False
 
     def _is_about_versions(self, source: Source, test: ast.expr) -> bool:
@@ -115,6 +170,9 @@ class Fallbacks:
             return is_new or None
         if isinstance(test, ast.Call) and last_name(test.func) == "kineto_available":
             return True
+        if isinstance(test, ast.Compare) and isinstance(test.ops[0], ast.In | ast.NotIn):
+            is_new = string_value(test.left) in _NEW_ATTRIBUTES
+            return isinstance(test.ops[0], ast.In) if is_new else None
         if definition := self._definition(source, test):
             return self._truth(source, definition, depth + 1) if depth < 5 else None
         return truth_today(test, partial(self._definition, source))

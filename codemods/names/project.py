@@ -11,7 +11,7 @@ from functools import cache, cached_property
 from itertools import takewhile
 from pathlib import PurePath
 
-from codemods.findings import SourceError
+from codemods.findings import SourceError, blaming
 from codemods.names.scopes import Binding, Scopes
 from codemods.source import PythonFile, Source
 from codemods.source.notebook import Notebook
@@ -52,6 +52,8 @@ class Project:
         self._root_for = cache(self._root_for_folder)
         self.errors: dict[PurePath, str] = {}
         self.loaded: dict[PurePath, Scopes] = {}
+        self.followed: set[PurePath] = set()
+        """The files whose values are followed. Of the other loaded ones, only the names are."""
         self._files = {module_of(path): path for path in self.paths if path.suffix == ".py"}
         self._stems = {module.stem for module in self._files}
         self._stems |= {
@@ -63,13 +65,14 @@ class Project:
 
     def load(self, path: PurePath) -> None:
         if path not in self.loaded and path not in self.errors:
-            try:
-                self.loaded[path] = Scopes(open_python(path, self.read(path)))
-            except SourceError as error:
-                self.errors[path] = str(error)
+            with blaming(path):
+                try:
+                    self.loaded[path] = Scopes(open_python(path, self.read(path)))
+                except SourceError as error:
+                    self.errors[path] = str(error)
 
-    def contents(self) -> Iterator[tuple[PurePath, bytes]]:
-        for path in self.paths:
+    def contents(self, paths: Iterable[PurePath] | None = None) -> Iterator[tuple[PurePath, bytes]]:
+        for path in self.paths if paths is None else paths:
             with suppress(SourceError):  # reported by the first scan
                 yield path, self.read(path)
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
 
+from codemods import known
+from codemods.findings import blaming
 from codemods.names.fallbacks import Fallbacks
 from codemods.names.project import Module, Project, module_of
 from codemods.names.scopes import Binding, Scopes
@@ -18,20 +20,23 @@ LEGACY_PROFILE = f"{LEGACY}.profile"
 LABEL = f"{PROFILER}.record_function"
 SHIM = "opscope_compat.autograd"
 _SHIM_ROOTS = (SHIM, "compat.autograd")
-_WATCHED_MODULES = {*OLD_MODULES, *MODULES, *(name.rpartition(".")[0] for name in NAMES)}
+_WATCHED_MODULES = {*known.NAMES, *MODULES, *(name.rpartition(".")[0] for name in NAMES)}
 _PREFIXES = {".".join(name.split(".")[:length]) for name in _WATCHED_MODULES for length in range(1, 4)}
 _PREFIXES |= {"opscope_compat", "compat"}
-_UTIL_NAMES = (
-    "EventList FunctionEvent FunctionEventAvg Interval Kernel StringTable FormattedTimesMixin MemRecordsAcc"
-)
-_COMMON = "DeviceType MEMORY_EVENT_NAME EventList FunctionEvent"
+_NEW_CLASSES = {known.TORCH_PROFILE, "torch.profiler.profiler.profile", "opscope.profile"}
+_ONCE_IMPORTED = {"ContextDecorator", "Dict", "List", "Tuple"}
+"""With no `__all__`, the old modules also passed on what they had imported."""
+
+
+def _public_names(module: str) -> set[str]:
+    moved = (name.removeprefix(f"{module}.") for name in NAMES if name.startswith(f"{module}."))
+    return {name for name in (*known.NAMES[module], *moved) if not name.startswith("_")} - {"torch"}
+
+
 STAR_NAMES = {
-    PROFILER: {
-        *f"{_COMMON} MemRecordsAcc ProfilerActivity ProfilerConfig ProfilerState kineto_available".split(),
-        *(name.removeprefix(f"{PROFILER}.") for name in NAMES if name.startswith(f"{PROFILER}.")),
-    },
-    LEGACY: {*f"{_COMMON} ProfilerConfig ProfilerState profile".split()},
-    UTIL: {*f"{_COMMON} {_UTIL_NAMES}".split()},
+    PROFILER: _public_names(PROFILER) | _ONCE_IMPORTED,
+    LEGACY: _public_names(LEGACY),
+    UTIL: _public_names(UTIL),
     "torch._C._autograd": {
         "ProfilerActivity",
         "ProfilerState",
@@ -60,16 +65,29 @@ def move_of(dotted: str) -> Move | None:
     return NAMES.get(dotted) or MODULES.get(dotted) or MODULES.get(dotted.rpartition(".")[0])
 
 
+def is_unheard_of(dotted: str) -> bool:
+    """Whether this is in one of the profiler's modules, and neither moved nor known to be there still."""
+    module, _, name = dotted.rpartition(".")
+    while module and module not in known.NAMES:
+        module, _, name = module.rpartition(".")
+    if not module or name.startswith(("__", "*")):
+        return False
+    return name not in known.NAMES[module] and move_of(f"{module}.{name}") is None
+
+
 @cache
 def is_old(dotted: str) -> bool:
-    """Whether this is an old module, a name in one, or another name in the table."""
+    """Whether this is an old module, a name in one, or another name that is not known to work."""
     name = unshimmed(dotted)
-    return move_of(name) is not None or name in OLD_MODULES or name.rpartition(".")[0] in OLD_MODULES
+    is_in_old_module = name in OLD_MODULES or name.rpartition(".")[0] in OLD_MODULES
+    return is_in_old_module or move_of(name) is not None or is_unheard_of(name)
 
 
 def fails_today(dotted: str) -> bool:
     move = move_of(dotted)
-    return move is not None and move.broken_in is not None and dotted != PROFILE
+    if move is None:
+        return is_unheard_of(dotted)
+    return move.broken_in is not None and dotted != PROFILE
 
 
 class Meaning(NamedTuple):
@@ -127,7 +145,12 @@ class References:
         self._fallbacks = fallbacks
         self._known: dict[Binding, list[Meaning]] = {}
         self._resolving: set[tuple[Module, str]] = set()
-        self.all = [reference for scopes in project.loaded.values() for reference in self._in_file(scopes)]
+        self.naming_new_classes: set[Source] = set()
+        self.in_file: dict[Source, list[Reference]] = {}
+        for path, scopes in project.loaded.items():
+            with blaming(path):
+                self.in_file[scopes.source] = list(self._in_file(scopes))
+        self.all = [reference for references in self.in_file.values() for reference in references]
 
     def is_fallback(self, binding: Binding, target: str) -> bool:
         return self._fallbacks.covers(binding.source, binding.node, fails_today(target))
@@ -224,14 +247,16 @@ class References:
                 meaning for binding in scopes.named.get(name, ()) for meaning in self.of_binding(binding)
             )
             return bool(scopes.stars) or any(
-                _leads_on(meaning) or is_old(str(meaning.target)) for meaning in meanings
+                _leads_on(meaning) or _is_on_way(str(meaning.target)) for meaning in meanings
             )
 
         for node in source.nodes:
             if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load) and may_lead(node.id):
                 yield from self._starting_at(source, node, self.of_expression(source, node))
             elif isinstance(node, ast.Call) and node.args and (path := string_value(node.args[0])):
-                if last_name(node.func) in _IMPORTING and is_old(path):
+                if last_name(node.func) in _IMPORTING and path == "torch.profiler":
+                    self.naming_new_classes.add(source)
+                elif last_name(node.func) in _IMPORTING and is_old(path):
                     if not self._is_alias(source, node):
                         yield Reference(source, node.args[0], path)
                 elif last_name(node.func) in _BY_PATH and "." in path:
@@ -269,6 +294,8 @@ class References:
     def _reference(
         self, source: Source, node: ast.AST, meanings: list[Meaning], **details: Any
     ) -> Iterator[Reference]:
+        if any(meaning.target in _NEW_CLASSES for meaning in meanings):
+            self.naming_new_classes.add(source)
         live = [
             m for m in meanings if not (m.origin and self.is_fallback(m.origin, m.origin_target))
         ] or meanings
@@ -291,7 +318,9 @@ class References:
                 module = self._project.imported(star)[0]
                 if isinstance(module, Module) or module in STAR_NAMES:
                     for name in STAR_NAMES[PROFILER]:
-                        if any(is_old(str(meaning.target)) for meaning in self._of_name(scopes, name, [])):
+                        if any(
+                            _is_on_way(str(meaning.target)) for meaning in self._of_name(scopes, name, [])
+                        ):
                             yield module_of(path), name
 
 
@@ -300,8 +329,9 @@ def _is_watched_module(dotted: str) -> bool:
 
 
 def _is_on_way(dotted: str) -> bool:
-    """Whether this is old, or a package of torch through which old names are reached."""
-    return is_old(dotted) or dotted in ("torch.autograd", "torch._C", "torch._C._autograd")
+    """Whether this is old, a profiler's class, or a package of torch through which those are reached."""
+    packages = ("torch.autograd", "torch.profiler", "torch._C", "torch._C._autograd")
+    return is_old(dotted) or dotted in _NEW_CLASSES or dotted in packages
 
 
 def _is_tested(node: ast.AST, parent: ast.AST) -> bool:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import pytest
 
 from codemods.findings import Options
-from codemods.flow.reach import mentions_profiler
+from codemods.rules import mentions_profiler
 from codemods.migration import migrate_python
 
 

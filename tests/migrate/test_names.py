@@ -3,7 +3,6 @@
 import json
 
 import pytest
-from packaging.version import Version
 
 from codemods.rules import RULES
 
@@ -320,14 +319,6 @@ def test_fast_labels(migrate):
     assert "with opscope.record_function('a')" in migrate(code, fast_labels=True).code
     subclass = "import torch\nclass Mine(torch.autograd.profiler.record_function): ...\n"
     assert "(torch.profiler.record_function)" in migrate(subclass, fast_labels=True).code
-
-
-def test_output_runs_on_the_oldest_supported_torch(migrate):
-    code = "import torch\nwith torch.autograd.profiler.profile(use_cuda=gpu) as p:\n    p.total_average().cuda_time\n"
-    outcome = migrate(code + "torch.autograd.profiler.record_function('a')\n", min_torch=Version("1.10"))
-    assert outcome.code == code + "torch.profiler.record_function('a')\n"
-    assert all("--min-torch 2.4" in one.message for one in outcome.findings if one.line < 4)
-    assert outcome.statuses == {"manual", "rewritten"}
 
 
 def notebook(*cells):

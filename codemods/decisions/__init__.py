@@ -1,0 +1,1 @@
+"""What code needs of its profilers, and what each old profiler and name therefore becomes."""

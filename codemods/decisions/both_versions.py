@@ -1,0 +1,216 @@
+"""Tells whether a use of an old member is one half of code that reads the new one too."""
+
+import ast
+from enum import Enum, auto
+
+from codemods.flow import old_api
+from codemods.flow.lookups import Access
+from codemods.flow.values import tracked
+from codemods.names.scopes import FUNCTIONS
+from codemods.source import Source, last_name, string_value
+
+_COMBINING_CALLS = ("getattr", "get", "pop", "max", "next", "sum", "filter")
+_LEAVING = (ast.Return, ast.Continue, ast.Break)
+_NEAREST = 12
+
+
+class Pairing(Enum):
+    HANDLED = auto()
+    """It gives the right value on old and new torch."""
+    SUMMED = auto()
+    """The two are added, which is right unless an object has both."""
+    UNGUARDED = auto()
+    """It is meant as a fallback, but today's torch can reach it and raise, as in `new or row.old` with 0."""
+
+
+def pairing_of(old: Access, accesses: list[Access]) -> Pairing | None:
+    """`accesses` are those of the same file."""
+    successor = old_api.SUCCESSORS.get(old.name or "")
+    partners = _nearest(old, [one for one in accesses if one.name == successor])
+    rivals = _nearest(old, [one for one in accesses if one.name == old.name])
+    pairs = sorted((_Pair(old, new) for new in partners), key=lambda pair: -pair.depth)
+    return next(filter(None, (pair.pairing(rivals) for pair in pairs)), None)
+
+
+def _line(access: Access) -> int:
+    return int(getattr(access.node, "lineno", 0))
+
+
+def _nearest(access: Access, others: list[Access]) -> list[Access]:
+    others = sorted(others, key=lambda other: abs(_line(other) - _line(access)))[:_NEAREST]
+    return [
+        other for other in others if _function(other) is _function(access) and _on_one_object(access, other)
+    ]
+
+
+def _function(access: Access) -> ast.AST | None:
+    parents = (parent for _, parent in access.source.ancestry(access.node))
+    return next(
+        (one for one in parents if isinstance(one, FUNCTIONS) and not isinstance(one, ast.Lambda)), None
+    )
+
+
+def _on_one_object(first: Access, second: Access) -> bool:
+    if tracked(first.owners & second.owners):
+        return True
+    return _subject(first) == _subject(second)
+
+
+def _subject(access: Access) -> str | None:
+    """The receiver's text, without `vars()` or `.__dict__` around it."""
+    receiver = access.receiver
+    if isinstance(receiver, ast.Call) and last_name(receiver.func) == "vars" and receiver.args:
+        receiver = receiver.args[0]
+    return None if receiver is None else ast.unparse(receiver).removesuffix(".__dict__")
+
+
+def _path(source: Source, node: ast.AST) -> list[ast.AST]:
+    """From the module down to `node`."""
+    return [*reversed([parent for _, parent in source.ancestry(node)]), node]
+
+
+def _tests_presence(test: ast.AST) -> bool:
+    """As opposed to a test of truth, which a present 0 fails too."""
+    for node in ast.walk(test):
+        if isinstance(node, ast.Call) and last_name(node.func) in ("hasattr", "isinstance"):
+            return True
+        if isinstance(node, ast.Compare):
+            with_none = any(ast.unparse(side) == "None" for side in node.comparators)
+            if with_none or isinstance(node.ops[0], ast.Is | ast.IsNot | ast.In | ast.NotIn):
+                return True
+    return False
+
+
+def _is_added_up(source: Source, node: ast.AST) -> bool:
+    for _, parent in source.ancestry(node):
+        if isinstance(parent, ast.Call) and last_name(parent.func) == "sum":
+            return True
+        if isinstance(parent, ast.stmt):
+            # A loop that stops at the first name that it finds adds only that one.
+            stops = any(isinstance(later, _LEAVING) for later in source.later_siblings(parent))
+            return isinstance(parent, ast.AugAssign) and not stops
+    return False
+
+
+class _Pair:
+    def __init__(self, old: Access, new: Access) -> None:
+        self._old, self._new, self._source = old, new, old.source
+        old_path, new_path = _path(old.source, old.node), _path(new.source, new.node)
+        self.depth = sum(first is second for first, second in zip(old_path, new_path, strict=False))
+        self._common = old_path[self.depth - 1]
+        self._old_side, self._new_side = old_path[self.depth :], new_path[self.depth :]
+
+    def pairing(self, rivals: list[Access]) -> Pairing | None:
+        common = self._common
+        if not self._old_side and not self._new_side:  # one lookup, with either name
+            return Pairing.SUMMED if self._loops_over_names() else Pairing.HANDLED
+        if (
+            not self._old_side
+            or not self._new_side
+            or (isinstance(common, ast.expr) and not isinstance(common, ast.IfExp))
+        ):
+            return self._in_one_expression()
+        old_part, new_part = self._part(self._old_side[0]), self._part(self._new_side[0])
+        if old_part == new_part:
+            return self._in_one_block(rivals) if isinstance(self._old_side[0], ast.stmt) else None
+        if isinstance(common, ast.If | ast.IfExp):
+            if new_part == "test" and not _tests_presence(common.test):
+                return self._unless_it_raises()
+            return self._unless_it_raises() if old_part == "test" else self._in_branches(common)
+        return Pairing.HANDLED if isinstance(common, ast.Try) and "handlers" in (old_part, new_part) else None
+
+    def _in_branches(self, choice: ast.If | ast.IfExp) -> Pairing:
+        """`new if getattr(row, "new", 0) else row.old` takes the old branch for a 0 too."""
+        asked = (string_value(node) for node in ast.walk(choice.test))
+        tests_truth = self._new.name in asked and not _tests_presence(choice.test)
+        return self._unless_it_raises() if tests_truth else Pairing.HANDLED
+
+    def _part(self, child: ast.AST) -> str:
+        """The field of the common node that holds `child`."""
+        fields = ast.iter_fields(self._common)
+        return next(
+            name for name, part in fields if part is child or (isinstance(part, list) and child in part)
+        )
+
+    def _unless_it_raises(self) -> Pairing:
+        return Pairing.HANDLED if self._old.is_soft else Pairing.UNGUARDED
+
+    def _loops_over_names(self) -> bool:
+        """Whether the one lookup is made with each name in turn, and the results are added."""
+        call = self._common
+        name = call.args[1] if isinstance(call, ast.Call) and len(call.args) > 1 else None
+        loops = (parent for _, parent in self._source.ancestry(call))
+        generators = [one for loop in loops for one in getattr(loop, "generators", [loop])]
+        targets = (one.target for one in generators if isinstance(one, ast.For | ast.comprehension))
+        is_looped = name is not None and any(last_name(target) == last_name(name) != "" for target in targets)
+        return is_looped and _is_added_up(self._source, call)
+
+    def _in_one_expression(self) -> Pairing | None:
+        combiner = self._common
+        while isinstance(combiner, ast.Tuple | ast.List | ast.comprehension | ast.GeneratorExp):
+            combiner = self._source.parents[combiner]
+        name = last_name(combiner.func) if isinstance(combiner, ast.Call) else ""
+        if name == "sum" or (isinstance(combiner, ast.BinOp) and isinstance(combiner.op, ast.Add)):
+            return Pairing.SUMMED if self._old.is_soft else None
+        if isinstance(combiner, ast.BoolOp | ast.For) or name in _COMBINING_CALLS:
+            asks_first = any(
+                isinstance(node, ast.BoolOp) and _tests_presence(node.values[0]) for node in self._old_side
+            )
+            return Pairing.HANDLED if asks_first else self._unless_it_raises()
+        return None
+
+    def _in_one_block(self, rivals: list[Access]) -> Pairing | None:
+        """Separate statements pair up only if one of them expects a member to be missing."""
+        old_statement, new_statement = self._old_side[0], self._new_side[0]
+        distance = abs(_line(self._old) - _line(self._new))
+        for rival in rivals:
+            is_elsewhere = old_statement not in _path(rival.source, rival.node)
+            is_nearer = (
+                new_statement in _path(rival.source, rival.node)
+                or abs(_line(rival) - _line(self._new)) < distance
+            )
+            if is_elsewhere and is_nearer:
+                return None
+        is_tried = any(isinstance(node, ast.Try) for node in self._new_side)
+        if not (self._new.is_soft or is_tried or self._is_settled_by(old_statement)):
+            return None
+        if self._old.is_soft:
+            is_sum = isinstance(old_statement, ast.AugAssign) and isinstance(new_statement, ast.AugAssign)
+            return Pairing.SUMMED if is_sum else Pairing.HANDLED
+        if any(isinstance(node, ast.Try) for node in self._old_side) or (is_tried and _leaves(new_statement)):
+            return Pairing.HANDLED
+        guards = [node for node in self._old_side if isinstance(node, ast.If | ast.IfExp)]
+        earlier = self._source.block_of(old_statement)
+        earlier = earlier[earlier.index(new_statement) : earlier.index(old_statement)]  # type: ignore[arg-type]
+        guards += (one for one in earlier if isinstance(one, ast.If) and _leaves(one))
+        guards = [guard for guard in guards if self._is_about_pair(guard.test)]
+        if any(_tests_presence(guard.test) for guard in guards):
+            return Pairing.HANDLED
+        is_after_or = any(
+            isinstance(node, ast.BoolOp) and self._is_about_pair(node) for node in self._old_side
+        )
+        return Pairing.UNGUARDED if guards or is_after_or else None
+
+    def _is_settled_by(self, old_statement: ast.AST) -> bool:
+        """Whether the new member is read only if the old one was missing."""
+        guards = [node for node in self._new_side if isinstance(node, ast.If | ast.IfExp | ast.BoolOp)]
+        assigned = _assigned_names(old_statement)
+        later = self._source.later_siblings(old_statement)
+        guards += (one for one in later if isinstance(one, ast.If) and _leaves(one))
+        tested = {last_name(node) for guard in guards for node in ast.walk(getattr(guard, "test", guard))}
+        return _leaves(old_statement) or bool(assigned & tested)
+
+    def _is_about_pair(self, test: ast.AST) -> bool:
+        words = {last_name(node) or string_value(node) for node in ast.walk(test)}
+        return not words.isdisjoint({self._old.name, self._new.name, *_assigned_names(self._new_side[0])})
+
+
+def _leaves(statement: ast.AST) -> bool:
+    """Whether a conditional statement may be the last of its block to run."""
+    is_conditional = isinstance(statement, ast.If | ast.Try)
+    return is_conditional and any(isinstance(node, _LEAVING) for node in ast.walk(statement))
+
+
+def _assigned_names(statement: ast.AST) -> set[str]:
+    targets = (node for node in ast.walk(statement) if isinstance(getattr(node, "ctx", None), ast.Store))
+    return set(filter(None, map(last_name, targets)))

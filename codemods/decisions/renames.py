@@ -1,0 +1,192 @@
+"""Decides what happens to each use of a renamed member."""
+
+import ast
+from collections import defaultdict
+from collections.abc import Callable
+from enum import Enum, auto
+from functools import cached_property
+from typing import NamedTuple
+
+from codemods.decisions.both_versions import Pairing, pairing_of
+from codemods.decisions.survey import Kept, Need, Survey
+from codemods.flow import old_api
+from codemods.flow.lookups import Access, Form
+from codemods.flow.values import NONE, External, Place, Tracked, Value, is_unknown, is_unproven
+from codemods.names.references import LEGACY_PROFILE
+from codemods.source import Source
+from opscope_compat.moves import ATTRIBUTES, Move, Owner
+from opscope_compat.usage import Use, source_hash
+
+DEVICE_RENAME = "2.4"
+"""The release that one probe can detect without an object at hand."""
+
+
+class Action(Enum):
+    RENAME = auto()
+    CHOOSE = auto()
+    """Take the new name or the old one at run time."""
+    SOFTEN = auto()
+    """Read the old name with a default."""
+    KEEP = auto()
+    CHECK_SUM = auto()
+    LEAVE = auto()
+
+
+class Rename(NamedTuple):
+    access: Access
+    move: Move
+    action: Action
+    reason: str = ""
+
+
+def is_plain(move: Move) -> bool:
+    """Whether the successor is just another name."""
+    return str(move.torch).isidentifier() and move.divisor == 1
+
+
+def is_simple(node: ast.AST | None) -> bool:
+    """Whether an expression can be evaluated twice for the price of once."""
+    if isinstance(node, ast.Subscript):
+        return is_simple(node.value) and isinstance(node.slice, ast.Constant | ast.Name)
+    return is_simple(node.value) if isinstance(node, ast.Attribute) else isinstance(node, ast.Name)
+
+
+def is_called(access: Access) -> bool:
+    parent = access.source.parents[access.node]
+    return isinstance(parent, ast.Call) and parent.func is access.node
+
+
+class Renames:
+    """The uses of those rows of the table that one rule takes."""
+
+    def __init__(self, survey: Survey, rule: str, takes: Callable[[Move], bool]) -> None:
+        self._survey = survey
+        self._rule = rule
+        self._moves = {old: move for old, move in ATTRIBUTES.items() if takes(move)}
+
+    def decide(self, source: Source) -> list[Rename]:
+        accesses = self._survey.flow.accesses.get(source, [])
+        found = (self._decide(one, self._moves[one.name]) for one in accesses if one.name in self._moves)
+        return list(filter(None, found))
+
+    def _decide(self, access: Access, move: Move) -> Rename | None:
+        survey, place = self._survey, Place(access.source, access.node)
+        owners = access.owners - NONE
+        ours = [owner for owner in owners if _is_owner(owner, move)]
+        unknown = is_unproven(owners)
+        if ours and all(_still_has(owner, move) for owner in ours):
+            return None
+        if unknown and self._ran_on_profiler(access, move):
+            owners, unknown = frozenset(owner for owner in owners if not is_unknown(owner)), False
+        elif not ours and not (unknown and _is_telling(access, move)):
+            return None
+        kept = survey.why_kept(*place, self._rule, fails_today=True)
+        pairing = pairing_of(access, survey.flow.accesses[access.source])
+        if kept in (Kept.SWITCHED_OFF, Kept.SUPPRESSED):
+            survey.note(ours, Need.OLD_BEHAVIOUR, place, f"`{move.old}` is kept as it is")
+        elif pairing is Pairing.SUMMED:
+            return Rename(access, move, Action.CHECK_SUM)
+        if kept or pairing is Pairing.HANDLED:
+            return Rename(access, move, Action.KEEP, (kept or Kept.FALLBACK).value)
+        action = self._action(access, move, is_fallback=pairing is Pairing.UNGUARDED)
+        obstacle = _doubt(move, unknown, len(ours) < len(owners)) or _obstacle(access, move, action)
+        if obstacle is None:
+            return Rename(access, move, action)
+        reason = f"`{move.old}` cannot be renamed"
+        survey.note(
+            ours,
+            Need.OLD_BEHAVIOUR,
+            place,
+            f"{reason}, as its name is computed" if access.form is Form.COMPUTED else reason,
+        )
+        return Rename(access, move, Action.LEAVE, obstacle)
+
+    def _action(self, access: Access, move: Move, is_fallback: bool) -> Action:
+        if (
+            is_fallback
+            and is_plain(move)
+            and access.form is Form.ATTRIBUTE
+            and move.old in old_api.TELLING_ATTRIBUTES
+        ):
+            return Action.SOFTEN
+        is_available = self._survey.options_at(access.source).allows(move.since)
+        return Action.RENAME if is_available and not is_fallback else Action.CHOOSE
+
+    @cached_property
+    def _recorded(self) -> dict[tuple[str, int], list[Use]]:
+        """The usage record's entries, by the hash of their file and by line."""
+        recorded = defaultdict(list)
+        for use in self._survey.options.usage:
+            if use.object:
+                recorded[use.sha256, use.end_line or use.line].append(use)
+        return recorded
+
+    def _ran_on_profiler(self, access: Access, move: Move) -> bool:
+        source, node = access.source, access.node
+        whole = source.parents[node] if access.form is Form.STRING or move.divisor > 1 else node
+        if not self._recorded or not isinstance(whole, ast.expr):
+            return False
+        for use in self._recorded.get((source_hash(source.file.data), whole.end_lineno or 0), ()):
+            is_this_file = use.path.replace("\\", "/").endswith(f"/{source.path.name}")
+            if not is_this_file or use.old.strip(".()") != move.old or Owner(use.object) not in move.owners:
+                continue
+            if use.end_column is None and source.line(use.line).count(move.old) == 1:
+                return True
+            if use.end_column is not None and use.end_column - 1 in (
+                whole.end_col_offset,
+                getattr(node, "end_col_offset", 0),
+            ):
+                return True
+        return False
+
+
+def _advice(move: Move) -> str:
+    return f"use `{move.torch}() // {move.divisor}`" if move.divisor > 1 else f"use `{move.torch}`"
+
+
+def _doubt(move: Move, unknown: bool, mixed: bool) -> str | None:
+    if move.torch is None:
+        return f"`{move.old}` has no direct successor. {move.advice}"
+    if not move.same_behaviour:
+        return f"`{move.old}` has no direct successor but `{move.torch}`. {move.advice}"
+    if unknown:
+        return f"cannot prove that this is the profiler's `{move.old}`; if it is, {_advice(move)}, or pass --verify"
+    if mixed:
+        return f"`{move.old}` is read off the profiler's objects and others here; for the profiler's, {_advice(move)}"
+    return None
+
+
+def _obstacle(access: Access, move: Move, action: Action) -> str | None:
+    source, node = access.source, access.node
+    if access.form is Form.COMPUTED:
+        return f"the name may be `{move.old}`, which is now `{move.torch}`"
+    is_read_directly = access.form is Form.ATTRIBUTE and access.is_reading
+    is_possible = is_plain(move) or (is_read_directly and (move.divisor == 1 or is_called(access)))
+    if action is not Action.RENAME:
+        has_probe = move.since == DEVICE_RENAME or (is_simple(access.receiver) and not access.is_key)
+        is_possible &= has_probe and (access.form is Form.STRING or is_read_directly)
+    if action is not Action.RENAME or '"' in str(move.torch):
+        is_possible &= source.takes_string(node)
+    if is_possible and source.is_editable(source.parents[node] if is_called(access) else node):
+        return None
+    return f"`{move.old}` cannot be rewritten in this form; {_advice(move)}"
+
+
+def _is_owner(value: Value, move: Move) -> bool:
+    if isinstance(value, External):
+        is_enum = value.name.startswith("torch") and value.name.endswith(".DeviceType")
+        return is_enum and Owner.DEVICE_TYPE in move.owners
+    return isinstance(value, Tracked) and old_api.OWNERS.get(value.kind) in move.owners
+
+
+def _still_has(owner: Value, move: Move) -> bool:
+    """The legacy profiler never changed, though its events did."""
+    return (
+        isinstance(owner, Tracked) and owner.site.name == LEGACY_PROFILE and move.owners == (Owner.PROFILE,)
+    )
+
+
+def _is_telling(access: Access, move: Move) -> bool:
+    if move.divisor > 1 and access.form is Form.ATTRIBUTE:  # only the profiler's are methods
+        return is_called(access)
+    return move.divisor == 1 and move.old in old_api.TELLING_ATTRIBUTES

@@ -1,0 +1,90 @@
+"""Turns a keyword that has a row in the table into what torch takes today."""
+
+import ast
+from collections.abc import Callable
+from functools import partial
+
+from codemods import known
+from codemods.decisions.renames import DEVICE_RENAME
+from codemods.editing.calls import Arguments, edit_call
+from codemods.editing.plan import Plan
+from codemods.editing.probes import has_device_names, torch_name
+from codemods.editing.spelling import Spelling
+from codemods.findings import Options
+from codemods.names.references import PROFILE, Reference
+from codemods.source import Source, keyword_value
+from codemods.source.syntax import truth_of
+from opscope_compat.moves import Move
+
+ACTIVITIES = "activities"
+
+
+def still_works(move: Move, call: ast.Call) -> bool:
+    """Whether a keyword with no successor asks for something, and torch still takes it."""
+    is_taken = move.old in known.KEYWORDS.get(move.callee, ())
+    return move.torch is None and is_taken and truth_of(keyword_value(call, move.old)) is not False
+
+
+def obstacle_to(move: Move, call: ast.Call, options: Options) -> str | None:
+    """Why `repair` cannot be used."""
+    gone = f"`{move.old}=` is gone from torch {move.broken_in}"
+    if _asks_for_nothing(move, call):
+        return None
+    if move.torch is None:
+        return f"{gone}. {move.advice}"
+    if keyword_value(call, move.torch) is not None:
+        return f"{gone}: say it with `{move.torch}=` alone"
+    if not options.allows(move.since) and move.since != DEVICE_RENAME:
+        return options.too_new(f"`{move.torch}=`", move.since)
+    return None
+
+
+def _asks_for_nothing(move: Move, call: ast.Call) -> bool:
+    value = keyword_value(call, move.old)
+    if move.torch == ACTIVITIES:  # here False rules a device out
+        return isinstance(value, ast.Constant) and value.value is None
+    is_default_when_off = move.torch is None or (bool(move.device) and move.callee == PROFILE)
+    return is_default_when_off and truth_of(value) is False
+
+
+def repair(
+    plan: Plan,
+    spelling: Spelling,
+    source: Source,
+    call: ast.Call,
+    move: Move,
+    reference: Reference | None = None,
+) -> str:
+    """Returns what to tell the user."""
+    if _asks_for_nothing(move, call):
+        edit_call(plan, source, call, lambda arguments: arguments.remove(arguments.position(move.old)))
+        return f"`{move.old}=` is dropped"
+    edit: Callable[[Arguments], None] = partial(_respell, move)
+    if move.torch == ACTIVITIES:
+        activity = spelling.spell("torch.profiler.ProfilerActivity", source, call, reference)
+        edit = partial(set_activities, move, f"{activity}.CPU", f"{activity}.{move.device.upper()}")
+    if plan.survey.options_at(source).allows(move.since):
+        plan.require(source, move.since)
+        edit_call(plan, source, call, edit)
+        return f"`{move.old}=` is now `{move.torch}=`"
+    test = has_device_names(torch_name(plan, spelling, source, call, reference))
+    edit_call(
+        plan, source, call, lambda arguments: arguments.choose_keyword(arguments.at(move.old), test, edit)
+    )
+    return f"`{move.old}=` is now `{move.torch}=`, where torch has that"
+
+
+def _respell(move: Move, arguments: Arguments) -> None:
+    if move.device:
+        arguments.choose(arguments.at(move.old), str(move.torch), f'"{move.device}"', "None")
+    else:
+        arguments.name(arguments.at(move.old), str(move.torch))
+
+
+def set_activities(flag: Move, cpu: str, device: str, arguments: Arguments) -> None:
+    """Without `activities`, the new profilers record every device, where the old one recorded the CPU."""
+    at = arguments.position(flag.old)
+    if at is None:
+        arguments.insert(sum(item.keyword is None for item in arguments.items), ACTIVITIES, f"[{cpu}]")
+    else:
+        arguments.choose(at, ACTIVITIES, f"[{cpu}, {device}]", f"[{cpu}]")

@@ -1,0 +1,131 @@
+"""Renamed attributes: `cuda_*` became `device_*` in torch 2.4."""
+
+import ast
+import re
+
+from codemods.decisions.renames import Rename, Renames
+from codemods.decisions.survey import Difference, Need, Survey
+from codemods.editing import members
+from codemods.editing.plan import Plan
+from codemods.editing.spelling import Spelling
+from codemods.flow import old_api
+from codemods.flow.values import Kind, Place, Tracked, sites_in, tracked
+from codemods.rules.registry import Rewriter, Rule, register
+from codemods.source import Source, string_value
+from opscope_compat.moves import ATTRIBUTES, Owner
+
+_NAME = "attribute"
+_TELLING = "|".join(sorted(old_api.TELLING_ATTRIBUTES))
+_MENTION = re.compile(rf"\b({_TELLING})\b")
+_READ_IN_TEXT = re.compile(rf"[\w\])]\.({_TELLING})\b")
+_RENAMED = "torch 2.4 renamed `cuda_*` to `device_*`"
+_COMPUTED = Difference(
+    _NAME, "an attribute's name is computed", f"{_RENAMED}, so check what it can be", "2.4"
+)
+_WHOLE_FIELDS = Difference(
+    _NAME,
+    "the fields of an event or row are used as a dict",
+    f"{_RENAMED}, so name the ones that you need",
+    "2.4",
+)
+
+
+class _Attributes(Rewriter):
+    def __init__(self, survey: Survey) -> None:
+        super().__init__(survey)
+        self._renames = Renames(survey, _NAME, lambda move: move.divisor == 1)
+        self._decided: dict[Source, list[Rename]] = {}
+        for place, fields in self.flow.lookups.opened.items():
+            self._note_unseen_names(list(fields), place, _WHOLE_FIELDS)
+        for escape, values in self.flow.escapes.items():
+            fields_inside = tracked(self.flow.ours_within(values), *old_api.FIELDS_OF)
+            self._note_unseen_names(fields_inside, Place(escape.source, escape.node), _WHOLE_FIELDS)
+
+    def _note_unseen_names(self, owners: list[Tracked], place: Place, difference: Difference) -> None:
+        """A floor of 2.4 excuses this only in a file with no trace of the old names."""
+        if owners:
+            is_old = _MENTION.search(place.source.text) is not None
+            self.survey.note_difference(
+                owners, place, difference._replace(changed_in=None) if is_old else difference
+            )
+
+    def inspect(self, source: Source) -> None:
+        self._decided[source] = self._renames.decide(source)
+        accesses = self.flow.accesses[source]
+        for access in (one for one in accesses if one.name is None):
+            place = Place(source, access.node)
+            self.survey.note(tracked(access.owners), Need.TORCH_CLASSES, place, _COMPUTED.reason)
+            if not self._names_come_from_object(place):
+                self._note_unseen_names(tracked(access.owners, Kind.EVENT, Kind.ROW), place, _COMPUTED)
+        if _MENTION.search(source.text):
+            self._note_stray_names(source)
+
+    def _names_come_from_object(self, lookup: Place) -> bool:
+        """As in `for name in dir(row): getattr(row, name)`, where no name can be missing."""
+        names = getattr(lookup.node, "args", [])[1:2]
+        origins = (place.node for name in names for place in self.survey.origins.of(lookup.source, name))
+        return any(isinstance(node, ast.Name) and node.id == "dir" for node in origins)
+
+    def _note_stray_names(self, source: Source) -> None:
+        """An old name in a pattern, or in text for `eval` or a template engine, beside rows that we lose sight of."""
+        flow = self.flow
+        sites = sites_in(
+            one
+            for node in flow.holding_tracked[source]
+            for one in tracked(flow.of(node), Kind.EVENT, Kind.ROW, Kind.EVENTS, Kind.ROWS)
+        )
+        understood = {access.name for access in flow.lookups.accesses[source].values()}
+        for node in source.nodes if sites else ():
+            names = set(node.kwd_attrs) if isinstance(node, ast.MatchClass) else set()
+            if not isinstance(source.parents.get(node), ast.Expr):
+                names.update(_READ_IN_TEXT.findall(string_value(node) or ""))
+            for name in sorted(names & old_api.TELLING_ATTRIBUTES - understood):
+                reason = f"`{name}` is named where it cannot be followed"
+                advice = f"if it is read off an event or row, use `{ATTRIBUTES[name].torch}`"
+                if not _is_label(source, node):
+                    self.survey.note_difference(sites, Place(source, node), Difference(_NAME, reason, advice))
+
+    def rewrite(self, plan: Plan, spelling: Spelling, source: Source) -> None:
+        for rename in self._decided.get(source, ()):
+            members.carry_out(plan, spelling, _NAME, rename)
+        plan.report_differences(source, _NAME)
+
+
+def _is_label(source: Source, node: ast.AST) -> bool:
+    """The text of an f-string, or what is only printed."""
+    parent = source.parents[node]
+    return isinstance(parent, ast.JoinedStr) or getattr(getattr(parent, "func", None), "id", "") == "print"
+
+
+_ON_ENUM = (f"DeviceType.{old}" for old, move in ATTRIBUTES.items() if Owner.DEVICE_TYPE in move.owners)
+_ON_LABEL = (f"record_function .{old}" for old, move in ATTRIBUTES.items() if Owner.LABEL in move.owners)
+
+register(
+    Rule(
+        name=_NAME,
+        summary="`cuda_*` and other renamed attributes change where the object is proven to be the profiler's, "
+        "in `getattr`, `hasattr`, `attrgetter` and keys of `vars` too. "
+        "One that is read through a template or a computed name is reported.",
+        triggers=(
+            *(name for name in old_api.TELLING_ATTRIBUTES if ATTRIBUTES[name].divisor == 1),
+            "legacy_events",
+            *_ON_ENUM,
+            *_ON_LABEL,
+        ),
+        before="""\
+from torch.profiler import profile
+
+with profile() as prof:
+    step()
+total = sum(row.self_cuda_time_total for row in prof.key_averages())
+""",
+        after="""\
+from torch.profiler import profile
+
+with profile() as prof:
+    step()
+total = sum(row.self_device_time_total for row in prof.key_averages())
+""",
+        rewriter=_Attributes,
+    )
+)

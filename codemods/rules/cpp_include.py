@@ -1,0 +1,57 @@
+"""Old includes in C++."""
+
+import re
+
+from tree_sitter import Node
+
+from codemods.editing.cpp import CppFile
+from codemods.names.cpp import text_of
+from codemods.rules.registry import Rule, register
+from opscope_compat.moves import HEADERS, SUPPORTED_HEADER
+
+_NAME = "cpp-include"
+_BRING_ATEN = re.compile(rb"ATen/ATen\.h|torch/(torch|extension|script|all|types)\.h")
+
+
+def _rewrite(file: CppFile) -> None:
+    includes = (node for node, _ in file.nodes if node.type == "preproc_include")
+    uses_aten = re.search(rb"\bat::[a-z]", file.data) and not _BRING_ATEN.search(file.data)
+    for node in includes:
+        path = node.child_by_field_name("path")
+        move = HEADERS.get(text_of(path)[1:-1]) if path else None
+        if path and move and file.may_rewrite(path, _NAME, move):
+            _replace(file, node, path)
+            if uses_aten:  # the old headers brought it in
+                file.needed.setdefault("ATen/ATen.h", node)
+
+
+def _replace(file: CppFile, node: Node, path: Node) -> None:
+    supported = file.includes.setdefault(SUPPORTED_HEADER, [])
+    is_beside = any(
+        one.parent == node.parent and _only_includes_between(file, node, one) for one in supported
+    )
+    if is_beside or file.is_included(SUPPORTED_HEADER, node):
+        rest = file.lines[node.start_point[0]][path.end_point[1] :]
+        end = path.end_byte + (len(rest) - len(rest.lstrip()) if rest.strip() else len(rest) + 1)
+        file.edits.append((node.start_byte, end, b""))
+    else:
+        file.edits.append((path.start_byte + 1, path.end_byte - 1, SUPPORTED_HEADER.encode()))
+        supported.append(node)
+
+
+def _only_includes_between(file: CppFile, first: Node, second: Node) -> bool:
+    lines = file.lines[first.start_point[0] : second.start_point[0]]
+    return all(not line.strip() or line.lstrip().startswith((b"#include", b"//")) for line in lines)
+
+
+register(
+    Rule(
+        name=_NAME,
+        summary="The removed and the doomed C++ header become the supported one, which is included once.",
+        language="cpp",
+        triggers=tuple(HEADERS),
+        before="#include <torch/csrc/autograd/profiler_legacy.h>\n#include <torch/csrc/autograd/profiler_utils.h>\n",
+        after="#include <torch/csrc/autograd/profiler.h>\n",
+        rewrite_cpp=_rewrite,
+    )
+)

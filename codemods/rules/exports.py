@@ -1,0 +1,178 @@
+"""Exported traces and stacks: their paths, and whether the project reads them back."""
+
+import ast
+import builtins
+import re
+from collections.abc import Hashable, Iterator
+from functools import cache, cached_property
+from typing import NamedTuple
+
+from codemods.decisions.survey import Difference, Need, Survey
+from codemods.editing.plan import Plan
+from codemods.editing.spelling import Spelling
+from codemods.flow.values import Kind, Place, Tracked, Unread, of_type, tracked
+from codemods.names.references import PROFILE
+from codemods.rules.registry import Rewriter, Rule, register
+from codemods.source import Source, keyword_value, last_name, string_value
+
+_NAME = "exports"
+_TRACE, _STACKS = "export_chrome_trace", "export_stacks"
+_ENDING = re.compile(r"[^/\\*{}%]*\.\w{1,8}$")
+_READS_FILES = re.compile(rb"\bopen\(|\.read_(text|bytes|json)\(")
+_CHANGED_KEYS = re.compile(rb"""["'](ts|cat|Call stack)["']""")
+_TRACE_ADVICE = "`ts` now counts from `baseTimeNanoseconds`, and categories have other names"
+
+
+class _PathMarks(NamedTuple):
+    """What a path is made from."""
+
+    parts: set[Hashable]
+    """Variables, fields and whole file names."""
+    endings: set[str]
+
+    def may_equal(self, other: "_PathMarks") -> bool:
+        ends_alike = any(
+            one.endswith(two) or two.endswith(one) for one in self.endings for two in other.endings
+        )
+        return bool(self.parts & other.parts) and (ends_alike or not self.endings or not other.endings)
+
+
+class _Reader(NamedTuple):
+    where: str
+    text: bytes
+    """Of its whole file."""
+
+
+class _Exports(Rewriter):
+    def __init__(self, survey: Survey) -> None:
+        super().__init__(survey)
+        self._marks = cache(self._find_marks)
+
+    def inspect(self, source: Source) -> None:
+        for access in self.flow.accesses[source]:
+            call = source.parents[access.node]
+            if access.name not in (_TRACE, _STACKS) or not isinstance(call, ast.Call):
+                continue
+            path = call.args[0] if call.args else keyword_value(call, "path")
+            if path is not None and access.name == _TRACE:
+                # A list's own export, and the legacy profiler's, are the same array as ever.
+                profiles = tracked(access.owners, Kind.PROFILE, Kind.TORCH_PROFILE)
+                exporters = [one for one in profiles if one.site.name == PROFILE or not one.site.is_old]
+                self._of_trace(exporters, Place(source, call), Place(source, path))
+            elif path is not None:
+                old = [owner for owner in tracked(access.owners) if owner.site.is_old]
+                if old and (reader := next(self._readers_of(Place(source, path)), None)):
+                    reason = f"the stacks are read back at {reader.where} from their export"
+                    self.survey.note(old, Need.TORCH_CLASSES, Place(source, call), reason)
+
+    def _of_trace(self, exporters: list[Tracked], call: Place, path: Place) -> None:
+        survey = self.survey
+        old = [owner for owner in exporters if owner.site.is_old]
+        if old and any(ending.endswith(".gz") for ending in self._marks(path).endings):
+            survey.note(old, Need.TORCH_CLASSES, call, "the old export did not compress a .gz file")
+        node = path.node
+        if isinstance(getattr(node, "op", None), ast.Div) or last_name(getattr(node, "func", node)) == "Path":
+            survey.note(old, Need.OLD_BEHAVIOUR, call, "torch exports only to a str", only_on_torch=True)
+        for reader in self._readers_of(path) if exporters else ():
+            reason = f"the trace is read back at {reader.where} from its export"
+            if _CHANGED_KEYS.search(reader.text):
+                survey.note_difference(exporters, call, Difference(_NAME, reason, _TRACE_ADVICE, "2.4"))
+            else:  # before torch 1.9, the old profiler wrote an array
+                is_object = b"traceEvents" in reader.text
+                survey.note(old, Need.TORCH_CLASSES if is_object else Need.OLD_BEHAVIOUR, call, reason)
+
+    def _readers_of(self, path: Place) -> Iterator[_Reader]:
+        survey, marks = self.survey, self._marks(path)
+        for opened, through in self._opened:
+            if marks.may_equal(self._marks(opened)):
+                yield through or _Reader(survey.where(*opened), opened.source.file.data)
+        # A program that is no part of this one may open the same name.
+        names = [part.encode() for part in marks.parts if isinstance(part, str)]
+        followed = {source.path for source in self.flow.files}
+        for file, data in survey.all_files() if names else ():
+            has_name = any(
+                re.search(rb"""["'/]%b["']""" % re.escape(name), data) for name in names if name in data
+            )
+            if has_name and file not in followed and _READS_FILES.search(data) and b".export_" not in data:
+                yield _Reader(survey.options.shown(file), data)
+
+    @cached_property
+    def _opened(self) -> list[tuple[Place, _Reader | None]]:
+        """Paths that are read, or given to a file that reads traces and is not analysed."""
+        found: list[tuple[Place, _Reader | None]] = []
+        reader_in = cache(self._reader_in)
+        for source in self.flow.files:
+            for call in of_type(ast.Call, source.nodes):
+                found += ((Place(source, path), None) for path in _paths_read_by(call))
+                for reader in filter(None, map(reader_in, of_type(Unread, self.flow.of(call.func)))):
+                    given = (*call.args, *(keyword.value for keyword in call.keywords))
+                    found += ((Place(source, argument), reader) for argument in given)
+        return found
+
+    def _reader_in(self, callee: Unread) -> _Reader | None:
+        project = self.survey.project
+        file = project.file_of(callee.module)
+        data = b"" if file is None or file in project.errors else project.read(file)
+        reads_traces = _READS_FILES.search(data) and (b"traceEvents" in data or _CHANGED_KEYS.search(data))
+        return _Reader(self.survey.options.shown(file), data) if file and reads_traces else None
+
+    def _find_marks(self, path: Place) -> _PathMarks:
+        marks, origins = _PathMarks(set(), set()), self.survey.origins
+        for source, node in origins.of(*path):
+            is_called = getattr(source.parents.get(node), "func", None) is node
+            if isinstance(node, ast.Name) and not is_called and node.id not in ("self", "cls"):
+                is_bound = self.survey.project.scopes(source).reaching(node.id, node) or hasattr(
+                    builtins, node.id
+                )
+                marks.parts.update(origins.bindings(source, node) if is_bound else [("unbound", node.id)])
+            elif isinstance(node, ast.Attribute) and not is_called and node.attr not in ("name", "argv"):
+                marks.parts.update([("field", node.attr)] if ast.unparse(node) != "os.path" else [])
+            elif ending := _ENDING.search(text := string_value(node) or ""):
+                marks.endings.add(ending[0])
+                is_whole = text.rpartition("/")[2] == ending[0] and not ending[0].startswith(".")
+                marks.parts.update([ending[0]] if is_whole else [])
+        return marks
+
+    def rewrite(self, plan: Plan, spelling: Spelling, source: Source) -> None:
+        plan.report_differences(source, _NAME)
+
+
+def _paths_read_by(call: ast.Call) -> list[ast.expr]:
+    name = last_name(call.func)
+    receiver = [call.func.value] if isinstance(call.func, ast.Attribute) else []
+    if name == "open":
+        modes = filter(None, map(string_value, [*call.args[:2], keyword_value(call, "mode")]))
+        is_written = any(re.fullmatch(r"[bt+]*[wax][bt+]*", mode) for mode in modes)
+        return [] if is_written else [*receiver, *call.args[:1]]
+    if name in ("read_text", "read_bytes", "read", "readlines"):
+        return receiver
+    return (
+        call.args[:1] if name == "read_json" or (name == "load" and "json" in ast.unparse(call.func)) else []
+    )
+
+
+register(
+    Rule(
+        name=_NAME,
+        summary="Where the project reads an exported trace back, whose times and categories have changed, "
+        "the old profiler is shimmed, and a use of `torch.profiler` is reported.",
+        triggers=(f"{_TRACE} json",),
+        before="""\
+from torch.autograd import profiler
+
+with profiler.profile() as prof:
+    step()
+prof.export_chrome_trace(path := "trace.json")
+started = min(event["ts"] for event in json.load(open(path))["traceEvents"])
+""",
+        after="""\
+from opscope_compat.autograd import profiler
+
+with profiler.profile() as prof:
+    step()
+prof.export_chrome_trace(path := "trace.json")
+started = min(event["ts"] for event in json.load(open(path))["traceEvents"])
+""",
+        rewriter=_Exports,
+    )
+)

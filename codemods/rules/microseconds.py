@@ -1,0 +1,50 @@
+"""Kineto's `*_us()` methods, which became `*_ns()` in torch 2.4."""
+
+from codemods.decisions.renames import Rename, Renames
+from codemods.decisions.survey import Survey
+from codemods.editing import members
+from codemods.editing.plan import Plan
+from codemods.editing.spelling import Spelling
+from codemods.rules.registry import Rewriter, Rule, register
+from codemods.source import Source
+from opscope_compat.moves import ATTRIBUTES
+
+_NAME = "microseconds"
+
+
+class _Microseconds(Rewriter):
+    def __init__(self, survey: Survey) -> None:
+        super().__init__(survey)
+        self._renames = Renames(survey, _NAME, lambda move: move.divisor > 1)
+        self._decided: dict[Source, list[Rename]] = {}
+
+    def inspect(self, source: Source) -> None:
+        self._decided[source] = self._renames.decide(source)
+
+    def rewrite(self, plan: Plan, spelling: Spelling, source: Source) -> None:
+        for rename in self._decided.get(source, ()):
+            members.carry_out(plan, spelling, _NAME, rename)
+
+
+register(
+    Rule(
+        name=_NAME,
+        summary="Kineto's `*_us()` methods now count nanoseconds, so the result is divided.",
+        triggers=(
+            "_disable_profiler",
+            "kineto_results",
+            *(old for old, move in ATTRIBUTES.items() if move.divisor > 1),
+        ),
+        before="""\
+import torch
+
+longest = max(event.duration_us() for event in torch.autograd._disable_profiler().events())
+""",
+        after="""\
+import torch
+
+longest = max(event.duration_ns() // 1000 for event in torch.autograd._disable_profiler().events())
+""",
+        rewriter=_Microseconds,
+    )
+)

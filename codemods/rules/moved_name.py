@@ -1,0 +1,139 @@
+"""Names that moved or left, and what may be one although no import leads to it."""
+
+import ast
+import re
+
+from codemods.decisions import outcomes
+from codemods.decisions.targets import rule_of
+from codemods.editing.plan import Plan
+from codemods.editing.spelling import Spelling
+from codemods.findings import Finding, Status
+from codemods.flow import old_api
+from codemods.flow.values import external, is_unknown
+from codemods.names.references import PROFILE, fails_today, move_of
+from codemods.rules.registry import Rewriter, Rule, register
+from codemods.source import LINE_END, Source, is_suppressed, last_name, string_value
+from opscope_compat.moves import MODULES, NAMES, OLD_MODULES, PROFILER
+
+_NAME = "moved-name"
+_UNPROVEN = "cannot prove that this is {}, which has changed; if it is, import it directly and migrate again"
+_OLD_WORDS = (
+    r"autograd\.profiler",
+    "function_events",
+    "export_stacks",
+    "group_by_stack_n",
+    rf"profile\(.*\b({'|'.join(sorted(old_api.LOST_BY_PROFILE))})\b",
+    *(rf"(?<!sort_by=[\"'])(?<!\w){name}" for name in sorted(old_api.TELLING_ATTRIBUTES)),
+)
+Suspicion = tuple[str, str]
+"""The old name that something may be, and what to tell the user."""
+
+
+class _MovedNames(Rewriter):
+    def rewrite(self, plan: Plan, spelling: Spelling, source: Source) -> None:
+        for reference in plan.references.in_file[source]:
+            if reference.old not in old_api.OLD_CLASSES:
+                plan.outcomes[reference] = outcomes.of_reference(self.survey, reference)
+
+    def review(self, plan: Plan, source: Source) -> None:
+        handled = {node for one in plan.references.in_file[source] for node in (one.node, one.expression)}
+        for node in source.nodes:
+            if node in handled:
+                continue
+            suspicion = None
+            if isinstance(node, ast.Constant):
+                suspicion = _in_string(source, node) or _in_patch_of_torch(plan, source, node)
+            elif isinstance(node, ast.Attribute | ast.Call):
+                suspicion = _in_code(plan, source, node)
+            if suspicion and not plan.why_kept(source, node, rule_of(suspicion[0]), fails_today=True):
+                plan.report(source, node, rule_of(suspicion[0]), Status.MANUAL, suspicion[1])
+        if source.file.code != source.text and _NAME not in plan.options.skipped_rules:
+            _report_outside_python(plan, source)
+
+
+def _in_string(source: Source, node: ast.Constant) -> Suspicion | None:
+    """A string that is exactly a broken name may be looked up at run time."""
+    text, parent = string_value(node) or "", source.parents[node]
+    if not text.startswith("torch.") or node in source.quoted or isinstance(parent, ast.Expr | ast.JoinedStr):
+        return None
+    user = last_name(getattr(parent, "func", None) or getattr(parent, "value", parent))
+    is_member = text.startswith(f"{PROFILE}.") and user in ("patch", "setattr")
+    is_module = text in OLD_MODULES and user in ("modules", "multiple", "__import__")
+    is_broken = text == PROFILE or (move_of(text) is not None and fails_today(text))
+    if not (is_broken or is_member or is_module):
+        return None
+    advice = f"if this string is used to look up {text}, which has changed, update it by hand"
+    return PROFILE if is_member else text, advice
+
+
+def _in_patch_of_torch(plan: Plan, source: Source, node: ast.Constant) -> Suspicion | None:
+    """`mock.patch("module.torch")` no longer covers what that module used to reach through `torch`."""
+    module, _, name = (string_value(node) or "").rpartition(".")
+    if name != "torch" or not module or last_name(getattr(source.parents[node], "func", node)) != "patch":
+        return None
+    found = plan.project.find(module, source.path)
+    scopes = None if isinstance(found, str) else plan.project.scopes_of(found)
+    if scopes is None or not plan.edits.get(scopes.source):
+        return None
+    meanings = (meaning for one in plan.references.in_file[scopes.source] for meaning in one.meanings)
+    if all(meaning.origin_target != "torch" for meaning in meanings):
+        return None
+    return "torch", f"{module} reached the old profiler through this mock; patch the names that it now uses"
+
+
+def _in_code(plan: Plan, source: Source, node: ast.Attribute | ast.Call) -> Suspicion | None:
+    if isinstance(node, ast.Attribute):
+        old = old_api.looks_like_old_name(node)
+        if old and all(
+            meaning.target in (None, old) for meaning in plan.references.of_expression(source, node)
+        ):
+            return old, _UNPROVEN.format(old)
+    elif not old_api.looks_like_old_name(node.func):
+        callees = plan.flow.of(node.func)
+        is_suspect = old_api.looks_like_old_call(node) and any(map(is_unknown, callees))
+        if (is_suspect and node.func not in plan.flow.sites) or external(PROFILE) <= callees:
+            return PROFILE, _UNPROVEN.format(PROFILE)
+    return None
+
+
+def _report_outside_python(plan: Plan, source: Source) -> None:
+    """A notebook's magic commands, and its cells that do not parse, are never edited."""
+    pattern = re.compile("|".join([*_OLD_WORDS, *_uses_of_imports(plan, source)]))
+    lines = zip(LINE_END.split(source.text), LINE_END.split(source.file.code), strict=True)
+    for number, (written, parsed) in enumerate(lines, 1):
+        old = pattern.search(written)
+        if old and not pattern.search(parsed) and not is_suppressed(written, _NAME):
+            cell, line = source.file.locate(number)
+            reason = getattr(source.file, "skipped_cells", {}).get(cell)
+            place = f"a cell that does not parse ({reason})" if reason else "a magic command"
+            message = f"`{old[0]}` is inside {place}; update it by hand"
+            plan.findings.add(
+                Finding(source.path, cell, line, old.start() + 1, _NAME, Status.MANUAL, message)
+            )
+
+
+def _uses_of_imports(plan: Plan, source: Source) -> set[str]:
+    """Patterns for uses of the names whose imports may be changed or removed."""
+    return {
+        rf"(?<![\w./]){name}(?=\.(?!py\b)\w|\()"
+        for name, bindings in plan.project.scopes(source).module.bindings.items()
+        for binding in bindings
+        for meaning in plan.references.of_binding(binding)
+        if meaning.target in (*OLD_MODULES, PROFILE, "torch.autograd")
+    }
+
+
+_ELSEWHERE = (old.rpartition(".")[2] for old in (*MODULES, *NAMES) if not old.startswith(PROFILER))
+
+register(
+    Rule(
+        name=_NAME,
+        summary="Other names go to their new homes, in imports, dotted names and `mock.patch` strings. "
+        "A name in one of the profiler's modules that is not known to exist today is reported.",
+        triggers=("profiler torch", "profiler compat", "profiler autograd", "_C._autograd", *_ELSEWHERE),
+        follows_values=False,
+        before="from torch._C._autograd import DeviceType, ProfilerState\n",
+        after="from torch._C._autograd import DeviceType\nfrom torch._C._profiler import ProfilerState\n",
+        rewriter=_MovedNames,
+    )
+)

@@ -1,0 +1,295 @@
+"""The old `profile`, and the result classes that code makes by hand: their names, arguments and `function_events`."""
+
+import ast
+from functools import partial
+
+from codemods.decisions import outcomes
+from codemods.decisions.classes import ClassUses, note_escapes
+from codemods.decisions.survey import Difference, Need, Survey, known_keywords
+from codemods.decisions.targets import MOVED, Target, argument_lists
+from codemods.editing import keywords
+from codemods.editing.calls import Arguments, edit_call
+from codemods.editing.plan import Plan
+from codemods.editing.spelling import Spelling
+from codemods.findings import Status
+from codemods.flow import old_api
+from codemods.flow.lookups import Access, Form
+from codemods.flow.values import NONE, Kind, Option, Place, Site, Tracked, is_unproven, of_type, tracked
+from codemods.names.references import LEGACY_PROFILE, PROFILE
+from codemods.rules.registry import Rewriter, Rule, register
+from codemods.source import Source, keyword_value
+from codemods.source.syntax import none_test, truth_of
+from opscope_compat.moves import Move, keywords_of
+
+_NAME = "profile"
+_EVENTS = "function_events"
+_MOVES = keywords_of(PROFILE)
+_DEVICE_FLAG = next(move for move in _MOVES.values() if move.device)
+_SAME_KEYWORDS = {"enabled", "record_shapes", "with_flops", "profile_memory", "with_stack"}
+_TRANSLATED_KEYWORDS = {*_SAME_KEYWORDS, *_MOVES, "use_kineto", "use_cpu"}
+_FIRST_SHIFTED_PARAMETER = 5
+_ALWAYS_KINETO = "1.9"
+_NONE_UNTIL_END = Difference(
+    _NAME, "the events are None until the run ends", "they are now empty, so keep a flag"
+)
+
+
+class _Profiles(Rewriter):
+    def __init__(self, survey: Survey) -> None:
+        super().__init__(survey)
+        self._edited: set[ast.Call] = set()
+        note_escapes(survey)
+        for place, profiles in self.flow.printed.items():
+            survey.note(profiles, Need.NOT_TORCH_PROFILER, place, "it is printed")
+
+    def _old_sites(self, source: Source) -> list[Site]:
+        return [
+            site for site in self.survey.sites_by_file[source] if site.is_old and site.kind is not Kind.LABEL
+        ]
+
+    def inspect(self, source: Source) -> None:
+        ClassUses(self.survey, source).note()
+        for site in self._old_sites(source):
+            for call, caller in (site.calls | site.partials).items():
+                self._check_call(site, call, caller)
+        for access in self.flow.accesses[source]:
+            if access.name in (_EVENTS, "kineto_results"):
+                self._check_results(access)
+            if isinstance(assertion := source.parents[access.node], ast.Call):
+                for mock in tracked(access.owners, Kind.MOCK):
+                    if assertion in self.survey.assertions[mock.site]:
+                        self._check_call(mock.site, assertion, source)
+
+    def _check_call(self, site: Site, call: ast.Call, source: Source) -> None:
+        note = partial(self._note, site, Place(source, call))
+        if not source.is_editable(call) or not source.takes_string(call):
+            note(Need.OLD_BEHAVIOUR, "it is in an f-string that cannot be edited")
+        if site.name == LEGACY_PROFILE:
+            return
+        moves = keywords_of(old_api.callee_in_table(site.name))
+        if any(keyword.arg is None for keyword in call.keywords):
+            options = self.flow.options_in(call)
+            names = {option.name for option in of_type(Option, options)}
+            is_fine = not is_unproven(options | NONE) and names.isdisjoint(
+                moves.keys() - (known_keywords(site) or {})
+            )
+            note(
+                Need.TORCH_CLASSES if is_fine else Need.OLD_BEHAVIOUR,
+                "its options are put together at run time",
+            )
+        if any(isinstance(argument, ast.Starred) for argument in call.args):
+            note(Need.OLD_BEHAVIOUR, "its options are put together at run time")
+        if site.kind is Kind.EVENT and len(call.args) > _FIRST_SHIFTED_PARAMETER:
+            note(Need.OLD_BEHAVIOUR, "the positional parameters have shifted")
+        for move in _given(moves, call):
+            obstacle = keywords.obstacle_to(move, call, self.survey.options_at(source))
+            if obstacle and not keywords.still_works(move, call):
+                note(Need.OLD_BEHAVIOUR, obstacle)
+        if site.kind is Kind.PROFILE:
+            self._check_profile_call(site, call, source)
+
+    def _note(self, site: Site, place: Place, need: Need, reason: str) -> None:
+        self.survey.note([site], need, place, reason)
+
+    def _check_profile_call(self, site: Site, call: ast.Call, source: Source) -> None:
+        def truth(keyword: str, default: bool = False) -> bool | None:
+            return truth_of(keyword_value(call, keyword), default)
+
+        place = Place(source, call)
+        note = partial(self._note, site, place)
+        positional = len(call.args) - 1 if call in site.partials else len(call.args)
+        given = {keyword.arg for keyword in call.keywords if keyword.arg}
+        is_holder = call in argument_lists(self.survey, site)
+        if positional > 1 or (not is_holder and (positional or given - _SAME_KEYWORDS)):
+            note(Need.OLD_BEHAVIOUR, "its arguments are spread over several calls")
+        if self._takes_opscope(site.source) and not self._takes_opscope(source):
+            self.survey.keep_class([site], place, "a project that cannot use opscope calls it")
+        if truth("use_cpu", True) is not True or "experimental_config" in given:
+            note(Need.TORCH_CLASSES, "it sets options of torch's own collector")
+        if given - _TRANSLATED_KEYWORDS - {"experimental_config"}:
+            self.survey.keep_class([site], place, "it sets options that only torch's own class has")
+        if truth(_DEVICE_FLAG.old) is not False and truth("use_kineto") is not True:
+            note(Need.NOT_TORCH_PROFILER, "it times ops with CUDA events")
+        has_other_moves = any(
+            move is not _DEVICE_FLAG and truth(move.old) is not False for move in _given(_MOVES, call)
+        )
+        if positional or "enabled" in given or truth("use_kineto") is None or has_other_moves:
+            note(Need.NOT_TORCH_PROFILER, "torch.profiler lacks one of its arguments")
+
+    def _check_results(self, access: Access) -> None:
+        """`function_events` becomes `events()` only if every object here will have that."""
+        survey, source, place = self.survey, access.source, Place(access.source, access.node)
+        if is_unproven(access.owners):
+            reason = f"`{access.name}` is read off an object that may be it"
+            survey.note(survey.near(source, survey.old_profiles), Need.TORCH_CLASSES, place, reason)
+        if access.name != _EVENTS:
+            return
+        ours, parent = tracked(access.owners, Kind.PROFILE), source.parents[access.node]
+        if not access.is_reading:
+            survey.note_difference(
+                ours, place, Difference(_NAME, f"`{_EVENTS}` is assigned", "keep a list of your own")
+            )
+        elif not self._may_rename(access) or any(not owner.site.is_old for owner in ours):
+            survey.note(ours, Need.TORCH_CLASSES, place, f"`{_EVENTS}` cannot be renamed")
+        if none_test(parent, access.node):
+            survey.note(ours, Need.NOT_TORCH_PROFILER, place, _NONE_UNTIL_END.reason)
+            if not self._may_test_otherwise(access):
+                survey.note_difference(ours, place, _NONE_UNTIL_END._replace(only_on_torch=True))
+        elif access.node is getattr(parent, "test", None) or isinstance(parent, ast.BoolOp | ast.UnaryOp):
+            survey.note(
+                ours, Need.TORCH_CLASSES, place, "the events are tested before the run may have ended"
+            )
+
+    def _may_rename(self, access: Access) -> bool:
+        source, owners = access.source, access.owners - NONE
+        is_plain = access.form is Form.ATTRIBUTE and access.is_reading and source.is_editable(access.node)
+        is_ours = bool(owners) and len(tracked(owners, Kind.PROFILE, Kind.TORCH_PROFILE)) == len(owners)
+        # A project that cannot use opscope also serves callers who do not.
+        is_in_step = all(
+            self._takes_opscope(source) or not self._takes_opscope(one.site.source) for one in tracked(owners)
+        )
+        return is_plain and is_ours and is_in_step and not self.survey.why_kept(source, access.node, _NAME)
+
+    def _takes_opscope(self, source: Source) -> bool:
+        return self.survey.options_at(source).may_use_opscope
+
+    def _may_test_otherwise(self, access: Access) -> bool:
+        """Whether `kineto_results`, which torch still keeps at None until the end, can stand in."""
+        is_kineto = all(owner.site.name != LEGACY_PROFILE for owner in tracked(access.owners))
+        return (
+            is_kineto
+            and self._may_rename(access)
+            and self.survey.options_at(access.source).allows(_ALWAYS_KINETO)
+        )
+
+    def rewrite(self, plan: Plan, spelling: Spelling, source: Source) -> None:
+        for site in self._old_sites(source):
+            assert site.reference is not None
+            is_repaired = self._rewrite_arguments(plan, spelling, site)
+            outcome = outcomes.of_decision(site.reference, plan.targets[site], is_repaired)
+            plan.outcomes[site.reference] = outcome or outcomes.of_reference(self.survey, site.reference)
+        for access in self.flow.accesses.get(source, ()):
+            if access.name == _EVENTS and (
+                owners := tracked(access.owners, Kind.PROFILE, Kind.TORCH_PROFILE)
+            ):
+                self._rewrite_events(plan, access, owners)
+        plan.report_differences(source, _NAME)
+
+    def _rewrite_arguments(self, plan: Plan, spelling: Spelling, site: Site) -> bool:
+        """Returns whether they are repaired in place."""
+        target, is_repaired = plan.targets.of(site), False
+        for call, source in argument_lists(self.survey, site).items():
+            if call in self._edited:  # its callee is one of several references
+                continue
+            self._edited.add(call)
+            if target is Target.OPSCOPE:
+                edit_call(plan, source, call, partial(_for_opscope, call, 1 if call in site.partials else 0))
+            elif target is Target.TORCH_PROFILER:
+                activity = spelling.spell("torch.profiler.ProfilerActivity", source, call, site.reference)
+                edit_call(plan, source, call, partial(_for_torch_profiler, call, activity))
+            elif target is Target.IN_PLACE:
+                for move in _given(keywords_of(old_api.callee_in_table(site.name)), call):
+                    if not keywords.still_works(move, call):
+                        keywords.repair(plan, spelling, source, call, move, site.reference)
+                        is_repaired = True
+        return is_repaired
+
+    def _rewrite_events(self, plan: Plan, access: Access, owners: list[Tracked]) -> None:
+        source, node = access.source, access.node
+        test, targets = (
+            none_test(source.parents[node], node),
+            {plan.targets.of(owner.site) for owner in owners},
+        )
+        if not isinstance(node, ast.Attribute) or not self._may_rename(access):
+            if Target.OPSCOPE in targets:
+                plan.report_unless_kept(
+                    source, node, _NAME, f"opscope's profile has `events()` for `{_EVENTS}`"
+                )
+            return
+        if test and targets == {Target.OPSCOPE}:
+            new = _ask_for_result(plan, source, node, test)
+        elif targets.issubset(MOVED):
+            plan.rename_attribute(source, node, new := "events()")
+        elif test and targets <= {Target.IN_PLACE, Target.TODAYS} and self._may_test_otherwise(access):
+            plan.rename_attribute(source, node, new := "kineto_results")
+        else:
+            return
+        plan.report(source, node, _NAME, Status.REWRITTEN, f"`{_EVENTS}` is now `{new}`")
+
+
+def _given(moves: dict[str, Move], call: ast.Call) -> list[Move]:
+    return [moves[keyword.arg] for keyword in call.keywords if keyword.arg in moves]
+
+
+def _ask_for_result(plan: Plan, source: Source, node: ast.Attribute, test: ast.Compare) -> str:
+    opened = source.text[source.span(test)[0] : source.span(node)[0]].count("(")
+    plan.change(source, test, lambda text: text[: text.rindex(_EVENTS)] + "has_result" + ")" * opened)
+    if isinstance(test.ops[0], ast.Is | ast.Eq):
+        plan.add_operation(source, test, before="not ")
+    return "has_result"
+
+
+def _drop_needless(arguments: Arguments, call: ast.Call) -> None:
+    """The keywords that no new profiler has a use for, where they are literals."""
+    for keyword in (
+        "use_kineto",
+        "use_cpu",
+        *(old for old, move in _MOVES.items() if move.new("opscope") is None),
+    ):
+        if truth_of(keyword_value(call, keyword)) is not None:
+            arguments.remove(arguments.position(keyword))
+
+
+def _for_opscope(call: ast.Call, skipped: int, arguments: Arguments) -> None:
+    keywords.set_activities(_DEVICE_FLAG, '"cpu"', f'"{_DEVICE_FLAG.device}"', arguments)
+    if len(call.args) > skipped:
+        arguments.name(skipped, "enabled")
+    kineto, at = truth_of(keyword_value(call, "use_kineto")), arguments.position("use_kineto")
+    if at is not None and kineto is None:
+        arguments.choose(at, "state", '"trace"', '"cuda_events"')
+    elif not kineto and truth_of(keyword_value(call, _DEVICE_FLAG.old)) is not False:
+        arguments.insert(arguments.at(keywords.ACTIVITIES) + 1, "state", '"cuda_events"')
+    for move in _given(_MOVES, call):
+        if move is not _DEVICE_FLAG and (new := move.new("opscope")):
+            arguments.name(arguments.at(move.old), new)
+    _drop_needless(arguments, call)
+
+
+def _for_torch_profiler(call: ast.Call, activity: str, arguments: Arguments) -> None:
+    keywords.set_activities(
+        _DEVICE_FLAG, f"{activity}.CPU", f"{activity}.{_DEVICE_FLAG.device.upper()}", arguments
+    )
+    for move in _given(_MOVES, call):
+        if move is not _DEVICE_FLAG and move.torch:
+            arguments.name(arguments.at(move.old), move.torch)
+    _drop_needless(arguments, call)
+
+
+register(
+    Rule(
+        name=_NAME,
+        summary="The old `profile` becomes `opscope.profile`, with its keywords and members. "
+        "Where that is not provably equal, it is shimmed.",
+        triggers=(
+            _EVENTS,
+            "profiler.profile autograd",
+            *(f"{keyword} profile(" for keyword in old_api.LOST_BY_PROFILE),
+        ),
+        before="""\
+import torch
+
+with torch.autograd.profiler.profile(use_cuda=gpu) as prof:
+    step()
+print(len(prof.function_events))
+""",
+        after="""\
+import opscope
+import torch
+
+with opscope.profile(activities=["cpu", "cuda"] if gpu else ["cpu"], state="cuda_events") as prof:
+    step()
+print(len(prof.events()))
+""",
+        rewriter=_Profiles,
+    )
+)
