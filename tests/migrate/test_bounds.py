@@ -1,0 +1,206 @@
+import subprocess
+import sys
+
+import pytest
+from packaging.version import Version
+
+from codemods.cli.bounds import Bounds, Declared
+from codemods.findings import Floor
+
+WHEEL = "https://download.pytorch.org/whl/cpu/torch-1.8.1%2Bcpu-cp37-cp37m-linux_x86_64.whl"
+POETRY = "[tool.poetry.dependencies]\n"
+
+
+@pytest.fixture
+def bounds(tmp_path):
+    def of(files, path="main.py"):
+        (tmp_path / ".git").mkdir(exist_ok=True)
+        for name, content in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return Declared().of(tmp_path / path)
+
+    return of
+
+
+def shown(versions):
+    return str(versions.lowest or ""), versions.cap or ""
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "lowest", "cap"),
+    [
+        ("requirements.txt", "torch\ntorchvision==0.1\ntorch-scatter<2\npytorch-lightning==1.0", "", ""),
+        ("requirements.txt", b"\xef\xbb\xbftorch==1.13.*  # pinned\r\nnumpy\r\n", "1.13", "==1.13.*"),
+        ("requirements.txt", "torch==1.12.1\r\n".encode("utf-16"), "1.12.1", "==1.12.1"),
+        ("requirements.txt", "torch==1.12.1+cu113 \\\n  --hash=sha256:00\n", "1.12.1", "==1.12.1+cu113"),
+        ("requirements.txt", "# torch==1.0 \\\nTorch[opt] >= 1.9.*, \\\n <3", "1.9", "<3"),
+        ("requirements.txt", "torch==1.9; os_name=='nt'\ntorch>=2.5; os_name!='nt'", "1.9", ""),
+        ("requirements.txt", WHEEL, "1.8.1", "==1.8.1"),
+        ("requirements.txt", f"torch @ {WHEEL}", "1.8.1", "==1.8.1"),
+        ("requirements.txt", "torch @ git+https://github.com/pytorch/pytorch@v1.11.0", "1.11.0", "==1.11.0"),
+        ("requirements.txt", "not a requirement !\ntorch>=2.4.0.dev0", "2.4.0", ""),
+        ("dev-requirements.txt", "torch<2", "1.8", "<2"),
+        ("constraints.txt", "torch<=1.4", "1.0", "<=1.4"),
+        ("requirements.in", "torch<3", "", "<3"),
+        ("requirements/gpu/base.txt", "torch~=1.10", "1.10", "~=1.10"),
+        ("pyproject.toml", '[project]\ndependencies = ["torch>=1.13,<3"]', "1.13", "<3"),
+        ("pyproject.toml", '[project.optional-dependencies]\na = ["torch>=2.1"]\nb = ["torch>2"]', "2", ""),
+        (
+            "pyproject.toml",
+            '[project]\ndependencies = ["torch>=2.5"]\noptional-dependencies.a = ["torch>=1.8"]',
+            "2.5",
+            "",
+        ),
+        ("pyproject.toml", '[dependency-groups]\na = [{include-group = "b"}]\nb = ["torch>=2"]', "2", ""),
+        ("pyproject.toml", '[build-system]\nrequires = ["torch==1.0"]', "", ""),
+        ("pyproject.toml", POETRY + 'torch = "^1.13"', "1.13", "<2"),
+        ("pyproject.toml", POETRY + 'torch = {version = "~1.12.1", source = "a"}', "1.12.1", "<1.13"),
+        (
+            "pyproject.toml",
+            POETRY + 'torch = [{version = "2.5.0"}, {version = ">=1.9 <2"}]',
+            "1.9",
+            "==2.5.0",
+        ),
+        ("pyproject.toml", POETRY + 'torch = "^1.9 || ^2"', "1.9", "<3"),
+        ("pyproject.toml", POETRY + f'torch = {{url = "{WHEEL}"}}', "1.8.1", "==1.8.1"),
+        ("Pipfile", '[packages]\ntorch = {version = "==1.7.1"}\nnumpy = "*"', "1.7.1", "==1.7.1"),
+        ("setup.cfg", "[options]\ninstall_requires =\n  numpy\n  torch>=1.13  # 100%\n", "1.13", ""),
+        ("setup.cfg", "[options.extras_require]\nml = numpy; torch>=1.7", "1.7", ""),
+        ("setup.py", "setup(install_requires=['torch>=2.5'], description='torch<1 is gone')", "2.5", ""),
+        ("setup.py", "V = '1.9'\nr = []\nr.append(f'torch>={V}')\nsetup(install_requires=r)", "1.9", ""),
+        ("setup.py", "def r(): return ['torch>=%s' % '1.7']\nsetup(**{'install_requires': r()})", "1.7", ""),
+        ("setup.py", "e = {}\ne['ml'] = ['torch<2']\nsetup(extras_require=e)", "1.8", "<2"),
+        ("setup.py", "setup(install_requires=['torch==' + find(), f'torch>={find()}'])", "", ""),
+        ("environment.yml", "dependencies:\n- pytorch=1.12.1=py3.9_cuda11.3_0", "1.12.1", "==1.12.1"),
+        ("environment.yml", "dependencies:\n- pytorch::pytorch 1.10.* *cuda*", "1.10", "==1.10.*"),
+        ("conda-gpu.yaml", "dependencies:\n- pytorch >=1.9, <2\n- pytorch-cuda=1.0", "1.9", "<2"),
+        ("env.yml", "dependencies:\n- pytorch[version='>=1.9,<2']", "1.9", "<2"),
+        ("env.yml", "dependencies:\n- pip:\n  - torch==2.0.1", "2.0.1", "==2.0.1"),
+        (
+            "a-1.dist-info/METADATA",
+            "Name: a\nRequires-Dist: torch (>=1.9)\n\nRequires-Dist: torch<1",
+            "1.9",
+            "",
+        ),
+        ("PKG-INFO", "Name: a\nRequires-Dist: torch <2.4,>=2.1 ; extra == 'all'\n", "2.1", "<2.4"),
+    ],
+)
+def test_torch_in_each_kind_of_file(bounds, tmp_path, name, content, lowest, cap):
+    found = bounds({name: content})
+    assert shown(found.torch) == (lowest, cap)
+    assert found.torch.file == (tmp_path / name if lowest or cap else None)
+    assert found.problems == ()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "python", "torch"),
+    [
+        ("pyproject.toml", '[project]\nrequires-python = ">=3.9"', ("3.9", ""), None),
+        ("pyproject.toml", POETRY + 'python = "^3.7"', ("3.7", "<4"), "1.8"),
+        ("pyproject.toml", POETRY + 'python = "^3.7"\ntorch = ">=2.4"', ("3.7", "<4"), "2.4"),
+        ("setup.py", "setup(python_requires='<3.8')", ("3.6", "<3.8"), "1.8"),
+        ("setup.cfg", "[options]\npython_requires = >=3.6.*", ("3.6", ""), "1.8"),
+        ("environment.yml", "dependencies:\n- python=3.10\n- python-dateutil=2", ("3.10", "==3.10.*"), None),
+        ("Pipfile", '[requires]\npython_version = "3.8"', ("3.8", "==3.8.*"), None),
+        ("PKG-INFO", "Requires-Python: >=3.8,<3.12", ("3.8", "<3.12"), None),
+    ],
+)
+def test_python_and_what_it_says_of_torch(bounds, name, content, python, torch):
+    found = bounds({name: content})
+    assert shown(found.python) == python
+    assert found.floor == Floor(torch and Version(torch), Version(python[0]))
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"requirements.txt": "-r deps/a.txt", "deps/a.txt": "--constraint=pins\n-r ../requirements.txt"},
+        {"pyproject.toml": '[tool.setuptools.dynamic]\ndependencies = {file = ["deps/pins"]}'},
+        {"setup.cfg": "[options]\ninstall_requires = file: deps/pins"},
+        {"environment.yml": "dependencies:\n- pip:\n  - -r file:deps/pins"},
+        {
+            "setup.py": "with open('deps/a.txt') as f:\n  r = f.readlines()\nsetup(install_requires=r)",
+            "deps/a.txt": "-cpins",
+        },
+    ],
+)
+def test_includes(bounds, tmp_path, files):
+    found = bounds({**files, "deps/pins": "torch==1.11"})
+    assert (found.torch.lowest, found.torch.file) == (Version("1.11"), tmp_path / "deps/pins")
+
+
+@pytest.mark.parametrize(
+    ("wanted", "locked", "lowest", "file"),
+    [
+        ("torch>=1.10", "torch==2.5.1", "1.10", "base.in"),
+        ("torch", "torch==1.12.1", "1.12.1", "base.txt"),
+        ("torch<2", "torch==1.13.1", "1.13.1", "base.txt"),
+        ("torch<2", "torch==2.5.1", "1.8", "base.in"),
+    ],
+)
+def test_the_lowest_of_a_folders_files_counts(bounds, wanted, locked, lowest, file):
+    torch = bounds({"base.in": wanted, "base.txt": locked}).torch
+    assert (str(torch.lowest), torch.file.name) == (lowest, file)
+
+
+def test_each_file_has_its_nearest_project(bounds):
+    files = {
+        "pyproject.toml": '[project]\nrequires-python = ">=3.10"\ndependencies = ["torch>=2.5"]',
+        "docs/requirements.txt": "sphinx\ntorch",
+        "aged/requirements.txt": "torch==1.12.1",
+        "conda/environment.yml": "dependencies: [python=3.6, pytorch]",
+        "vendored/.git": "gitdir: elsewhere",
+    }
+    assert bounds(files, "docs/conf.py").floor == Floor(Version("2.5"), Version("3.10"))
+    assert bounds(files, "aged/deep/job.py").floor == Floor(Version("1.12.1"), Version("3.10"))
+    assert bounds(files, "aged").floor == Floor(Version("1.12.1"), Version("3.10"))
+    assert bounds(files, "conda/job.py").floor == Floor(Version("1.8"), Version("3.6"))
+    assert bounds(files, "vendored/job.py") == Bounds()
+
+
+def test_installed_wheels_speak_for_their_own_packages(bounds):
+    files = {
+        "a-1.dist-info/METADATA": "Requires-Dist: torch>=1.9",
+        "a-1.dist-info/RECORD": "a/__init__.py,,",
+        "b-1.dist-info/METADATA": "Requires-Dist: torch>=2.5",
+        "b-1.dist-info/RECORD": "b/__init__.py,,",
+    }
+    floors = [bounds(files, f"{name}/job.py").floor.torch for name in "abc"]
+    assert floors == [Version("1.9"), Version("2.5"), None]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("pyproject.toml", '[project\ndependencies = ["torch>=2.5"]'),
+        ("pyproject.toml", 'project = "torch"'),
+        ("setup.py", "print 'torch'"),
+        ("setup.cfg", "install_requires = torch"),
+        ("environment.yml", "dependencies: [pytorch"),
+        ("requirements.txt", "torch=1.12"),
+        ("requirements.txt", "torch===new"),
+    ],
+)
+def test_a_broken_file_that_names_torch_is_reported_and_taken_as_old(bounds, tmp_path, name, content):
+    found = bounds({name: content})
+    (problem,) = found.problems
+    assert str(tmp_path / name) in str(problem) and "\n" not in str(problem)
+    assert found.floor.torch == Version("1.8")
+
+
+def test_other_broken_files_cost_nothing(bounds):
+    found = bounds({"setup.cfg": "[flake8", "other/setup.py": "torch(", "requirements.txt": "torch>=2.5"})
+    assert (found.floor.torch, found.problems) == (Version("2.5"), ())
+
+
+def test_a_missing_include_is_reported(bounds):
+    found = bounds({"requirements.txt": "-r gone.txt\ntorch>=2.5"})
+    assert (found.floor.torch, found.problems[0].file.name) == (Version("2.5"), "gone.txt")
+
+
+def test_yaml_is_loaded_only_for_conda(bounds, tmp_path):
+    bounds({"requirements.txt": "torch"})
+    code = "import sys; from codemods.cli.bounds import Declared; sys.modules['yaml'] = None; "
+    code += f"print(Declared().of({str(tmp_path)!r}).floor.torch)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "None\n"
