@@ -59,6 +59,8 @@ class PythonFile:
     def __init__(self, data: bytes) -> None:
         check_size(len(data))
         self.data = data
+        self.skipped_cells: dict[int, str] = {}
+        """Why each cell of a notebook that does not parse was blanked, by its number."""
         try:
             self._encoding = tokenize.detect_encoding(io.BytesIO(data).readline)[0]
             self.text = self.code = data.decode(self._encoding)
@@ -73,3 +75,7 @@ class PythonFile:
     def locate(self, line: int) -> tuple[int, int]:
         """The cell and the line to report for a line of `text`."""
         return 0, line
+
+    def margin(self, line: int) -> int:
+        """How many characters the file has before a line of `text`: a cell's indent, or a prompt."""
+        return 0

@@ -4,16 +4,25 @@ import ast
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import PurePath
 from typing import Any
 
 from codemods.findings import SourceError
+from codemods.source.newer_syntax import explain
 from codemods.source.syntax import last_name
 from codemods.source.text import LINE_END, PythonFile, parse
 
 MAX_DEPTH = 500
 _F_STRING_QUOTE = re.compile(r"""(?<![\w'"])(?:f|fr|rf)(['"])""", re.I)
+_NEVER_CHILDREN = {"ctx", "op", "ops", "attr", "id", "arg", "kind", "type_comment"}
+
+
+@cache
+def _child_fields(kind: type) -> tuple[str, ...]:
+    """Contexts and operators are left out: they are shared objects, with no place of their own."""
+    fields: tuple[str, ...] = getattr(kind, "_fields", ())
+    return tuple(name for name in fields if name not in _NEVER_CHILDREN)
 
 
 class Source:
@@ -25,14 +34,12 @@ class Source:
             self.tree: ast.Module = parse(file.code)
         except SyntaxError as error:
             cell, line = file.locate(error.lineno or 1)
-            raise SourceError(
-                f"cannot parse {f'cell {cell}, ' if cell else ''}line {line}: {error.msg}"
-            ) from None
+            place = f"cell {cell}, line {line}" if cell else f"line {line}"
+            raise SourceError(f"cannot parse {place}: {explain(error, file.code)}") from None
         except (RecursionError, MemoryError):
             raise SourceError(f"it is nested deeper than the limit of {MAX_DEPTH}") from None
         except ValueError as error:
             raise SourceError(f"cannot parse it: {error}") from None
-        self._line_starts = [0, *(match.end() for match in LINE_END.finditer(self.text)), len(self.text) + 1]
         self.parents: dict[ast.AST, ast.AST] = {}
         self.nodes: list[ast.AST] = []
         self.quoted: dict[ast.AST, ast.expr] = {}
@@ -40,22 +47,44 @@ class Source:
         self._index()
 
     def _index(self) -> None:
-        pending: list[tuple[ast.AST, int]] = [(self.tree, 0)]
+        nodes, parents = self.nodes, self.parents
+        pending: list[ast.AST | None] = [self.tree]  # None marks the end of a node's children
+        depth = 0
         while pending:
-            node, depth = pending.pop()
-            if depth > MAX_DEPTH:
-                raise SourceError(f"it is nested deeper than the limit of {MAX_DEPTH}")
-            self.nodes.append(node)
-            if isinstance(node, ast.Constant) and isinstance(node.value, str):
-                self._open_annotation(node, node.value)
-            for child in reversed(self.children(node)):
-                self.parents[child] = node
-                pending.append((child, depth + 1))
+            node = pending.pop()
+            if node is None:
+                depth -= 1
+                continue
+            nodes.append(node)
+            if type(node) is ast.Name:
+                continue
+            if type(node) is ast.Constant:
+                if type(node.value) is str:
+                    self._open_annotation(node, node.value)
+                if node not in self.quoted:
+                    continue
+            if children := self.children(node):
+                depth += 1
+                if depth > MAX_DEPTH:
+                    raise SourceError(f"it is nested deeper than the limit of {MAX_DEPTH}")
+                pending.append(None)
+                for child in reversed(children):
+                    parents[child] = node
+                    pending.append(child)
 
     def children(self, node: ast.AST) -> list[ast.AST]:
         if node in self.quoted:
             return [self.quoted[node]]
-        return [child for child in ast.iter_child_nodes(node) if child._fields or isinstance(child, ast.stmt)]
+        children: list[ast.AST] = []
+        for name in _child_fields(type(node)):
+            value = getattr(node, name)
+            if type(value) is list:
+                for item in value:
+                    if isinstance(item, ast.AST):
+                        children.append(item)
+            elif isinstance(value, ast.AST):
+                children.append(value)
+        return children
 
     def _open_annotation(self, string: ast.Constant, value: str) -> None:
         if not self.in_annotation(string) or value != value.strip() or self.segment(string)[1:-1] != value:
@@ -109,6 +138,10 @@ class Source:
         return {
             item: (block, at) for block in blocks if isinstance(block, list) for at, item in enumerate(block)
         }
+
+    @cached_property
+    def _line_starts(self) -> list[int]:
+        return [0, *(match.end() for match in LINE_END.finditer(self.text)), len(self.text) + 1]
 
     def line(self, number: int) -> str:
         return self.text[self._line_starts[number - 1] : self._line_starts[number]]

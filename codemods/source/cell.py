@@ -1,0 +1,149 @@
+"""One cell of a notebook, read as IPython reads it."""
+
+import ast
+import re
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+
+from codemods.findings import SourceError
+from codemods.source.magics import blank, without_magics
+from codemods.source.newer_syntax import explain
+from codemods.source.text import parse
+
+_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+_CLASSIC_PROMPT = re.compile(r"[ \t]*(?:>>>|\.\.\.)[ \t]?")
+_IPYTHON_PROMPT = re.compile(r"(?:\[nav\]|\[ins\])? ?In \[\d+\]: |[ \t]*\.{3,}: ?")
+_CELL_MAGIC = re.compile(r"[ \t]*%%(\w+)(?![\w?])")
+_RUN_THEIR_BODY = ("time", "timeit", "capture", "prun", "debug")
+_NOT_PYTHON = (SyntaxError, ValueError, RecursionError, MemoryError)
+
+
+class Cell:
+    """`text` lacks the margin that IPython strips: a common indent, and pasted prompts."""
+
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self._written: list[str] = _LINE.findall(source)
+        self._lines = self._written
+        self.code = blank(source)
+        self.skipped: str | None = None
+        """Why the cell cannot be read, if so."""
+        self._read()
+        self.text = "".join(self._lines)
+
+    def _read(self) -> None:
+        head, body = [], _without_ipython_prompts(self._written)
+        while (first := _first_filled(body)) is not None and (magic := _CELL_MAGIC.match(body[first])):
+            if magic[1] not in _RUN_THEIR_BODY:
+                return
+            head += body[: first + 1]
+            body = body[first + 1 :]
+        for lines in _without_margins(body):
+            for code in _as_python("".join(lines)):
+                try:
+                    tree = parse(code + "\n")
+                except _NOT_PYTHON as error:
+                    failure = error, code
+                    continue
+                self._lines = head + lines
+                self.code = blank("".join(head)) + _without_future_imports(code, tree)
+                return
+        self.skipped = _reason(*failure, len(head))
+
+    def margin(self, line: int) -> str:
+        if line > len(self._lines):
+            return ""
+        return self._written[line - 1].removesuffix(self._lines[line - 1])
+
+    def with_text(self, text: str) -> str:
+        """The cell's source after an edit of `text`."""
+        if text == self.text:
+            return self.source
+        # A cell needs no margin, so it goes if it cannot be put back.
+        for source in (self._with_margins(_LINE.findall(text)), text):
+            cell = Cell(source)
+            if cell.text == text and cell.skipped is None:
+                return source
+        raise SourceError(f"a cell would no longer run: {cell.skipped}")
+
+    def _with_margins(self, lines: list[str]) -> str:
+        if self._lines == self._written:
+            return "".join(lines)
+        written = []
+        matcher = SequenceMatcher(None, self._lines, lines, autojunk=False)
+        for kind, old_start, old_end, start, end in matcher.get_opcodes():
+            if kind == "equal":
+                written += self._written[old_start:old_end]
+                continue
+            for offset, line in enumerate(lines[start:end]):
+                like = max(old_start, min(old_start + offset, old_end - 1))
+                written.append(self._margin_near(like) + line if line.strip() else line)
+        return "".join(written)
+
+    def _margin_near(self, index: int) -> str:
+        nearest = (*range(index, len(self._lines)), *reversed(range(index)))
+        return next((self.margin(at + 1) for at in nearest if self._lines[at].strip()), "")
+
+
+def _first_filled(lines: list[str]) -> int | None:
+    return next((at for at, line in enumerate(lines) if line.strip()), None)
+
+
+def _stripped(prompt: re.Pattern[str], lines: list[str]) -> list[str]:
+    return [line[found.end() :] if (found := prompt.match(line)) else line for line in lines]
+
+
+def _without_ipython_prompts(lines: list[str]) -> list[str]:
+    """These cannot wait for a syntax error, as `In [1]: x = 1` is also an annotated assignment."""
+    first = _first_filled(lines) or 0
+    has_prompts = any(_IPYTHON_PROMPT.match(line.lstrip(" \t")) for line in lines[first : first + 2])
+    return _stripped(_IPYTHON_PROMPT, _dedented(lines)) if has_prompts else lines
+
+
+def _indents(lines: list[str]) -> list[str]:
+    return [line[: len(line) - len(line.lstrip(" \t"))] for line in lines if line.strip()]
+
+
+def _dedented(lines: list[str]) -> list[str]:
+    indents = _indents(lines)
+    common = min(indents, key=len, default="")
+    while not all(indent.startswith(common) for indent in indents):
+        common = common[:-1]
+    return [line.removeprefix(common) for line in lines]
+
+
+def _without_margins(lines: list[str]) -> Iterator[list[str]]:
+    """The readings to try, the likeliest first."""
+    yield _dedented(lines)
+    indents = _indents(lines)
+    if indents and indents[0]:  # as older versions of IPython do
+        yield [line.removeprefix(indents[0]) for line in lines]
+    if any(line.lstrip().startswith(">>>") for line in lines):
+        yield _dedented(_stripped(_CLASSIC_PROMPT, lines))
+
+
+def _as_python(text: str) -> Iterator[str]:
+    yield text
+    yield without_magics(text, keep_timed=True)
+    yield without_magics(text, keep_timed=False)
+
+
+def _without_future_imports(code: str, tree: ast.Module) -> str:
+    """They may open any cell, but only the top of a module."""
+    for statement in tree.body:
+        if isinstance(statement, ast.ImportFrom) and statement.module == "__future__":
+            lines = _LINE.findall(code)
+            start = _offset(lines, statement.lineno, statement.col_offset)
+            end = _offset(lines, statement.end_lineno or 0, statement.end_col_offset or 0)
+            code = f"{code[:start]}({blank(code[start + 1 : end - 1])}){code[end:]}"
+    return code
+
+
+def _offset(lines: list[str], line: int, utf8_column: int) -> int:
+    return sum(map(len, lines[: line - 1])) + len(lines[line - 1].encode()[:utf8_column].decode())
+
+
+def _reason(error: Exception, code: str, lines_before: int) -> str:
+    if isinstance(error, SyntaxError):
+        return f"line {(error.lineno or 1) + lines_before}: {explain(error, code)}"
+    return str(error) if isinstance(error, ValueError) else "it is nested too deeply"

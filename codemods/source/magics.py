@@ -1,0 +1,84 @@
+"""Overwrites IPython's own syntax in a cell, so that Python is left and every character keeps its place."""
+
+import re
+
+from codemods.source.text import parse
+
+_REST = re.compile(r"(?:\\\r?\n|[^\r\n])*")
+_INDENT = re.compile(r"[ \t\f]*")
+_TIMED = re.compile(
+    r"%(?:time|timeit|prun)[ \t]+(?:-[nrpls][ \t]*\w+[ \t]+|-[oqct][ \t]+)*"
+    r"(?![-\s#%!]|$|(?:for|with|if|while|try|def|class|async)\b)"
+)
+_TIMED_VALUE = re.compile(r"%time[ \t]+(?=\w)")
+_ESCAPE = re.compile(r"[%!?,;/]")
+_HELP = re.compile(r"[\w*][\w*.\[\]-]*\?\??[ \t]*(?=[\r\n]|$)")
+_AUTOMAGIC = re.compile(
+    r"(?:pip|conda|mamba|uv|cd|ls|ll|cat|cp|mv|rm|mkdir|rmdir|env|set_env|run|load|load_ext|reload_ext"
+    r"|autoreload|matplotlib|pylab|config|time|timeit|prun|tensorboard|history|who|whos|reset)[ \t]+[^\s=(\[]"
+)
+_TOKEN = re.compile(
+    r"""
+    (?P<quotes>\"\"\"|''')(?:\\.|.)*?(?:(?P=quotes)|\Z)
+    | (?P<quote>["'])(?:\\\r\n|\\.|[^\r\n])*?(?P=quote)
+    | \#[^\r\n]* | \\\r?\n | [-+*/%&|^@<>=!:]=
+    | (?P<assigned>=[ \t]*(?=!|%[^\W\d]))
+    | (?P<opening>[(\[{]) | (?P<closing>[)\]}]) | (?P<end>\r\n|\r|\n)
+    """,
+    re.S | re.X,
+)
+
+
+def blank(text: str) -> str:
+    return re.sub(r"[^\r\n]", " ", text)
+
+
+def without_magics(cell: str, keep_timed: bool) -> str:
+    """`keep_timed` leaves the Python that follows `%time` and its like."""
+    pieces, at = [], 0
+    while at < len(cell):
+        pieces.append(line := _logical_line(cell, at, keep_timed))
+        at += len(line)
+    return "".join(pieces)
+
+
+def _match(pattern: re.Pattern[str], text: str, at: int) -> str:
+    found = pattern.match(text, at)
+    return found[0] if found else ""
+
+
+def _is_python(line: str) -> bool:
+    try:
+        parse(line)
+    except SyntaxError:
+        return False
+    return True
+
+
+def _logical_line(cell: str, start: int, keep_timed: bool) -> str:
+    """Only at a statement's start, or after its `=`, can a magic begin: elsewhere `% x` is Python."""
+    indent = _match(_INDENT, cell, start)
+    at = start + len(indent)
+    if keep_timed and (timed := _match(_TIMED, cell, at)):
+        return indent + "0;".ljust(len(timed)) + _statement(cell, at + len(timed), keep_timed)
+    rest = _match(_REST, cell, at)
+    if _ESCAPE.match(rest) or _HELP.match(rest) or (_AUTOMAGIC.match(rest) and not _is_python(rest)):
+        return indent + "_" + blank(rest[1:])
+    return indent + _statement(cell, at, keep_timed)
+
+
+def _statement(cell: str, start: int, keep_timed: bool) -> str:
+    depth = 0
+    for token in _TOKEN.finditer(cell, start):
+        if token["opening"]:
+            depth += 1
+        elif token["closing"]:
+            depth = max(depth - 1, 0)
+        elif token["end"] and not depth:
+            return cell[start : token.end()]
+        elif token["assigned"] and not depth:
+            target, at = cell[start : token.end()], token.end()
+            if keep_timed and (timed := _match(_TIMED_VALUE, cell, at)):
+                return target + blank(timed) + _statement(cell, at + len(timed), keep_timed)
+            return target + "_" + blank(_match(_REST, cell, at)[1:])
+    return cell[start:]
