@@ -1,4 +1,4 @@
-"""Rewrites import statements where they stand."""
+"""Rewrites import statements: in isort's order where a block has it, else where they stand."""
 
 import ast
 import re
@@ -8,30 +8,34 @@ from typing import Any
 import libcst as cst
 
 from codemods.editing.calls import code_like
+from codemods.editing.guarded_imports import Probe, keep_guards_true
+from codemods.editing.lines import REST_OF_LINE, comments_above
 from codemods.editing.plan import Edit, Plan
-from codemods.editing.spelling import Import
+from codemods.editing.sorted_imports import edit_sorted_blocks
+from codemods.editing.spelling import Changes, Import, Place
 from codemods.source import LINE_END, Source, lost_comments
 
-_REST_OF_LINE = re.compile(r"[ \t\f]*(#[^\r\n]*)?(\r\n|\r|\n|$)")
-Place = tuple[Source, Any]
-Changes = dict[ast.alias, list[Import]]
-"""What each changed name of a statement becomes. An empty list removes it."""
+__all__ = ["Changes", "Place", "edit_imports"]
+
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
-def _alias_text(new: Import) -> str:
-    plain = new.bound == (new.name if new.module else new.name.partition(".")[0])
-    return new.name if plain else f"{new.name} as {new.bound}"
-
-
-def _statements(imports: list[Import]) -> list[str]:
-    by_module = defaultdict(list)
+def _statements(imports: list[Import], own_line: bool) -> list[str]:
+    plain, by_module = [], defaultdict(list)
     for new in dict.fromkeys(imports):
-        by_module[new.module].append(_alias_text(new))
-    plain = [f"import {name}" for name in by_module.pop(None, ())]
+        if new.module is not None:
+            by_module[new.module].append(str(new.written))
+        elif own_line and isinstance(new, Probe):
+            plain.append(f"import {new.written}  {new.comment}")
+        else:
+            plain.append(f"import {new.written}")
     return plain + [f"from {module} import {', '.join(names)}" for module, names in by_module.items()]
 
 
 def edit_imports(plan: Plan, changes: dict[Place, Changes], added: dict[Place, list[Import]]) -> None:
+    added = keep_guards_true(plan, changes, added)
+    done = edit_sorted_blocks(plan, changes, added)
+
     def vanishes(place: Place) -> bool:
         changed = changes.get(place, {})
         return (
@@ -41,6 +45,8 @@ def edit_imports(plan: Plan, changes: dict[Place, Changes], added: dict[Place, l
         )
 
     for place in {**changes, **added}:
+        if place in done:
+            continue
         source, statement = place
         block = source.block_of(statement)
         is_needed = statement is block[-1] and block is not source.tree.body
@@ -55,7 +61,7 @@ def _edit_statement(
     if getattr(statement, "decorator_list", None):
         start = source.text.rindex("@", 0, source.span(statement.decorator_list[0])[0])
     line_start = source.line_start(start)
-    indent, rest = source.text[line_start:start], _REST_OF_LINE.match(source.text, end)
+    indent, rest = source.text[line_start:start], REST_OF_LINE.match(source.text, end)
     is_import = isinstance(statement, ast.Import | ast.ImportFrom)
     is_continued = is_import and source.text.endswith(("\\\n", "\\\r\n"), 0, line_start)
     own_line = not indent.strip() and not is_continued and (rest is not None or not is_import)
@@ -69,8 +75,8 @@ def _edit_statement(
     ]
     moved = [new for alias, imports in changes.items() if alias not in in_place for new in imports]
     # `import opscope` sorts before torch's imports, and loads nothing itself.
-    before = _statements([new for new in added if new.module is None or not is_import])
-    after = _statements([*moved, *(new for new in added if new.module and is_import)])
+    before = _statements([new for new in added if new.module is None or not is_import], own_line)
+    after = _statements([*moved, *(new for new in added if new.module and is_import)], own_line)
     if is_import and not remaining:
         comments = re.findall(r"#[^\r\n]*", source.text[start:end])
         lines = [*comments, *before, *after] if own_line else [*before, *after]
@@ -85,7 +91,9 @@ def _edit_statement(
         else:
             edits.append(Edit(line_start, rest.end(), lambda _: ""))
         return
-    if before:
+    if before and own_line and not is_import:
+        _add_above(plan, source, statement, line_start, [indent + line for line in before], newline)
+    elif before:
         edits.append(Edit(start, start, lambda _: "".join(line + separator for line in before)))
     if changes:
         old = source.text[start:end]
@@ -100,6 +108,15 @@ def _edit_statement(
         edits.append(Edit(at, at, lambda _: "".join(separator + line for line in after)))
     if changes and not own_line:
         _trail(plan, source, statement, comments)
+
+
+def _add_above(plan: Plan, source: Source, statement: Any, at: int, lines: list[str], newline: str) -> None:
+    """Above other code and its comments, with the blank lines that isort wants after imports."""
+    for _ in comments_above(source, statement):
+        at = source.line_start(at - 1)
+    if source.parents[statement] is source.tree:
+        lines = [*lines, "", ""] if isinstance(statement, _DEFINITIONS) else [*lines, ""]
+    plan.edits[source].append(Edit(at, at, lambda _: "".join(line + newline for line in lines)))
 
 
 def _trail(plan: Plan, source: Source, statement: Any, comments: list[str]) -> None:
@@ -134,7 +151,7 @@ def _edited(statement: Any, changes: Changes, in_place: dict[ast.alias, Import],
     kept: list[cst.ImportAlias] = []
     for alias, written in zip(statement.names, node.names, strict=True):
         if alias in in_place:
-            template: Any = cst.parse_statement(f"import {_alias_text(in_place[alias])}")
+            template: Any = cst.parse_statement(f"import {in_place[alias].written}")
             fresh = template.body[0].names[0]
             kept.append(written.with_changes(name=fresh.name, asname=written.asname or fresh.asname))
         elif alias not in changes:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from itertools import chain, count
 from typing import Any, NamedTuple
 
+from codemods.editing.import_order import Name
 from codemods.editing.plan import Plan
 from codemods.names.project import module_of
 from codemods.names.references import SHIM, Reference, is_old
@@ -22,6 +23,16 @@ class Import(NamedTuple):
     @property
     def target(self) -> str:
         return f"{self.module}.{self.name}" if self.module else self.name
+
+    @property
+    def written(self) -> Name:
+        is_plain = self.bound == (self.name if self.module else self.name.partition(".")[0])
+        return Name(self.name, None if is_plain else self.bound)
+
+
+Place = tuple[Source, Any]
+Changes = dict[ast.alias, list[Import]]
+"""What each changed name of a statement becomes. An empty list removes it."""
 
 
 def _provider(dotted: str) -> tuple[str | None, str]:

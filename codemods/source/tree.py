@@ -19,9 +19,8 @@ _NEVER_CHILDREN = {"ctx", "op", "ops", "attr", "id", "arg", "kind", "type_commen
 
 
 @cache
-def _child_fields(kind: type) -> tuple[str, ...]:
+def _child_fields(fields: tuple[str, ...]) -> tuple[str, ...]:
     """Contexts and operators are left out: they are shared objects, with no place of their own."""
-    fields: tuple[str, ...] = getattr(kind, "_fields", ())
     return tuple(name for name in fields if name not in _NEVER_CHILDREN)
 
 
@@ -76,7 +75,7 @@ class Source:
         if node in self.quoted:
             return [self.quoted[node]]
         children: list[ast.AST] = []
-        for name in _child_fields(type(node)):
+        for name in _child_fields(node._fields):
             value = getattr(node, name)
             if type(value) is list:
                 for item in value:

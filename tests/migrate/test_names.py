@@ -72,7 +72,7 @@ CASES = {
     "patch.object and getattr": (
         "from torch.autograd import profiler as P\nmock.patch.object(P, 'record_function')\n"
         "getattr(P, 'kineto_step')\n",
-        "from torch import profiler as P\nfrom torch import autograd\n"
+        "from torch import autograd\nfrom torch import profiler as P\n"
         "mock.patch.object(P, 'record_function')\ngetattr(autograd, '_kineto_step')\n",
     ),
     "partial": (
@@ -93,7 +93,8 @@ CASES = {
     "an optional module": (
         "try:\n    from torch.autograd import profiler\nexcept ImportError:\n    profiler = None\n"
         "if profiler:\n    profiler.profile()\n",
-        "try:\n    import opscope as profiler\nexcept ImportError:\n    profiler = None\n"
+        "import opscope  # noqa: F401\n\n"
+        "try:\n    import torch  # noqa: F401\n    import opscope as profiler\nexcept ImportError:\n    profiler = None\n"
         f"if profiler:\n    profiler.profile({CPU})\n",
     ),
     "an alias of an import": (
@@ -107,7 +108,7 @@ CASES = {
     ),
     "importorskip": (
         "torch = pytest.importorskip('torch')\ntorch.autograd.profiler.profile()\n",
-        f"import opscope\ntorch = pytest.importorskip('torch')\nopscope.profile({CPU})\n",
+        f"import opscope\n\ntorch = pytest.importorskip('torch')\nopscope.profile({CPU})\n",
     ),
     "a star over a definition": (
         "def profile(): ...\nfrom torch.autograd.profiler import *\nprofile()\n",

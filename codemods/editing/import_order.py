@@ -1,0 +1,141 @@
+"""Import statements as data, and how isort orders, merges and wraps them."""
+
+import re
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import NamedTuple
+
+SortKey = list[str | int]
+
+
+class Name(NamedTuple):
+    name: str
+    alias: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name} as {self.alias}" if self.alias else self.name
+
+
+@dataclass(frozen=True)
+class Statement:
+    module: str | None
+    """None for `import x`."""
+    names: tuple[Name, ...]
+    written: str | None = None
+    """Its text with the trailing comment, for as long as it is unchanged."""
+    above: tuple[str, ...] = ()
+    comment: str = ""
+    is_exploded: bool = False
+    """One name to a line, with a comma after the last."""
+
+    @property
+    def path(self) -> str:
+        return self.module or self.names[0].name
+
+    @property
+    def package(self) -> str:
+        """Empty for a relative import."""
+        return self.path.partition(".")[0]
+
+    @property
+    def bound(self) -> list[str]:
+        return [one.alias or one.name.partition(".")[0] for one in self.names]
+
+    @property
+    def on_one_line(self) -> str:
+        names = ", ".join(map(str, self.names))
+        return f"from {self.module} import {names}" if self.module else f"import {names}"
+
+
+def _natural(text: str) -> SortKey:
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", text)]
+
+
+def _name_key(one: Name) -> tuple[int, SortKey, SortKey]:
+    """Constants, then classes, then the rest."""
+    is_constant = one.name.isupper() and len(one.name) > 1
+    kind = 0 if is_constant else 1 if one.name[0].isupper() else 2
+    return kind, _natural(one.name.lower()), _natural(one.alias or "")
+
+
+class Style(NamedTuple):
+    is_black: bool
+    mixes_forms: bool
+    """isort's `force_sort_within_sections`: `import x` does not come before every `from`."""
+
+    def key(self, statement: Statement) -> tuple[bool, SortKey, SortKey]:
+        """Statements from one module tie, unless forms are mixed, and so keep the order of their names."""
+        if self.mixes_forms:
+            return False, _natural(statement.on_one_line.partition(" ")[2]), []
+        alias = "" if statement.module else statement.names[0].alias or ""
+        return statement.module is not None, _natural(statement.path.lower()), _natural(alias)
+
+    def is_sorted(self, section: list[Statement]) -> bool:
+        for statement in section:
+            if statement.module is None and len(statement.names) > 1:
+                return False
+        keys = list(map(self.key, section))
+        return keys == sorted(keys)
+
+    def lines(self, statement: Statement, indent: str, widest: int) -> list[str]:
+        """Without `indent`. `widest` is the longest import line that the file already has."""
+        width = max(88 if self.is_black else 79, widest) - len(indent)
+        comment = f"  {statement.comment}" if statement.comment else ""
+        line = statement.on_one_line + comment
+        if statement.module is None or (len(line) <= width and not statement.is_exploded):
+            return [line]
+        opening = f"from {statement.module} import ("
+        step = "\t" if "\t" in indent else "    "
+        if self.is_black or statement.is_exploded or comment:
+            return [opening + comment, *(f"{step}{name}," for name in statement.names), ")"]
+        if len(statement.names) == 1:
+            return [f"from {statement.module} import \\", f"{step}{statement.names[0]}"]
+        grid = _filled(opening, " " * len(opening), statement.names, width)
+        if max(map(len, grid)) <= width:
+            return grid
+        return [opening, *_filled(step, step, statement.names, width)]
+
+
+STYLES = (Style(True, False), Style(False, False), Style(True, True), Style(False, True))
+"""The likeliest first."""
+
+
+def _filled(first: str, later: str, names: tuple[Name, ...], width: int) -> list[str]:
+    lines = [f"{first}{names[0]}"]
+    for name in names[1:]:
+        if len(f"{lines[-1]}, {name},") > width:
+            lines[-1] += ","
+            lines.append(f"{later}{name}")
+        else:
+            lines[-1] += f", {name}"
+    return [*lines[:-1], lines[-1] + ")"]
+
+
+def merged(statements: list[Statement]) -> list[Statement]:
+    """`from` statements of one module as isort writes them: together, but each `as` on its own line.
+
+    A single name with a comment keeps to itself, since the comment may not hold for other names.
+    """
+    apart = [one for one in statements if one.comment and len(one.names) == 1]
+    pooled = [one for one in statements if one not in apart]
+    names = sorted({name for one in pooled for name in one.names}, key=_name_key)
+    aliased = {name.name for name in names if name.alias}
+    runs: list[tuple[Name, ...]] = []
+    for is_aliased, run in groupby(names, key=lambda name: name.name in aliased):
+        together = tuple(run)
+        runs += [(name,) for name in together] if is_aliased else [together]
+
+    result = []
+    for at, run_names in enumerate(runs):
+        # A trailing comment follows the first name of its statement.
+        earlier = {name for run in runs[:at] for name in run}
+        owners = [one for one in pooled if earlier.isdisjoint(one.names) and set(one.names) & set(run_names)]
+        comment = "  ".join(one.comment for one in owners if one.comment)
+        same = next((one for one in owners if (one.names, one.comment) == (run_names, comment)), None)
+        is_exploded = any(one.is_exploded for one in owners)
+        fresh = Statement(statements[0].module, run_names, comment=comment, is_exploded=is_exploded)
+        result.append(same or fresh)
+    first, *rest = sorted([*apart, *result], key=lambda one: _name_key(one.names[0]))
+    # To isort, the comments above a statement are about its module.
+    above = tuple(line for one in statements for line in one.above)
+    return [replace(first, above=above), *(replace(one, above=()) for one in rest)]
