@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 SortKey = list[str | int]
@@ -58,6 +58,11 @@ def _name_key(one: Name) -> tuple[int, SortKey, SortKey]:
     return kind, _natural(one.name.lower()), _natural(one.alias or "")
 
 
+def _would_merge(first: Statement, second: Statement) -> bool:
+    is_plain = not any(one.comment for one in (first, second))
+    return is_plain and first.module is not None and first.module == second.module
+
+
 class Style(NamedTuple):
     is_black: bool
     mixes_forms: bool
@@ -74,6 +79,12 @@ class Style(NamedTuple):
         for statement in section:
             if statement.module is None and len(statement.names) > 1:
                 return False
+            if list(statement.names) != sorted(statement.names, key=_name_key):
+                return False
+        # An `as` parts a module's statements, and may itself sort away from between them.
+        parted = {one.module for one in section if one.names[0].alias}
+        if any(_would_merge(*pair) for pair in pairwise(section) if pair[0].module not in parted):
+            return False
         keys = list(map(self.key, section))
         return keys == sorted(keys)
 

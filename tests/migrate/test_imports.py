@@ -168,3 +168,15 @@ def test_what_isort_left_alone_it_still_does(others, old, style):
         assert comments(after) == comments(before)
         # A few imports can fit several styles, and then nothing tells which the project has.
         assert not styles or after in [isort.code(after, config=one) for one in styles], before
+
+
+def test_one_name_to_a_line_is_not_merged(migrate):
+    kept = "from torch.profiler import profile\nfrom torch.profiler import schedule\n"
+    code = "from torch.autograd.profiler import record_function\n" + kept + "record_function('a')\n"
+    assert migrate(code).code == code.replace("autograd.", "")
+
+
+def test_names_in_another_order_stay_so(migrate):
+    kept = "from torch.profiler import schedule, ProfilerAction\n"
+    code = "from torch.autograd.profiler import record_function\n" + kept + "record_function('a')\n"
+    assert migrate(code).code == code.replace("autograd.", "")

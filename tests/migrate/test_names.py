@@ -94,7 +94,8 @@ CASES = {
         "try:\n    from torch.autograd import profiler\nexcept ImportError:\n    profiler = None\n"
         "if profiler:\n    profiler.profile()\n",
         "import opscope  # noqa: F401\n\n"
-        "try:\n    import torch  # noqa: F401\n    import opscope as profiler\nexcept ImportError:\n    profiler = None\n"
+        "try:\n    import torch  # noqa: F401\n    import opscope as profiler\n"
+        "except ImportError:\n    profiler = None\n"
         f"if profiler:\n    profiler.profile({CPU})\n",
     ),
     "an alias of an import": (

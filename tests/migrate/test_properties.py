@@ -96,7 +96,7 @@ def test_behaviour_comments_and_style_survive(seed, tmp_path, capsys):
     status = main([str(path), "--to", target])
     migrated = path.read_bytes()
     assert status == 0 or (target == "torch" and b"**{" in original), capsys.readouterr().out
-    assert sorted(re.findall(rb"#.*", migrated)) == sorted(re.findall(rb"#.*", original))
+    assert sorted(re.findall(rb"#(?! noqa: F401).*", migrated)) == sorted(re.findall(rb"#.*", original))
     assert migrated.startswith(original[:30])
     assert set(re.findall(rb"\r?\n", migrated)) == {newline.encode()}
     assert indent == "    " or b"    " not in migrated
