@@ -120,6 +120,9 @@ class Block:
         for section in self.sections:
             if len(set(map(kind_of, section.statements))) > 1:
                 return []
+            has_torch = any(one.package in _INSTALLED for one in section.statements)
+            if has_torch and section.kind is not Kind.THIRD_PARTY:
+                return []
         kinds = [kind_of(section.statements[0]) for section in self.sections]
         if kinds != sorted(kinds):
             return []

@@ -180,3 +180,9 @@ def test_names_in_another_order_stay_so(migrate):
     kept = "from torch.profiler import schedule, ProfilerAction\n"
     code = "from torch.autograd.profiler import record_function\n" + kept + "record_function('a')\n"
     assert migrate(code).code == code.replace("autograd.", "")
+
+
+def test_torch_in_two_sections_is_not_isorts_order(migrate):
+    code = "import torch\n\nfrom mine import a\nfrom torch.autograd.profiler import record_function\n"
+    code += "record_function('a')\n"
+    assert migrate(code).code == code.replace("autograd.", "")
