@@ -52,3 +52,14 @@ def corpus(session):
     session.run("python", "-m", "venv", peer)
     session.run(peer / "bin/pip", "install", "--quiet", "torchfix", external=True)
     session.run("python", "benchmarks/corpus.py", folder, "--torchfix", peer / "bin/torchfix")
+
+
+@nox.session(python="3.13")
+def differential(session):
+    """Compare 5,000 generated programs on torch 1.12.1 with their migrations on 2.16.0."""
+    install(session, "2.16.0")
+    old = session.cache_dir / "torch-1.12.1"
+    session.run("python3.10", "-m", "venv", old, external=True)
+    session.run(old / "bin/pip", "install", "--quiet", "torch==1.12.1", "numpy<2", external=True)
+    pythons = [old / "bin/python", f"{session.bin}/python"]
+    session.run("python", "-m", "differential", *pythons, *session.posargs, env={"PYTHONPATH": "tests"})
