@@ -99,8 +99,8 @@ class Targets(dict[Site, Decision]):
             return Decision(Target.SHIM, reason if need >= Need.TORCH_CLASSES else "")
         if kept := self._why_kept(site, reference):
             return Decision(Target.KEPT, kept.value)
-        if reason := self._why_todays(site):
-            return Decision(Target.TODAYS, reason)
+        if todays := self._why_todays(site):
+            return Decision(Target.TODAYS, todays)
         if not site.source.is_editable(site.node):
             return Decision(Target.MANUAL, "it is in an f-string that cannot be edited")
         options = survey.options_at(site.source)

@@ -173,11 +173,11 @@ class Names:
         now = {self._now(reference, meaning) for meaning in reference.meanings} or {reference.spelled}
         if outcome.newer:
             outcome = self._choose_at_run_time(reference, outcome)
-        elif outcome.new is not None and now != {outcome.new}:
+        elif (new := outcome.new) is not None and now != {new}:
             if reference.pinned:
-                outcome = _of_pinned(reference, now, outcome.new)
+                outcome = _of_pinned(reference, now, new)
             else:
-                self._edit(reference, now, outcome.new)
+                self._edit(reference, now, new)
                 plan.require(source, outcome.since)
         is_as_imported = now == {outcome.new or reference.spelled}
         is_told_at_import = isinstance(node, ast.Name) and is_as_imported and not reference.name_string

@@ -79,9 +79,8 @@ class Plan:
         if rule not in self.options.skipped_rules:
             start = source.span(node)[0]
             cell, line = source.file.locate(node.lineno)
-            self.findings.add(
-                Finding(source.path, cell, line, start - source.line_start(start) + 1, rule, status, message)
-            )
+            column = source.file.margin(node.lineno) + start - source.line_start(start) + 1
+            self.findings.add(Finding(source.path, cell, line, column, rule, status, message))
 
     def report_unless_kept(self, source: Source, node: ast.AST, rule: str, message: str) -> None:
         """A use that is left for a person."""

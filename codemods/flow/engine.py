@@ -212,7 +212,7 @@ class Flow:
             for value in _contents(container):
                 holders[value].append(container)
         found: set[Value] = set()
-        pending = [value for value in holders if isinstance(value, Tracked | Site)]
+        pending: list[Value] = [value for value in holders if isinstance(value, Tracked | Site)]
         while pending:
             new = set(holders.get(pending.pop(), ())) - found
             found |= new

@@ -5,7 +5,7 @@ import re
 import string
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import TYPE_CHECKING
 
@@ -102,7 +102,7 @@ class Lookups:
         results = EMPTY
         for name in found:
             if tracked(template.owners) or name in old_api.WATCHED_MEMBERS:
-                self._note(Access(**vars(template) | {"name": name}))
+                self._note(replace(template, name=name))
             results |= (
                 UNKNOWN
                 if name is None

@@ -26,7 +26,7 @@ def _pieces(name: str) -> set[str]:
 
 
 _PIECES = {"", *(piece for name in _MEMBERS for piece in _pieces(name))}
-_WORDS = {piece: frozenset([Word(piece)]) for piece in _PIECES}
+_WORDS: dict[str, Values] = {piece: frozenset([Word(piece)]) for piece in _PIECES}
 
 
 def of_string(text: str) -> Values:

@@ -104,11 +104,19 @@ def _report_outside_python(plan: Plan, source: Source) -> None:
         old = pattern.search(written)
         if old and not pattern.search(parsed) and not is_suppressed(written, _NAME):
             cell, line = source.file.locate(number)
-            reason = getattr(source.file, "skipped_cells", {}).get(cell)
+            reason = source.file.skipped_cells.get(cell)
             place = f"a cell that does not parse ({reason})" if reason else "a magic command"
             message = f"`{old[0]}` is inside {place}; update it by hand"
             plan.findings.add(
-                Finding(source.path, cell, line, old.start() + 1, _NAME, Status.MANUAL, message)
+                Finding(
+                    source.path,
+                    cell,
+                    line,
+                    source.file.margin(number) + old.start() + 1,
+                    _NAME,
+                    Status.MANUAL,
+                    message,
+                )
             )
 
 
