@@ -28,7 +28,7 @@ def pairing_of(old: Access, accesses: list[Access]) -> Pairing | None:
     successor = old_api.SUCCESSORS.get(old.name or "")
     partners = _nearest(old, [one for one in accesses if one.name == successor])
     rivals = _nearest(old, [one for one in accesses if one.name == old.name])
-    pairs = sorted((_Pair(old, new) for new in partners), key=lambda pair: -pair.depth)
+    pairs = sorted((_Pair(old, new) for new in partners), key=lambda pair: (-pair.depth, pair.apart))
     return next(filter(None, (pair.pairing(rivals) for pair in pairs)), None)
 
 
@@ -99,6 +99,7 @@ class _Pair:
         self.depth = sum(first is second for first, second in zip(old_path, new_path, strict=False))
         self._common = old_path[self.depth - 1]
         self._old_side, self._new_side = old_path[self.depth :], new_path[self.depth :]
+        self.apart = len(self._new_side)
 
     def pairing(self, rivals: list[Access]) -> Pairing | None:
         common = self._common

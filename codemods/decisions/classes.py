@@ -4,6 +4,7 @@ import ast
 
 from codemods.decisions.survey import Need, Survey
 from codemods.flow import old_api
+from codemods.flow.lookups import Access
 from codemods.flow.values import (
     NONE,
     UNKNOWN,
@@ -61,7 +62,10 @@ class ClassUses:
             if site.is_old:
                 self._of_site(site)
         for access in survey.flow.accesses[source]:
-            self._changes_class(access.node, access.owners, f"the class's `{access.name}` is used")
+            if self._is_inspected(access):
+                self._fixes_class(access.node, access.owners, "its signature is read")
+            else:
+                self._changes_class(access.node, access.owners, f"the class's `{access.name}` is used")
             mocks = tracked(access.owners, Kind.MOCK)
             if access.name in _SEE_ARGUMENTS:
                 reason = "a test reads the arguments of its mock"
@@ -86,6 +90,10 @@ class ClassUses:
             elif isinstance(node, ast.MatchClass):
                 sites = (site for site in survey.sites_by_file[source] if site.node is node.cls)
                 self._tested_for(node, [site for site in sites if site.is_old], UNKNOWN)
+
+    def _is_inspected(self, access: Access) -> bool:
+        user = self._source.parents[access.node]
+        return last_name(getattr(user, "func", user)) in (*old_api.INSPECTING, "__code__")
 
     @staticmethod
     def _believed(owners: Values) -> list[Site]:
@@ -136,7 +144,9 @@ class ClassUses:
         elif name in _TYPE_TESTS and len(call.args) >= 2:
             self._of_type_test(call)
         elif name == "id" and call.args:
-            self._compared(call, self._of(call.args[0]))
+            self._fixes_class(call, self._of(call.args[0]), "the class is compared")
+        elif name in old_api.INSPECTING and call.args:
+            self._fixes_class(call, self._of(call.args[0]), "its signature is read")
 
     def _of_type_test(self, call: ast.Call) -> None:
         subject, subjects = call.args[0], self._of(call.args[0])
@@ -180,12 +190,10 @@ class ClassUses:
         sides = [node.left, *node.comparators]
         if not any(isinstance(side, ast.Constant) for side in sides):
             for side in sides:
-                self._compared(node, self._of(side))
+                self._fixes_class(node, self._of(side), "the class is compared")
 
-    def _compared(self, node: ast.AST, values: Values) -> None:
-        """Not even a subclass can stand in for a class whose identity counts."""
+    def _fixes_class(self, node: ast.AST, values: Values, reason: str) -> None:
+        """Not even a subclass can stand in for a class whose identity or signature counts."""
         survey = self._survey
         if classes := survey.old_profiles.intersection(survey.flow.ours_within(values)):
-            survey.keep_class(
-                classes | self._profiles_near(), Place(self._source, node), "the class is compared"
-            )
+            survey.keep_class(classes | self._profiles_near(), Place(self._source, node), reason)

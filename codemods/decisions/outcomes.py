@@ -47,7 +47,11 @@ def of_decision(reference: Reference, decision: Decision, is_repaired: bool) -> 
     """For a reference to an old class. None if it is up to the table."""
     old, (target, reason) = reference.old, decision
     if target is Target.SHIM and reference.is_shimmed:
-        why = f"since {reason}" if reason else "and need not: go back to torch's import, and migrate again"
+        why = (
+            f"since {reason}"
+            if reason
+            else "for no reason that these files show: import torch's, and migrate again"
+        )
         return Outcome(Status.SHIMMED, f"{old} comes from the shim, {why}")
     if target is Target.SHIM:
         return _shimmed(old, reason)

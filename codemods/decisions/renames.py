@@ -77,7 +77,8 @@ class Renames:
         if ours and all(_still_has(owner, move) for owner in ours):
             return None
         if unknown and self._ran_on_profiler(access, move):
-            owners, unknown = frozenset(owner for owner in owners if not is_unknown(owner)), False
+            others = (owner for owner in owners if not is_unknown(owner) and not isinstance(owner, Tracked))
+            owners, unknown = frozenset([*ours, *others]), False
         elif not ours and not (unknown and _is_telling(access, move)):
             return None
         kept = survey.why_kept(*place, self._rule, fails_today=True)

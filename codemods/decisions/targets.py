@@ -161,9 +161,11 @@ class Targets(dict[Site, Decision]):
         """Objects that meet get the most cautious target among them. Returns whether any changed."""
         members = {site: self[site] for site in group if site in self}
         targets = {target for target, _ in members.values()}
+        causes = [reason for target, reason in members.values() if target is Target.SHIM and reason]
+        for site in (site for site in members if causes and self[site] == Decision(Target.SHIM)):
+            self[site] = Decision(Target.SHIM, min(causes))  # as an earlier run decided
         if len(targets) < 2:
             return False
-        causes = [reason for target, reason in members.values() if target is Target.SHIM and reason]
         others = (
             self._survey.where(site.source, site.node) for site in members if self.of(site) not in MOVED
         )

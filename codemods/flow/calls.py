@@ -27,7 +27,6 @@ from codemods.flow.values import (
     Simple,
     Site,
     Tracked,
-    Unread,
     Value,
     Values,
     Word,
@@ -42,8 +41,6 @@ from codemods.source import Source, last_name
 if TYPE_CHECKING:
     from codemods.flow.engine import Flow
 
-_LOGGING = ("info", "debug", "warning", "error", "critical", "exception", "log")
-_PRINTING = {*_LOGGING, "write", "print", "add_text", "echo"}
 _TAKING_PARTS = ("add", "append", "extend", "insert", "append_cpu_child", "set_cpu_parent")
 
 
@@ -137,7 +134,10 @@ class Calls:
             if isinstance(value, Function) and value not in self._given_away:
                 self._given_away.add(value)
                 value.definition.is_exposed = True
-                self._pass(value, Given(spread=UNKNOWN, options=UNKNOWN))
+                self.pass_anywhere(value, UNKNOWN)
+
+    def pass_anywhere(self, function: Function, values: Values) -> None:
+        self._pass(function, Given(spread=values, options=UNKNOWN))
 
     def assume_outside_callers(self) -> None:
         """A function that the project never calls, or only tests, is there for someone else to call."""
@@ -206,7 +206,7 @@ class Calls:
             return self.call_with(methods - just(*of_type(Instance, methods)), node, given)
         elif isinstance(callee, Tracked):
             return union(given.positional) if callee.kind is Kind.LABEL else UNRELATED
-        return self._unknown(callee, node, given) if modelled is None else modelled
+        return flow.unseen.call(callee, node, given) if modelled is None else modelled
 
     def _call_function(self, function: Function, node: ast.AST, given: Given) -> Values:
         flow, definition = self._flow, function.definition
@@ -298,26 +298,6 @@ class Calls:
             flow.add(site.parts, items)
             return just(site.made(Kind.ROWS if tracked(items, Kind.ROW) else Kind.EVENTS))
         return just(site.made())
-
-    def _unknown(self, callee: Value, node: ast.AST, given: Given) -> Values:
-        flow = self._flow
-        values = given.everything()
-        name = last_name(node.func) if isinstance(node, ast.Call) else ""
-        if name == "enter_context" and given.positional:
-            return flow.objects.entered(given.positional[0], node)
-        if name == "join":
-            return flow.expressions.as_text(values | flow.objects.contents(values)) or UNRELATED
-        if not isinstance(callee, Unread) and (name in _PRINTING or name.startswith("assert")):
-            flow.lookups.open(values, node)
-            return UNRELATED
-        flow.objects.hand_over(
-            callee, values, node, f"is passed to {name or 'a call'}(), which we cannot follow"
-        )
-        if isinstance(callee, Unread):
-            return just(callee)
-        dotted = callee.name if isinstance(callee, External) else ""
-        is_foreign_class = dotted.rpartition(".")[2][:1].isupper() and not dotted.startswith("torch")
-        return UNRELATED if is_foreign_class or name == "parse_args" else UNKNOWN
 
 
 def _annotated_fields(classes: Iterable[Class]) -> Iterator[str]:

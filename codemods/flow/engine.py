@@ -17,6 +17,7 @@ from codemods.flow.expressions import Expressions
 from codemods.flow.lookups import Access, Form, Lookups
 from codemods.flow.objects import Objects
 from codemods.flow.statements import Statements
+from codemods.flow.unseen import Unseen
 from codemods.flow.values import (
     EMPTY,
     NONE,
@@ -80,6 +81,7 @@ class Flow:
         self.getters: set[Getter] = set()
         self.objects = Objects(self)
         self.calls = Calls(self)
+        self.unseen = Unseen(self)
         self.lookups = Lookups(self)
         self.expressions = Expressions(self)
         self.evaluate = self.expressions.evaluate

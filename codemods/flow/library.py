@@ -44,7 +44,8 @@ _SAME_ITEMS = (
     "list tuple set frozenset sorted reversed iter itertools.chain itertools.islice collections.deque "
     "tqdm.tqdm tqdm.auto.tqdm"
 )
-_HARMLESS = "len isinstance issubclass bool id any all range int float round abs callable open"
+_HARMLESS = "len isinstance issubclass bool id any all range int float round abs callable open "
+_HARMLESS += " ".join(f"inspect.{name}" for name in old_api.INSPECTING)
 _SHOWING = "print pprint.pprint IPython.display.display display"
 _LEAVING_ITEMS_ALONE = ("clear", "reverse", "remove", "discard", "index", "count", "__exit__")
 

@@ -19,6 +19,7 @@ from codemods.flow.values import (
     Instance,
     Kind,
     Method,
+    Opaque,
     Option,
     Partial,
     Record,
@@ -38,7 +39,7 @@ from codemods.flow.values import (
     union,
 )
 from codemods.names.project import Module
-from codemods.names.references import PROFILE, STAR_NAMES
+from codemods.names.references import PROFILE, STAR_NAMES, Meaning
 from codemods.names.scopes import Binding, Scopes
 from codemods.source import last_name, string_value
 
@@ -114,6 +115,8 @@ class Objects:
             return results if by_key else self.items(results - just(*of_type(Instance, results)))
         if isinstance(container, Unread):
             return just(container)
+        if isinstance(container, Opaque):
+            return flow.unseen.out_of(container)
         return EMPTY if container is Simple.NONE else UNKNOWN
 
     def fill(self, containers: Values, items: Values, node: ast.AST, keys: Values = EMPTY) -> None:
@@ -234,6 +237,10 @@ class Objects:
             ]
             if bindings:
                 return union(flow.read(flow.cell_of[binding.node]) for binding in bindings)
+        if scopes is not None and not analysed:  # its names are known, and this may be one of torch's
+            targets = [meaning.target for meaning in flow.references.member(Meaning(module), name)]
+            if targets and all(isinstance(target, str) for target in targets):
+                return union(external(str(target)) for target in targets)
         submodule = flow.project.submodule(module, name)
         if submodule is not None:
             return just(submodule)
@@ -252,7 +259,7 @@ class Objects:
             inner = flow.project.scopes_of(module)
             if inner is None or inner.source not in flow.files:
                 if inner is not None and inner.star_gives(name):
-                    return just(Unread(module))
+                    return self.of_module(module, name)
             elif inner.star_gives(name):
                 return self.of_module(module, name) or NONE
             elif inner not in seen and (found := self.from_stars(inner, name, (*seen, scopes))):
@@ -285,6 +292,8 @@ class Objects:
             return just(Method(owner, name))
         if owner is Simple.NONE:
             return EMPTY
+        if isinstance(owner, Opaque):
+            return flow.unseen.out_of(owner) if name not in old_api.MEMBERS_OF_RESULTS else UNKNOWN
         if isinstance(owner, Record) and name != "__dict__":
             return flow.read(owner.fields[name])
         # The object may be one of the project's after all, so whatever any of them keeps there may come out.

@@ -12,6 +12,7 @@ from codemods.flow.values import (
     Box,
     Class,
     Kind,
+    Opaque,
     Site,
     Value,
     Values,
@@ -151,7 +152,7 @@ class Statements:
         if values & UNKNOWN:
             for promised in tracked(self._flow.within(declared)):
                 promised.site.is_believed = True
-        return values - UNKNOWN | declared
+        return values.difference(UNKNOWN, of_type(Opaque, values)) | declared
 
 
 def _instances(cls: Value) -> Values:

@@ -17,7 +17,7 @@ from codemods.source import Source
 
 Value: TypeAlias = (
     "Simple | Site | Tracked | External | Word | Option | Unread | Module | Function | Class | Instance | Super"
-    " | Record | Box | Method | Partial | Getter"
+    " | Opaque | Record | Box | Method | Partial | Getter"
 )
 Values: TypeAlias = frozenset[Value]
 FunctionNode: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -219,6 +219,13 @@ class Super:
 
 
 @dataclass(eq=False, slots=True)
+class Opaque:
+    """An unknown object that was given some of the profiler's, such as a queue or a copy."""
+
+    holds: Cell = field(default_factory=Cell)
+
+
+@dataclass(eq=False, slots=True)
 class Record:
     """A `SimpleNamespace`."""
 
@@ -266,7 +273,7 @@ class Getter:
 
 
 def is_unknown(value: Value) -> bool:
-    return value is Simple.UNKNOWN or isinstance(value, Unread)
+    return value is Simple.UNKNOWN or isinstance(value, Unread | Opaque)
 
 
 def is_unproven(values: Values) -> bool:
