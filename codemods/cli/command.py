@@ -5,17 +5,39 @@ import io
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path, PurePath
-from typing import TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from codemods.cli import files, output, settings
+from codemods.cli import files, output, settings, signals, writing
+from codemods.cli.needs import needs_of
+from codemods.cli.replacement import forget_bytecode
+from codemods.cli.wording import shown
 from codemods.cpp.migration import migrate_cpp
-from codemods.findings import Options, SourceError, Status
+from codemods.findings import Options, Status
 from codemods.migration import Migration, migrate_python
 from codemods.rules import RULES
+from opscope_compat.usage import Use
+
+if TYPE_CHECKING:
+    from codemods.cli.verification import Verification
 
 Item = TypeVar("Item")
 _FILES_WORTH_A_BAR = 500
+_STANDARD_ERROR = 2
+
+
+class _Survey(NamedTuple):
+    found: list[Path]
+    seeds: list[Path]
+    errors: dict[PurePath, str]
+    is_half_changed: bool
+
+
+class _Result(NamedTuple):
+    migration: Migration
+    file_count: int
+    verification: "Verification | None" = None
 
 
 def _with_progress(items: Iterable[Item], total: int, what: str) -> Iterable[Item]:
@@ -38,45 +60,110 @@ def _migrate(
     paths: Sequence[PurePath], seeds: Sequence[PurePath], read: Callable[[PurePath], bytes], options: Options
 ) -> Migration:
     python_seeds = list(filter(files.is_python, seeds))
-    shown = _with_progress(python_seeds, len(python_seeds), "Parsing")
-    python = migrate_python(list(filter(files.is_python, paths)), shown, read, options)
+    counted_seeds = _with_progress(python_seeds, len(python_seeds), "Parsing")
+    python = migrate_python(list(filter(files.is_python, paths)), counted_seeds, read, options)
     cpp = migrate_cpp(list(filter(files.is_cpp, seeds)), read, options)
     return Migration(
-        python.changed | cpp.changed, sorted(python.findings + cpp.findings), python.errors | cpp.errors
+        changed=python.changed | cpp.changed,
+        findings=sorted(python.findings + cpp.findings),
+        errors=python.errors | cpp.errors,
+        linked=python.linked + cpp.linked,
+        torch_needed=python.torch_needed | cpp.torch_needed,
     )
 
 
-def _migrate_files(
-    paths: list[Path], root: Path, arguments: argparse.Namespace, options: Options
-) -> tuple[Migration, int]:
+def _survey(paths: list[Path], root: Path, arguments: argparse.Namespace, quiet: bool = False) -> _Survey:
     finder = files.Finder(root, arguments.exclude)
     found, seeds, errors = finder.find(paths), [], finder.errors
+    if not quiet:
+        for folder, cause in finder.without_git.items():
+            print(
+                f"note: git cannot list {shown(folder)} ({cause}), so tracked files that match an ignore rule "
+                "are skipped",
+                file=sys.stderr,
+            )
+    if finder.unfinished:
+        return _Survey(found, [], errors | finder.unfinished, is_half_changed=True)
     for path, result in _with_progress(files.scan(found, arguments.jobs), len(found), "Reading"):
         if isinstance(result, str):
             errors[path] = result
         elif result:
             seeds.append(path)
-    migration = _migrate([path for path in found if path not in errors], seeds, files.read, options)
-    migration.errors |= errors
+    return _Survey(found, seeds, errors, is_half_changed=False)
+
+
+def _plan(survey: _Survey, options: Options) -> Migration:
+    if survey.is_half_changed:  # the half that is left may look as if it needed nothing
+        return Migration(errors=survey.errors)
+    readable = [path for path in survey.found if path not in survey.errors]
+    migration = _migrate(readable, survey.seeds, files.read, options)
+    migration.errors |= survey.errors
+    return migration
+
+
+def _migrate_files(paths: list[Path], root: Path, arguments: argparse.Namespace, options: Options) -> _Result:
+    survey = _survey(paths, root, arguments)
+    migration = _plan(survey, options)
     if not (arguments.check or arguments.diff):
-        for changed, (old, new) in sorted(migration.changed.items()):
-            try:
-                files.write(changed, old, new)
-            except SourceError as error:
-                migration.errors[changed] = str(error)
-                del migration.changed[changed]
-        migration.findings = [
-            finding for finding in migration.findings if finding.path not in migration.errors
-        ]
-    return migration, len(found)
+        writing.write_all(migration)
+    return _Result(migration, len(survey.found))
 
 
-def _migrate_stdin(path: PurePath, options: Options, echo: bool) -> Migration:
+def _migrate_verified(
+    paths: list[Path], root: Path, arguments: argparse.Namespace, options: Options
+) -> _Result:
+    from codemods.cli.verification import Outcome, Verification
+    from codemods.cli.verify import Verifier
+
+    survey = _survey(paths, root, arguments)
+    if survey.errors:
+        refusal = Verification(arguments.verify, Outcome.NOT_MIGRATED)
+        return _Result(Migration(errors=survey.errors), len(survey.found), refusal)
+    for seed in survey.seeds:
+        forget_bytecode(seed)
+
+    def plan(uses: tuple[Use, ...]) -> Migration:
+        nonlocal survey
+        survey = _survey(paths, root, arguments, quiet=True)  # the command may have made or edited files
+        return _plan(survey, replace(options, usage=options.usage + uses))
+
+    verifier = Verifier(arguments.verify, output=_STANDARD_ERROR if arguments.format == "json" else None)
+    verifier.run(plan)
+    return _Result(verifier.migration, len(survey.found), verifier.verification)
+
+
+def _migrate_stdin(path: PurePath, options: Options, echo: bool) -> _Result:
     data = sys.stdin.buffer.read()
-    migration = _migrate([path], [path] * files.may_need_migrating(path, data), lambda _: data, options)
+    seeds = [path] if files.may_need_migrating(path, data) else []
+    migration = _migrate([path], seeds, lambda _: data, options)
     if echo:
         sys.stdout.buffer.write(migration.changed.get(path, (data, data))[1])
-    return migration
+    return _Result(migration, 1)
+
+
+def _checked_paths(arguments: argparse.Namespace, from_stdin: bool) -> list[Path]:
+    if not arguments.paths or (from_stdin and len(arguments.paths) > 1):
+        raise settings.UsageError("give files and folders, or - alone for standard input")
+    names = [arguments.stdin_filename] if from_stdin else arguments.paths
+    for name in names:
+        if not (from_stdin or os.path.exists(name)):
+            raise settings.UsageError(f"{name} does not exist")
+    paths = [Path(os.path.abspath(name)) for name in names]
+    for path in paths:
+        if not (path.is_dir() or files.is_python(path) or files.is_cpp(path)):
+            print(f"skipped {shown(path)}: it is not Python, a notebook or C++", file=sys.stderr)
+    return paths
+
+
+def _exit_status(result: _Result, fail_on: list[str], wrote: bool) -> int:
+    if result.verification is not None and result.verification.failure_status is not None:
+        return result.verification.failure_status
+    migration = result.migration
+    if migration.errors:
+        return 2
+    failing = {Status.MANUAL, *map(Status, fail_on)}
+    pending = bool(migration.changed) and not wrote
+    return int(pending or any(finding.status in failing for finding in migration.findings))
 
 
 def _run(arguments: argparse.Namespace) -> int:
@@ -84,36 +171,35 @@ def _run(arguments: argparse.Namespace) -> int:
         _explain(arguments.explain)
         return 0
     from_stdin = "-" in arguments.paths
-    if not arguments.paths or (from_stdin and len(arguments.paths) > 1):
-        raise settings.UsageError("give files and folders, or - alone for standard input")
-    paths = [
-        Path(os.path.abspath(name))
-        for name in ([arguments.stdin_filename] if from_stdin else arguments.paths)
-    ]
-    for name in () if from_stdin else arguments.paths:
-        if not os.path.exists(name):
-            raise settings.UsageError(f"{name} does not exist")
-    for path in paths:
-        if not (path.is_dir() or files.is_python(path) or files.is_cpp(path)):
-            print(f"skipped {output.shown(path)}: it is not Python, a notebook or C++", file=sys.stderr)
+    if arguments.verify is not None and from_stdin:
+        raise settings.UsageError("--verify tests files on disk, so it cannot take standard input")
+    if arguments.verify is not None and not arguments.verify.strip():
+        raise settings.UsageError('--verify needs a command, such as "pytest -q"')
+    paths = _checked_paths(arguments, from_stdin)
     root = settings.project_root(Path(os.path.commonpath(paths)))
     settings.settle(arguments, root)
     options = settings.options_of(arguments, root)
-    writing = not (arguments.check or arguments.diff)
+    writes = not (arguments.check or arguments.diff)
     if from_stdin:
-        migration, count = _migrate_stdin(paths[0], options, echo=writing), 1
+        result = _migrate_stdin(paths[0], options, echo=writes)
+    elif arguments.verify:
+        result = _migrate_verified(paths, root, arguments, options)
     else:
-        migration, count = _migrate_files(paths, root, arguments, options)
+        result = _migrate_files(paths, root, arguments, options)
     prints_patch = arguments.diff and arguments.format != "json"
     if prints_patch:
-        output.print_patch(migration)
-    stream = sys.stderr if prints_patch or (from_stdin and writing) else sys.stdout
-    output.print_report(migration, count, arguments.format, writing, stream)
-    if migration.errors:
-        return 2
-    failing = {Status.MANUAL, *map(Status, arguments.fail_on)}
-    pending = bool(migration.changed) and not writing
-    return int(pending or any(finding.status in failing for finding in migration.findings))
+        output.print_patch(result.migration)
+    output.print_report(
+        result.migration,
+        result.file_count,
+        arguments.format,
+        writes,
+        sys.stderr if prints_patch or (from_stdin and writes) else sys.stdout,
+        show_kept=arguments.show_kept,
+        needs=needs_of(result.migration),
+        verification=result.verification,
+    )
+    return _exit_status(result, arguments.fail_on, writes)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -121,9 +207,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     parser = settings.make_parser()
     try:
-        return _run(parser.parse_intermixed_args(argv))
+        with signals.raised():
+            return _run(parser.parse_intermixed_args(argv))
     except settings.UsageError as error:
         parser.error(str(error))
-    except KeyboardInterrupt:
-        print("interrupted: each file is either as it was or fully migrated", file=sys.stderr)
-        return 130
+    except KeyboardInterrupt as interrupt:
+        print("interrupted: the project is either as it was or fully migrated", file=sys.stderr)
+        return 128 + signals.number_of(interrupt)

@@ -1,18 +1,22 @@
 """Finding, reading and writing the user's files."""
 
 import os
-import shutil
-import tempfile
+import signal
+import sys
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack, suppress
 from pathlib import Path, PurePath
+from typing import TYPE_CHECKING
 
-from pathspec import GitIgnoreSpec
-
+from codemods.cli import ignores, signals, writing
+from codemods.cli.replacement import unfinished_change
+from codemods.cli.settings import UsageError
 from codemods.cpp.migration import mentions_cpp_profiler
 from codemods.findings import SourceError
 from codemods.flow.reach import mentions_profiler
+from codemods.migration import Migration
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 PYTHON_SUFFIXES = (".py", ".pyi", ".pyw", ".ipynb")
 CPP_SUFFIXES = (".cpp", ".cc", ".cxx", ".h", ".hh", ".hpp", ".hxx", ".cu", ".cuh")
@@ -27,79 +31,71 @@ _SKIPPED_FOLDERS = {
     ".ipynb_checkpoints",
 }
 _FILES_WORTH_WORKERS = 2000
-Rules = list[tuple[Path, GitIgnoreSpec]]
-
-
-def _gitignore(folder: Path) -> Rules:
-    path = folder / ".gitignore"
-    lines = path.read_text("utf-8-sig", errors="replace").splitlines() if path.is_file() else []
-    return [(folder, GitIgnoreSpec.from_lines(lines))] if lines else []
-
-
-def _is_ignored(path: Path, is_folder: bool, rules: Rules) -> bool:
-    for base, spec in reversed(rules):  # the nearest file that says anything decides
-        if path.is_relative_to(base):
-            verdict = spec.check_file(path.relative_to(base).as_posix() + "/" * is_folder).include
-            if verdict is not None:
-                return verdict
-    return False
 
 
 class Finder:
     """Paths named on the command line are taken even if git ignores them, but not if they are excluded."""
 
     def __init__(self, root: Path, exclude: Sequence[str]) -> None:
-        self._patterns = GitIgnoreSpec.from_lines(exclude) if exclude else None
+        try:
+            self._patterns = ignores.compile_patterns(exclude) if exclude else None
+        except ValueError as error:
+            raise UsageError(f"exclude takes patterns in .gitignore syntax: {error}") from None
         self._bases = [root, Path.cwd()]
         self.errors: dict[PurePath, str] = {}
+        self.unfinished: dict[PurePath, str] = {}
+        """Files that another run was in the middle of changing."""
+        self.without_git: dict[PurePath, str] = {}
+        """Folders in a repository that git could not be asked about, and why."""
 
     def find(self, paths: Sequence[Path]) -> list[Path]:
         self._bases += [path for path in paths if path.is_dir()]
         found: dict[str, Path] = {}
         for path in paths:
-            for file in self._walk(path, self._inherited(path)) if path.is_dir() else [path]:
+            for file in self._walk(path, self._ignores_at(path)) if path.is_dir() else [path]:
                 if not self._is_excluded(file, False):
                     real = os.path.realpath(file)  # a file and a link to it are one file
                     found[real] = file if real not in found or real == str(file) else found[real]
+        for real, file in found.items():
+            if message := unfinished_change(real):
+                self.unfinished[file] = message
         return list(found.values())
 
     def _is_excluded(self, path: Path, is_folder: bool) -> bool:
         spec = self._patterns
         return spec is not None and any(
-            _is_ignored(path, is_folder, [(base, spec)]) for base in self._bases if base != path
+            ignores.Patterns(base, spec).verdict(path, is_folder) for base in self._bases if base != path
         )
 
-    @staticmethod
-    def _inherited(folder: Path) -> Rules:
-        top = next((parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), folder)
-        rules = [
-            rule
-            for parent in reversed(folder.parents)
-            if parent.is_relative_to(top)
-            for rule in _gitignore(parent)
-        ]
-        return [] if _is_ignored(folder, True, rules) else rules
+    def _ignores_at(self, folder: Path) -> ignores.Ignores:
+        rules, why_not_git = ignores.starting_at(folder)
+        if why_not_git is not None:
+            self.without_git[folder] = why_not_git
+        return rules
 
-    def _walk(self, folder: Path, rules: Rules) -> Iterator[Path]:
+    def _walk(self, folder: Path, rules: ignores.Ignores) -> Iterator[Path]:
         try:
             entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-            rules = [*rules, *_gitignore(folder)]
-        except (OSError, ValueError) as error:
-            self.errors[folder] = f"cannot read it: {getattr(error, 'strerror', error)}"
+        except OSError as error:
+            self.errors[folder] = f"cannot read it: {error.strerror}"
             return
+        rules = rules.entering(folder)
         for entry in entries:
-            path = folder / entry.name
             if entry.is_dir(follow_symlinks=False):
-                is_environment = (path / "pyvenv.cfg").exists() or (path / "conda-meta").exists()
-                skipped = entry.name in _SKIPPED_FOLDERS or is_environment
-                if not (skipped or _is_ignored(path, True, rules) or self._is_excluded(path, True)):
-                    yield from self._walk(path, rules)
-            elif (
-                entry.name.lower().endswith(PYTHON_SUFFIXES + CPP_SUFFIXES)
-                and entry.is_file()
-                and not _is_ignored(path, False, rules)
-            ):
-                yield path
+                path = folder / entry.name
+                if _is_tooling(path) or rules.covers(path, True) or self._is_excluded(path, True):
+                    continue
+                is_repository = os.path.exists(path / ".git")
+                yield from self._walk(path, self._ignores_at(path) if is_repository else rules)
+            elif entry.name.lower().endswith(PYTHON_SUFFIXES + CPP_SUFFIXES):
+                path = folder / entry.name
+                if os.path.isfile(path) and not rules.covers(path, False):
+                    yield path
+
+
+def _is_tooling(folder: Path) -> bool:
+    is_environment = os.path.exists(folder / "pyvenv.cfg") or os.path.exists(folder / "conda-meta")
+    return is_environment or folder.name in _SKIPPED_FOLDERS
 
 
 def read(path: PurePath) -> bytes:
@@ -129,37 +125,36 @@ def _scan_one(path: Path) -> bool | str:
         return str(error)
 
 
+def _leave_stopping_to_the_parent() -> None:
+    for number in signals.STOPPING:
+        signal.signal(number, signal.SIG_IGN if number == signal.SIGINT else signal.SIG_DFL)
+
+
+def _workers(jobs: int) -> "Executor":
+    """Never a new Python: it would import from the working directory before any code of ours could stop it."""
+    from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+    from multiprocessing import get_context
+
+    if sys.platform == "linux":
+        return ProcessPoolExecutor(jobs, get_context("fork"), _leave_stopping_to_the_parent)
+    return ThreadPoolExecutor(jobs)
+
+
 def scan(paths: Sequence[Path], jobs: int) -> Iterator[tuple[Path, bool | str]]:
     """For each file, whether it mentions the profiler, or why it cannot be read."""
-    with ExitStack() as stack:
-        if jobs > 1 and len(paths) >= _FILES_WORTH_WORKERS:
-            results = stack.enter_context(ProcessPoolExecutor(jobs)).map(_scan_one, paths, chunksize=200)
-        else:
-            results = map(_scan_one, paths)
-        yield from zip(paths, results, strict=True)
+    if jobs <= 1 or len(paths) < _FILES_WORTH_WORKERS:
+        yield from zip(paths, map(_scan_one, paths), strict=True)
+        return
+    workers = _workers(jobs)
+    try:
+        yield from zip(paths, workers.map(_scan_one, paths, chunksize=200), strict=True)
+    finally:
+        workers.shutdown(cancel_futures=True)
 
 
 def write(path: PurePath, old: bytes, new: bytes) -> None:
-    """Replace the file in one step. A link keeps pointing at it, and its mode and owner stay."""
-    target = Path(os.path.realpath(path))
-    if read(target) != old:
-        raise SourceError("it changed while the migrator ran, so it is left as it is")
-    draft = None
-    try:
-        status = target.stat()
-        if not status.st_mode & 0o222 or not os.access(target, os.W_OK):
-            raise SourceError("cannot write it: it is read-only")
-        handle, draft = tempfile.mkstemp(dir=target.parent, prefix=".opscope-", suffix=".tmp")
-        with open(handle, "wb") as file:
-            file.write(new)
-            file.flush()
-            os.fsync(handle)
-        with suppress(PermissionError, AttributeError):
-            os.chown(draft, status.st_uid, status.st_gid)
-        shutil.copymode(target, draft)
-        os.replace(draft, target)
-    except OSError as error:
-        raise SourceError(f"cannot write it: {error.strerror}") from None
-    finally:
-        if draft is not None:
-            Path(draft).unlink(missing_ok=True)
+    """Replace one file in one step."""
+    migration = Migration(changed={path: (old, new)})
+    writing.write_all(migration)
+    if migration.errors:
+        raise SourceError(migration.errors[path])

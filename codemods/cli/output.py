@@ -7,10 +7,17 @@ import re
 import sys
 from collections import Counter
 from pathlib import PurePath
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
+from codemods.cli.needs import Needs, needs_of
+from codemods.cli.wording import counted, shown
 from codemods.findings import Finding, Status
 from codemods.migration import Migration
+
+if TYPE_CHECKING:
+    from codemods.cli.verification import Verification
+
+__all__ = ["print_patch", "print_report", "shown"]
 
 _COLOURS = {Status.REWRITTEN: 32, Status.SHIMMED: 33, Status.KEPT: 2, Status.MANUAL: 31}
 _PATCH_COLOURS = {b"+": 32, b"-": 31, b"@": 36}
@@ -20,12 +27,6 @@ _GITHUB_LEVELS = {
     Status.REWRITTEN: "notice",
     Status.KEPT: "notice",
 }
-_IMPORTS_OPSCOPE = re.compile(rb"(?:import|from) opscope|[\"']opscope(?:_compat)?[.\"']")
-
-
-def shown(path: PurePath) -> str:
-    here = os.getcwd()
-    return (path.relative_to(here) if path.is_relative_to(here) else path).as_posix()
 
 
 def _one_line(text: str) -> str:
@@ -58,18 +59,15 @@ def print_patch(migration: Migration) -> None:
     sys.stdout.buffer.flush()
 
 
-def _summary(migration: Migration, files: int) -> dict[str, Any]:
+def _summary(migration: Migration, files: int, needs: Needs) -> dict[str, Any]:
     counts = Counter(finding.status for finding in migration.findings)
-    needs_opscope = any(
-        _IMPORTS_OPSCOPE.search(new) and not _IMPORTS_OPSCOPE.search(old)
-        for old, new in migration.changed.values()
-    )
     return {
         "files": files,
         "files_changed": len(migration.changed),
         **{status.value: counts[status] for status in Status},
         "errors": len(migration.errors),
-        "needs_opscope": needs_opscope,
+        "needs_opscope": needs.opscope,
+        "needs": needs.as_json(),
     }
 
 
@@ -87,39 +85,63 @@ def _annotation(level: str, message: str, **properties: object) -> str:
     return f"::{level} {listed}::{escaped(message, '')}"
 
 
-def print_report(migration: Migration, files: int, form: str, wrote: bool, stream: TextIO) -> None:
-    summary = _summary(migration, files)
+def _as_annotation(finding: Finding) -> str:
+    where = {} if finding.cell else {"line": finding.line, "col": finding.column}
+    title = f"{finding.status.value} [{finding.rule}]"
+    level = _GITHUB_LEVELS[finding.status]
+    return _annotation(level, finding.message, file=shown(finding.path), **where, title=title)
+
+
+def _as_text(finding: Finding, colour: bool) -> str:
+    status = finding.status.value
+    if colour:
+        status = f"\033[{_COLOURS[finding.status]}m{status}\033[0m"
+    cell = f":cell {finding.cell}" if finding.cell else ""
+    where = f"{_one_line(shown(finding.path))}{cell}:{finding.line}:{finding.column}"
+    return f"{where}: {status} [{finding.rule}] {_one_line(finding.message)}"
+
+
+def _totals(summary: dict[str, Any], wrote: bool, lists_kept: bool) -> str:
+    counts = []
+    for status in Status:
+        if summary[status.value]:
+            hint = " (--show-kept lists them)" if status is Status.KEPT and not lists_kept else ""
+            counts.append(f"{summary[status.value]} {status.value}{hint}")
+    verb = "changed" if wrote else "would change"
+    changed = f"{summary['files_changed']} of {counted(summary['files'], 'file')} {verb}"
+    failures = f"; {summary['errors']} could not be processed" if summary["errors"] else ""
+    return f"{changed}; {', '.join(counts) or 'no findings'}{failures}."
+
+
+def print_report(
+    migration: Migration,
+    files: int,
+    form: str,
+    wrote: bool,
+    stream: TextIO,
+    *,
+    show_kept: bool = False,
+    needs: Needs | None = None,
+    verification: "Verification | None" = None,
+) -> None:
+    needs = needs or needs_of(migration)
+    summary = _summary(migration, files, needs)
     errors = [(shown(path), message) for path, message in sorted(migration.errors.items())]
     for path, message in errors:
         print(_one_line(f"error: {path}: {message}"), file=sys.stderr)
     if form == "json":
+        if verification is not None:
+            summary["verify"] = verification.as_json()
         failed = [{"path": path, "message": message} for path, message in errors]
         report = {"findings": list(map(_as_json, migration.findings)), "errors": failed, "summary": summary}
         print(json.dumps(report, indent=2), file=stream)
         return
-    for one in migration.findings:
-        path, status = shown(one.path), one.status.value
+    for finding in migration.findings:
         if form == "github":
-            where = {} if one.cell else {"line": one.line, "col": one.column}
-            print(
-                _annotation(
-                    _GITHUB_LEVELS[one.status],
-                    one.message,
-                    file=path,
-                    **where,
-                    title=f"{status} [{one.rule}]",
-                ),
-                file=stream,
-            )
-        else:
-            status = f"\033[{_COLOURS[one.status]}m{status}\033[0m" if _wants_colour(stream) else status
-            where_text = f"{_one_line(path)}{f':cell {one.cell}' if one.cell else ''}:{one.line}:{one.column}"
-            print(f"{where_text}: {status} [{one.rule}] {_one_line(one.message)}", file=stream)
-    counts = ", ".join(
-        f"{summary[status.value]} {status.value}" for status in Status if summary[status.value]
-    )
-    changed = f"{summary['files_changed']} of {files} file{'s' * (files != 1)} {'changed' if wrote else 'would change'}"
-    failures = f"; {len(errors)} could not be processed" if errors else ""
-    print(f"{changed}; {counts or 'no findings'}{failures}.", file=stream)
-    if summary["needs_opscope"]:
-        print("Add opscope to the project's dependencies: the new code imports it.", file=stream)
+            print(_as_annotation(finding), file=stream)
+        elif show_kept or finding.status is not Status.KEPT:
+            print(_as_text(finding, _wants_colour(stream)), file=stream)
+    if verification is None or verification.was_analysed:
+        print(_totals(summary, wrote, lists_kept=show_kept or form == "github"), file=stream)
+    for sentence in needs.sentences() + (verification.sentences() if verification else []):
+        print(_one_line(sentence), file=stream)

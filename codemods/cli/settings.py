@@ -23,6 +23,7 @@ else:
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", ".git")
 _LISTS = ("exclude", "select", "ignore", "fail-on", "usage")
 _DEFAULTS: dict[str, Any] = {"to": "opscope", "format": "text", "min-torch": None, "fast-labels": False}
+_DEFAULTS |= {"min-python": None, "show-kept": False}
 _DEFAULTS |= {name: [] for name in _LISTS}
 _CHOICES = {
     "to": ["opscope", "torch"],
@@ -48,7 +49,8 @@ def make_parser() -> argparse.ArgumentParser:
         prog="opscope-migrate",
         description="Rewrite code that uses the old torch.autograd.profiler API. Files are changed in place.",
         epilog="Exit status: 2 for a usage error or a file that could not be processed; 1 for a manual finding, "
-        "a status in --fail-on, or a pending change under --check or --diff; else 0.",
+        "a status in --fail-on, or a pending change under --check or --diff; else 0. With --verify: 2 if COMMAND "
+        "fails under the shim, and 1 if it fails after the rewrite; either way no file stays changed.",
     )
     add = parser.add_argument
     listed: dict[str, Any] = {"action": "extend", "type": lambda text: text.split(",")}
@@ -56,6 +58,12 @@ def make_parser() -> argparse.ArgumentParser:
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--check", action="store_true", help="write nothing")
     mode.add_argument("--diff", action="store_true", help="write nothing, and print the changes as a patch")
+    mode.add_argument(
+        "--verify",
+        metavar="COMMAND",
+        help="run this shell command under the shim, migrate on that evidence, then run it without the shim; "
+        "if it fails, put every file back",
+    )
     add(
         "--to",
         metavar="opscope|torch",
@@ -63,6 +71,8 @@ def make_parser() -> argparse.ArgumentParser:
     )
     add("--format", metavar="text|json|github", help="how to print findings")
     add("--min-torch", metavar="VERSION", help="the oldest torch to run on (default: from the requirements)")
+    add("--min-python", metavar="VERSION", help="the oldest Python to run on (default: from the project)")
+    add("--show-kept", action="store_true", default=None, help="list kept findings, and not only count them")
     add("--fast-labels", action="store_true", default=None, help="use opscope.record_function for labels")
     add(
         "--usage",
@@ -105,11 +115,13 @@ def _configured(root: Path) -> dict[str, Any]:
     except (OSError, ValueError) as error:
         raise UsageError(f"cannot read {path}: {error}") from None
     for key, value in table.items():
+        if key == "verify":
+            raise UsageError(f"{path}: verify runs a command, so only the command line may give it")
         if key not in _DEFAULTS:
             raise UsageError(
                 f"{path}: [tool.opscope.migrate] has no setting {key!r}; it has {', '.join(_DEFAULTS)}"
             )
-        wanted = str if key == "min-torch" else type(_DEFAULTS[key])
+        wanted = str if key in ("min-torch", "min-python") else type(_DEFAULTS[key])
         if not isinstance(value, wanted) or (
             isinstance(value, list) and not all(isinstance(v, str) for v in value)
         ):

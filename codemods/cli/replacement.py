@@ -1,0 +1,165 @@
+"""One file's change, in steps: prepare it, swap it in, then keep it or take it back."""
+
+import glob
+import os
+import stat
+import time
+import zlib
+from contextlib import suppress
+from pathlib import Path, PurePath
+
+from codemods.findings import SourceError
+
+_LONGEST_NAME = 230  # with our additions, within the 255 bytes of most file systems
+
+
+def _beside(target: str, role: str) -> str:
+    folder, name = os.path.split(target)
+    if len(os.fsencode(name)) > _LONGEST_NAME:
+        name = f"{name[:40]}-{zlib.crc32(os.fsencode(name)):08x}"
+    return os.path.join(folder, f".{name}.opscope-{role}")
+
+
+def unfinished_change(target: str) -> str | None:
+    """What a run that was killed left beside this file, and what to do about it."""
+    backup, draft = _beside(target, "old"), _beside(target, "new")
+    left = [os.path.basename(path) for path in (backup, draft) if os.path.lexists(path)]
+    if not left:
+        return None
+    cause = "another run is changing it, or was killed while it did"
+    if os.path.lexists(draft):
+        return f"{cause}; it is unchanged, so delete {' and '.join(left)}"
+    return f"{cause}; move {left[0]} over it to undo that, or delete it to keep the change"
+
+
+def forget_bytecode(source: PurePath) -> None:
+    """Python trusts a .pyc whose source has the same size and second, and some without looking at all."""
+    folders = [Path(source.parent, "__pycache__")]
+    if prefix := os.environ.get("PYTHONPYCACHEPREFIX"):
+        folders.append(Path(prefix, *source.parent.parts[1:]))
+    for folder in folders:
+        with suppress(OSError):
+            for cached in folder.glob(f"{glob.escape(source.stem)}.*.pyc"):
+                cached.unlink()
+
+
+def _date_after(path: Path, replaced: os.stat_result) -> None:
+    """Date it now, for build tools, and never so that it passes for the file it replaces in a cache out of reach."""
+    now = time.time()
+    if int(now) == int(replaced.st_mtime) and path.stat().st_size == replaced.st_size:
+        now = int(now) + 1
+    with suppress(PermissionError):
+        os.utime(path, (now, now))
+
+
+class Replacement:
+    """A symbolic link keeps pointing at the file, and its mode and owner stay.
+
+    Other hard links keep the old content: they may be a package cache or a snapshot.
+    """
+
+    def __init__(self, path: PurePath, old: bytes, new: bytes) -> None:
+        self.path, self._old, self._new = path, old, new
+        self._target = Path(os.path.realpath(path))
+        self._draft = Path(_beside(str(self._target), "new"))
+        self._backup = Path(_beside(str(self._target), "old"))
+        self._made: set[Path] = set()
+        self.is_swapped = False
+
+    def _content(self) -> bytes | None:
+        try:
+            return self._target.read_bytes()
+        except OSError:
+            return None
+
+    @property
+    def is_as_before(self) -> bool:
+        return self._content() == self._old
+
+    @property
+    def is_as_written(self) -> bool:
+        return self._content() == self._new
+
+    def check_unchanged(self) -> None:
+        if not self.is_as_before:
+            raise SourceError("it changed while the migrator ran, so it is left as it is")
+
+    def _create(self, path: Path, content: bytes) -> None:
+        with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            self._made.add(path)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        with suppress(OSError, AttributeError):  # only root may give a file away, but the group may still do
+            os.chown(path, -1, self._old_status.st_gid)
+            os.chown(path, self._old_status.st_uid, -1)
+        path.chmod(stat.S_IMODE(self._old_status.st_mode))
+
+    def stage(self) -> None:
+        """Take all the disk space that the swap and its undoing need."""
+        self.check_unchanged()
+        try:
+            self._old_status = self._target.stat()
+            if not self._old_status.st_mode & 0o222 or not os.access(self._target, os.W_OK):
+                raise SourceError("cannot write it: it is read-only")
+            self._create(self._draft, self._new)
+            _date_after(self._draft, self._old_status)
+            self._new_status = self._draft.stat()
+            try:
+                os.link(self._target, self._backup)
+                self._made.add(self._backup)
+            except OSError:  # a file system with no hard links
+                self._create(self._backup, self._old)
+        except OSError as error:
+            raise SourceError(f"cannot write it: {error.strerror}") from None
+
+    def swap(self) -> None:
+        try:
+            os.replace(self._draft, self._target)
+        except OSError as error:
+            raise SourceError(f"cannot write it: {error.strerror}") from None
+        self._made.remove(self._draft)
+        self.is_swapped = True
+
+    def forget_bytecode(self) -> None:
+        for source in {self.path, self._target}:
+            forget_bytecode(source)
+
+    def _set_edits_aside(self) -> Path | None:
+        if self._content() in (None, self._old, self._new):
+            return None
+        copy, number = Path(_beside(str(self._target), "edited")), 1
+        while os.path.lexists(copy):
+            number += 1
+            copy = Path(_beside(str(self._target), f"edited-{number}"))
+        os.replace(self._target, copy)
+        return copy
+
+    def undo(self) -> Path | None:
+        """Put the old file back. If someone edited the new one, say where their version now is."""
+        try:
+            if not self._backup.exists():  # a `git clean` took it
+                self._target.parent.mkdir(parents=True, exist_ok=True)
+                self._create(self._backup, self._old)
+        except OSError as error:
+            raise SourceError(f"cannot put it back: {error.strerror}") from None
+        self._made.discard(self._backup)  # from here on it is the only copy, and must outlive a failure
+        try:
+            edits = self._set_edits_aside()
+            _date_after(self._backup, self._new_status)
+            os.replace(self._backup, self._target)
+        except OSError as error:
+            raise SourceError(
+                f"cannot put it back: {error.strerror}; the original is beside it, as {self._backup.name}"
+            ) from None
+        self.is_swapped = False
+        self.forget_bytecode()
+        return edits
+
+    def clean_up(self) -> None:
+        # The draft goes last: a backup with no draft means that the file was swapped.
+        for path in (self._backup, self._draft):
+            if path in self._made:
+                with suppress(OSError):  # the next run names what is left
+                    path.unlink()
+        self._made.clear()
