@@ -10,6 +10,7 @@ from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from codemods.cli import files, output, settings, signals, writing
+from codemods.cli.floors import Floors
 from codemods.cli.needs import needs_of
 from codemods.cli.replacement import forget_bytecode
 from codemods.cli.wording import shown
@@ -72,9 +73,10 @@ def _migrate(
     )
 
 
-def _survey(paths: list[Path], root: Path, arguments: argparse.Namespace, quiet: bool = False) -> _Survey:
-    finder = files.Finder(root, arguments.exclude)
+def _survey(paths: list[Path], floors: Floors, arguments: argparse.Namespace, quiet: bool = False) -> _Survey:
+    finder = files.Finder(floors.root, arguments.exclude)
     found, seeds, errors = finder.find(paths), [], finder.errors
+    floors.check_settings(found)
     if not quiet:
         for folder, cause in finder.without_git.items():
             print(
@@ -101,8 +103,10 @@ def _plan(survey: _Survey, options: Options) -> Migration:
     return migration
 
 
-def _migrate_files(paths: list[Path], root: Path, arguments: argparse.Namespace, options: Options) -> _Result:
-    survey = _survey(paths, root, arguments)
+def _migrate_files(
+    paths: list[Path], floors: Floors, arguments: argparse.Namespace, options: Options
+) -> _Result:
+    survey = _survey(paths, floors, arguments)
     migration = _plan(survey, options)
     if not (arguments.check or arguments.diff):
         writing.write_all(migration)
@@ -110,12 +114,12 @@ def _migrate_files(paths: list[Path], root: Path, arguments: argparse.Namespace,
 
 
 def _migrate_verified(
-    paths: list[Path], root: Path, arguments: argparse.Namespace, options: Options
+    paths: list[Path], floors: Floors, arguments: argparse.Namespace, options: Options
 ) -> _Result:
     from codemods.cli.verification import Outcome, Verification
     from codemods.cli.verify import Verifier
 
-    survey = _survey(paths, root, arguments)
+    survey = _survey(paths, floors, arguments)
     if survey.errors:
         refusal = Verification(arguments.verify, Outcome.NOT_MIGRATED)
         return _Result(Migration(errors=survey.errors), len(survey.found), refusal)
@@ -124,7 +128,7 @@ def _migrate_verified(
 
     def plan(uses: tuple[Use, ...]) -> Migration:
         nonlocal survey
-        survey = _survey(paths, root, arguments, quiet=True)  # the command may have made or edited files
+        survey = _survey(paths, floors, arguments, quiet=True)  # the command may have made or edited files
         return _plan(survey, replace(options, usage=options.usage + uses))
 
     verifier = Verifier(arguments.verify, output=_STANDARD_ERROR if arguments.format == "json" else None)
@@ -178,14 +182,18 @@ def _run(arguments: argparse.Namespace) -> int:
     paths = _checked_paths(arguments, from_stdin)
     root = settings.project_root(Path(os.path.commonpath(paths)))
     settings.settle(arguments, root)
-    options = settings.options_of(arguments, root)
+    floors = Floors(root)
+    options = settings.options_of(arguments, root, floors)
     writes = not (arguments.check or arguments.diff)
     if from_stdin:
         result = _migrate_stdin(paths[0], options, echo=writes)
     elif arguments.verify:
-        result = _migrate_verified(paths, root, arguments, options)
+        result = _migrate_verified(paths, floors, arguments, options)
     else:
-        result = _migrate_files(paths, root, arguments, options)
+        result = _migrate_files(paths, floors, arguments, options)
+    with_findings = dict.fromkeys(finding.path for finding in result.migration.findings)
+    for note in floors.notes(with_findings, options.min_torch):
+        print(f"note: {note}", file=sys.stderr)
     prints_patch = arguments.diff and arguments.format != "json"
     if prints_patch:
         output.print_patch(result.migration)
@@ -196,7 +204,7 @@ def _run(arguments: argparse.Namespace) -> int:
         writes,
         sys.stderr if prints_patch or (from_stdin and writes) else sys.stdout,
         show_kept=arguments.show_kept,
-        needs=needs_of(result.migration),
+        needs=needs_of(result.migration, floors.declared),
         verification=result.verification,
     )
     return _exit_status(result, arguments.fail_on, writes)

@@ -8,8 +8,8 @@ from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
 from codemods.cli import ignores, signals, writing
+from codemods.cli.pyproject import UsageError
 from codemods.cli.replacement import unfinished_change
-from codemods.cli.settings import UsageError
 from codemods.cpp.migration import mentions_cpp_profiler
 from codemods.findings import SourceError
 from codemods.flow.reach import mentions_profiler
@@ -62,10 +62,11 @@ class Finder:
         return list(found.values())
 
     def _is_excluded(self, path: Path, is_folder: bool) -> bool:
-        spec = self._patterns
-        return spec is not None and any(
-            ignores.Patterns(base, spec).verdict(path, is_folder) for base in self._bases if base != path
-        )
+        if self._patterns is None:
+            return False
+        above = [base for base in self._bases if base != path and path.is_relative_to(base)]
+        ending = "/" if is_folder else ""
+        return any(self._patterns.match_file(path.relative_to(base).as_posix() + ending) for base in above)
 
     def _ignores_at(self, folder: Path) -> ignores.Ignores:
         rules, why_not_git = ignores.starting_at(folder)

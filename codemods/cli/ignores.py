@@ -89,17 +89,16 @@ def _is_pattern(line: str) -> bool:
 
 @dataclass(frozen=True)
 class Patterns:
-    """Lines in .gitignore syntax, and the folder that they start from."""
+    """One ignore file, and the folder that its lines start from."""
 
     base: Path
-    spec: "GitIgnoreSpec"
+    for_files: "GitIgnoreSpec"
+    for_folders: "GitIgnoreSpec"
 
     def verdict(self, path: Path, is_folder: bool) -> bool | None:
         """Whether the path is ignored, or None if no line speaks of it."""
-        if not path.is_relative_to(self.base):
-            return None
-        relative = path.relative_to(self.base).as_posix()
-        return self.spec.check_file(f"{relative}/" if is_folder else relative).include
+        spec = self.for_folders if is_folder else self.for_files
+        return spec.check_file(path.relative_to(self.base).as_posix()).include
 
 
 def _read_patterns(base: Path, name: str) -> tuple[Patterns, ...]:
@@ -111,9 +110,11 @@ def _read_patterns(base: Path, name: str) -> tuple[Patterns, ...]:
         lines = re.split(r"\r?\n", path.read_bytes().decode("utf-8-sig", errors="surrogateescape"))
     except OSError:
         return ()
-    # To pathspec `logs/**` matches the folder itself, and then nothing in it could be taken back.
-    lines = [f"{line}/*" if line.endswith("/**") else line for line in lines]
-    return (Patterns(base, compile_patterns(filter(_is_pattern, lines))),)
+    # As in git, each entry is judged by itself: to pathspec, `!*/` would also take back the files in a folder.
+    for_files = [line for line in lines if not line.rstrip(" ").endswith("/")]
+    for_folders = [re.sub(r"/ *$", "", line) for line in lines]
+    specs = [compile_patterns(filter(_is_pattern, chosen)) for chosen in (for_files, for_folders)]
+    return (Patterns(base, for_files=specs[0], for_folders=specs[1]),)
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,40 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
+from pathlib import PurePath
+from typing import Any, NamedTuple
 
 from packaging.version import Version
 
+from codemods.cli.bounds import Bounds, Declared
+from codemods.cli.wording import shown
 from codemods.findings import OLDEST_FOR_OPSCOPE, OLDEST_PYTHON_FOR_OPSCOPE
 from codemods.migration import Migration
 
 _IMPORTS_OPSCOPE = re.compile(rb"(?:import|from) opscope|[\"']opscope(?:_compat)?[.\"']")
+
+
+class Cap(NamedTuple):
+    package: str
+    specifier: str
+    file: PurePath
+    excludes_needed: bool
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "package": self.package,
+            "cap": self.specifier,
+            "file": shown(self.file),
+            "excludes_needed": self.excludes_needed,
+        }
+
+    def sentence(self) -> str:
+        fact = f"{shown(self.file)} caps {self.package} at {self.specifier}"
+        return (
+            f"{fact}, which rules out what the new code needs: raise it."
+            if self.excludes_needed
+            else f"{fact}."
+        )
 
 
 @dataclass(frozen=True)
@@ -17,12 +43,14 @@ class Needs:
     opscope: bool = False
     torch: Version | None = None
     python: Version | None = None
+    caps: tuple[Cap, ...] = ()
 
     def as_json(self) -> dict[str, Any]:
         return {
             "opscope": self.opscope,
             "torch": str(self.torch) if self.torch else None,
             "python": str(self.python) if self.python else None,
+            "caps": [cap.as_json() for cap in self.caps],
         }
 
     def sentences(self) -> list[str]:
@@ -33,7 +61,7 @@ class Needs:
         needed = [f"{name} {version} or newer" for name, version in versions.items() if version]
         if needed:
             said.append(f"The new code needs {' and '.join(needed)}.")
-        return said
+        return said + [cap.sentence() for cap in self.caps]
 
 
 def _needs_of_file(old: bytes, new: bytes, torch: Version | None) -> Needs:
@@ -43,7 +71,27 @@ def _needs_of_file(old: bytes, new: bytes, torch: Version | None) -> Needs:
     return Needs(opscope=True, torch=max(oldest, torch or oldest), python=Version(OLDEST_PYTHON_FOR_OPSCOPE))
 
 
-def needs_of(migration: Migration) -> Needs:
+def _caps_on(needs: Needs, bounds: Bounds) -> list[Cap]:
+    caps = []
+    for package, needed, allowed in (
+        ("torch", needs.torch, bounds.torch),
+        ("python", needs.python, bounds.python),
+    ):
+        if allowed.cap and allowed.cap_file:
+            excludes_needed = needed is not None and not allowed.reaches(needed)
+            caps.append(Cap(package, allowed.cap, allowed.cap_file, excludes_needed))
+    return caps
+
+
+def _declared_caps(by_file: dict[PurePath, Needs], declared: Declared) -> tuple[Cap, ...]:
+    caps = {cap for path, needs in by_file.items() for cap in _caps_on(needs, declared.of(path))}
+    # A cap that is in the way of one file is not also listed as harmless.
+    return tuple(
+        sorted(cap for cap in caps if cap.excludes_needed or cap._replace(excludes_needed=True) not in caps)
+    )
+
+
+def needs_of(migration: Migration, declared: Declared | None = None) -> Needs:
     by_file = {
         path: _needs_of_file(old, new, migration.torch_needed.get(path))
         for path, (old, new) in migration.changed.items()
@@ -52,4 +100,5 @@ def needs_of(migration: Migration) -> Needs:
         opscope=any(needs.opscope for needs in by_file.values()),
         torch=max((needs.torch for needs in by_file.values() if needs.torch), default=None),
         python=max((needs.python for needs in by_file.values() if needs.python), default=None),
+        caps=_declared_caps(by_file, declared) if declared else (),
     )

@@ -1,24 +1,19 @@
-"""The command line, `[tool.opscope.migrate]`, and the oldest torch in a project's own requirements."""
+"""The command line and `[tool.opscope.migrate]`, turned into options."""
 
 import argparse
-import contextlib
 import os
-import re
-import sys
 from pathlib import Path
 from typing import Any
 
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
+from codemods.cli.bounds import Declared
+from codemods.cli.floors import Floors
+from codemods.cli.pyproject import VERSION_SETTINGS, read_settings, version_of
+from codemods.cli.pyproject import UsageError as UsageError
 from codemods.findings import Options, Status
 from codemods.rules import RULES
 from opscope_compat.usage import read_record
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", ".git")
 _LISTS = ("exclude", "select", "ignore", "fail-on", "usage")
@@ -32,16 +27,6 @@ _CHOICES = {
     "ignore": RULES,
     "fail-on": [status.value for status in Status],
 }
-_TORCH_REQUIREMENT = re.compile(
-    r"""(?:^|["'])[ \t]*(torch[ \t]*(?:\[\w*\])?[ \t]*\(?[<>=~!][^"';#\\\r\n]*)""", re.M
-)
-_POETRY_REQUIREMENT = re.compile(
-    r"""^torch\s*=\s*(?:\{.*?version\s*=\s*)?["'](?:\^|~|>=|==)?\s*(\d[\d.]*\d)""", re.M
-)
-
-
-class UsageError(Exception):
-    pass
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -108,12 +93,7 @@ def _configured(root: Path) -> dict[str, Any]:
     path = root / "pyproject.toml"
     if not path.is_file():
         return {}
-    try:
-        table = (
-            tomllib.loads(path.read_text("utf-8-sig")).get("tool", {}).get("opscope", {}).get("migrate", {})
-        )
-    except (OSError, ValueError) as error:
-        raise UsageError(f"cannot read {path}: {error}") from None
+    table = read_settings(path)
     for key, value in table.items():
         if key == "verify":
             raise UsageError(f"{path}: verify runs a command, so only the command line may give it")
@@ -121,20 +101,25 @@ def _configured(root: Path) -> dict[str, Any]:
             raise UsageError(
                 f"{path}: [tool.opscope.migrate] has no setting {key!r}; it has {', '.join(_DEFAULTS)}"
             )
-        wanted = str if key in ("min-torch", "min-python") else type(_DEFAULTS[key])
+        if key in VERSION_SETTINGS:
+            version_of(key, value, path)
+            continue
+        wanted = type(_DEFAULTS[key])
         if not isinstance(value, wanted) or (
             isinstance(value, list) and not all(isinstance(v, str) for v in value)
         ):
             raise UsageError(
                 f"{path}: {key} must be a {'list of strings' if wanted is list else wanted.__name__}"
             )
-    return table | {"usage": [str(root / name) for name in table.get("usage", [])]}  # type: ignore[no-any-return]
+    return table | {"usage": [str(root / name) for name in table.get("usage", [])]}
 
 
 def settle(arguments: argparse.Namespace, root: Path) -> None:
     """Fill in what the command line left out, from pyproject.toml, and check the values."""
     configured = _DEFAULTS | _configured(root)
     for key, fallback in configured.items():
+        if key in VERSION_SETTINGS:  # these hold per file, since a nearer project may set its own
+            continue
         given = getattr(arguments, key.replace("-", "_"))
         value = [*fallback, *(given or [])] if key == "exclude" else fallback if given is None else given
         setattr(arguments, key.replace("-", "_"), value)
@@ -144,30 +129,25 @@ def settle(arguments: argparse.Namespace, root: Path) -> None:
 
 
 def required_torch(root: Path) -> Version | None:
-    """The lowest of the lower bounds on torch in the project's files, which are read as text and never run."""
-    files = [root / name for name in _PROJECT_FILES[:3]]
-    files += [*root.glob("requirements*.txt"), *root.glob("requirements/*.txt")]
-    floors = []
-    for text in (path.read_text("utf-8-sig", errors="replace") for path in files if path.is_file()):
-        floors += [Version(version) for version in _POETRY_REQUIREMENT.findall(text)]
-        for line in _TORCH_REQUIREMENT.findall(text):
-            with contextlib.suppress(InvalidRequirement, ValueError):
-                bounds = (
-                    one for one in Requirement(line).specifier if one.operator in (">=", ">", "==", "~=")
-                )
-                floors.append(max(Version(bound.version.removesuffix(".*")) for bound in bounds))
-    return min(floors, default=None)
+    """The oldest torch that the project's files allow. They are read and never run."""
+    return Declared().of(root).torch.lowest
 
 
-def options_of(arguments: argparse.Namespace, root: Path) -> Options:
+def options_of(arguments: argparse.Namespace, root: Path, floors: Floors | None = None) -> Options:
     try:
-        min_torch = required_torch(root) if arguments.min_torch is None else Version(arguments.min_torch)
         usage = tuple(use for path in arguments.usage for use in read_record(path))
-    except InvalidVersion:
-        raise UsageError(f"min-torch must be a version such as 2.4, not {arguments.min_torch!r}") from None
     except (OSError, ValueError) as error:
         raise UsageError(str(error)) from None
     if arguments.fast_labels and arguments.to == "torch":
         raise UsageError("--fast-labels needs opscope, which --to torch rules out")
     skipped = {*arguments.ignore, *(RULES.keys() - arguments.select if arguments.select else ())}
-    return Options(arguments.to, min_torch, arguments.fast_labels, frozenset(skipped), usage)
+    return Options(
+        target=arguments.to,
+        min_torch=version_of("min-torch", arguments.min_torch),
+        min_python=version_of("min-python", arguments.min_python),
+        fast_labels=arguments.fast_labels,
+        skipped_rules=frozenset(skipped),
+        usage=usage,
+        floor_of=floors or Floors(root),
+        root=Path.cwd(),
+    )

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from codemods.cli import probe
-from codemods.cli.settings import UsageError
+from codemods.cli.pyproject import UsageError
 from codemods.cli.signals import Interrupted
 from opscope_compat import usage
 

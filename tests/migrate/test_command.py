@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from codemods.cli import main
+from codemods.cli import main, settings
 from support import python, write
 
 OLD = "from torch.autograd.profiler import record_function\n"
@@ -273,3 +273,56 @@ def test_no_file_is_passed_over_in_silence(tmp_path, capsys):
     assert "1 could not be processed" in out
     assert "skipped notes.md" in errors
     assert "mac.cpp: its lines end in a bare CR" in errors
+
+
+def test_kept_findings_are_listed_on_request(tmp_path, capsys):
+    write(tmp_path, {"a.py": OLD.strip() + "  # opscope: ignore\n"})
+    main(["."])
+    assert capsys.readouterr().out == "0 of 1 file changed; 1 kept (--show-kept lists them).\n"
+    assert changed(capsys, ".") == ["a.py"]
+    main([".", "--show-kept"])
+    listed = capsys.readouterr().out
+    assert listed.startswith("a.py:1:37: kept")
+    write(tmp_path, {"pyproject.toml": "[tool.opscope.migrate]\nshow-kept = true"})
+    main(["."])
+    assert capsys.readouterr().out == listed
+
+
+def test_the_summary_states_needs_and_caps(tmp_path, capsys):
+    write(tmp_path, {"sub/b.py": SHIMMED, "sub/requirements.txt": "torch>=1.12,<2"})
+    main([".", "--min-torch", "2.4", "--check", "--format", "json"])
+    cap = {"package": "torch", "cap": "<2", "file": "sub/requirements.txt", "excludes_needed": True}
+    needs = json.loads(capsys.readouterr().out)["summary"]["needs"]
+    assert needs == {"opscope": True, "torch": "2.4", "python": "3.10", "caps": [cap]}
+    main([".", "--min-torch", "2.4"])
+    assert capsys.readouterr().out.splitlines()[-2:] == [
+        "The new code needs torch 2.4 or newer and Python 3.10 or newer.",
+        "sub/requirements.txt caps torch at <2, which rules out what the new code needs: raise it.",
+    ]
+
+
+def test_the_nearest_setting_gives_the_floor_and_flags_overrule_it(tmp_path, capsys):
+    write(
+        tmp_path,
+        {
+            "pyproject.toml": "[tool.opscope.migrate]\nmin-python = '3.11'",
+            "requirements.txt": "torch>=2.5",
+            "aged/requirements.txt": "torch==1.12.1",
+            "set/pyproject.toml": "[tool.opscope.migrate]\nmin-torch = '2.1'\nmin-python = '3.9'",
+        },
+    )
+
+    def floors(*flags):
+        arguments = settings.make_parser().parse_args(flags)
+        settings.settle(arguments, tmp_path)
+        options = settings.options_of(arguments, tmp_path)
+        each = [options.at(tmp_path / name) for name in ("a.py", "aged/a.py", "set/deep/a.py")]
+        return [f"{one.min_torch} {one.min_python}" for one in each]
+
+    assert floors() == ["2.5 3.11", "1.12.1 3.11", "2.1 3.9"]
+    assert floors("--min-torch", "2.4", "--min-python", "3.12") == ["2.4 3.12"] * 3
+    assert str(settings.required_torch(tmp_path / "aged")) == "1.12.1"
+    write(tmp_path, {"set/a.py": "", "set/pyproject.toml": "[tool.opscope.migrate]\nmin-torch = 'new'"})
+    with pytest.raises(SystemExit):
+        main(["."])
+    assert "set/pyproject.toml: min-torch must be a version" in capsys.readouterr().err

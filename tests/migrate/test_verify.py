@@ -1,0 +1,138 @@
+import json
+import os
+import py_compile
+import shlex
+import sys
+
+import pytest
+
+from codemods.cli import main
+from support import python, write
+
+OLD = "from torch.autograd.profiler import record_function\n"
+NEW = OLD.replace("autograd.", "")
+PYTHON = f"{shlex.quote(sys.executable)} -B"
+IF_OLD = "grep -q autograd a.py"
+
+
+@pytest.fixture(autouse=True)
+def in_project(tmp_path, monkeypatch):
+    monkeypatch.chdir(write(tmp_path, {"a.py": OLD}))
+
+
+@pytest.fixture
+def verify(capfd):
+    def run(command):
+        status = main([".", "--format", "json", "--verify", command])
+        return status, json.loads(capfd.readouterr().out)["summary"]["verify"]
+
+    return run
+
+
+def contents(folder):
+    return {path.name: path.read_text() for path in folder.iterdir() if path.is_file()}
+
+
+def test_from_broken_to_tested_even_when_started_under_the_shim(tmp_path):
+    program = """
+        import copy, torch
+        with torch.profiler.profile() as prof:
+            torch.ones(1)
+        row = copy.copy(prof.key_averages()[0])
+        print("bytes", row.cuda_memory_usage)
+    """
+    write(tmp_path, {"sub/train.py": program})
+    migrate = ["-m", "compat.migrate", ".", "--format", "json", "--verify", f"cd sub && {PYTHON} train.py"]
+    done = python("-m", "compat.run", *migrate)
+    report = json.loads(done.stdout)["summary"]["verify"]
+    assert (report["outcome"], report["old_uses"]) == ("passed", 1)
+    assert (report["shim_loaded"], report["shim_stayed_on"]) == (True, False)
+    assert done.stderr.count("bytes 0") == 2
+    assert "row.device_memory_usage" in (tmp_path / "sub/train.py").read_text()
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "outcome"),
+    [
+        ("exit 3", 2, "failed_under_shim"),
+        (IF_OLD, 1, "failed_without_shim"),
+        (f"{IF_OLD} || {{ rm a.py .a.py.*; false; }}", 1, "failed_without_shim"),
+        (f"echo {OLD.strip()} > a.py", 1, "undone_by_command"),
+    ],
+)
+def test_a_failure_leaves_the_project_as_it_was(command, status, outcome, verify, tmp_path):
+    (tmp_path / "a.py").chmod(0o751)
+    got, report = verify(command)
+    assert (got, report["outcome"], contents(tmp_path)) == (status, outcome, {"a.py": OLD})
+    assert (tmp_path / "a.py").stat().st_mode & 0o777 == 0o751
+
+
+@pytest.mark.parametrize(("name", "status"), [("INT", 130), ("TERM", 1), ("HUP", 1)])
+def test_an_interrupt_stops_the_command_and_puts_files_back(name, status, tmp_path):
+    start = f"import signal, codemods.cli as cli; signal.signal(signal.SIG{name}, signal.SIG_DFL); exit(cli.main())"
+    command = f"{IF_OLD} || {{ kill -{name} $PPID; exec sleep 1000; }}"
+    done = python("-c", start, ".", "--verify", command, status=status)
+    assert "interrupted. Put 1 file back" in done.stdout
+    assert contents(tmp_path) == {"a.py": OLD}
+
+
+def test_edits_during_the_second_run_are_never_lost(verify, tmp_path):
+    assert verify(f"{IF_OLD} || {{ echo pass >> a.py; false; }}")[0] == 1
+    assert contents(tmp_path) == {"a.py": OLD, ".a.py.opscope-edited": NEW + "pass\n"}
+    status, report = verify("echo pass >> a.py")
+    assert (status, report["edited"], (tmp_path / "a.py").read_text()) == (0, ["a.py"], NEW + "pass\npass\n")
+
+
+@pytest.mark.parametrize(("content", "mode"), [(OLD + "def (", 0o644), (OLD, 0o444)])
+def test_one_bad_file_holds_back_all(content, mode, verify, tmp_path):
+    (write(tmp_path, {"b.py": content}) / "b.py").chmod(mode)
+    status, report = verify("true")
+    assert (status, report["outcome"]) == (2, "not_migrated")
+    assert contents(tmp_path) == {"a.py": OLD, "b.py": content}
+
+
+def test_a_tested_rewrite_stays_beside_a_manual_finding(verify, tmp_path):
+    write(tmp_path, {"b.py": "def f(row): return row.cuda_time_total"})
+    status, report = verify("true")
+    assert (status, report["outcome"], (tmp_path / "a.py").read_text()) == (1, "passed", NEW)
+
+
+def test_no_run_sees_stale_bytecode(tmp_path, capfd):
+    source = (
+        "def f():\n    from torch.autograd.profiler import record_function\nprint(f.__code__.co_names[0])"
+    )
+    write(tmp_path, {"a.py": "print('stale')"})
+    unchecked = py_compile.PycInvalidationMode.UNCHECKED_HASH
+    py_compile.compile("a.py", invalidation_mode=unchecked)
+    write(tmp_path, {"a.py": source})
+    cache = f"{PYTHON} -m compileall -qf --invalidation-mode unchecked-hash a.py"
+    assert main([".", "--verify", f"{PYTHON} -c 'import a'; {cache}; {IF_OLD}"]) == 1
+    assert capfd.readouterr().out.splitlines()[:2] == ["torch.autograd.profiler", "torch.profiler"]
+    assert python("-c", "import a").stdout == "torch.autograd.profiler\n"
+
+
+def test_weak_evidence_is_named(verify, tmp_path, tmp_path_factory, monkeypatch):
+    assert "started no Python" in verify("true")[1]["message"]
+    assert "No old use ran" in verify(f"{PYTHON} -c pass")[1]["message"]
+    patches = "import opscope_compat, torch; opscope_compat.install()"
+    assert "turns the shim on itself" in verify(f"{PYTHON} -c '{patches}'")[1]["message"]
+    bare = tmp_path_factory.mktemp("bare")
+    python("-m", "venv", "--without-pip", bare)
+    monkeypatch.delitem(os.environ, "PYTHONPATH", raising=False)
+    status, report = verify(f"{bare}/bin/python -B a.py")
+    assert (status, report["shim_loaded"]) == (2, False)
+    assert "has no opscope" in report["message"]
+
+
+@pytest.mark.parametrize("arguments", [[".", "--check"], [".", "--diff"], ["-"], [".", "--verify", " "]])
+def test_usage_errors_run_nothing(arguments, tmp_path):
+    with pytest.raises(SystemExit):
+        main(["--verify", "touch ran", *arguments])
+    assert contents(tmp_path) == {"a.py": OLD}
+
+
+def test_pyproject_cannot_ask_for_it(tmp_path, capsys):
+    write(tmp_path, {"pyproject.toml": "[tool.opscope.migrate]\nverify = 'touch ran'"})
+    with pytest.raises(SystemExit):
+        main(["."])
+    assert "only the command line" in capsys.readouterr().err
