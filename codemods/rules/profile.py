@@ -101,7 +101,11 @@ class _Profiles(Rewriter):
         given = {keyword.arg for keyword in call.keywords if keyword.arg}
         is_holder = call in argument_lists(self.survey, site)
         if positional > 1 or (not is_holder and (positional or given - _SAME_KEYWORDS)):
-            note(Need.OLD_BEHAVIOUR, "its arguments are spread over several calls")
+            is_broken = positional > 1 or not given.isdisjoint(old_api.LOST_BY_PROFILE)
+            note(
+                Need.OLD_BEHAVIOUR if is_broken else Need.TORCH_CLASSES,
+                "its arguments are spread over several calls",
+            )
         if self._takes_opscope(site.source) and not self._takes_opscope(source):
             self.survey.keep_class([site], place, "a project that cannot use opscope calls it")
         if truth("use_cpu", True) is not True or "experimental_config" in given:
