@@ -36,9 +36,9 @@ HARMLESS = {
 }
 
 
-def unpack(folder):
+def unpack(folder, packages, endings=(".py", ".ipynb", "/METADATA")):
     pristine = folder / "pristine"
-    for requirement, options in PACKAGES.items():
+    for requirement, options in packages.items():
         name = requirement.partition("=")[0]
         if not (pristine / name).exists():
             download = ["download", "-q", "--no-deps", "--only-binary=:all:", "-d", folder / "wheels" / name]
@@ -47,7 +47,7 @@ def unpack(folder):
             )
             with zipfile.ZipFile(next((folder / "wheels" / name).iterdir())) as wheel:
                 wheel.extractall(
-                    pristine / name, [member for member in wheel.namelist() if member.endswith(".py")]
+                    pristine / name, [member for member in wheel.namelist() if member.endswith(endings)]
                 )
     return pristine
 
@@ -67,7 +67,7 @@ def main():
     parser.add_argument("--torchfix", help="the path of a torchfix to time on the smallest packages")
     arguments = parser.parse_args()
     folder = arguments.folder.resolve()
-    pristine, work, results = unpack(folder), folder / "work", Results()
+    pristine, work, results = unpack(folder, PACKAGES, ".py"), folder / "work", Results()
     thousands = len(list(pristine.rglob("*.py"))) / 1000
     migrate = [sys.executable, "-m", "compat.migrate", "--min-torch", "2.4", "."]
 
@@ -95,9 +95,9 @@ def main():
     )
     results.limit("lines that grep finds with no finding and no reason", len(overlooked), "lines", 0)
     results.limit(
-        "CPU time per 1,000 files (peer: grep)", seconds / thousands, "s", 6, grep_seconds / thousands
+        "CPU time per 1,000 files (peer: grep)", seconds / thousands, "s", 2, grep_seconds / thousands
     )
-    results.limit("peak memory", megabytes, "MB", 500)
+    results.limit("peak memory", megabytes, "MB", 300)
     if arguments.torchfix:
         sample = pristine / "e3nn"
         peer = measured([arguments.torchfix, "."], sample)[1] / len(list(sample.rglob("*.py"))) * 1000
@@ -112,7 +112,7 @@ def main():
     ten_times, megabytes = runs.pop(3)
     once = statistics.mean(seconds for seconds, _ in runs)
     results.limit("ten times the corpus: CPU time", ten_times / once, "times", 12)
-    results.limit("ten times the corpus: peak memory", megabytes, "MB", 500)
+    results.limit("ten times the corpus: peak memory", megabytes, "MB", 300)
     print(*overlooked, sep="\n")
     results.finish()
 

@@ -37,6 +37,13 @@ def note_escapes(survey: Survey) -> None:
                 f"is returned by {getattr(definition.node, 'name', 'a lambda')} to callers that we cannot see"
             )
             _leaves(survey, definition.returns.values, Place(definition.source, definition.node), how)
+    for source in (source for source in flow.files if source.path in survey.cut_off):
+        reason = f"`{survey.cut_off[source.path]}` takes it to more code than can be followed"
+        for site in survey.near(source, flow.sites.values()):
+            takes_options = any(keyword.arg is None for call in site.calls for keyword in call.keywords)
+            need = Need.OLD_BEHAVIOUR if takes_options else Need.TORCH_CLASSES
+            survey.escaped.add(site)
+            survey.note([site], need, Place(source, source.tree), reason)
 
 
 def _leaves(survey: Survey, values: Values, place: Place, how: str) -> None:

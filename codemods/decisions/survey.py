@@ -60,7 +60,7 @@ class Kept(Enum):
 
 class Survey:
     def __init__(self, analysis: Analysis, options: Options, all_files: AllFiles) -> None:
-        self.project, self.fallbacks, self.references, self.flow, _ = analysis
+        self.project, self.fallbacks, self.references, self.flow, _, self.cut_off = analysis
         self.origins = Origins(self.flow)
         self.all_files = all_files
         """Those of other source trees too, which a profiler reaches only through the files that it exports."""

@@ -17,7 +17,7 @@ from codemods.flow.expressions import Expressions
 from codemods.flow.lookups import Access, Form, Lookups
 from codemods.flow.objects import Objects
 from codemods.flow.statements import Statements
-from codemods.flow.unseen import Unseen
+from codemods.flow.unseen import Unseen, with_candidates
 from codemods.flow.values import (
     EMPTY,
     NONE,
@@ -185,7 +185,9 @@ class Flow:
     def _attributes(self, source: Source) -> Iterator[Access]:
         for node in source.nodes:
             if isinstance(node, ast.Attribute):
-                owners = self.objects.with_bases_as_owners(self.of(node.value), node.attr)
+                owners = with_candidates(
+                    self.objects.with_bases_as_owners(self.of(node.value), node.attr), node.attr
+                )
                 is_ours = any(isinstance(owner, Tracked | Site) for owner in owners)
                 if is_ours or node.attr in old_api.WATCHED_MEMBERS:
                     is_reading = isinstance(node.ctx, ast.Load)

@@ -10,6 +10,7 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING
 
 from codemods.flow import old_api, words
+from codemods.flow.unseen import with_candidates
 from codemods.flow.values import (
     EMPTY,
     NONE,
@@ -101,8 +102,9 @@ class Lookups:
                 self.unread_names.add(names)
         results = EMPTY
         for name in found:
-            if tracked(template.owners) or name in old_api.WATCHED_MEMBERS:
-                self._note(replace(template, name=name))
+            owners = with_candidates(template.owners, name)
+            if tracked(owners) or name in old_api.WATCHED_MEMBERS:
+                self._note(replace(template, name=name, owners=owners))
             results |= (
                 UNKNOWN
                 if name is None

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from codemods.flow import old_api, words
+from codemods.flow.unseen import with_candidates
 from codemods.flow.values import (
     EMPTY,
     NONE,
@@ -116,7 +117,7 @@ class Objects:
         if isinstance(container, Unread):
             return just(container)
         if isinstance(container, Opaque):
-            return flow.unseen.out_of(container)
+            return UNKNOWN | just(container)
         return EMPTY if container is Simple.NONE else UNKNOWN
 
     def fill(self, containers: Values, items: Values, node: ast.AST, keys: Values = EMPTY) -> None:
@@ -293,7 +294,9 @@ class Objects:
         if owner is Simple.NONE:
             return EMPTY
         if isinstance(owner, Opaque):
-            return flow.unseen.out_of(owner) if name not in old_api.MEMBERS_OF_RESULTS else UNKNOWN
+            candidates = tracked(with_candidates(just(owner), name))
+            fields = _FIELDS_OF_UNKNOWN if name == "__dict__" else EMPTY
+            return UNKNOWN | fields | (self.attribute(just(*candidates), name, node) or just(owner))
         if isinstance(owner, Record) and name != "__dict__":
             return flow.read(owner.fields[name])
         # The object may be one of the project's after all, so whatever any of them keeps there may come out.

@@ -91,7 +91,6 @@ TELLING_ATTRIBUTES = {name for name in ATTRIBUTES if "cuda_" in name or name.end
 SUCCESSORS = {old: move.torch.split()[0] for old, move in ATTRIBUTES.items() if move.torch}
 WATCHED_MEMBERS = {*ATTRIBUTES, *SUCCESSORS.values(), "function_events", "kineto_results"}
 """Members that matter whatever they are read off."""
-MEMBERS_OF_RESULTS = {*ATTRIBUTES, *known.MEMBERS[Owner.EVENT], *known.MEMBERS[Owner.EVENTS], "events"}
 INSPECTING = ("signature", "getfullargspec", "getargspec")
 TELLING_METHODS = {"key_averages", "export_stacks"}
 """Whatever has one of these is taken for a profiler of unknown origin."""

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -15,6 +15,11 @@ from codemods.names.project import Module, Project, star_imports
 from codemods.names.references import LABEL, References
 
 _CLASSES_THAT_FLOW = old_api.OLD_CLASSES.keys() - {LABEL}
+_LEADS_TO_MODULE = re.compile(rb"""(from|import)\b|["'][\w.]*$""")
+_FROM_PACKAGE = re.compile(rb"from[ \t]+\.+[ \t]+import")
+_LONGEST_LINE = 300
+MOST_FURTHER_BYTES = 300_000
+"""Of files that values are followed through though they never mention the profiler, in one source tree."""
 
 
 class Analysis(NamedTuple):
@@ -24,22 +29,22 @@ class Analysis(NamedTuple):
     flow: Flow
     hindered: dict[PurePath, PurePath]
     """The files whose profilers or old names reach a file that cannot be processed, each with that file."""
+    cut_off: dict[PurePath, str]
+    """The files that offer profilers to more code than can be followed, each with the name that does."""
 
 
 def analyse(project: Project, seeds: Iterable[PurePath]) -> Analysis:
     """Analyse, see which further files that shows to matter, and start again until there are none."""
     for path in seeds:
         project.load(path)
-    searched: set[Wanted] = set()
-    users: dict[PurePath, set[Wanted]] = defaultdict(set)
-    fallbacks = Fallbacks(project)
+    users: dict[Wanted, set[PurePath]] = {}
+    fallbacks, budget = Fallbacks(project), _Budget(project)
     while True:
         references = References(project, fallbacks)
         exported = {Wanted(module, name) for module, name in references.exported_names()}
-        naming = _search(project, exported - searched, users)
-        searched |= exported
-        naming.update(filter(None, map(project.file_of, _star_imported(project))))
-        if _load(project, naming):
+        _search(project, exported, users)
+        starred = filter(None, map(project.file_of, _star_imported(project)))
+        if _load(project, set(starred).union(*(users[name] for name in exported))):
             continue
         project.followed.update(one.source.path for one in references.all if one.old in _CLASSES_THAT_FLOW)
         project.followed.update(source.path for source in references.naming_new_classes)
@@ -47,15 +52,33 @@ def analyse(project: Project, seeds: Iterable[PurePath]) -> Analysis:
             project, references, (one for path, one in project.loaded.items() if path in project.followed)
         )
         frontier = Frontier(flow)
-        flowing = _search(project, frontier.offers.keys() - searched, users)
-        searched.update(frontier.offers)
-        flowing.update(path for path, names in users.items() if not names.isdisjoint(frontier.offers))
-        flowing.update(filter(None, map(project.file_of, frontier.reached_modules())))
-        flowing -= project.followed | project.errors.keys()
-        _load(project, flowing)
-        project.followed |= flowing
-        if flowing <= project.errors.keys():
-            return Analysis(project, fallbacks, references, flow, _hindered(flow, frontier, users))
+        _search(project, frontier.offers, users)
+        before, cut_off = len(project.followed), {}
+        for path in sorted(filter(None, map(project.file_of, set(frontier.reached_modules())))):
+            budget.follow({path})  # or else it counts as unknown code
+        for name in sorted(frontier.offers, key=lambda name: (len(users[name]), name.name)):
+            if not budget.follow(users[name]):
+                cut_off.update(dict.fromkeys(frontier.offers[name], name.name))
+        if len(project.followed) == before:
+            return Analysis(project, fallbacks, references, flow, _hindered(flow, frontier, users), cut_off)
+
+
+class _Budget:
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._left = MOST_FURTHER_BYTES
+
+    def follow(self, paths: set[PurePath]) -> bool:
+        """All of these files, or none if they are too much."""
+        project = self._project
+        new = paths - project.followed - project.errors.keys()
+        size = sum(len(data) for path, data in project.contents(new) if path.suffix != ".ipynb")
+        if size > self._left:
+            return False
+        self._left -= size
+        _load(project, new)
+        project.followed |= new - project.errors.keys()
+        return True
 
 
 def _load(project: Project, paths: set[PurePath]) -> bool:
@@ -71,53 +94,64 @@ def _star_imported(project: Project) -> Iterator[Module]:
     return (module for module in modules if isinstance(module, Module))
 
 
-def _hindered(flow: Flow, frontier: Frontier, users: dict[PurePath, set[Wanted]]) -> dict[PurePath, PurePath]:
+def _hindered(flow: Flow, frontier: Frontier, users: dict[Wanted, set[PurePath]]) -> dict[PurePath, PurePath]:
     project, hindered = flow.project, {}
     for module, values in flow.unread_meetings.items():
         if (path := project.file_of(module)) in project.errors:
             old_sites = (site for site in sites_in(flow.ours_within(values)) if site.is_old)
             hindered.update({site.source.path: path for site in old_sites})
-    for path in project.errors:
-        for wanted in users.get(path, ()):
+    for wanted, paths in users.items():
+        for path in paths & project.errors.keys():
             home = project.file_of(wanted.module) if wanted.module else None
             hindered.update(dict.fromkeys(filter(None, (home, *frontier.offers.get(wanted, ()))), path))
     return hindered
 
 
-def _search(project: Project, names: Collection[Wanted], users: dict[PurePath, set[Wanted]]) -> set[PurePath]:
-    """The files whose text has one of the names, and its module's. Adds those names to `users`."""
+def _search(project: Project, names: Iterable[Wanted], users: dict[Wanted, set[PurePath]]) -> None:
+    """Adds to `users`, for each name that it lacks, the files whose text has both that name and its module's."""
     by_module: dict[bytes, list[Wanted]] = defaultdict(list)
-    for wanted in names:
-        by_module[wanted.module.stem.name.encode() if wanted.module else b""].append(wanted)
-    packages = {
-        str(wanted.module.stem): wanted.module.stem.name.encode() for wanted in names if wanted.module
-    }
-    found = set()
-    for path, data in project.contents() if names else ():
-        place = str(path)
+    packages: dict[str, bytes] = {}
+    for wanted in (name for name in names if name not in users):
+        users[wanted] = set()
+        module = wanted.module.stem.name.encode() if wanted.module else b""
+        by_module[module].append(wanted)
+        packages.update({str(wanted.module.stem): module} if wanted.module else {})
+    for path, data in project.contents() if by_module else ():
         inside = {
-            name for folder, name in packages.items() if place.startswith(folder)
+            name for folder, name in packages.items() if str(path).startswith(folder)
         }  # `from . import name`
-        for module in (module for module in by_module if module in data or module in inside):
-            is_starred = bool(module) and module in star_imports(data)
-            for wanted in by_module[module]:
-                name = wanted.name.encode()
-                if is_starred or (name in data and _is_in_code(name, module, data)):
-                    users[path].add(wanted)
-                    found.add(path)
-    return found
+        present = [module for module in by_module if module in data or module in inside]
+        starred = star_imports(data) if any(present) else set()
+        for module in present:
+            found = [
+                one for one in by_module[module] if module in starred or _has_name(one.name.encode(), data)
+            ]
+            if found and (not module or module in starred or _imports(module, data)):
+                for wanted in found:
+                    users[wanted].add(path)
 
 
-def _is_in_code(name: bytes, module: bytes, data: bytes) -> bool:
-    """A field must be outside imports and torch's dotted names; a module must be in an import or a string."""
-    if not module:
-        uses = re.finditer(rb"%b\b" % re.escape(name), data)
-        starts = (data[data.rfind(b"\n", 0, use.start()) + 1 : use.start()].lstrip() for use in uses)
-        return any(
-            not start.startswith((b"from ", b"import ", b"#")) and not start.endswith((b"torch", b"autograd"))
-            for start in starts
+def _beginnings(word: bytes, data: bytes) -> Iterator[bytes]:
+    """What stands on the line before each use of a word."""
+    for use in re.finditer(rb"%b\b" % re.escape(word), data) if word in data else ():
+        start = max(use.start() - _LONGEST_LINE, 0)
+        before = data[start : use.start()].rpartition(b"\n")[2]
+        if word.startswith(b".") or not (before[-1:].isalnum() or before.endswith(b"_")):
+            yield before.lstrip()
+
+
+def _has_name(name: bytes, data: bytes) -> bool:
+    """A field must be outside imports and torch's dotted names."""
+    for before in _beginnings(name, data):
+        is_dotted_name = before.startswith((b"from ", b"import ", b"#")) or before.endswith(
+            (b"torch", b"autograd")
         )
-    imported = rb"(from|import)\b[^\n]*\b%b\b|from[ \t]+\.+[ \t]+import|^[ \t]*%b\b|[\"'][\w.]*\b%b[.\"']" % (
-        (re.escape(module),) * 3
-    )
-    return bool(re.search(rb"\b%b\b" % re.escape(name), data) and re.search(imported, data, re.M))
+        if not (name.startswith(b".") and is_dotted_name):
+            return True
+    return False
+
+
+def _imports(module: bytes, data: bytes) -> bool:
+    """Whether the module's name is in an import, in a string, or first on a line of a long import."""
+    is_named = any(not before or _LEADS_TO_MODULE.search(before) for before in _beginnings(module, data))
+    return is_named or _FROM_PACKAGE.search(data) is not None

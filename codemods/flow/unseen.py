@@ -3,15 +3,18 @@
 import ast
 from typing import TYPE_CHECKING
 
+from codemods import known
 from codemods.flow import old_api
 from codemods.flow.values import (
     EMPTY,
     UNKNOWN,
     UNRELATED,
     Box,
+    Cell,
     External,
     Function,
     Instance,
+    Kind,
     Opaque,
     Record,
     Tracked,
@@ -33,14 +36,37 @@ _PRINTING = {*_LOGGING, "write", "print", "add_text", "echo"}
 _STORING = ("dump", "dumps", "save")
 _LOADING = ("load", "loads")
 _DEEPEST_CONTAINER = 2
+_PROFILES = (Kind.PROFILE, Kind.TORCH_PROFILE)
+_RESULTS = (Kind.EVENTS, Kind.EVENT, Kind.ROW, Kind.KINETO_EVENT)
+_TELLING = {
+    "key_averages",
+    "events",
+    "table",
+    "total_average",
+    "export_stacks",
+    "stack",
+    "cpu_parent",
+    "cpu_children",
+}
+
+
+def with_candidates(owners: Values, name: str | None) -> Values:
+    """Adds the profiler's objects that the opaque ones may be, if `name` suggests so. None is a computed name."""
+    for opaque in of_type(Opaque, owners):
+        site = opaque.site
+        if name in (None, "__dict__"):
+            owners |= just(site.made(Kind.ROW)) if opaque.has_results else EMPTY
+        elif name in _TELLING:
+            kinds = (kind for kind in (site.kind, *_RESULTS) if kind in old_api.OWNERS)
+            has_it = (kind for kind in kinds if name in known.MEMBERS[old_api.OWNERS[kind]])
+            owners |= just(*map(site.made, has_it))
+    return owners
 
 
 class Unseen:
     def __init__(self, flow: "Flow") -> None:
         self._flow = flow
-        self._opaque_at: dict[ast.AST, Opaque] = {}
-        self._stored = Opaque()
-        """What is pickled anywhere."""
+        self._pickled = Cell()
 
     def call(self, callee: Value, node: ast.AST, given: "Given") -> Values:
         flow = self._flow
@@ -60,49 +86,44 @@ class Unseen:
             return just(callee)
         returning = self._swallow(values, node, name) if values else EMPTY
         if isinstance(callee, Opaque):
-            returning |= self.out_of(callee)
-        if name in _LOADING and flow.read(self._stored.holds):
-            returning |= self.out_of(self._stored)
+            returning |= just(callee)
+        if name in _LOADING:
+            returning |= flow.read(self._pickled)
         dotted = callee.name if isinstance(callee, External) else ""
         is_foreign_class = dotted.rpartition(".")[2][:1].isupper() and not dotted.startswith("torch")
-        if is_foreign_class:
-            return UNRELATED.union(of_type(Opaque, returning))
-        return UNRELATED if name == "parse_args" else UNKNOWN | returning
-
-    def out_of(self, opaque: Opaque) -> Values:
-        """Any member, item or result of it."""
-        return UNKNOWN | just(opaque) | self._flow.read(opaque.holds)
+        return returning | (UNRELATED if is_foreign_class or name == "parse_args" else UNKNOWN)
 
     def _swallow(self, values: Values, node: ast.AST, name: str) -> Values:
         """Lets the profiler's objects among `values` reach the call's result, its receiver and its other arguments."""
         flow = self._flow
-        ours = self._ours(values, _DEEPEST_CONTAINER)
-        if not ours:
+        returning = self._made_opaque(values, _DEEPEST_CONTAINER)
+        if not returning:
             return EMPTY
-        opaque = self._stored if name in _STORING else self._opaque_at.setdefault(node, Opaque())
-        flow.add(opaque.holds, ours)
-        returning = self.out_of(opaque)
+        if name in _STORING:
+            flow.add(self._pickled, returning)
         for function in of_type(Function, values):  # as in `pool.map(function, rows)`
-            flow.calls.pass_anywhere(function, returning | flow.objects.items(ours))
+            flow.calls.pass_anywhere(function, returning)
         for box in of_type(Box, values) if "gather" in name else ():
             flow.add(box.items, returning)
         receiver = getattr(getattr(node, "func", None), "value", None)
-        if isinstance(receiver, ast.Name) and not of_type(External, flow.of(receiver)):
+        if of_type(External, flow.of(receiver)):
+            return returning
+        if isinstance(receiver, ast.Name):
             for binding in flow.files[flow.source].reaching(receiver.id, receiver):
-                flow.add(flow.cell_of[binding.node], just(opaque))
+                flow.add(flow.cell_of[binding.node], returning)
         elif isinstance(receiver, ast.Attribute):
             for owner in of_type(Instance, flow.of(receiver.value)):
-                flow.add(owner.cls.fields[receiver.attr], just(opaque))
+                flow.add(owner.cls.fields[receiver.attr], returning)
         return returning
 
-    def _ours(self, values: Values, depth: int) -> Values:
-        read, found = self._flow.read, []
+    def _made_opaque(self, values: Values, depth: int) -> Values:
+        found = []
         for value in values:
             if isinstance(value, Tracked) and value.kind not in old_api.DATA:
-                found.append(just(value))
+                found.append(just(Opaque(value.site, has_results=value.kind not in _PROFILES)))
             elif isinstance(value, Opaque):
-                found.append(read(value.holds))
+                found.append(just(value))
             elif isinstance(value, Box | Record) and depth:
-                inner = read(value.items if isinstance(value, Box) else value.holds)
-                found.append(self._ours(inner, depth - 1))
+                inner = self._flow.read(value.items if isinstance(value, Box) else value.holds)
+                found.append(self._made_opaque(inner, depth - 1))
         return union(found)

@@ -218,11 +218,13 @@ class Super:
     cls: Class
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(frozen=True)
 class Opaque:
-    """An unknown object that was given some of the profiler's, such as a queue or a copy."""
+    """An unknown object that a site's objects went into, such as a queue or a copy, or whatever comes out of it."""
 
-    holds: Cell = field(default_factory=Cell)
+    site: Site
+    has_results: bool
+    """Whether events or rows went in, and not only the profiler."""
 
 
 @dataclass(eq=False, slots=True)

@@ -17,6 +17,7 @@ from codemods.source import PythonFile, Source
 from codemods.source.notebook import Notebook
 
 _NEVER_THE_PROJECTS = {"torch", "opscope", "opscope_compat", *sys.stdlib_module_names}
+_STAR = re.compile(rb" import +\*")
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,8 @@ def open_python(path: PurePath, data: bytes) -> Source:
 
 def star_imports(data: bytes) -> set[bytes]:
     """The last part of each module name that a file's text star-imports."""
-    return set(re.findall(rb"(\w+) +import +\*", data)) if b"import *" in data else set()
+    lines = (data[data.rfind(b"from", 0, star.start()) : star.start()] for star in _STAR.finditer(data))
+    return {line.rstrip().rpartition(b" ")[2].rpartition(b".")[2] for line in lines}
 
 
 def module_of(path: PurePath) -> Module:

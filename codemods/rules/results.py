@@ -161,6 +161,12 @@ class _Results(Rewriter):
 
     def rewrite(self, plan: Plan, spelling: Spelling, source: Source) -> None:
         plan.report_differences(source, _NAME)
+        if name := self.survey.cut_off.get(source.path):
+            message = (
+                f"`{name}` takes it to more code than can be followed; there, only old names are looked for"
+            )
+            for site in self.survey.torch_profiles.intersection(self.survey.sites_by_file[source]):
+                plan.report(source, site.node, _NAME, Status.KEPT, message)
         for access in self.flow.accesses.get(source, ()):
             if access.name and self._is_unheard_of(access, access.name):
                 message = (
