@@ -102,6 +102,10 @@ NAMES: dict[str, Since] = {
     ),
 }
 
+REMARKS = {
+    f"{UTIL}.{name}": "It works, and now writes KB for Kb." for name in ("_format_memory", "_build_table")
+}
+
 _RECORDING = "record_shapes with_flops profile_memory with_stack"
 _LATEST_OPTIONS = "acc_events custom_trace_id_callback post_processing_timeout_s"
 KEYWORDS: dict[str, Since] = {

@@ -10,6 +10,7 @@ from packaging.version import Version
 from codemods.cli.bounds import Bounds, Declared
 from codemods.cli.wording import shown
 from codemods.findings import OLDEST_FOR_OPSCOPE, OLDEST_PYTHON_FOR_OPSCOPE
+from codemods.known import NEWEST_TORCH
 from codemods.migration import Migration
 
 _IMPORTS_OPSCOPE = re.compile(rb"(?:import|from) opscope|[\"']opscope(?:_compat)?[.\"']")
@@ -77,8 +78,9 @@ def _caps_on(needs: Needs, bounds: Bounds) -> list[Cap]:
         ("torch", needs.torch, bounds.torch),
         ("python", needs.python, bounds.python),
     ):
-        if allowed.cap and allowed.cap_file:
-            excludes_needed = needed is not None and not allowed.reaches(needed)
+        excludes_needed = needed is not None and not allowed.reaches(needed)
+        excludes_newest = package == "torch" and not allowed.reaches(Version(NEWEST_TORCH))
+        if allowed.cap and allowed.cap_file and (excludes_needed or excludes_newest):
             caps.append(Cap(package, allowed.cap, allowed.cap_file, excludes_needed))
     return caps
 

@@ -145,7 +145,9 @@ class ClassUses:
             survey.group(classes)
             if len(classes) < len(callees):
                 reason = "the call may also be of something else"
-                survey.note(classes, Need.OLD_BEHAVIOUR, Place(self._source, call), reason)
+                is_broken = any(keyword.arg in old_api.LOST_BY_PROFILE for keyword in call.keywords)
+                need = Need.OLD_BEHAVIOUR if is_broken else Need.TORCH_CLASSES
+                survey.note(classes, need, Place(self._source, call), reason)
         if name in ("object", "setattr", "multiple") and call.args:
             self._changes_class(call, self._of(call.args[0]), "the class is patched")
         elif name in _TYPE_TESTS and len(call.args) >= 2:

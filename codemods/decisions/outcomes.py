@@ -116,7 +116,10 @@ def by_table(options: Options, old: str) -> Outcome:
         advice = "if it was only imported there, import it from its own home"
         return Outcome(Status.MANUAL, f"{old} is not known to exist in torch {known.NEWEST_TORCH}; {advice}")
     if move is None or (move.broken_in is None and move.torch is None):
-        return Outcome(Status.KEPT, f"{old} is left. {move.advice if move else 'It still works.'}")
+        return Outcome(
+            Status.KEPT,
+            f"{old} is left. {move.advice if move else known.REMARKS.get(old, 'It still works.')}",
+        )
     if old == PROFILE:
         return shim_or_manual(options, old, "its users are not among these files")
     if not move.restorable:

@@ -11,9 +11,25 @@ from codemods.decisions.both_versions import Pairing, pairing_of
 from codemods.decisions.survey import Kept, Need, Survey
 from codemods.flow import old_api
 from codemods.flow.lookups import Access, Form
-from codemods.flow.values import NONE, External, Place, Tracked, Value, is_unknown, is_unproven
+from codemods.flow.values import (
+    NONE,
+    Class,
+    External,
+    Instance,
+    Kind,
+    Place,
+    Record,
+    Simple,
+    Super,
+    Tracked,
+    Value,
+    is_unknown,
+    is_unproven,
+    tracked,
+)
+from codemods.names.project import Module
 from codemods.names.references import LEGACY_PROFILE
-from codemods.source import Source
+from codemods.source import Source, last_name
 from opscope_compat.moves import ATTRIBUTES, Move, Owner
 from opscope_compat.usage import Use, source_hash
 
@@ -73,7 +89,7 @@ class Renames:
         survey, place = self._survey, Place(access.source, access.node)
         owners = access.owners - NONE
         ours = [owner for owner in owners if _is_owner(owner, move)]
-        unknown = is_unproven(owners)
+        unknown = is_unproven(owners) or not (ours or any(map(_may_have_members, owners)))
         if ours and all(_still_has(owner, move) for owner in ours):
             return None
         if unknown and self._ran_on_profiler(access, move):
@@ -81,14 +97,19 @@ class Renames:
             owners, unknown = frozenset([*ours, *others]), False
         elif not ours and not (unknown and _is_telling(access, move)):
             return None
-        kept = survey.why_kept(*place, self._rule, fails_today=True)
-        pairing = pairing_of(access, survey.flow.accesses[access.source])
-        if kept in (Kept.SWITCHED_OFF, Kept.SUPPRESSED):
+        if kept := survey.why_left_alone(*place, self._rule):
             survey.note(ours, Need.OLD_BEHAVIOUR, place, f"`{move.old}` is kept as it is")
-        elif pairing is Pairing.SUMMED:
+            return Rename(access, move, Action.KEEP, kept.value)
+        pairing = pairing_of(access, survey.flow.accesses[access.source])
+        if pairing is Pairing.SUMMED:
             return Rename(access, move, Action.CHECK_SUM)
-        if kept or pairing is Pairing.HANDLED:
-            return Rename(access, move, Action.KEEP, (kept or Kept.FALLBACK).value)
+        successor = old_api.SUCCESSORS.get(move.old)
+        is_covered = survey.fallbacks.covers(*place, pairing is None, successor, access.is_soft)
+        if pairing is Pairing.HANDLED or is_covered:
+            return Rename(access, move, Action.KEEP, Kept.FALLBACK.value)
+        survey.note(
+            tracked(ours, Kind.PROFILE), Need.NOT_TORCH_PROFILER, place, f"torch.profiler has no `{move.old}`"
+        )
         action = self._action(access, move, is_fallback=pairing is Pairing.UNGUARDED)
         obstacle = _doubt(move, unknown, len(ours) < len(owners)) or _obstacle(access, move, action)
         if obstacle is None:
@@ -180,6 +201,11 @@ def _is_owner(value: Value, move: Move) -> bool:
     return isinstance(value, Tracked) and old_api.OWNERS.get(value.kind) in move.owners
 
 
+def _may_have_members(value: Value) -> bool:
+    """If nothing that we see could have the member, then we do not see all."""
+    return value is Simple.FOREIGN or isinstance(value, Instance | Class | Super | Record | Module | External)
+
+
 def _still_has(owner: Value, move: Move) -> bool:
     """The legacy profiler never changed, though its events did."""
     return (
@@ -190,4 +216,6 @@ def _still_has(owner: Value, move: Move) -> bool:
 def _is_telling(access: Access, move: Move) -> bool:
     if move.divisor > 1 and access.form is Form.ATTRIBUTE:  # only the profiler's are methods
         return is_called(access)
+    if Owner.PROFILE in move.owners:
+        return access.receiver is not None and last_name(access.receiver).lstrip("_") in ("prof", "profiler")
     return move.divisor == 1 and move.old in old_api.TELLING_ATTRIBUTES

@@ -113,12 +113,16 @@ class Survey:
         return {site for site in sites if not roots_used_by(source).isdisjoint(roots_used_by(site.source))}
 
     def why_kept(self, source: Source, node: ast.AST, rule: str, fails_today: bool = False) -> Kept | None:
+        return self.why_left_alone(source, node, rule) or (
+            Kept.FALLBACK if self.fallbacks.covers(source, node, fails_today) else None
+        )
+
+    def why_left_alone(self, source: Source, node: ast.AST, rule: str) -> Kept | None:
+        """Whether the user has said so."""
         if rule in self.options.skipped_rules:
             return Kept.SWITCHED_OFF
         lines = range(getattr(node, "lineno", 1), getattr(node, "end_lineno", 1) + 1)
-        if any(is_suppressed(source.line(line), rule) for line in lines):
-            return Kept.SUPPRESSED
-        return Kept.FALLBACK if self.fallbacks.covers(source, node, fails_today) else None
+        return Kept.SUPPRESSED if any(is_suppressed(source.line(line), rule) for line in lines) else None
 
     def why_keyword_is_kept(self, source: Source, node: ast.AST, rule: str, keyword: str) -> Kept | None:
         """As `why_kept`, for a keyword that now raises: code may also ask whether the callee takes it."""

@@ -169,7 +169,9 @@ def _joined(
     before: cst.BaseParenthesizableWhitespace, after: cst.BaseParenthesizableWhitespace
 ) -> cst.BaseParenthesizableWhitespace:
     """The white space where an argument was: both sides' comments, and the indent of what follows."""
-    if not isinstance(before, cst.ParenthesizedWhitespace) or not _has_comment(before):
+    if not isinstance(before, cst.ParenthesizedWhitespace) or not (
+        _has_comment(before) or _has_comment(after)
+    ):
         return after
     moved = [cst.EmptyLine(whitespace=before.last_line, comment=comment) for comment in _comments(after)]
     indent = after.last_line if isinstance(after, cst.ParenthesizedWhitespace) else before.last_line

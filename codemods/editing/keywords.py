@@ -8,7 +8,7 @@ from codemods import known
 from codemods.decisions.renames import DEVICE_RENAME
 from codemods.editing.calls import Arguments, edit_call
 from codemods.editing.plan import Plan
-from codemods.editing.probes import has_device_names, torch_name
+from codemods.editing.probes import has_device_names
 from codemods.editing.spelling import Spelling
 from codemods.findings import Options
 from codemods.names.references import PROFILE, Reference
@@ -67,7 +67,7 @@ def repair(
         plan.require(source, move.since)
         edit_call(plan, source, call, edit)
         return f"`{move.old}=` is now `{move.torch}=`"
-    test = has_device_names(torch_name(plan, spelling, source, call, reference))
+    test = has_device_names(plan, spelling, source, call, reference)
     edit_call(
         plan, source, call, lambda arguments: arguments.choose_keyword(arguments.at(move.old), test, edit)
     )

@@ -6,7 +6,7 @@ from codemods import known
 from codemods.decisions.renames import Action, Rename, is_plain, is_simple
 from codemods.decisions.targets import ON_TORCH, Target
 from codemods.editing.plan import Plan
-from codemods.editing.probes import has_device_names, torch_name
+from codemods.editing.probes import has_device_names
 from codemods.editing.spelling import Spelling
 from codemods.findings import Status
 from codemods.flow import old_api
@@ -92,7 +92,7 @@ def _choose(plan: Plan, spelling: Spelling, rename: Rename) -> None:
     if access.receiver is not None and asks_object and str(move.torch).isidentifier():
         test = f"hasattr({source.segment(access.receiver)}, {quote}{move.torch}{quote})"
     else:
-        test = has_device_names(torch_name(plan, spelling, source, node)).replace('"', quote)
+        test = has_device_names(plan, spelling, source, node).replace('"', quote)
     name = f"{quote}{move.torch}{quote} if {test} else {quote}{move.old}{quote}"
     new = str(move.torch).replace('"', quote)
     if isinstance(node, ast.Constant):

@@ -82,9 +82,11 @@ class Plan:
             column = source.file.margin(node.lineno) + start - source.line_start(start) + 1
             self.findings.add(Finding(source.path, cell, line, column, rule, status, message))
 
-    def report_unless_kept(self, source: Source, node: ast.AST, rule: str, message: str) -> None:
-        """A use that is left for a person."""
-        kept = self.why_kept(source, node, rule, fails_today=True)
+    def report_unless_kept(
+        self, source: Source, node: ast.AST, rule: str, message: str, raises: bool = False
+    ) -> None:
+        """A use that is left for a person. One that `raises` may have a fallback that catches it."""
+        kept = self.why_kept(source, node, rule, fails_today=raises)
         if kept:
             self.report(source, node, rule, Status.KEPT, f"it is left, as {kept.value}: {message}")
         else:

@@ -4,7 +4,7 @@ import ast
 
 from codemods.editing.plan import Plan
 from codemods.editing.spelling import Spelling
-from codemods.names.references import Reference
+from codemods.names.references import Reference, fails_today
 from codemods.source import Source
 
 
@@ -27,9 +27,27 @@ def _is_only_for_types(source: Source, node: ast.AST) -> bool:
     return any("TYPE_CHECKING" in ast.unparse(test) for test in tests)
 
 
-def has_device_names(torch: str) -> str:
+def has_device_names(
+    plan: Plan, spelling: Spelling, source: Source, at: ast.AST, reference: Reference | None = None
+) -> str:
     """True from torch 2.4. Unlike a comparison of versions, it is right for builds between releases too."""
-    return f'hasattr({torch}.autograd.profiler.FunctionEvent, "device_time")'
+    callee = getattr(at, "func", None)
+    if isinstance(callee, ast.Attribute) and reference and reference.node is callee and _stays(reference):
+        module = ast.unparse(callee.value)
+    else:
+        module = f"{torch_name(plan, spelling, source, at, reference)}.autograd.profiler"
+    return f'hasattr({module}.FunctionEvent, "device_time")'
+
+
+def _stays(reference: Reference) -> bool:
+    """Whether the module that it goes through is torch's, and still will be."""
+    is_passed_on = any(meaning.origin_target == reference.spelled for meaning in reference.meanings)
+    return (
+        not is_passed_on
+        and not reference.pinned
+        and not reference.is_shimmed
+        and not fails_today(reference.old)
+    )
 
 
 def has_verbose_option(torch: str) -> str:

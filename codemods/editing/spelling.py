@@ -96,7 +96,7 @@ class Spelling:
             ]
             if any(binding.is_for_outer_scope for binding in own):  # an import beside it would stay local
                 anchors = [_statement_in_function(source, at)]
-            anchors = _first_on_each_path(source, anchors) or [source.outermost(at)]
+            anchors = _first_on_each_path(source, anchors) or [self._first_torch_import(source, at)]
             scopes = self._plan.project.scopes(source)
             is_local = scopes.of_node[anchors[0]] is not scopes.module
             bound = self._free_name(source, module, name, is_local)
@@ -106,6 +106,15 @@ class Spelling:
                 if source.parents[anchor] is source.tree:
                     self._global[source, target] = anchor.lineno, bound
         return bound + dotted.removeprefix(target)
+
+    def _first_torch_import(self, source: Source, at: Any) -> ast.AST:
+        """At the top level and before `at`. With none, the statement around `at`."""
+        project, statement = self._plan.project, source.outermost(at)
+        for binding in project.scopes(source).binding_at.values():
+            is_early = binding.is_import and binding.scope.node is source.tree and _runs_before(binding, at)
+            if is_early and str(project.imported(binding)[0]).partition(".")[0] == "torch":
+                return source.parents[binding.node]
+        return statement
 
     def _free_name(self, source: Source, module: str | None, name: str, is_local: bool) -> str:
         """A local import must not shadow a global one that earlier lines of its function use."""

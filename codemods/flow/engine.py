@@ -188,6 +188,10 @@ class Flow:
                 owners = with_candidates(
                     self.objects.with_bases_as_owners(self.of(node.value), node.attr), node.attr
                 )
+                methods = of_type(Method, self.of(node)) if node.attr in old_api.TELLING_METHODS else ()
+                owners = owners.union(
+                    of_type(Tracked, (method.owner for method in methods))
+                )  # of unknown origin
                 is_ours = any(isinstance(owner, Tracked | Site) for owner in owners)
                 if is_ours or node.attr in old_api.WATCHED_MEMBERS:
                     is_reading = isinstance(node.ctx, ast.Load)

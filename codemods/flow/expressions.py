@@ -14,6 +14,7 @@ from codemods.flow.values import (
     External,
     Instance,
     Kind,
+    Option,
     Site,
     Values,
     external,
@@ -127,8 +128,7 @@ class Expressions:
         if isinstance(node.slice, ast.Slice):
             texts = just(*tracked(containers, Kind.TEXT)) | (UNRELATED if words.texts(containers) else EMPTY)
             return objects.box(node, objects.items(containers)) | texts
-        position = node.slice.value if isinstance(node.slice, ast.Constant) else None
-        items = objects.items(containers, position if isinstance(position, int) else None, by_key=True)
+        items = objects.under(containers, node.slice)
         return items | self._flow.lookups.by_key(containers, node, node.value, node.slice, keys)
 
     def _comparison(self, node: ast.Compare) -> Values:
@@ -160,7 +160,7 @@ class Expressions:
             if key is None:
                 objects.merge(of_type(Box, made)[0], self.evaluate(value), node)
             else:
-                objects.fill(made, self.evaluate(value), node, self.evaluate(key))
+                objects.fill(made, self.evaluate(value), node, self.evaluate(key), key)
                 objects.add_options(made, objects.option(key, value))
         return made
 
@@ -173,9 +173,24 @@ class Expressions:
         if not isinstance(node, ast.DictComp):
             return flow.objects.box(node, self.evaluate(node.elt))
         made = flow.objects.box(node, self.evaluate(node.value), self.evaluate(node.key))
-        is_filtered = any(generator.ifs for generator in node.generators)
-        flow.objects.add_options(made, UNKNOWN if is_filtered else flow.objects.option(node.key, None))
+        flow.objects.add_options(made, self._options_of(node))
         return made
+
+    def _options_of(self, node: ast.DictComp) -> Values:
+        """`{key: value for key, value in options.items() if ...}` passes them on."""
+        flow, generator = self._flow, node.generators[0]
+        if (
+            not isinstance(method := getattr(generator.iter, "func", None), ast.Attribute)
+            or method.attr != "items"
+        ):
+            return UNKNOWN if generator.ifs else flow.objects.option(node.key, None)
+        options = flow.objects.options_of(flow.of(method.value))
+        tested = {last_name(part) for test in generator.ifs for part in ast.walk(test)}
+        if last_name(node.key) in tested:  # it keeps the keys that suit it
+            return options.difference(
+                one for one in of_type(Option, options) if one.name in old_api.OLD_KEYWORDS
+            )
+        return options
 
     def _conditional(self, node: ast.IfExp) -> Values:
         self.evaluate(node.test)

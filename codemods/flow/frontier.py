@@ -71,7 +71,7 @@ class Frontier:
     def _carries(self, values: Values, is_handed_over: bool = False) -> bool:
         """Whether it matters what other files do with these."""
         for value in self._flow.ours_within(values):
-            if isinstance(value, Site) and value.kind is not Kind.LABEL:
+            if isinstance(value, Site) and value.kind not in old_api.DATA:
                 return True
             if isinstance(value, Tracked) and value.kind not in _SAME_EVERYWHERE:
                 # A file that reads results from today's profiler says so, and is read for that reason.

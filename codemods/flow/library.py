@@ -303,8 +303,8 @@ class Library:
         objects, owner = self._flow.objects, just(box)
         default, key = union(given.positional[1:]), given.node_at(0)
         if name == "setdefault":
-            objects.fill(owner, default, node, given.at(0))
+            objects.fill(owner, default, node, given.at(0), key)
             objects.add_options(owner, UNKNOWN if key is None else objects.option(key, given.node_at(1)))
         elif name == "pop" and key is not None:
             objects.remove_option(owner, key)
-        return objects.contents(owner) | default
+        return objects.under(owner, key if box.is_dict else None) | default

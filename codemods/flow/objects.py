@@ -75,8 +75,9 @@ class Objects:
         if (box := self._boxes.get(identity)) is None:
             box = self._boxes[identity] = Box(is_dict=keys is not None)
         self._flow.add(box.items, items)
-        if keys:
+        if keys is not None:
             self._flow.add(box.keys, keys)
+            self._flow.add(box.unnamed, items)
         return just(box)
 
     def tuple_of(self, made_at: Hashable, parts: list[Values]) -> Values:
@@ -94,6 +95,15 @@ class Objects:
     def items(self, containers: Values, position: int | None = None, by_key: bool = False) -> Values:
         """What iterating, or with `by_key` subscripting, gives."""
         return union([self._items_of(container, position, by_key) for container in containers])
+
+    def under(self, containers: Values, key: ast.expr | None) -> Values:
+        """What subscripting with this key gives."""
+        literal = key.value if isinstance(key, ast.Constant) else None
+        if not isinstance(literal, str):
+            return self.items(containers, literal if isinstance(literal, int) else None, by_key=True)
+        dicts = [box for box in of_type(Box, containers) if box.is_dict]
+        found = (self._flow.read(cell) for box in dicts for cell in (box.named[literal], box.unnamed))
+        return union(found) | self.items(containers.difference(dicts), by_key=True)
 
     def _items_of(self, container: Value, position: int | None, by_key: bool) -> Values:
         flow = self._flow
@@ -120,12 +130,21 @@ class Objects:
             return UNKNOWN | just(container)
         return EMPTY if container is Simple.NONE else UNKNOWN
 
-    def fill(self, containers: Values, items: Values, node: ast.AST, keys: Values = EMPTY) -> None:
+    def fill(
+        self,
+        containers: Values,
+        items: Values,
+        node: ast.AST,
+        keys: Values = EMPTY,
+        key: ast.expr | None = None,
+    ) -> None:
         for container in containers - NONE:
             if isinstance(container, Box):
                 self._flow.add(container.items, items)
                 if container.is_dict:
+                    literal = string_value(key)
                     self._flow.add(container.keys, keys)
+                    self._flow.add(container.unnamed if literal is None else container.named[literal], items)
             else:
                 self.hand_over(container, items, node, "is stored in an unknown container")
 

@@ -29,6 +29,7 @@ NEW_CALLABLES = {
     **dict.fromkeys(
         ("torch.profiler.record_function", "torch.profiler.profiler.record_function"), Kind.LABEL
     ),
+    **{f"{UTIL}.{name}": Kind.TEXT for name in ("_format_memory", "_build_table")},
     **{f"{home}._disable_profiler": Kind.KINETO_RESULT for home in (*_HOMES, PROFILER)},
     **{f"{home}.{prefix}KinetoEvent": Kind.KINETO_EVENT for home in _HOMES for prefix in ("", "_")},
     **{f"{home}.{prefix}ProfilerResult": Kind.KINETO_RESULT for home in _HOMES for prefix in ("", "_")},

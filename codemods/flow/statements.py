@@ -118,7 +118,7 @@ class Statements:
             objects.set_attribute(flow.evaluate(target.value), target.attr, values, target)
         elif isinstance(target, ast.Subscript):
             containers, keys = flow.evaluate(target.value), flow.evaluate(target.slice)
-            objects.fill(containers, values, target, keys)
+            objects.fill(containers, values, target, keys, target.slice)
             objects.add_options(containers, objects.option(target.slice, value_node))
             flow.lookups.by_key(containers, target, target.value, target.slice, keys)
         elif isinstance(target, ast.Starred):

@@ -7,6 +7,7 @@ from codemods import known
 from codemods.flow import old_api
 from codemods.flow.values import (
     EMPTY,
+    FOREIGN,
     UNKNOWN,
     UNRELATED,
     Box,
@@ -26,6 +27,7 @@ from codemods.flow.values import (
     union,
 )
 from codemods.source import last_name
+from opscope_compat.moves import ATTRIBUTES
 
 if TYPE_CHECKING:
     from codemods.flow.calls import Given
@@ -56,6 +58,8 @@ def with_candidates(owners: Values, name: str | None) -> Values:
         site = opaque.site
         if name in (None, "__dict__"):
             owners |= just(site.made(Kind.ROW)) if opaque.has_results else EMPTY
+        elif name in ATTRIBUTES and name not in old_api.TELLING_ATTRIBUTES:
+            owners |= just(site.made()) if old_api.OWNERS.get(site.kind) in ATTRIBUTES[name].owners else EMPTY
         elif name in _TELLING:
             kinds = (kind for kind in (site.kind, *_RESULTS) if kind in old_api.OWNERS)
             has_it = (kind for kind in kinds if name in known.MEMBERS[old_api.OWNERS[kind]])
@@ -91,7 +95,7 @@ class Unseen:
             returning |= flow.read(self._pickled)
         dotted = callee.name if isinstance(callee, External) else ""
         is_foreign_class = dotted.rpartition(".")[2][:1].isupper() and not dotted.startswith("torch")
-        return returning | (UNRELATED if is_foreign_class or name == "parse_args" else UNKNOWN)
+        return returning | (FOREIGN if is_foreign_class or name == "parse_args" else UNKNOWN)
 
     def _swallow(self, values: Values, node: ast.AST, name: str) -> Values:
         """Lets the profiler's objects among `values` reach the call's result, its receiver and its other arguments."""

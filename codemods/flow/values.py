@@ -49,7 +49,9 @@ class Simple(Enum):
     UNKNOWN = auto()
     NONE = auto()
     UNRELATED = auto()
-    """Certainly nothing of the profiler's."""
+    """Plain data, such as a number or a string."""
+    FOREIGN = auto()
+    """An instance of another package's class."""
     FIELDS_OF_UNKNOWN = auto()
     """What `vars()` gives for an unknown object."""
 
@@ -59,6 +61,7 @@ class Simple(Enum):
 UNKNOWN: Values = frozenset([Simple.UNKNOWN])
 NONE: Values = frozenset([Simple.NONE])
 UNRELATED: Values = frozenset([Simple.UNRELATED])
+FOREIGN: Values = frozenset([Simple.FOREIGN])
 
 
 class Kind(Enum):
@@ -244,6 +247,10 @@ class Box:
     """For a tuple whose positions are kept apart."""
     items: Cell = field(default_factory=Cell)
     keys: Cell = field(default_factory=Cell)
+    named: dict[str, Cell] = field(default_factory=cells_by_name)
+    """A dict's items by their literal keys."""
+    unnamed: Cell = field(default_factory=Cell)
+    """Its items under any other key."""
     options: Cell = field(default_factory=Cell)
     """A dict's `Option`s, and UNKNOWN if it may have keys that we cannot see."""
 

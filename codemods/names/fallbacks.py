@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Iterable
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from codemods.names.project import Project
 from codemods.names.versions import TORCH_VERSION, literal_version, truth_today
@@ -18,8 +18,28 @@ _NEW_NAMES = {move.torch.rpartition(".")[2] for move in NAMES.values() if move.t
 _NEW_NAMES -= {name.rpartition(".")[2] for name in NAMES}
 _NEW_KEYWORDS = {move.torch for move in KEYWORDS.values() if move.torch}
 _NEW_SPELLING = re.compile(rf"{_NEW_MODULES}|\b({'|'.join(_NEW_ATTRIBUTES | _NEW_NAMES | _NEW_KEYWORDS)})\b")
-_NAMES_THAT_CHANGED = {*ATTRIBUTES, *_SUCCESSORS, *_NEW_NAMES, *_NEW_KEYWORDS, *(old for _, old in KEYWORDS)}
-_NAMES_THAT_CHANGED |= {name.rpartition(".")[2] for name in NAMES}
+_EVERYDAY = {
+    "record",
+    "duration",
+    "handle",
+    "interval",
+    "profile",
+    "profiler",
+    *_NEW_KEYWORDS,
+    *(old for _, old in KEYWORDS),
+}
+"""Settings and other objects have these too, so asking for one tells of torch only if torch is asked."""
+_NAMES_THAT_CHANGED = {
+    *ATTRIBUTES,
+    *_SUCCESSORS,
+    *_NEW_NAMES,
+    *_EVERYDAY,
+    *(name.rpartition(".")[2] for name in NAMES),
+}
+_OF_TORCH = re.compile(r"torch|prof", re.I)
+_REFLECTION = re.compile(
+    r"\b(vars|dir|signature|getfullargspec|getargspec)\(|\.(__dict__|co_varnames|__doc__)"
+)
 _ABOUT_VERSIONS = re.compile(
     rf"{TORCH_VERSION.pattern}|version\w*torch|torch_(ge|gt|lt|le|greater|less|\d)|(new|old)_torch", re.I
 )
@@ -27,28 +47,26 @@ _CAUGHT = {"ImportError", "ModuleNotFoundError", "AttributeError", "TypeError", 
 _LEAVES = (ast.Return, ast.Raise, ast.Continue, ast.Break)
 
 
-def _uses_new_spelling(nodes: Iterable[ast.AST]) -> bool:
-    return any(_NEW_SPELLING.search(ast.unparse(node)) for node in nodes)
+class _Use(NamedTuple):
+    fails_today: bool
+    """It raises or is absent now, so that code which tries it first moves on."""
+    successor: str | None
+    """The one name that replaces it, or None if any of today's spellings may."""
+    is_soft: bool
+
+    def is_replaced_in(self, nodes: Iterable[ast.AST]) -> bool:
+        spellings = (_spelling(part) for node in nodes for part in ast.walk(node))
+        if self.successor:
+            return any(self.successor == spelling.rpartition(".")[2] for spelling in spellings)
+        return any(_NEW_SPELLING.search(spelling) for spelling in spellings)
 
 
-def _names_asked_for(test: ast.AST) -> set[str | None]:
-    """Through `hasattr(x, "name")`, `getattr(x, "name", default)` or `"name" in x`."""
-    names = set()
-    for node in ast.walk(test):
-        if isinstance(node, ast.Call) and (last_name(node.func), len(node.args)) in (
-            ("hasattr", 2),
-            ("getattr", 3),
-        ):
-            names.add(string_value(node.args[1]))
-        elif isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.In | ast.NotIn):
-            names.add(string_value(node.left))
-    return names
-
-
-def _asks_for_any(test: ast.expr) -> bool:
-    """Whether `test` asks if something of the profiler's exists."""
-    asked = _names_asked_for(test)
-    return not asked.isdisjoint(_NAMES_THAT_CHANGED) or (bool(asked) and "profil" in ast.unparse(test))
+def _spelling(node: ast.AST) -> str:
+    """What a node names. A message that mentions the new API is no use of it."""
+    if isinstance(node, ast.Attribute | ast.Import | ast.ImportFrom):
+        return ast.unparse(node)
+    text = node.arg if isinstance(node, ast.keyword) else last_name(node) or string_value(node)
+    return text if text and " " not in text else ""
 
 
 def _reraises(handler: ast.ExceptHandler) -> bool:
@@ -65,9 +83,17 @@ class Fallbacks:
         self._is_dead = cache(self._branch_is_dead)
         self._first_exit = cache(self._first_exit_of)
 
-    def covers(self, source: Source, node: ast.AST, fails_today: bool = False) -> bool:
-        """`fails_today` says that `node` raises or is absent now, so that code which tries it first moves on."""
-        return any(self._is_dead(source, *step, fails_today) for step in source.ancestry(node))
+    def covers(
+        self,
+        source: Source,
+        node: ast.AST,
+        fails_today: bool = False,
+        successor: str | None = None,
+        is_soft: bool = False,
+    ) -> bool:
+        """A use that `is_soft` gives a default, so no handler ever runs for it."""
+        use = _Use(fails_today, successor, is_soft)
+        return any(self._is_dead(source, *step, use) for step in source.ancestry(node))
 
     def asks_first(self, source: Source, node: ast.AST, name: str) -> bool:
         """Whether `node` is under a test of whether `name` exists."""
@@ -90,21 +116,53 @@ class Fallbacks:
         return is_caught or self.asks_first(source, node, name)
 
     def _asks_for(self, source: Source, test: ast.expr, name: str) -> bool:
-        definitions = filter(None, (self._definition(source, node) for node in ast.walk(test)))
-        return any(name in _names_asked_for(one) for one in (test, *definitions))
+        return name in self._names_asked_for(source, test)
 
-    def _branch_is_dead(self, source: Source, child: Any, parent: Any, fails_today: bool) -> bool:
+    def _names_asked_for(self, source: Source, test: ast.AST) -> set[str | None]:
+        """Through `hasattr(x, "name")`, `getattr(x, "name", default)`, or `"name" in` a signature or `vars`."""
+        names = set()
+        for node in self._with_definitions(source, test):
+            if isinstance(node, ast.Call) and (last_name(node.func), len(node.args)) in (
+                ("hasattr", 2),
+                ("getattr", 3),
+            ):
+                name = string_value(node.args[1])
+                names.add(
+                    name if name not in _EVERYDAY or _OF_TORCH.search(ast.unparse(node.args[0])) else None
+                )
+            elif isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.In | ast.NotIn):
+                name = string_value(node.left)
+                parts = self._with_definitions(source, node.comparators[0]) if name else ()
+                text = " ".join(map(ast.unparse, parts))
+                names.add(
+                    name
+                    if _REFLECTION.search(text) and (name not in _EVERYDAY or _OF_TORCH.search(text))
+                    else None
+                )
+        return names - {None}
+
+    def _with_definitions(self, source: Source, node: ast.AST) -> list[ast.AST]:
+        """The node's parts, and those of what its variables are set to, two steps back."""
+        parts = list(ast.walk(node))
+        for _ in range(2):
+            definitions = filter(None, (self._definition(source, part) for part in parts))
+            parts = list(dict.fromkeys([*parts, *(inner for one in definitions for inner in ast.walk(one))]))
+        return parts
+
+    def _branch_is_dead(self, source: Source, child: Any, parent: Any, use: _Use) -> bool:
         if isinstance(child, ast.stmt):
             exit_line = self._first_exit(source, source.block_of(child)[0])
             if exit_line is not None and child.lineno > exit_line:
                 return True
         if isinstance(parent, ast.If | ast.IfExp):
             body, orelse = _as_list(parent.body), _as_list(parent.orelse)
-            probes_old = fails_today and _asks_for_any(parent.test)
+            probes_old = use.fails_today and bool(
+                self._names_asked_for(source, parent.test) & _NAMES_THAT_CHANGED
+            )
             if probes_old and not orelse and isinstance(body[-1], _LEAVES):
                 orelse = list(source.later_siblings(parent))
             if child is parent.test:
-                return probes_old and _uses_new_spelling([*body, *orelse])
+                return probes_old and use.is_replaced_in([*body, *orelse])
             in_body = (
                 source.span(child)[0] >= source.span(body[0])[0]
                 and source.span(child)[1] <= source.span(body[-1])[1]
@@ -113,16 +171,17 @@ class Fallbacks:
             if taken is not None:
                 return taken is not in_body
             unsure = probes_old or self._is_about_versions(source, parent.test)
-            return unsure and _uses_new_spelling(orelse if in_body else body)
+            return unsure and use.is_replaced_in(orelse if in_body else body)
         if isinstance(parent, ast.Try):
             handlers = [handler for handler in parent.handlers if self._catches_absence(handler)]
             if isinstance(child, ast.ExceptHandler):
-                return child in handlers and _uses_new_spelling(parent.body)
-            return fails_today and source.block_of(child) is parent.body and _uses_new_spelling(handlers)
+                return child in handlers and use.is_replaced_in(parent.body)
+            raises = use.fails_today and not use.is_soft
+            return raises and source.block_of(child) is parent.body and use.is_replaced_in(handlers)
         if isinstance(parent, ast.Call) and last_name(parent.func) == "getattr" and len(parent.args) == 3:
             # The default is evaluated even where it is not needed.
-            raises = fails_today and child is parent.args[2] and isinstance(child, ast.Attribute)
-            return not raises and _uses_new_spelling(one for one in parent.args[1:] if one is not child)
+            raises = use.fails_today and child is parent.args[2] and isinstance(child, ast.Attribute)
+            return not raises and use.is_replaced_in(one for one in parent.args[1:] if one is not child)
         return False
 
     def _is_about_versions(self, source: Source, test: ast.expr) -> bool:
@@ -167,11 +226,11 @@ class Fallbacks:
         if isinstance(test, ast.Call) and last_name(test.func) == "hasattr" and len(test.args) == 2:
             name = string_value(test.args[1])
             is_new = name in _NEW_ATTRIBUTES or (name, last_name(test.args[0])) == ("profiler", "torch")
-            return is_new or None
+            return (is_new and name in self._names_asked_for(source, test)) or None
         if isinstance(test, ast.Call) and last_name(test.func) == "kineto_available":
             return True
         if isinstance(test, ast.Compare) and isinstance(test.ops[0], ast.In | ast.NotIn):
-            is_new = string_value(test.left) in _NEW_ATTRIBUTES
+            is_new = string_value(test.left) in _NEW_ATTRIBUTES & self._names_asked_for(source, test)
             return isinstance(test.ops[0], ast.In) if is_new else None
         if definition := self._definition(source, test):
             return self._truth(source, definition, depth + 1) if depth < 5 else None

@@ -98,6 +98,12 @@ def _is_label(source: Source, node: ast.AST) -> bool:
 
 
 _ON_ENUM = (f"DeviceType.{old}" for old, move in ATTRIBUTES.items() if Owner.DEVICE_TYPE in move.owners)
+_ON_PROFILE = (
+    f"{name}.{old}"
+    for old, move in ATTRIBUTES.items()
+    if Owner.PROFILE in move.owners
+    for name in ("prof", "profiler")
+)
 _ON_LABEL = (f"record_function .{old}" for old, move in ATTRIBUTES.items() if Owner.LABEL in move.owners)
 
 register(
@@ -109,6 +115,7 @@ register(
         triggers=(
             *(name for name in old_api.TELLING_ATTRIBUTES if ATTRIBUTES[name].divisor == 1),
             "legacy_events",
+            *_ON_PROFILE,
             *_ON_ENUM,
             *_ON_LABEL,
         ),

@@ -73,7 +73,8 @@ class _Exports(Rewriter):
         node = path.node
         if isinstance(getattr(node, "op", None), ast.Div) or last_name(getattr(node, "func", node)) == "Path":
             survey.note(old, Need.OLD_BEHAVIOUR, call, "torch exports only to a str", only_on_torch=True)
-        for reader in self._readers_of(path) if exporters else ():
+        readers = list(self._readers_of(path)) if exporters else []
+        for reader in sorted(readers, key=lambda reader: not _CHANGED_KEYS.search(reader.text))[:1]:
             reason = f"the trace is read back at {reader.where} from its export"
             if _CHANGED_KEYS.search(reader.text):
                 survey.note_difference(exporters, call, Difference(_NAME, reason, _TRACE_ADVICE, "2.4"))

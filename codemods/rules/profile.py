@@ -17,7 +17,7 @@ from codemods.flow.lookups import Access, Form
 from codemods.flow.values import NONE, Kind, Option, Place, Site, Tracked, is_unproven, of_type, tracked
 from codemods.names.references import LEGACY_PROFILE, PROFILE
 from codemods.rules.registry import Rewriter, Rule, register
-from codemods.source import Source, keyword_value
+from codemods.source import Source, keyword_value, last_name
 from codemods.source.syntax import none_test, truth_of
 from opscope_compat.moves import Move, keywords_of
 
@@ -29,6 +29,10 @@ _SAME_KEYWORDS = {"enabled", "record_shapes", "with_flops", "profile_memory", "w
 _TRANSLATED_KEYWORDS = {*_SAME_KEYWORDS, *_MOVES, "use_kineto", "use_cpu"}
 _FIRST_SHIFTED_PARAMETER = 5
 _ALWAYS_KINETO = "1.9"
+_FITTED = (
+    f"only keywords that torch takes are passed, so from torch {_DEVICE_FLAG.broken_in} "
+    f"`{_DEVICE_FLAG.old}` is dropped: offer `{_DEVICE_FLAG.torch}` too"
+)
 _NONE_UNTIL_END = Difference(
     _NAME, "the events are None until the run ends", "they are now empty, so keep a flag"
 )
@@ -70,9 +74,8 @@ class _Profiles(Rewriter):
         if any(keyword.arg is None for keyword in call.keywords):
             options = self.flow.options_in(call)
             names = {option.name for option in of_type(Option, options)}
-            is_fine = not is_unproven(options | NONE) and names.isdisjoint(
-                moves.keys() - (known_keywords(site) or {})
-            )
+            is_known = not is_unproven(options | NONE) or self._is_fitted_to_signature(source, call)
+            is_fine = is_known and names.isdisjoint(moves.keys() - (known_keywords(site) or {}))
             note(
                 Need.TORCH_CLASSES if is_fine else Need.OLD_BEHAVIOUR,
                 "its options are put together at run time",
@@ -87,6 +90,19 @@ class _Profiles(Rewriter):
                 note(Need.OLD_BEHAVIOUR, obstacle)
         if site.kind is Kind.PROFILE:
             self._check_profile_call(site, call, source)
+
+    def _is_fitted_to_signature(self, source: Source, call: ast.Call) -> bool:
+        """Whether a comprehension keeps only the keywords that the callee takes."""
+        unpacked = (keyword.value for keyword in call.keywords if keyword.arg is None)
+        origins = (place for value in unpacked for place in self.survey.origins.of(source, value))
+        tests = (
+            Place(one, test)
+            for one, node in origins
+            if isinstance(node, ast.comprehension)
+            for test in node.ifs
+        )
+        words = (last_name(place.node) for test in tests for place in self.survey.origins.of(*test))
+        return any(word in old_api.INSPECTING for word in words)
 
     def _note(self, site: Site, place: Place, need: Need, reason: str) -> None:
         self.survey.note([site], need, place, reason)
@@ -192,6 +208,8 @@ class _Profiles(Rewriter):
                 activity = spelling.spell("torch.profiler.ProfilerActivity", source, call, site.reference)
                 edit_call(plan, source, call, partial(_for_torch_profiler, call, activity))
             elif target is Target.IN_PLACE:
+                if self._is_fitted_to_signature(source, call):
+                    plan.report(source, call, _NAME, Status.KEPT, _FITTED)
                 for move in _given(keywords_of(old_api.callee_in_table(site.name)), call):
                     if not keywords.still_works(move, call):
                         keywords.repair(plan, spelling, source, call, move, site.reference)

@@ -65,7 +65,7 @@ class _Results(Rewriter):
 
     def _of_member(self, access: Access, owner: Tracked) -> None:
         survey, name, place = self.survey, access.name, Place(access.source, access.node)
-        if owner.kind is Kind.TEXT and name not in _SAME_TEXT:
+        if owner.kind is Kind.TEXT and name not in _SAME_TEXT and hasattr(str, name or ""):
             survey.note_difference([owner], place, _PARSED)
         kind = old_api.OWNERS.get(owner.kind)
         if kind is None or name is None or (name in ATTRIBUTES and kind in ATTRIBUTES[name].owners):
@@ -96,7 +96,9 @@ class _Results(Rewriter):
         parent = source.parents[node]
         call = source.parents[parent] if isinstance(parent, ast.keyword) else parent
         function = last_name(call.func) if isinstance(call, ast.Call) and call.func is not node else ""
-        is_indexed = isinstance(parent, ast.Subscript) and parent.value is node
+        is_indexed = (
+            isinstance(parent, ast.Subscript) and parent.value is node and not string_value(parent.slice)
+        )
         if is_indexed or node is getattr(parent, "iter", None) or function in _PARSERS:
             self.survey.note_difference(texts, place, _PARSED)
         needles = [parent.left] if isinstance(parent, ast.Compare) else []
@@ -177,7 +179,7 @@ class _Results(Rewriter):
                         source, access.node, _NAME, Status.KEPT, f"{message}, and the code allows for that"
                     )
                 else:
-                    plan.report_unless_kept(source, access.node, _NAME, message)
+                    plan.report_unless_kept(source, access.node, _NAME, message, raises=True)
 
     def _is_unheard_of(self, access: Access, name: str) -> bool:
         """Whether all that this can be read off is torch's, and none of it is known to have the member."""
@@ -233,7 +235,12 @@ register(
         name=_NAME,
         summary="A table whose text is parsed, a time that is used as an integer, or a member that is not known "
         "to work as it did: the old profiler is shimmed, and a use of `torch.profiler` is reported.",
-        triggers=("key_averages", ".events() prof"),
+        triggers=(
+            "key_averages",
+            "profiler_util _format_memory",
+            "profiler_util _build_table",
+            ".events() prof",
+        ),
         before="""\
 from torch.autograd import profiler
 

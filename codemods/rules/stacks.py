@@ -166,7 +166,7 @@ class _Stacks(Rewriter):
                 )
             return
         unpacked = [keyword for keyword in call.keywords if keyword.arg is None]
-        is_open = bool(self.flow.options_in(call) & UNKNOWN)
+        is_open = len(unpacked) == 1 or bool(self.flow.options_in(call) & UNKNOWN)
         is_editable = (
             source.is_editable(call) and source.takes_string(call) and not (is_open and len(unpacked) > 1)
         )

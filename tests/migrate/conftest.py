@@ -5,8 +5,8 @@ from typing import NamedTuple
 import pytest
 
 from codemods.findings import Options
-from codemods.rules import mentions_profiler
 from codemods.migration import migrate_python
+from codemods.rules import mentions_profiler
 
 
 class Outcome(NamedTuple):
