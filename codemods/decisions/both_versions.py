@@ -118,7 +118,8 @@ class _Pair:
             if new_part == "test" and not _tests_presence(common.test):
                 return self._unless_it_raises()
             return self._unless_it_raises() if old_part == "test" else self._in_branches(common)
-        return Pairing.HANDLED if isinstance(common, ast.Try) and "handlers" in (old_part, new_part) else None
+        is_caught = old_part == "handlers" or (new_part == "handlers" and not self._old.is_soft)
+        return Pairing.HANDLED if is_caught else None
 
     def _in_branches(self, choice: ast.If | ast.IfExp) -> Pairing:
         """`new if getattr(row, "new", 0) else row.old` takes the old branch for a 0 too."""

@@ -180,7 +180,8 @@ class Fallbacks:
             return raises and source.block_of(child) is parent.body and use.is_replaced_in(handlers)
         if isinstance(parent, ast.Call) and last_name(parent.func) == "getattr" and len(parent.args) == 3:
             # The default is evaluated even where it is not needed.
-            raises = use.fails_today and child is parent.args[2] and isinstance(child, ast.Attribute)
+            is_gone = use.fails_today or use.successor is not None
+            raises = is_gone and child is parent.args[2] and isinstance(child, ast.Attribute)
             return not raises and use.is_replaced_in(one for one in parent.args[1:] if one is not child)
         return False
 

@@ -8,6 +8,9 @@ import pytest
 from codemods import migration
 from codemods.findings import Options
 from codemods.flow.engine import MAX_VALUES
+from codemods.flow.reach import MOST_FURTHER_BYTES
+from codemods.flow.statements import Statements
+from codemods.rules import mentions_profiler
 
 START = (
     "import torch\nwith torch.autograd.profiler.profile() as prof:\n    pass\nrows = prof.key_averages()\n"
@@ -281,3 +284,96 @@ def test_too_many_objects_in_one_place_make_it_cautious(reports_first, migrate):
     outcome = migrate(after_start(code + "for step in steps: step(prof)\n"))
     assert outcome.statuses == {"shimmed"}
     assert "p.use_cuda" in outcome.code
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "def f(thing): return isinstance(thing, torch.autograd.profiler.profile)",
+        "def f(thing): return isinstance(thing, (int, torch.autograd.profiler.profile))\nf(prof)",
+        "def f(thing): return type(thing) is torch.autograd.profiler.profile",
+        "def f(cls): return cls in [torch.autograd.profiler.profile]",
+        "def f(theirs: torch.autograd.profiler.profile): return len(theirs.function_events)",
+    ],
+)
+@pytest.mark.parametrize("target", ["opscope", "torch"])
+def test_a_class_that_callers_objects_must_match_stays_torchs(use, target, migrate):
+    outcome = migrate(after_start(use), target=target)
+    assert outcome.code.endswith(use)
+    assert "manual" not in outcome.statuses
+
+
+def test_a_partial_with_positional_arguments(migrate):
+    code = "import functools, importlib\nfunctools.partial(getattr, rows[0], 'key')()\n"
+    code += "functools.partial(importlib.import_module, 'os')()\nfunctools.partial(skip_if, 1, 2)()"
+    assert "opscope.profile" in migrate(after_start(code)).code
+
+
+def test_a_reason_names_its_file_on_the_second_run_too(migrate):
+    files = {
+        "main.py": START + "import report\nreport.show(rows)\n",
+        "report.py": "def show(r):\n    r.table().split()\n",
+    }
+    first = migrate(files)
+    for outcome in (first, migrate(first.files)):
+        assert "the table's text is parsed (report.py:2)" in outcome.findings[0].message
+
+
+@pytest.mark.parametrize(("opened", "is_read_back"), [("sys.argv[1]", False), ("'out/step.json'", True)])
+def test_an_export_is_read_back_only_by_its_own_path(opened, is_read_back, migrate):
+    reader = f"import json, sys\nprint(json.load(open({opened}))['traceEvents'][0]['ts'])\n"
+    outcome = migrate(
+        {"main.py": START + "prof.export_chrome_trace('out/step.json')\n", "tools/count.py": reader}
+    )
+    assert ("opscope_compat" in outcome.code) == is_read_back
+
+
+def test_past_the_limit_of_what_is_followed_it_is_shimmed_and_says_so(migrate):
+    padding = "# " + "x" * MOST_FURTHER_BYTES + "\n"
+    outcome = migrate({"main.py": START, "user.py": f"{padding}from main import rows\n"})
+    assert outcome.statuses == {"shimmed"}
+    assert "more code than can be followed" in outcome.findings[0].message
+
+
+def run_engine(files):
+    files = {PurePath("/project", name): text.encode() for name, text in files.items()}
+    seeds = [path for path, data in files.items() if mentions_profiler(data)]
+    result = migration.migrate_python(files, seeds, files.__getitem__, Options())
+    errors = {path.name: message for path, message in result.errors.items()}
+    return (
+        {path.name for path in result.changed},
+        errors,
+        [{path.name for path in one} for one in result.linked],
+    )
+
+
+THREE_FILES = {
+    "main.py": START + "import other, summary\nsummary.show(prof)\n",
+    "summary.py": "def show(prof):\n    print(len(prof.function_events))\n",
+    "other.py": START,
+}
+
+
+def test_files_are_linked_by_the_profilers_that_they_share():
+    assert run_engine(THREE_FILES) == (set(THREE_FILES), {}, [{"main.py", "summary.py"}])
+
+
+@pytest.mark.parametrize("broken", ["def show(prof:\n", "import main\nmain.prof.(\n"])
+def test_an_unparsable_file_holds_back_the_profilers_that_reach_it(broken):
+    changed, errors, _ = run_engine(THREE_FILES | {"summary.py": broken})
+    assert (changed, errors.keys()) == ({"other.py"}, {"main.py", "summary.py"})
+    assert "together with summary.py" in errors["main.py"]
+
+
+def test_a_fault_names_its_file_and_costs_only_the_profilers_that_reach_it(monkeypatch):
+    def execute(self, node):
+        if getattr(node, "name", "") == "show":
+            raise KeyError("bug")
+        real(self, node)
+
+    real = Statements.execute
+    monkeypatch.setattr(Statements, "execute", execute)
+    changed, errors, _ = run_engine(THREE_FILES)
+    assert changed == {"other.py"}
+    assert "KeyError" in errors["summary.py"]
+    assert "together with summary.py" in errors["main.py"]

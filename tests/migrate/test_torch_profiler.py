@@ -1,0 +1,155 @@
+"""Code that uses `torch.profiler` gets the same care as the old class."""
+
+import pytest
+from packaging.version import Version
+
+from support import python, write
+
+START = "import torch\nwith torch.profiler.profile() as prof:\n    pass\nrows = prof.key_averages()\nrow = rows[0]\n"
+WITH_STACK = START.replace("profile()", "profile(with_stack=True)").replace("row = rows[0]\n", "")
+VERBOSE = "experimental_config=torch._C._profiler._ExperimentalConfig(verbose=True)"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "vars(row)['cuda_time_total']",
+        "row.__dict__.get('cuda_memory_usage', 0)",
+        "'cuda_time_total' in vars(row)",
+        "[record['self_cuda_time_total'] for record in map(vars, rows)]",
+        "dict(vars(row))['cuda_time_total']",
+        "import operator\noperator.itemgetter('cuda_time_total')(vars(row))",
+        "import types\ntypes.SimpleNamespace(best=row).best.cuda_time_total",
+        "results = {'row': row, 'name': object()}\nresults['row'].cuda_time_total",
+    ],
+)
+def test_indirect_reads_are_renamed(code, migrate):
+    outcome = migrate(START + code)
+    assert (outcome.code, outcome.statuses) == (START + code.replace("cuda", "device"), {"rewritten"})
+
+
+@pytest.mark.parametrize(
+    ("code", "reason"),
+    [
+        ("'{r.cuda_time_total:.1f}'.format(r=row)", "cuda_time_total"),
+        ("LINE = '{0.key} {0.cuda_time_total}'\nLINE.format(row)", "cuda_time_total"),
+        ("'{cuda_time_total}'.format(**vars(row))", "cuda_time_total"),
+        ("'%(cuda_time_total)s' % row.__dict__", "cuda_time_total"),
+        ("for kind in ('cpu', 'cuda'): getattr(row, 'self_%s_time_total' % kind, 0)", "self_cuda_time_total"),
+        ("import sys\ngetattr(row, sys.argv[1])", "computed"),
+        ("import functools\nfunctools.partial(getattr, row)('cuda_time_total')", "cuda_time_total"),
+        ("import pandas\npandas.DataFrame(map(vars, rows))", "used as a dict"),
+        ("sorted(vars(row))", "used as a dict"),
+        ("eval('row.cuda_time_total')", "cannot be followed"),
+        ("rows.table().split()", "text is parsed"),
+        ("any(unit in rows.table() for unit in ('Kb', 'Mb'))", "old spelling"),
+        ("import copy\ncopy.copy(rows).table().splitlines()", "text is parsed"),
+        ("import queue\nq = queue.Queue()\nq.put(row)\nlist(vars(q.get()))", "used as a dict"),
+        ("def lines(theirs): return theirs.key_averages().table().splitlines()", "text is parsed"),
+        ("f'{row.cpu_time_total:d}'", "integer"),
+        ("row.privateuse1_time_total", "not known to exist"),
+        ("prof._start_warmup()", "not known to exist"),
+        ("torch.profiler.ExecutionGraphObserver()", "not known to exist"),
+        ("from torch.autograd.profiler import ContextDecorator", "not known to exist"),
+        ("torch.profiler.profile(use_mtia=True)", "not known to be a keyword"),
+        ("torch.profiler.profile(**{k: v for k, v in {'use_cuda': 1}.items() if v})", "among the options"),
+        (
+            "prof.export_chrome_trace(path := name())\njson.load(open(path))['traceEvents'][0]['ts']",
+            "read back",
+        ),
+    ],
+)
+def test_reported(code, reason, migrate):
+    outcome = migrate(START + code)
+    assert (outcome.code, outcome.statuses) == (START + code, {"manual"})
+    assert reason in outcome.findings[0].message
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "'aten::mm' in rows.table()",
+        "for kind in ('cpu', 'self_cpu'): getattr(row, f'{kind}_time_total')",
+        "'{0.key}: {0.count}'.format(row), vars(row)['key']",
+        "{name: getattr(row, name) for name in dir(row)}",
+        "report = {'table': rows.table(), 'names': 'a b'}\nreport['names'].split()",
+        "prof.export_chrome_trace(out + '/trace.json')\nopen(out + '/config.yaml').read()",
+        "prof.export_stacks('empty-on-any-torch.txt')",
+    ],
+)
+def test_what_is_known_to_work_has_no_finding(code, migrate):
+    assert migrate(START + code) == ({"main.py": START + code}, [])
+
+
+def test_a_floor_after_the_change_excuses_it(migrate):
+    assert migrate(START + "rows.table().split()", min_torch=Version("2.8")).findings == []
+
+
+@pytest.mark.parametrize(
+    "reader",
+    [
+        "prof.export_stacks('a.txt')",
+        "print(prof.key_averages(group_by_stack_n=5).table())",
+        "any(group.stack for group in prof.key_averages(False, 3))",
+        "def dump(theirs): theirs.export_stacks('a.txt')",
+    ],
+)
+def test_stacks_that_are_read_are_repaired(reader, migrate):
+    outcome = migrate(WITH_STACK + reader)
+    assert outcome.code == WITH_STACK.replace("=True", f"=True, {VERBOSE}") + reader
+
+
+@pytest.mark.parametrize(
+    ("code", "status"),
+    [
+        ("print(rows.table())", set()),
+        ("[event.stack[0] for event in prof.events() if event.name == 'a']", {"manual", "rewritten"}),
+        ("[event.cpu_parent for event in prof.events() if event.name == 'a']", {"manual"}),
+        ("[row.key for row in rows]", {"manual"}),
+    ],
+)
+def test_what_else_stacks_change(code, status, migrate):
+    assert migrate(WITH_STACK + code).statuses == status
+
+
+def test_a_config_of_its_own_is_left_for_a_person(migrate):
+    code = WITH_STACK.replace("=True", "=True, experimental_config=theirs()") + "prof.export_stacks('a')"
+    outcome = migrate(code)
+    assert (outcome.code, outcome.statuses) == (code, {"manual"})
+
+
+@pytest.mark.parametrize("floor", ["1.12", "2.4"])
+def test_repaired_stacks_on_the_real_torch(floor, tmp_path):
+    library = """
+        import torch
+        def run(step, **options):
+            with torch.profiler.profile(**options) as prof:
+                step()
+            prof.export_stacks("flame.txt", "self_cpu_time_total")
+            return "forward" in open("flame.txt").read()
+        def names(step):
+            with torch.profiler.profile(with_stack=True) as prof:
+                step()
+            return [event.name for event in prof.events()]
+    """
+    write(tmp_path, {"library.py": library})
+    python("-m", "compat.migrate", "--min-torch", floor, ".", cwd=tmp_path)
+    program = """
+import library, torch
+x = torch.ones(256, 256)
+def forward(): torch.add(x, x)
+print(library.run(forward, with_stack=True), library.run(forward, with_stack=True, experimental_config=None))
+print([name for name in library.names(forward) if "Activity Buffer" not in name])
+"""
+    assert python("-c", program, cwd=tmp_path).stdout == "True False\n['aten::add']\n"
+
+
+def test_a_profiler_that_another_file_re_exports(migrate):
+    files = {"shared.py": "import torch.profiler as tracing\n", "main.py": "from shared import tracing\n"}
+    files["main.py"] += "tracing.profile(**dict(use_cuda=True))\n"
+    assert migrate(files).statuses == {"manual"}
+
+
+def test_a_half_migrated_reader_is_finished(migrate):
+    code = "import opscope\nwith opscope.profile() as prof:\n    pass\nlen(prof.function_events)\n"
+    assert migrate(code).code == code.replace("function_events", "events()")
