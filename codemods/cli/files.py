@@ -100,7 +100,8 @@ def _is_tooling(folder: Path) -> bool:
 
 def read(path: PurePath) -> bytes:
     try:
-        return Path(path).read_bytes()
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
     except OSError as error:
         raise SourceError(f"cannot read it: {error.strerror}") from None
 

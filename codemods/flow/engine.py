@@ -183,19 +183,24 @@ class Flow:
         }
 
     def _attributes(self, source: Source) -> Iterator[Access]:
-        for node in source.nodes:
-            if isinstance(node, ast.Attribute):
-                owners = with_candidates(
-                    self.objects.with_bases_as_owners(self.of(node.value), node.attr), node.attr
+        for node in source.every(ast.Attribute):
+            owners = with_candidates(
+                self.objects.with_bases_as_owners(self.of(node.value), node.attr), node.attr
+            )
+            if node.attr in old_api.TELLING_METHODS:  # its owner may be a profiler of unknown origin
+                owners = owners.union(of_type(Tracked, (one.owner for one in of_type(Method, self.of(node)))))
+            if node.attr in old_api.WATCHED_MEMBERS or any(
+                isinstance(owner, Tracked | Site) for owner in owners
+            ):
+                yield Access(
+                    source,
+                    node,
+                    node.attr,
+                    Form.ATTRIBUTE,
+                    owners,
+                    node.value,
+                    isinstance(node.ctx, ast.Load),
                 )
-                methods = of_type(Method, self.of(node)) if node.attr in old_api.TELLING_METHODS else ()
-                owners = owners.union(
-                    of_type(Tracked, (method.owner for method in methods))
-                )  # of unknown origin
-                is_ours = any(isinstance(owner, Tracked | Site) for owner in owners)
-                if is_ours or node.attr in old_api.WATCHED_MEMBERS:
-                    is_reading = isinstance(node.ctx, ast.Load)
-                    yield Access(source, node, node.attr, Form.ATTRIBUTE, owners, node.value, is_reading)
 
     def within(self, values: Values, only: Container[Value] | None = None) -> Iterator[Value]:
         """The values, and everything inside those that are containers."""

@@ -106,16 +106,17 @@ class Frontier:
 
     def _offered_members(self, source: Source) -> Iterator[str]:
         flow = self._flow
-        for node in source.nodes:
-            if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
-                owners = of_type(Instance, flow.of(node.value))
-                held = union(owner.cls.fields[node.attr].values for owner in owners)
-                if self._leads_to_objects(held | flow.objects.held_anywhere[node.attr].values):
-                    yield node.attr
-            elif isinstance(node, ast.FunctionDef) and isinstance(cls := source.parents[node], ast.ClassDef):
+        for field in source.every(ast.Attribute):
+            if isinstance(field.ctx, ast.Store):
+                owners = of_type(Instance, flow.of(field.value))
+                held = union(owner.cls.fields[field.attr].values for owner in owners)
+                if self._leads_to_objects(held | flow.objects.held_anywhere[field.attr].values):
+                    yield field.attr
+        for method in source.every(ast.FunctionDef):
+            if isinstance(cls := source.parents[method], ast.ClassDef):
                 is_holder = not self._leads_to_objects(just(flow.objects.class_at(cls)))
-                if is_holder and self._leads_to_objects(flow.calls.definitions[node].returns.values):
-                    yield node.name
+                if is_holder and self._leads_to_objects(flow.calls.definitions[method].returns.values):
+                    yield method.name
 
     def _leads_to_objects(self, values: Values) -> bool:
         """Whether calls, items, and at most one member can get from these values to the profiler's objects."""

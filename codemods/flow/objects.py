@@ -288,10 +288,8 @@ class Objects:
 
     @cached_property
     def stored_names(self) -> set[str]:
-        nodes = (node for source in self._flow.files for node in source.nodes)
-        return {
-            node.attr for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
-        }
+        nodes = (node for source in self._flow.files for node in source.every(ast.Attribute))
+        return {node.attr for node in nodes if isinstance(node.ctx, ast.Store)}
 
     def attribute(self, owners: Values, name: str, node: ast.AST) -> Values:
         if len(owners) == 1:

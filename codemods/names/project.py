@@ -131,6 +131,8 @@ class Project:
             pairs = zip(stem.parts[:-1], importer.parts[:-1], strict=False)
             return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs))), -len(stem.parts)
 
+        if len(stems) == 1:
+            return Module(stems[0])
         return Module(max(stems, key=nearness)) if stems else dotted
 
     def _imported(self, binding: Binding) -> tuple[Module | str, str | None]:

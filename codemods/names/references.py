@@ -49,6 +49,7 @@ STAR_NAMES = {
 }
 _BY_NAME = {"getattr", "hasattr", "setattr", "object"}  # as in mock.patch.object(module, "name")
 _BY_PATH = {"patch", "setattr"}
+_NAMING = ast.Name | ast.Attribute | ast.Call
 _IMPORTING = {"import_module", "importorskip"}
 
 
@@ -241,26 +242,30 @@ class References:
     def _in_file(self, scopes: Scopes) -> Iterator[Reference]:
         source = scopes.source
 
-        @cache
-        def may_lead(name: str) -> bool:
-            meanings = (
-                meaning for binding in scopes.named.get(name, ()) for meaning in self.of_binding(binding)
-            )
-            return bool(scopes.stars) or any(
-                _leads_on(meaning) or _is_on_way(str(meaning.target)) for meaning in meanings
-            )
-
-        for node in source.nodes:
-            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load) and may_lead(node.id):
+        leading = {name for name in scopes.uses if scopes.stars or self._may_lead(scopes.named.get(name, []))}
+        for node in source.every(ast.Name):
+            if node.id in leading and isinstance(node.ctx, ast.Load):
                 yield from self._starting_at(source, node, self.of_expression(source, node))
-            elif isinstance(node, ast.Call) and node.args and (path := string_value(node.args[0])):
-                if last_name(node.func) in _IMPORTING and path == "torch.profiler":
-                    self.naming_new_classes.add(source)
-                elif last_name(node.func) in _IMPORTING and is_old(path):
-                    if not self._is_alias(source, node):
-                        yield Reference(source, node.args[0], path)
-                elif last_name(node.func) in _BY_PATH and "." in path:
-                    yield from self._in_patch_target(source, node.args[0], path)
+        for call in source.every(ast.Call):
+            if call.args and (path := string_value(call.args[0])):
+                yield from self._in_string(source, call, path)
+
+    def _may_lead(self, bindings: list[Binding]) -> bool:
+        """Whether a name with these bindings may be, or lead to, something of the profiler's."""
+        aliases = (one for one in bindings if one.is_import or isinstance(one.assigned, _NAMING))
+        meanings = (meaning for binding in aliases for meaning in self.of_binding(binding))
+        return any(
+            _leads_on(one) or (isinstance(one.target, str) and _is_on_way(one.target)) for one in meanings
+        )
+
+    def _in_string(self, source: Source, call: ast.Call, path: str) -> Iterator[Reference]:
+        function = last_name(call.func)
+        if function in _IMPORTING and path == "torch.profiler":
+            self.naming_new_classes.add(source)
+        elif function in _IMPORTING and is_old(path) and not self._is_alias(source, call):
+            yield Reference(source, call.args[0], path)
+        elif function in _BY_PATH and "." in path:
+            yield from self._in_patch_target(source, call.args[0], path)
 
     def _is_alias(self, source: Source, value: ast.AST) -> bool:
         """Whether this is the module in `name = module`, which is edited as an import would be."""
@@ -324,10 +329,12 @@ class References:
                             yield module_of(path), name
 
 
+@cache
 def _is_watched_module(dotted: str) -> bool:
     return unshimmed(dotted) in _PREFIXES and dotted not in MODULES
 
 
+@cache
 def _is_on_way(dotted: str) -> bool:
     """Whether this is old, a profiler's class, or a package of torch through which those are reached."""
     packages = ("torch.autograd", "torch.profiler", "torch._C", "torch._C._autograd")

@@ -13,6 +13,17 @@ Position = tuple[int, int]
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
+_OPENING = {*FUNCTIONS, *COMPREHENSIONS, ast.ClassDef, ast.comprehension}
+_OF_INTEREST = _OPENING | {
+    ast.Name,
+    ast.arg,
+    ast.alias,
+    ast.Global,
+    ast.Nonlocal,
+    ast.ExceptHandler,
+    ast.MatchAs,
+    ast.MatchStar,
+}
 _NOWHERE: Position = (0, 0)
 
 
@@ -85,7 +96,11 @@ class Scopes:
         self.stars: list[Binding] = []
         self.uses: dict[str, list[ast.Name]] = defaultdict(list)
         for node in source.nodes[1:]:
-            self._visit(node)
+            parent = source.parents[node]
+            is_plain = type(parent) not in _OPENING
+            scope = self.of_node[node] = self.of_node[parent] if is_plain else self._scope_for(node)
+            if type(node) in _OF_INTEREST:
+                self._visit(node, scope)
         for binding in self.binding_at.values():
             self._file(binding)
         for scope in self.opened_by.values():
@@ -103,8 +118,7 @@ class Scopes:
             return self.of_node[parent]  # decorators, defaults, annotations and bases
         return self.opened_by.get(parent) or self.of_node[parent]
 
-    def _visit(self, node: Any) -> None:
-        scope = self.of_node[node] = self._scope_for(node)
+    def _visit(self, node: Any, scope: Scope) -> None:
         if isinstance(node, ast.Name):
             if isinstance(node.ctx, ast.Store):
                 parent = self.source.parents[node]

@@ -40,6 +40,8 @@ def source_trees(project: Project) -> dict[PurePath, list[PurePath]]:
             roots_under[folder].add(root)
     for path, data in project.contents() if len(leaders) > 1 else ():
         for name, level in set(_imports(data)):
+            if level == 1 and project.root_of(path) != path.parent:
+                continue  # it stays inside its package
             module = project.find(name.decode(errors="replace"), path, level)
             if isinstance(module, Module):
                 # A folder with no __init__.py is a root itself, and a package too.

@@ -38,9 +38,8 @@ class _Arguments(Rewriter):
                 self._sites_of[call].append(site)
 
     def rewrite(self, plan: Plan, spelling: Spelling, source: Source) -> None:
-        for node in source.nodes if source in self.flow.files else ():
-            if isinstance(node, ast.Call):
-                _Call(plan, spelling, source, node).repair(self._sites_of.get(node, []))
+        for node in source.every(ast.Call) if source in self.flow.files else ():
+            _Call(plan, spelling, source, node).repair(self._sites_of.get(node, []))
 
 
 class _Call:

@@ -103,7 +103,7 @@ class _Exports(Rewriter):
         found: list[tuple[Place, _Reader | None]] = []
         reader_in = cache(self._reader_in)
         for source in self.flow.files:
-            for call in of_type(ast.Call, source.nodes):
+            for call in source.every(ast.Call):
                 found += ((Place(source, path), None) for path in _paths_read_by(call))
                 for reader in filter(None, map(reader_in, of_type(Unread, self.flow.of(call.func)))):
                     given = (*call.args, *(keyword.value for keyword in call.keywords))

@@ -37,7 +37,10 @@ class _MovedNames(Rewriter):
 
     def review(self, plan: Plan, source: Source) -> None:
         handled = {node for one in plan.references.in_file[source] for node in (one.node, one.expression)}
-        for node in source.nodes:
+        strings = (node for node in source.every(ast.Constant) if "torch" in (string_value(node) or ""))
+        attributes = source.every(ast.Attribute) if "autograd" in source.text else []
+        calls = source.every(ast.Call) if source in self.flow.files else []
+        for node in (*strings, *attributes, *calls):
             if node in handled:
                 continue
             suspicion = None

@@ -3,10 +3,11 @@
 import ast
 import re
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache, cached_property
 from pathlib import PurePath
-from typing import Any
+from typing import Any, TypeVar
 
 from codemods.findings import SourceError
 from codemods.source.newer_syntax import explain
@@ -14,6 +15,7 @@ from codemods.source.syntax import last_name
 from codemods.source.text import LINE_END, PythonFile, parse
 
 MAX_DEPTH = 500
+Node = TypeVar("Node", bound=ast.AST)
 _F_STRING_QUOTE = re.compile(r"""(?<![\w'"])(?:f|fr|rf)(['"])""", re.I)
 _NEVER_CHILDREN = {"ctx", "op", "ops", "attr", "id", "arg", "kind", "type_comment"}
 
@@ -85,6 +87,17 @@ class Source:
                 children.append(value)
         return children
 
+    def every(self, kind: type[Node]) -> list[Node]:
+        """The nodes of exactly this class, in order."""
+        return self._by_type.get(kind, [])
+
+    @cached_property
+    def _by_type(self) -> dict[type[ast.AST], list[Any]]:
+        by_type = defaultdict(list)
+        for node in self.nodes:
+            by_type[type(node)].append(node)
+        return by_type
+
     def _open_annotation(self, string: ast.Constant, value: str) -> None:
         if not self.in_annotation(string) or value != value.strip() or self.segment(string)[1:-1] != value:
             return
@@ -131,9 +144,8 @@ class Source:
 
     @cached_property
     def _blocks(self) -> dict[ast.AST, tuple[list[ast.stmt], int]]:
-        blocks = (
-            getattr(node, name, None) for node in self.nodes for name in ("body", "orelse", "finalbody")
-        )
+        holders = (node for kind, nodes in self._by_type.items() if "body" in kind._fields for node in nodes)
+        blocks = (getattr(node, name, None) for node in holders for name in ("body", "orelse", "finalbody"))
         return {
             item: (block, at) for block in blocks if isinstance(block, list) for at, item in enumerate(block)
         }
