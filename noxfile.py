@@ -54,6 +54,13 @@ def corpus(session):
     session.run("python", "benchmarks/corpus.py", folder, "--torchfix", peer / "bin/torchfix")
 
 
+@nox.session
+def wild(session):
+    """Download public projects that use a profiler, and migrate each one twice."""
+    session.install("-e", ".", "pip")
+    session.run("python", "benchmarks/wild.py", session.cache_dir / "wild")
+
+
 @nox.session(python="3.13")
 def differential(session):
     """Compare 5,000 generated programs on torch 1.12.1 with their migrations on 2.16.0."""

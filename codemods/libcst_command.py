@@ -1,11 +1,12 @@
 """`python -m libcst.tool codemod -x codemods.libcst_command.MigrateProfiler PATH`, which sees one file at a time."""
 
 import argparse
-from pathlib import PurePath
+from pathlib import Path
 
 import libcst as cst
 from libcst.codemod import CodemodCommand, CodemodContext
 
+from codemods.cli.floors import Floors
 from codemods.findings import Options, SourceError, Status
 from codemods.migration import migrate_python
 
@@ -19,10 +20,10 @@ class MigrateProfiler(CodemodCommand):
 
     def __init__(self, context: CodemodContext, to: str = "opscope") -> None:
         super().__init__(context)
-        self._options = Options(target=to)
+        self._options = Options(target=to, floor_of=Floors(Path.cwd()))
 
     def transform_module_impl(self, tree: cst.Module) -> cst.Module:
-        path = PurePath(self.context.filename or "module.py")
+        path = Path(self.context.filename or "module.py").absolute()
         result = migrate_python([path], [path], lambda _: tree.bytes, self._options)
         if result.errors:
             raise SourceError(result.errors[path])

@@ -30,6 +30,8 @@ def move_row(move):
         old += f" ({', '.join(owner.value.replace('_', ' ') for owner in move.owners)})"
     scale = f"() // {move.divisor}" if move.divisor > 1 else ""
     new = f"`{move.torch}{scale}`" if move.torch else "none"
+    if move.portable:
+        new += f"; below a floor of {move.since}, `{move.portable}`"
     if move.opscope:
         new = f"`{move.opscope}`; with `--to torch`, {new}"
     note = move.advice.replace("<", "&lt;") + " The shim cannot restore it." * (not move.restorable)

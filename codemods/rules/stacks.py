@@ -274,17 +274,22 @@ register(
         before="""\
 import torch
 
-with torch.profiler.profile(with_stack=True) as prof:
+with torch.profiler.profile(
+    with_stack=True,
+) as prof:
     step()
 prof.export_stacks("flame.txt")
 """,
         after="""\
 import torch
 
-with torch.profiler.profile(with_stack=True, experimental_config=torch._C._profiler._ExperimentalConfig(verbose=True)) as prof:
+with torch.profiler.profile(
+    with_stack=True,
+    experimental_config=torch._C._profiler._ExperimentalConfig(verbose=True),
+) as prof:
     step()
 prof.export_stacks("flame.txt")
-""",  # noqa: E501
+""",
         rewriter=_Stacks,
     )
 )
