@@ -173,13 +173,13 @@ class _Pair:
             )
             if is_elsewhere and is_nearer:
                 return None
-        is_tried = any(isinstance(node, ast.Try) for node in self._new_side)
+        is_tried = any(map(_catches, self._new_side))
         if not (self._new.is_soft or is_tried or self._is_settled_by(old_statement)):
             return None
         if self._old.is_soft:
             is_sum = isinstance(old_statement, ast.AugAssign) and isinstance(new_statement, ast.AugAssign)
             return Pairing.SUMMED if is_sum else Pairing.HANDLED
-        if any(isinstance(node, ast.Try) for node in self._old_side) or (is_tried and _leaves(new_statement)):
+        if any(map(_catches, self._old_side)) or (is_tried and _leaves(new_statement)):
             return Pairing.HANDLED
         guards = [node for node in self._old_side if isinstance(node, ast.If | ast.IfExp)]
         earlier = self._source.block_of(old_statement)
@@ -207,9 +207,16 @@ class _Pair:
         return not words.isdisjoint({self._old.name, self._new.name, *_assigned_names(self._new_side[0])})
 
 
+def _catches(node: ast.AST) -> bool:
+    managers = (item.context_expr for item in node.items) if isinstance(node, ast.With) else ()
+    return isinstance(node, ast.Try) or any(
+        last_name(getattr(one, "func", one)) == "suppress" for one in managers
+    )
+
+
 def _leaves(statement: ast.AST) -> bool:
     """Whether a conditional statement may be the last of its block to run."""
-    is_conditional = isinstance(statement, ast.If | ast.Try)
+    is_conditional = isinstance(statement, ast.If) or _catches(statement)
     return is_conditional and any(isinstance(node, _LEAVING) for node in ast.walk(statement))
 
 

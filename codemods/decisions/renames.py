@@ -111,6 +111,10 @@ class Renames:
             tracked(ours, Kind.PROFILE), Need.NOT_TORCH_PROFILER, place, f"torch.profiler has no `{move.old}`"
         )
         action = self._action(access, move, is_fallback=pairing is Pairing.UNGUARDED)
+        if survey.fallbacks.covers_callers(*place):
+            if _is_private(access):
+                return Rename(access, move, Action.KEEP, Kept.FALLBACK.value)
+            action = Action.CHOOSE  # other files may call it on any torch
         obstacle = _doubt(move, unknown, len(ours) < len(owners)) or _obstacle(access, move, action)
         if obstacle is None:
             return Rename(access, move, action)
@@ -160,6 +164,14 @@ class Renames:
             ):
                 return True
         return False
+
+
+def _is_private(access: Access) -> bool:
+    """Whether only its own file can call the function around it."""
+    functions = [
+        parent for _, parent in access.source.ancestry(access.node) if isinstance(parent, ast.FunctionDef)
+    ]
+    return len(functions) > 1 or functions[0].name.startswith("_")
 
 
 def _advice(move: Move) -> str:
@@ -218,4 +230,4 @@ def _is_telling(access: Access, move: Move) -> bool:
         return is_called(access)
     if Owner.PROFILE in move.owners:
         return access.receiver is not None and last_name(access.receiver).lstrip("_") in ("prof", "profiler")
-    return move.divisor == 1 and move.old in old_api.TELLING_ATTRIBUTES
+    return move.divisor == 1 and move.old in old_api.TELLING_ATTRIBUTES and not is_called(access)

@@ -16,6 +16,7 @@ from codemods.flow.reach import Analysis
 from codemods.flow.values import Place, Site, Value, sites_in
 from codemods.names.references import PROFILE
 from codemods.source import Source, is_suppressed
+from opscope_compat.moves import KEYWORDS
 
 AllFiles = Callable[[], Iterator[tuple[PurePath, bytes]]]
 
@@ -126,8 +127,17 @@ class Survey:
 
     def why_keyword_is_kept(self, source: Source, node: ast.AST, rule: str, keyword: str) -> Kept | None:
         """As `why_kept`, for a keyword that now raises: code may also ask whether the callee takes it."""
-        asks_first = self.fallbacks.asks_first(source, node, keyword)
-        return self.why_kept(source, node, rule, fails_today=True) or (Kept.FALLBACK if asks_first else None)
+        return self.why_kept(source, node, rule, fails_today=True) or self.keyword_fallback(
+            source, node, keyword
+        )
+
+    def keyword_fallback(self, source: Source, node: ast.AST, keyword: str) -> Kept | None:
+        """Code that names the same device the new way in its other branch must be choosing between versions."""
+        move = KEYWORDS.get((PROFILE, keyword))
+        is_opposite = move is not None and self.fallbacks.is_opposite_of(
+            source, node, str(move.torch), move.device
+        )
+        return Kept.FALLBACK if is_opposite or self.fallbacks.asks_first(source, node, keyword) else None
 
 
 def known_keywords(site: Site) -> known.Since | None:

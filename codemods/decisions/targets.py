@@ -123,9 +123,7 @@ class Targets(dict[Site, Decision]):
         kept = why_kept(survey, reference, fails=bool(used))
         for call, source in site.calls.items():
             kept = kept or survey.why_kept(source, call, rule)
-        if used and survey.fallbacks.asks_first(site.source, site.node, str(used[0])):
-            return kept or Kept.FALLBACK
-        return kept
+        return kept or (survey.keyword_fallback(site.source, site.node, str(used[0])) if used else None)
 
     def _why_todays(self, site: Site) -> str | None:
         """Code may pass a keyword that only recent releases take, or an old one only to old releases."""

@@ -42,9 +42,18 @@ def obstacle_to(move: Move, call: ast.Call, options: Options) -> str | None:
 def _asks_for_nothing(move: Move, call: ast.Call) -> bool:
     value = keyword_value(call, move.old)
     if move.torch == ACTIVITIES:  # here False rules a device out
-        return isinstance(value, ast.Constant) and value.value is None
+        is_none = isinstance(value, ast.Constant) and value.value is None
+        return is_none or (truth_of(value) is not None and truth_of(value) is _lists(call, move.device))
     is_default_when_off = move.torch is None or (bool(move.device) and move.callee == PROFILE)
     return is_default_when_off and truth_of(value) is False
+
+
+def _lists(call: ast.Call, device: str) -> bool | None:
+    """Whether the call's activities have the device; None unless they are written out."""
+    listed = getattr(keyword_value(call, ACTIVITIES), "elts", None)
+    if not listed or not all(isinstance(activity, ast.Attribute) for activity in listed):
+        return None
+    return any(activity.attr == device.upper() for activity in listed)
 
 
 def repair(

@@ -242,6 +242,8 @@ class Calls:
         if not isinstance(owner, Tracked) or owner.kind in old_api.FIELDS_OF:
             return self._library.fields_method(owner, name, node, given)
         flow = self._flow
+        if owner.kind is Kind.TEXT and name == "write":  # a stream that holds a table already
+            return None
         if name == "__init__":
             self._construct_profilers(owner.site, node, given)
         elif name == "sort":

@@ -76,6 +76,8 @@ class Flow:
         """What is handed to files that are not analysed yet."""
         self.printed: dict[Place, set[Tracked]] = defaultdict(set)
         """The profilers that each statement turns into text."""
+        self.written: dict[Place, Values] = defaultdict(frozenset)
+        """The texts that go to each file or stream."""
         self.cell_of: dict[ast.AST, Cell] = defaultdict(Cell)
         """By the node of a binding, or of a getter's argument."""
         self.getters: set[Getter] = set()

@@ -33,7 +33,7 @@ from codemods.flow.values import (
     union,
 )
 from codemods.names.project import Module
-from codemods.source import string_value
+from codemods.source import Source, keyword_value, last_name, string_value
 
 if TYPE_CHECKING:
     from codemods.flow.calls import Given
@@ -48,6 +48,18 @@ _HARMLESS = "len isinstance issubclass bool id any all range int float round abs
 _HARMLESS += " ".join(f"inspect.{name}" for name in old_api.INSPECTING)
 _SHOWING = "print pprint.pprint IPython.display.display display"
 _LEAVING_ITEMS_ALONE = ("clear", "reverse", "remove", "discard", "index", "count", "__exit__")
+
+
+def _redirection(source: Source, node: ast.AST) -> ast.expr | None:
+    """The stream of a `with redirect_stdout(stream)` around `node`."""
+    items = (
+        item for _, parent in source.ancestry(node) if isinstance(parent, ast.With) for item in parent.items
+    )
+    for item in items:
+        call = item.context_expr
+        if isinstance(call, ast.Call) and last_name(call.func) == "redirect_stdout" and call.args:
+            return call.args[0]
+    return None
 
 
 class Library:
@@ -84,7 +96,10 @@ class Library:
         return model(name, node, given) if model and isinstance(node, ast.Call) else None
 
     def _shown(self, name: str, node: ast.Call, given: "Given") -> Values:
-        self._flow.lookups.open(given.everything(), node)
+        flow, shown = self._flow, given.spread.union(*given.positional)
+        flow.lookups.open(shown, node)
+        if tracked(shown):
+            flow.unseen.write(shown, keyword_value(node, "file") or _redirection(flow.source, node))
         return UNRELATED
 
     def _as_text(self, name: str, node: ast.Call, given: "Given") -> Values:

@@ -4,7 +4,7 @@ import ast
 
 from codemods import known
 from codemods.flow.values import Kind
-from codemods.names.references import LABEL, LEGACY_PROFILE, PROFILE, fails_today
+from codemods.names.references import LABEL, LEGACY_PROFILE, NEW_CLASSES, PROFILE, fails_today
 from codemods.source import last_name
 from opscope_compat.moves import (
     ATTRIBUTES,
@@ -22,7 +22,7 @@ OLD_CLASSES = {PROFILE: Kind.PROFILE, LEGACY_PROFILE: Kind.PROFILE, LABEL: Kind.
     f"{module}.{name}": kind for module in OLD_MODULES for name, kind in _RESULT_CLASSES.items()
 }
 _HOMES = ("torch.autograd", BINDINGS)
-TORCH_PROFILE_NAMES = (known.TORCH_PROFILE, "torch.profiler.profiler.profile")
+TORCH_PROFILE_NAMES = tuple(name for name in NEW_CLASSES if name.startswith("torch."))
 NEW_CALLABLES = {
     **dict.fromkeys(TORCH_PROFILE_NAMES, Kind.TORCH_PROFILE),
     **dict.fromkeys(("opscope.profile", "opscope.load", "opscope.standalone.profile"), Kind.TORCH_PROFILE),
@@ -68,7 +68,9 @@ METHODS: dict[Kind, dict[str, Result]] = {
     Kind.INTERVAL: {"elapsed_us": Kind.TIME},
     Kind.LABEL: {"__enter__": Kind.LABEL},
     Kind.KINETO_RESULT: {"events": [Kind.KINETO_EVENT]},
-    Kind.TEXT: dict.fromkeys(("strip", "rstrip", "lstrip", "encode", "format", "lower", "upper"), Kind.TEXT),
+    Kind.TEXT: dict.fromkeys(
+        ("strip", "rstrip", "lstrip", "encode", "format", "lower", "upper", "getvalue", "read"), Kind.TEXT
+    ),
 }
 ITEMS = {Kind.EVENTS: Kind.EVENT, Kind.ROWS: Kind.ROW}
 FIELDS_OF = {Kind.EVENT_FIELDS: Kind.EVENT, Kind.ROW_FIELDS: Kind.ROW}

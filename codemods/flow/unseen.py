@@ -17,6 +17,7 @@ from codemods.flow.values import (
     Instance,
     Kind,
     Opaque,
+    Place,
     Record,
     Tracked,
     Unread,
@@ -24,6 +25,7 @@ from codemods.flow.values import (
     Values,
     just,
     of_type,
+    tracked,
     union,
 )
 from codemods.source import last_name
@@ -35,6 +37,7 @@ if TYPE_CHECKING:
 
 _LOGGING = ("info", "debug", "warning", "error", "critical", "exception", "log")
 _PRINTING = {*_LOGGING, "write", "print", "add_text", "echo"}
+_ON_TEXT = ("textwrap.", "html.", "re.sub", "inspect.cleandoc")
 _STORING = ("dump", "dumps", "save")
 _LOADING = ("load", "loads")
 _DEEPEST_CONTAINER = 2
@@ -78,10 +81,14 @@ class Unseen:
         name = last_name(node.func) if isinstance(node, ast.Call) else ""
         if name == "enter_context" and given.positional:
             return flow.objects.entered(given.positional[0], node)
+        if name == "write_text":
+            self.write(values, getattr(getattr(node, "func", None), "value", None))
         if name == "join":
             return flow.expressions.as_text(values | flow.objects.contents(values)) or UNRELATED
         if not isinstance(callee, Unread) and (name in _PRINTING or name.startswith("assert")):
             flow.lookups.open(values, node)
+            if name == "write":
+                self.write(values, getattr(getattr(node, "func", None), "value", None))
             return UNRELATED
         flow.objects.hand_over(
             callee, values, node, f"is passed to {name or 'a call'}(), which we cannot follow"
@@ -89,6 +96,8 @@ class Unseen:
         if isinstance(callee, Unread):
             return just(callee)
         returning = self._swallow(values, node, name) if values else EMPTY
+        if isinstance(callee, External) and callee.name.startswith(_ON_TEXT):
+            returning |= just(*tracked(values, Kind.TEXT))
         if isinstance(callee, Opaque):
             returning |= just(callee)
         if name in _LOADING:
@@ -96,6 +105,17 @@ class Unseen:
         dotted = callee.name if isinstance(callee, External) else ""
         is_foreign_class = dotted.rpartition(".")[2][:1].isupper() and not dotted.startswith("torch")
         return returning | (FOREIGN if is_foreign_class or name == "parse_args" else UNKNOWN)
+
+    def write(self, values: Values, stream: ast.expr | None) -> None:
+        """A variable that a table is written to stands for that text from then on."""
+        flow = self._flow
+        printable = just(*tracked(values, Kind.TEXT, *old_api.ITEMS, Kind.PROFILE))
+        if stream is not None and (texts := flow.expressions.as_text(printable)):
+            flow.written[Place(flow.source, stream)] |= texts
+            for binding in (
+                flow.files[flow.source].reaching(stream.id, stream) if isinstance(stream, ast.Name) else ()
+            ):
+                flow.add(flow.cell_of[binding.node], texts)
 
     def _swallow(self, values: Values, node: ast.AST, name: str) -> Values:
         """Lets the profiler's objects among `values` reach the call's result, its receiver and its other arguments."""

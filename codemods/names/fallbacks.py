@@ -95,6 +95,24 @@ class Fallbacks:
         use = _Use(fails_today, successor, is_soft)
         return any(self._is_dead(source, *step, use) for step in source.ancestry(node))
 
+    def covers_callers(self, source: Source, node: ast.AST) -> bool:
+        """Whether this file uses the function around `node`, and only in fallbacks."""
+        functions = (parent for _, parent in source.ancestry(node) if isinstance(parent, ast.FunctionDef))
+        name = next((function.name for function in functions), "")
+        uses: list[ast.AST] = [*self._project.scopes(source).uses.get(name, ())]
+        uses += (one for one in source.every(ast.Attribute) if one.attr == name)
+        return bool(uses) and all(self.covers(source, use) for use in uses)
+
+    @staticmethod
+    def is_opposite_of(source: Source, node: ast.AST, *words: str) -> bool:
+        """Whether `node` is in one branch of an `if`, and the other spells all these words."""
+        for child, parent in source.ancestry(node):
+            if isinstance(parent, ast.If | ast.IfExp) and child is not parent.test:
+                other = _as_list(parent.orelse if child in _as_list(parent.body) else parent.body)
+                if {_spelling(part) for one in other for part in ast.walk(one)}.issuperset(words):
+                    return True
+        return False
+
     def asks_first(self, source: Source, node: ast.AST, name: str) -> bool:
         """Whether `node` is under a test of whether `name` exists."""
         for _, parent in source.ancestry(node):

@@ -23,7 +23,14 @@ _SHIM_ROOTS = (SHIM, "compat.autograd")
 _WATCHED_MODULES = {*known.NAMES, *MODULES, *(name.rpartition(".")[0] for name in NAMES)}
 _PREFIXES = {".".join(name.split(".")[:length]) for name in _WATCHED_MODULES for length in range(1, 4)}
 _PREFIXES |= {"opscope_compat", "compat"}
-_NEW_CLASSES = {known.TORCH_PROFILE, "torch.profiler.profiler.profile", "opscope.profile"}
+NEW_CLASSES = {
+    "opscope.profile",
+    *(
+        f"{home}.{name}"
+        for home in ("torch.profiler", "torch.profiler.profiler")
+        for name in ("profile", "_KinetoProfile")
+    ),
+}
 _ONCE_IMPORTED = {"ContextDecorator", "Dict", "List", "Tuple"}
 """With no `__all__`, the old modules also passed on what they had imported."""
 
@@ -299,7 +306,7 @@ class References:
     def _reference(
         self, source: Source, node: ast.AST, meanings: list[Meaning], **details: Any
     ) -> Iterator[Reference]:
-        if any(meaning.target in _NEW_CLASSES for meaning in meanings):
+        if any(meaning.target in NEW_CLASSES for meaning in meanings):
             self.naming_new_classes.add(source)
         live = [
             m for m in meanings if not (m.origin and self.is_fallback(m.origin, m.origin_target))
@@ -338,7 +345,7 @@ def _is_watched_module(dotted: str) -> bool:
 def _is_on_way(dotted: str) -> bool:
     """Whether this is old, a profiler's class, or a package of torch through which those are reached."""
     packages = ("torch.autograd", "torch.profiler", "torch._C", "torch._C._autograd")
-    return is_old(dotted) or dotted in _NEW_CLASSES or dotted in packages
+    return is_old(dotted) or dotted in NEW_CLASSES or dotted in packages
 
 
 def _is_tested(node: ast.AST, parent: ast.AST) -> bool:

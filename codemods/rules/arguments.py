@@ -138,7 +138,9 @@ class _Call:
         others = [call for site in sites for call in site.calls] if self._node in partials else partials
         options = [one for call in (self._node, *others) for one in self._plan.flow.options_in(call)]
         names = {option.name if isinstance(option, Option) else move.torch for option in options}
-        return move.torch in names or any(keyword_value(call, move.torch) for call in others)
+        return move.torch in names or any(
+            keyword_value(call, move.torch) for call in others if call is not self._node
+        )
 
     def _unpacked_keyword(self, move: Move, option: Option) -> None:
         survey = self._plan.survey

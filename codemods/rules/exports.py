@@ -1,4 +1,4 @@
-"""Exported traces and stacks: their paths, and whether the project reads them back."""
+"""Exported traces, stacks and tables: their paths, and whether the project reads them back."""
 
 import ast
 import builtins
@@ -64,6 +64,11 @@ class _Exports(Rewriter):
                 if old and (reader := next(self._readers_of(Place(source, path)), None)):
                     reason = f"the stacks are read back at {reader.where} from their export"
                     self.survey.note(old, Need.TORCH_CLASSES, Place(source, call), reason)
+
+        for stream, texts in self.flow.written.items():
+            if stream.source is source and (reader := next(self._readers_of(stream), None)):
+                reason = f"the table's text is read back at {reader.where} from where it is written"
+                self.survey.note_difference(texts, stream, Difference(_NAME, reason, "Kb is now KB", "2.8"))
 
     def _of_trace(self, exporters: list[Tracked], call: Place, path: Place) -> None:
         survey = self.survey

@@ -37,6 +37,7 @@ _ONLY_IN_SUCCESSORS = {"step", "start", "stop", "events"}
 """Members by which code tells the new profilers from the old."""
 _OF_ANY_OBJECT = {"__init__", "__class__", "__dict__", "__repr__", "__str__", "__doc__", "__module__"}
 _OLD_TEXT = re.compile(r"\b([KMG]?b|cuda_\w+|FunctionEvent\w*)\b")
+_RENUMBERED = re.compile(r"torch\..*\.(ProfilerActivity\.(?!CPU)|ProfilerState\.KINETO)\w*")
 _WHOLE_NUMBER_FORMAT = re.compile(r"[dxXob]'?$")
 _READ_ROWS = "its units and widths have changed (Kb is now KB), so read the rows instead"
 _PARSED = Difference(_NAME, "the table's text is parsed", _READ_ROWS, "2.8")
@@ -169,6 +170,11 @@ class _Results(Rewriter):
             )
             for site in self.survey.torch_profiles.intersection(self.survey.sites_by_file[source]):
                 plan.report(source, site.node, _NAME, Status.KEPT, message)
+        for node in source.every(ast.Attribute) if source in self.flow.files else ():
+            if _is_renumbered(source, node, self.flow.of(node)):
+                message = "the members of this enum have other numbers than in torch 1.12, so use their names"
+                if not self.survey.options_at(source).has_floor("2.4"):
+                    plan.report_unless_kept(source, node, _NAME, message)
         for access in self.flow.accesses.get(source, ()):
             if access.name and self._is_unheard_of(access, access.name):
                 message = (
@@ -203,6 +209,13 @@ def _may_be_others(access: Access, owner: Tracked) -> bool:
         one for one in access.owners - NONE if not isinstance(one, Tracked) or one.kind is not owner.kind
     )
     return not access.is_soft and any(others)
+
+
+def _is_renumbered(source: Source, node: ast.Attribute, values: Values) -> bool:
+    """Whether the number of an activity or state is taken. Only the first of each has kept its own."""
+    user = source.parents[node]
+    takes_number = last_name(getattr(user, "func", user)) in ("int", "value")
+    return takes_number and any(_RENUMBERED.fullmatch(one.name) for one in of_type(External, values))
 
 
 def _may_print(call: ast.Call, callees: Values) -> bool:

@@ -25,6 +25,7 @@ from codemods.source.syntax import truth_of
 _NAME = "stacks"
 _CONFIG = "experimental_config"
 _CONFIG_CLASS = "torch._C._profiler._ExperimentalConfig"
+_VERBOSE = f"{_CONFIG}=_ExperimentalConfig(verbose=True)"
 _VERBOSE_SINCE = "1.13"
 _FRAMES_SINCE = "2.13"
 _FRAME_MARK = "is_python_function"
@@ -141,8 +142,14 @@ class _Stacks(Rewriter):
                     if call not in self._done:
                         self._done.add(call)
                         self._make_verbose(plan, spelling, site, Place(caller, call))
+            elif (
+                self._asked.get(site) is _Asked.YES
+                and site in self.survey.escaped
+                and plan.targets.of(site) in ON_TORCH
+            ):
+                self._warn_of_unseen_readers(plan, site)
         for node in self._unseen_readers[source]:
-            message = f"stacks are empty unless the caller's profiler has {_CONFIG}=_ExperimentalConfig(verbose=True)"
+            message = f"stacks are empty unless the caller's profiler has {_VERBOSE}"
             plan.report(source, node, _NAME, Status.KEPT, message)
         if not self.survey.options_at(source).has_floor(_FRAMES_SINCE):
             for node in self.flow.holding_tracked.get(source, ()):
@@ -150,6 +157,12 @@ class _Stacks(Rewriter):
                 if any(plan.targets.of(one.site) in ON_TORCH for one in events):
                     _leave_out_frames(plan, source, node)
         plan.report_differences(source, _NAME)
+
+    def _warn_of_unseen_readers(self, plan: Plan, site: Site) -> None:
+        for call, source in site.calls.items():
+            if not keyword_value(call, _CONFIG) and not self.survey.options_at(source).has_floor("2.0"):
+                message = f"if code that we cannot see reads its stacks, they are empty: pass {_VERBOSE}"
+                plan.report(source, call, _NAME, Status.KEPT, message)
 
     def _make_verbose(self, plan: Plan, spelling: Spelling, site: Site, place: Place) -> None:
         source, call = place
@@ -172,9 +185,7 @@ class _Stacks(Rewriter):
         )
         is_sure = self.flow.is_only_of(call, self._asked) and is_editable
         if configs or not is_sure or plan.why_kept(source, call, _NAME):
-            plan.report_unless_kept(
-                source, call, _NAME, f"{empty}: pass {_CONFIG}=_ExperimentalConfig(verbose=True)"
-            )
+            plan.report_unless_kept(source, call, _NAME, f"{empty}: pass {_VERBOSE}")
             return
         if self.survey.options_at(source).allows(_VERBOSE_SINCE):
             plan.require(source, _VERBOSE_SINCE)

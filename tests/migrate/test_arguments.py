@@ -82,6 +82,7 @@ def test_to_torch_keeps_a_profile_that_is_printed(use, migrate):
             "torch.autograd.ProfilerConfig(state, a, b, c, d)",
             "d, False, torch._C._profiler._ExperimentalConfig())",
         ),
+        (f"torch.profiler.profile({TORCH_CPU}, use_cuda=False)", f"({TORCH_CPU})"),
         ("torch._C._autograd._ExperimentalConfig([], False)", "torch._C._profiler._ExperimentalConfig()"),
         (
             "torch.autograd.profiler.EventList([], use_cuda=gpu)",

@@ -44,6 +44,9 @@ def answers(code):
         f"for name in ({NEW}, {OLD}):\n    if hasattr(row, name):\n        return getattr(row, name)",
         f"return next(getattr(row, name) for name in [{OLD}, {NEW}] if hasattr(row, name))",
         f"kind = 'device' if hasattr(row, {NEW}) else 'cuda'\nreturn getattr(row, f'{{kind}}_time_total')",
+        "import contextlib\nwith contextlib.suppress(AttributeError):\n    return row.device_time_total\n"
+        "return row.cuda_time_total",
+        f"def old(): return row.cuda_time_total\nreturn row.device_time_total if hasattr(row, {NEW}) else old()",
         f"fields = vars(row)\nreturn fields.get({NEW}, fields.get({OLD}))",
         f"return row.cuda_time_total if {OLD} in vars(row) else row.device_time_total",
         "try:\n    return row.device_time_total\nexcept AttributeError:\n    pass\nreturn row.cuda_time_total",
@@ -97,6 +100,7 @@ def test_a_sum_of_both_names_is_reported_where_both_exist(migrate):
     [
         "options = {}\nif 'use_cuda' in inspect.signature(CALLEE).parameters:\n    options['use_cuda'] = True\n"
         "CALLEE(**options)",
+        "CALLEE(**({'use_device': 'cuda'} if is_recent() else {'use_cuda': True}))",
         "CALLEE(**({'use_cuda': True} if torch.__version__ < '2.4' else {}))",
         "try:\n    CALLEE(use_cuda=True)\nexcept TypeError:\n    torch.profiler.profile(activities=chosen)",
     ],

@@ -46,6 +46,13 @@ def test_indirect_reads_are_renamed(code, migrate):
         ("import copy\ncopy.copy(rows).table().splitlines()", "text is parsed"),
         ("import queue\nq = queue.Queue()\nq.put(row)\nlist(vars(q.get()))", "used as a dict"),
         ("def lines(theirs): return theirs.key_averages().table().splitlines()", "text is parsed"),
+        (
+            "import io\nout = io.StringIO()\nprint(rows.table(), file=out)\n'Kb' in out.getvalue()",
+            "old spelling",
+        ),
+        ("import textwrap\ntextwrap.dedent(rows.table()).split()", "text is parsed"),
+        ("open('table.txt', 'w').write(rows.table())\nopen('table.txt').read()", "read back"),
+        ("int(torch.profiler.ProfilerActivity.CUDA)", "other numbers"),
         ("f'{row.cpu_time_total:d}'", "integer"),
         ("row.privateuse1_time_total", "not known to exist"),
         ("prof._start_warmup()", "not known to exist"),
@@ -69,6 +76,7 @@ def test_reported(code, reason, migrate):
     "code",
     [
         "'aten::mm' in rows.table()",
+        "with open(name, 'w') as out:\n    out.write(rows.table())\n    out.write('the end')",
         "for kind in ('cpu', 'self_cpu'): getattr(row, f'{kind}_time_total')",
         "'{0.key}: {0.count}'.format(row), vars(row)['key']",
         "{name: getattr(row, name) for name in dir(row)}",
