@@ -1,17 +1,22 @@
 """Tells whether a use of an old member is one half of code that reads the new one too."""
 
 import ast
+import re
 from enum import Enum, auto
 
 from codemods.flow import old_api
 from codemods.flow.lookups import Access
 from codemods.flow.values import tracked
+from codemods.names.fallbacks import Fallbacks
 from codemods.names.scopes import FUNCTIONS
 from codemods.source import Source, last_name, string_value
 
 _COMBINING_CALLS = ("getattr", "get", "pop", "max", "next", "sum", "filter")
 _LEAVING = (ast.Return, ast.Continue, ast.Break)
 _NEAREST = 12
+_SOUNDS_LIKE_SWITCH = re.compile(
+    r"new|old|legacy|recent|modern|version|torch_?\d|(has|use|supports)_?device", re.I
+)
 
 
 class Pairing(Enum):
@@ -21,14 +26,18 @@ class Pairing(Enum):
     """The two are added, which is right unless an object has both."""
     UNGUARDED = auto()
     """It is meant as a fallback, but today's torch can reach it and raise, as in `new or row.old` with 0."""
+    REACHABLE = auto()
+    """It is one of two branches, and today's torch may take either."""
 
 
-def pairing_of(old: Access, accesses: list[Access]) -> Pairing | None:
+def pairing_of(old: Access, accesses: list[Access], fallbacks: Fallbacks) -> Pairing | None:
     """`accesses` are those of the same file."""
     successor = old_api.SUCCESSORS.get(old.name or "")
     partners = _nearest(old, [one for one in accesses if one.name == successor])
     rivals = _nearest(old, [one for one in accesses if one.name == old.name])
-    pairs = sorted((_Pair(old, new) for new in partners), key=lambda pair: (-pair.depth, pair.apart))
+    pairs = sorted(
+        (_Pair(old, new, fallbacks) for new in partners), key=lambda pair: (-pair.depth, pair.apart)
+    )
     return next(filter(None, (pair.pairing(rivals) for pair in pairs)), None)
 
 
@@ -71,14 +80,14 @@ def _path(source: Source, node: ast.AST) -> list[ast.AST]:
 
 def _tests_presence(test: ast.AST) -> bool:
     """As opposed to a test of truth, which a present 0 fails too."""
-    for node in ast.walk(test):
-        if isinstance(node, ast.Call) and last_name(node.func) in ("hasattr", "isinstance"):
-            return True
-        if isinstance(node, ast.Compare):
-            with_none = any(ast.unparse(side) == "None" for side in node.comparators)
-            if with_none or isinstance(node.ops[0], ast.Is | ast.IsNot | ast.In | ast.NotIn):
-                return True
-    return False
+    if isinstance(test, ast.BoolOp):
+        return all(map(_tests_presence, test.values))
+    if isinstance(test, ast.UnaryOp):
+        return _tests_presence(test.operand)
+    if isinstance(test, ast.Compare):
+        with_none = any(ast.unparse(side) == "None" for side in test.comparators)
+        return with_none or isinstance(test.ops[0], ast.Is | ast.IsNot | ast.In | ast.NotIn)
+    return isinstance(test, ast.Call) and last_name(test.func) in ("hasattr", "isinstance")
 
 
 def _is_added_up(source: Source, node: ast.AST) -> bool:
@@ -93,7 +102,8 @@ def _is_added_up(source: Source, node: ast.AST) -> bool:
 
 
 class _Pair:
-    def __init__(self, old: Access, new: Access) -> None:
+    def __init__(self, old: Access, new: Access, fallbacks: Fallbacks) -> None:
+        self._fallbacks = fallbacks
         self._old, self._new, self._source = old, new, old.source
         old_path, new_path = _path(old.source, old.node), _path(new.source, new.node)
         self.depth = sum(first is second for first, second in zip(old_path, new_path, strict=False))
@@ -114,18 +124,32 @@ class _Pair:
         old_part, new_part = self._part(self._old_side[0]), self._part(self._new_side[0])
         if old_part == new_part:
             return self._in_one_block(rivals) if isinstance(self._old_side[0], ast.stmt) else None
+        if isinstance(common, ast.Assign) and old_part == "targets":
+            return Pairing.HANDLED  # it gives the old name back
         if isinstance(common, ast.If | ast.IfExp):
-            if new_part == "test" and not _tests_presence(common.test):
-                return self._unless_it_raises()
-            return self._unless_it_raises() if old_part == "test" else self._in_branches(common)
+            return self._in_test() if old_part == "test" else self._in_branch(common, old_part == "body")
         is_caught = old_part == "handlers" or (new_part == "handlers" and not self._old.is_soft)
         return Pairing.HANDLED if is_caught else None
 
-    def _in_branches(self, choice: ast.If | ast.IfExp) -> Pairing:
-        """`new if getattr(row, "new", 0) else row.old` takes the old branch for a 0 too."""
-        asked = (string_value(node) for node in ast.walk(choice.test))
-        tests_truth = self._new.name in asked and not _tests_presence(choice.test)
-        return self._unless_it_raises() if tests_truth else Pairing.HANDLED
+    def _in_test(self) -> Pairing:
+        conjunctions = (node for node in self._old_side if isinstance(node, ast.BoolOp))
+        asks_first = any(_tests_presence(node.values[0]) for node in conjunctions)
+        return Pairing.HANDLED if asks_first else self._unless_it_raises()
+
+    def _in_branch(self, choice: ast.If | ast.IfExp, in_body: bool) -> Pairing:
+        is_reached = self._fallbacks.may_give(self._source, choice.test, in_body, self._is_switch)
+        return Pairing.REACHABLE if is_reached else Pairing.HANDLED
+
+    def _is_switch(self, test: ast.expr) -> bool:
+        """A test of truth takes the old branch for a 0 too, which only a read with a default survives."""
+        if self._is_about_pair(test) or self._tests_result(test):
+            return self._old.is_soft or _tests_presence(test)
+        return _SOUNDS_LIKE_SWITCH.search(last_name(getattr(test, "func", test))) is not None
+
+    def _tests_result(self, test: ast.expr) -> bool:
+        """Whether it tests a variable that holds what a lookup of either name gave."""
+        parts = self._fallbacks.with_definitions(self._source, test)
+        return any(string_value(part) in (self._old.name, self._new.name) for part in parts)
 
     def _part(self, child: ast.AST) -> str:
         """The field of the common node that holds `child`."""
@@ -155,10 +179,7 @@ class _Pair:
         if name == "sum" or (isinstance(combiner, ast.BinOp) and isinstance(combiner.op, ast.Add)):
             return Pairing.SUMMED if self._old.is_soft else None
         if isinstance(combiner, ast.BoolOp | ast.For) or name in _COMBINING_CALLS:
-            asks_first = any(
-                isinstance(node, ast.BoolOp) and _tests_presence(node.values[0]) for node in self._old_side
-            )
-            return Pairing.HANDLED if asks_first else self._unless_it_raises()
+            return self._in_test()
         return None
 
     def _in_one_block(self, rivals: list[Access]) -> Pairing | None:
@@ -204,7 +225,11 @@ class _Pair:
 
     def _is_about_pair(self, test: ast.AST) -> bool:
         words = {last_name(node) or string_value(node) for node in ast.walk(test)}
-        return not words.isdisjoint({self._old.name, self._new.name, *_assigned_names(self._new_side[0])})
+        is_statement = isinstance(self._new_side[0], ast.stmt) and self._part(
+            self._new_side[0]
+        ) == self._part(self._old_side[0])
+        assigned = _assigned_names(self._new_side[0]) if is_statement else set()
+        return not words.isdisjoint({self._old.name, self._new.name, *assigned})
 
 
 def _catches(node: ast.AST) -> bool:

@@ -5,6 +5,7 @@ import ast
 from codemods.decisions.survey import Need, Survey
 from codemods.flow import old_api
 from codemods.flow.lookups import Access
+from codemods.flow.objects import decorators
 from codemods.flow.values import (
     NONE,
     UNKNOWN,
@@ -52,6 +53,8 @@ def _leaves(survey: Survey, values: Values, place: Place, how: str) -> None:
     classes = survey.old_profiles.intersection(inside)
     survey.escaped |= sites_in(objects) | classes
     survey.note(classes, Need.OLD_BEHAVIOUR, place, f"the class {how}")
+    if classes:  # that code may test the project's profilers for it
+        survey.group(survey.near(place.source, survey.old_profiles))
     survey.note(objects, Need.TORCH_CLASSES, place, f"the profiler or its result {how}")
 
 
@@ -128,6 +131,8 @@ class ClassUses:
             is_replaced = len(call.args) > (2 if reference.name_string else 1)
             if is_replaced or any(keyword.arg in _STAND_INS for keyword in call.keywords):
                 survey.note([site], Need.OLD_BEHAVIOUR, place, "a stand-in takes the class's arguments")
+        if self._is_dispatched_on(site):
+            self._fixes_class(site.node, frozenset([site]), "a function is chosen by the class")
         if reference.is_assigned:
             self._changes_class(site.node, frozenset([site]), "the class is replaced")
         if site.is_believed:  # it may be one that went out of sight
@@ -137,6 +142,15 @@ class ClassUses:
             # What went out of sight, into a pickle for instance, may be what comes back here.
             survey.group({site, *sites_in(parts), *(survey.escaped if made_from & UNKNOWN else ())})
             survey.note(parts, Need.TORCH_CLASSES, place, "its events go into a list or row made by hand")
+
+    def _is_dispatched_on(self, site: Site) -> bool:
+        """As in an annotation under `singledispatch`'s `register`."""
+        functions = (
+            parent for _, parent in self._source.ancestry(site.node) if isinstance(parent, ast.FunctionDef)
+        )
+        return self._source.in_annotation(site.node) and any(
+            "register" in decorators(one) for one in functions
+        )
 
     def _of_call(self, call: ast.Call) -> None:
         survey, name = self._survey, last_name(call.func)

@@ -78,6 +78,12 @@ def of_reference(survey: Survey, reference: Reference) -> Outcome:
         return _from_shim(old)
     if kept := why_kept(survey, reference):
         return Outcome(Status.KEPT, f"{old} is left, as {kept.value}")
+    if source in survey.patched and not fails_today(old):
+        return Outcome(
+            Status.KEPT, f"{old} is left, as a test replaces it ({survey.where(*survey.patched[source])})"
+        )
+    if old in OLD_MODULES and reference.is_patch and reference.meanings[0].origin:
+        return Outcome(Status.KEPT, f"{old} is still what the patched module imports")
     if old in OLD_MODULES:
         return _of_module(survey.options_at(source), reference)
     if fails_today(old) and move_of(old) is None and _expects_absence(survey, reference):

@@ -7,6 +7,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
+from codemods import known
 from codemods.decisions.both_versions import Pairing, pairing_of
 from codemods.decisions.survey import Kept, Need, Survey
 from codemods.flow import old_api
@@ -20,6 +21,7 @@ from codemods.flow.values import (
     Place,
     Record,
     Simple,
+    Site,
     Super,
     Tracked,
     Value,
@@ -79,6 +81,7 @@ class Renames:
         self._survey = survey
         self._rule = rule
         self._moves = {old: move for old, move in ATTRIBUTES.items() if takes(move)}
+        self._written_as_they_were: dict[str, bool] = {}
 
     def decide(self, source: Source) -> list[Rename]:
         accesses = self._survey.flow.accesses.get(source, [])
@@ -100,7 +103,9 @@ class Renames:
         if kept := survey.why_left_alone(*place, self._rule):
             survey.note(ours, Need.OLD_BEHAVIOUR, place, f"`{move.old}` is kept as it is")
             return Rename(access, move, Action.KEEP, kept.value)
-        pairing = pairing_of(access, survey.flow.accesses[access.source])
+        pairing = pairing_of(access, survey.flow.accesses[access.source], survey.fallbacks)
+        if pairing is Pairing.HANDLED and self._is_chosen_by_something_else(access):
+            pairing = Pairing.REACHABLE
         if pairing is Pairing.SUMMED:
             return Rename(access, move, Action.CHECK_SUM)
         successor = old_api.SUCCESSORS.get(move.old)
@@ -110,13 +115,18 @@ class Renames:
         survey.note(
             tracked(ours, Kind.PROFILE), Need.NOT_TORCH_PROFILER, place, f"torch.profiler has no `{move.old}`"
         )
-        action = self._action(access, move, is_fallback=pairing is Pairing.UNGUARDED)
+        action = self._action(access, move, pairing)
         if survey.fallbacks.covers_callers(*place):
             if _is_private(access):
                 return Rename(access, move, Action.KEEP, Kept.FALLBACK.value)
             action = Action.CHOOSE  # other files may call it on any torch
         obstacle = _doubt(move, unknown, len(ours) < len(owners)) or _obstacle(access, move, action)
+        if obstacle is None and self._is_written_as_it_was(move):
+            obstacle = (
+                f"`{move.old}` is also assigned where it cannot be renamed; {_advice(move)} in both places"
+            )
         if obstacle is None:
+            self._note_successor(ours, move, place)
             return Rename(access, move, action)
         reason = f"`{move.old}` cannot be renamed"
         survey.note(
@@ -127,16 +137,39 @@ class Renames:
         )
         return Rename(access, move, Action.LEAVE, obstacle)
 
-    def _action(self, access: Access, move: Move, is_fallback: bool) -> Action:
-        if (
-            is_fallback
-            and is_plain(move)
-            and access.form is Form.ATTRIBUTE
-            and move.old in old_api.TELLING_ATTRIBUTES
-        ):
+    def _note_successor(self, owners: list[Value], move: Move, place: Place) -> None:
+        successor = old_api.SUCCESSORS[move.old]
+        for owner in tracked(owners):
+            if successor not in known.IN_OPSCOPE.get(old_api.OWNERS[owner.kind], [successor]):
+                self._survey.note([owner], Need.TORCH_CLASSES, place, f"opscope has no `{successor}`")
+
+    def _action(self, access: Access, move: Move, pairing: Pairing | None) -> Action:
+        is_number = is_plain(move) and move.old in old_api.TELLING_ATTRIBUTES
+        if pairing is Pairing.UNGUARDED and is_number and access.form is Form.ATTRIBUTE and access.is_reading:
             return Action.SOFTEN
         is_available = self._survey.options_at(access.source).allows(move.since)
-        return Action.RENAME if is_available and not is_fallback else Action.CHOOSE
+        return Action.RENAME if is_available and pairing is None else Action.CHOOSE
+
+    def _is_chosen_by_something_else(self, access: Access) -> bool:
+        """Whether a computed name is the old or the new one depending on the hardware."""
+        origins = self._survey.origins.of(access.source, access.node) if access.form is Form.COMPUTED else ()
+        choices = (place.node for place in origins if isinstance(place.node, ast.IfExp))
+        return any(
+            "is_available" in ast.unparse(choice.test)
+            and "device" in ast.unparse(choice.body) + ast.unparse(choice.orelse)
+            for choice in choices
+        )
+
+    def _is_written_as_it_was(self, move: Move) -> bool:
+        """Whether some assignment keeps the old name, so that renamed reads would miss its value."""
+        if move.old not in self._written_as_they_were:
+            self._written_as_they_were[move.old] = False
+            accesses = (access for accesses in self._survey.flow.accesses.values() for access in accesses)
+            writes = (
+                self._decide(one, move) for one in accesses if one.name == move.old and not one.is_reading
+            )
+            self._written_as_they_were[move.old] = any(one and one.action is Action.LEAVE for one in writes)
+        return self._written_as_they_were[move.old]
 
     @cached_property
     def _recorded(self) -> dict[tuple[str, int], list[Use]]:
@@ -203,7 +236,8 @@ def _obstacle(access: Access, move: Move, action: Action) -> str | None:
         is_possible &= source.takes_string(node)
     if is_possible and source.is_editable(source.parents[node] if is_called(access) else node):
         return None
-    return f"`{move.old}` cannot be rewritten in this form; {_advice(move)}"
+    where = "" if action is Action.RENAME else f" from torch {move.since}"
+    return f"`{move.old}` cannot be rewritten in this form; {_advice(move)}{where}"
 
 
 def _is_owner(value: Value, move: Move) -> bool:
@@ -215,7 +249,9 @@ def _is_owner(value: Value, move: Move) -> bool:
 
 def _may_have_members(value: Value) -> bool:
     """If nothing that we see could have the member, then we do not see all."""
-    return value is Simple.FOREIGN or isinstance(value, Instance | Class | Super | Record | Module | External)
+    return value is Simple.FOREIGN or isinstance(
+        value, Site | Instance | Class | Super | Record | Module | External
+    )
 
 
 def _still_has(owner: Value, move: Move) -> bool:

@@ -9,6 +9,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from codemods import known
+from codemods.decisions.patches import patched_modules
 from codemods.findings import Options
 from codemods.flow import old_api
 from codemods.flow.origins import Origins
@@ -73,6 +74,8 @@ class Survey:
         """Sites whose objects meet, and so must end up as the same class."""
         self.staying: dict[Site, str] = {}
         """Sites that must go on naming torch's own class, and why."""
+        self.patched = patched_modules(self.project, self.references)
+        """Files whose imports of the old API a test replaces, so that they must stay, each with such a place."""
         self.escaped: set[Site] = set()
         self.assertions: dict[Site, dict[ast.Call, Source]] = defaultdict(dict)
         """For each patch of an old class, the calls that say what its mock was called with."""

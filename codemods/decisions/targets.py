@@ -127,7 +127,7 @@ class Targets(dict[Site, Decision]):
 
     def _why_todays(self, site: Site) -> str | None:
         """Code may pass a keyword that only recent releases take, or an old one only to old releases."""
-        survey, calls = self._survey, site.calls | site.partials
+        survey, calls = self._survey, site.calls | site.partials | self._survey.assertions[site]
         still_taken = known_keywords(site) or {}
         lost = keywords_of(old_api.callee_in_table(site.name)).keys() - still_taken
         written = {keyword.arg for call in calls for keyword in call.keywords}
@@ -170,10 +170,16 @@ class Targets(dict[Site, Decision]):
         reason = min(
             causes or [f"it is used together with another that cannot move ({min(others, default='')})"]
         )
+        patches = (site for site in members if site.reference and site.reference.is_patch)
+        mock_reason = min(
+            (self[site].reason for site in patches if self.of(site) is Target.MANUAL), default=""
+        )
         for site, (target, _) in members.items():
             follows_shim = Target.SHIM in targets and site not in self._survey.staying
             if target is Target.OPSCOPE or (target is Target.IN_PLACE and follows_shim):
                 self[site] = self._shim(site, reason)
+            elif mock_reason and target in (Target.IN_PLACE, Target.TORCH_PROFILER) and site.calls:
+                self[site] = Decision(Target.MANUAL, mock_reason)
             elif target is Target.TORCH_PROFILER:
                 self[site] = Decision(Target.IN_PLACE, reason)
         return any(self[site].target is not target for site, (target, _) in members.items())

@@ -244,6 +244,8 @@ class Calls:
         flow = self._flow
         if owner.kind is Kind.TEXT and name == "write":  # a stream that holds a table already
             return None
+        if owner.kind is Kind.TEXT and isinstance(node, ast.Call) and old_api.is_layout_only(node):
+            return just(owner) if name == "replace" else flow.objects.box(node, just(owner))
         if name == "__init__":
             self._construct_profilers(owner.site, node, given)
         elif name == "sort":

@@ -35,7 +35,7 @@ from codemods.names.project import Module, module_of
 from codemods.source import Source
 
 _READ_OFF_RESULTS = {*old_api.TELLING_ATTRIBUTES, "function_events"}
-_SAME_EVERYWHERE = (Kind.LABEL, Kind.TIME, Kind.INTERVAL, Kind.STACK)
+_SAME_EVERYWHERE = (Kind.LABEL, Kind.TIME, Kind.INTERVAL)
 
 
 class Wanted(NamedTuple):

@@ -80,6 +80,7 @@ class Library:
             "dict collections.OrderedDict collections.defaultdict collections.Counter": self._dictionary,
             "getattr hasattr setattr delattr": self._by_name,
             "vars": self._vars,
+            "inspect.getmembers": self._members,
             "types.SimpleNamespace": self._record,
             "importlib.import_module": self._imported,
             "super": self._super,
@@ -202,6 +203,10 @@ class Library:
 
     def _vars(self, name: str, node: ast.Call, given: "Given") -> Values | None:
         return self._flow.lookups.fields_of(given.at(0), node) if node.args else None
+
+    def _members(self, name: str, node: ast.Call, given: "Given") -> None:
+        lookups = self._flow.lookups
+        lookups.open(lookups.fields_of(just(*tracked(given.at(0))), node), node)
 
     def _record(self, name: str, node: ast.Call, given: "Given") -> Values | None:
         if node.args or any(keyword.arg is None for keyword in node.keywords):

@@ -5,7 +5,7 @@ import ast
 from codemods import known
 from codemods.flow.values import Kind
 from codemods.names.references import LABEL, LEGACY_PROFILE, NEW_CLASSES, PROFILE, fails_today
-from codemods.source import last_name
+from codemods.source import last_name, string_value
 from opscope_compat.moves import (
     ATTRIBUTES,
     BINDINGS,
@@ -42,7 +42,6 @@ _OF_EVENT: dict[str, Result] = {
     "cpu_parent": Kind.EVENT,
     "cpu_children": [Kind.EVENT],
     "kernels": [Kind.KERNEL],
-    "stack": Kind.STACK,
     **dict.fromkeys(_TIMES, Kind.TIME),
 }
 FIELDS: dict[Kind, dict[str, Result]] = {
@@ -74,7 +73,7 @@ METHODS: dict[Kind, dict[str, Result]] = {
 }
 ITEMS = {Kind.EVENTS: Kind.EVENT, Kind.ROWS: Kind.ROW}
 FIELDS_OF = {Kind.EVENT_FIELDS: Kind.EVENT, Kind.ROW_FIELDS: Kind.ROW}
-DATA = (Kind.TEXT, Kind.TIME, Kind.INTERVAL, Kind.STACK, Kind.LABEL, Kind.MOCK)
+DATA = (Kind.TEXT, Kind.TIME, Kind.INTERVAL, Kind.LABEL, Kind.MOCK)
 """Handing these to other code tells it nothing about which profiler they came from."""
 
 OWNERS = {
@@ -109,6 +108,14 @@ def callee_in_table(name: str) -> str:
     if name in TORCH_PROFILE_NAMES:
         return known.TORCH_PROFILE
     return f"{UTIL}.{short}" if short in _RESULT_CLASSES else name
+
+
+def is_layout_only(call: ast.Call) -> bool:
+    """Whether a method of a table's text only splits it into lines, or replaces their ends."""
+    name = last_name(call.func)
+    return name == "splitlines" or (
+        name in ("split", "replace") and string_value(next(iter(call.args), None)) == "\n"
+    )
 
 
 def looks_like_old_name(node: ast.AST) -> str | None:

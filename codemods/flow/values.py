@@ -85,7 +85,6 @@ class Kind(Enum):
     TEXT = auto()
     TIME = auto()
     INTERVAL = auto()
-    STACK = auto()
 
     __hash__ = object.__hash__
 

@@ -2,7 +2,8 @@
 
 import ast
 import re
-from collections.abc import Iterable
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -43,6 +44,10 @@ _REFLECTION = re.compile(
 _ABOUT_VERSIONS = re.compile(
     rf"{TORCH_VERSION.pattern}|version\w*torch|torch_(ge|gt|lt|le|greater|less|\d)|(new|old)_torch", re.I
 )
+_OTHER_VERSIONS = re.compile(
+    r"version\.(cuda|hip)|sys\.version|python_version|torch(vision|audio)|(?<!torch)\.__version__"
+)
+_MOST_ALIASES = 5
 _CAUGHT = {"ImportError", "ModuleNotFoundError", "AttributeError", "TypeError", "Exception", "BaseException"}
 _LEAVES = (ast.Return, ast.Raise, ast.Continue, ast.Break)
 
@@ -54,11 +59,32 @@ class _Use(NamedTuple):
     """The one name that replaces it, or None if any of today's spellings may."""
     is_soft: bool
 
-    def is_replaced_in(self, nodes: Iterable[ast.AST]) -> bool:
-        spellings = (_spelling(part) for node in nodes for part in ast.walk(node))
+    def is_replaced_in(self, nodes: Iterable[ast.AST], but_for: str = "") -> bool:
+        spellings = (_spelling(part) for node in nodes for part in _parts(node, but_for))
         if self.successor:
             return any(self.successor == spelling.rpartition(".")[2] for spelling in spellings)
         return any(_NEW_SPELLING.search(spelling) for spelling in spellings)
+
+
+def _parts(node: ast.AST, but_for: str) -> Iterator[ast.AST]:
+    """As `ast.walk`, without the dotted names that end in `but_for`."""
+    if not but_for or last_name(node) != but_for:
+        yield node
+        for child in ast.iter_child_nodes(node):
+            yield from _parts(child, but_for)
+
+
+def _fails_only_on_old_torch(attempt: ast.Try, handler: ast.ExceptHandler) -> bool:
+    """As opposed to a `try` that also needs another package, or whose handler takes any error of much code."""
+    parts = [part for statement in attempt.body for part in ast.walk(statement)]
+    imported = [part.module or "" for part in parts if isinstance(part, ast.ImportFrom)]
+    imported += (alias.name for part in parts if isinstance(part, ast.Import) for alias in part.names)
+    if any(module.partition(".")[0] not in ("torch", *sys.stdlib_module_names) for module in imported):
+        return False
+    takes_any = handler.type is None or last_name(handler.type) in ("Exception", "BaseException")
+    return not takes_any or not any(
+        isinstance(part, ast.Assert | ast.Raise | ast.With | ast.For) for part in parts
+    )
 
 
 def _spelling(node: ast.AST) -> str:
@@ -139,7 +165,7 @@ class Fallbacks:
     def _names_asked_for(self, source: Source, test: ast.AST) -> set[str | None]:
         """Through `hasattr(x, "name")`, `getattr(x, "name", default)`, or `"name" in` a signature or `vars`."""
         names = set()
-        for node in self._with_definitions(source, test):
+        for node in self.with_definitions(source, test):
             if isinstance(node, ast.Call) and (last_name(node.func), len(node.args)) in (
                 ("hasattr", 2),
                 ("getattr", 3),
@@ -150,7 +176,7 @@ class Fallbacks:
                 )
             elif isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.In | ast.NotIn):
                 name = string_value(node.left)
-                parts = self._with_definitions(source, node.comparators[0]) if name else ()
+                parts = self.with_definitions(source, node.comparators[0]) if name else ()
                 text = " ".join(map(ast.unparse, parts))
                 names.add(
                     name
@@ -159,7 +185,7 @@ class Fallbacks:
                 )
         return names - {None}
 
-    def _with_definitions(self, source: Source, node: ast.AST) -> list[ast.AST]:
+    def with_definitions(self, source: Source, node: ast.AST) -> list[ast.AST]:
         """The node's parts, and those of what its variables are set to, two steps back."""
         parts = list(ast.walk(node))
         for _ in range(2):
@@ -173,29 +199,21 @@ class Fallbacks:
             if exit_line is not None and child.lineno > exit_line:
                 return True
         if isinstance(parent, ast.If | ast.IfExp):
-            body, orelse = _as_list(parent.body), _as_list(parent.orelse)
-            probes_old = use.fails_today and bool(
-                self._names_asked_for(source, parent.test) & _NAMES_THAT_CHANGED
-            )
-            if probes_old and not orelse and isinstance(body[-1], _LEAVES):
-                orelse = list(source.later_siblings(parent))
-            if child is parent.test:
-                return probes_old and use.is_replaced_in([*body, *orelse])
-            in_body = (
-                source.span(child)[0] >= source.span(body[0])[0]
-                and source.span(child)[1] <= source.span(body[-1])[1]
-            )
-            taken = self._truth(source, parent.test)
-            if taken is not None:
-                return taken is not in_body
-            unsure = probes_old or self._is_about_versions(source, parent.test)
-            return unsure and use.is_replaced_in(orelse if in_body else body)
+            return self._is_dead_in_if(source, child, parent, use)
         if isinstance(parent, ast.Try):
             handlers = [handler for handler in parent.handlers if self._catches_absence(handler)]
             if isinstance(child, ast.ExceptHandler):
-                return child in handlers and use.is_replaced_in(parent.body)
+                return (
+                    child in handlers
+                    and use.is_replaced_in(parent.body)
+                    and _fails_only_on_old_torch(parent, child)
+                )
             raises = use.fails_today and not use.is_soft
-            return raises and source.block_of(child) is parent.body and use.is_replaced_in(handlers)
+            return (
+                raises
+                and source.block_of(child) is parent.body
+                and use.is_replaced_in(handlers, but_for="record_function")
+            )
         if isinstance(parent, ast.Call) and last_name(parent.func) == "getattr" and len(parent.args) == 3:
             # The default is evaluated even where it is not needed.
             is_gone = use.fails_today or use.successor is not None
@@ -203,15 +221,56 @@ class Fallbacks:
             return not raises and use.is_replaced_in(one for one in parent.args[1:] if one is not child)
         return False
 
+    def _is_dead_in_if(self, source: Source, child: ast.AST, choice: ast.If | ast.IfExp, use: _Use) -> bool:
+        def probes(test: ast.expr) -> bool:
+            return use.fails_today and bool(self._names_asked_for(source, test) & _NAMES_THAT_CHANGED)
+
+        body, orelse = _as_list(choice.body), _as_list(choice.orelse)
+        if not orelse and isinstance(body[-1], _LEAVES) and probes(choice.test):
+            orelse = list(source.later_siblings(choice))
+        if child is choice.test:
+            return probes(choice.test) and use.is_replaced_in([*body, *orelse])
+        in_body = child in body
+        taken = self._truth(source, choice.test)
+        if taken is not None:
+            return taken is not in_body
+        is_reached = self.may_give(source, choice.test, in_body, probes)
+        return not is_reached and use.is_replaced_in(orelse if in_body else body)
+
+    def may_give(
+        self,
+        source: Source,
+        test: ast.expr,
+        answer: bool,
+        is_switch: Callable[[ast.expr], bool],
+        depth: int = 0,
+    ) -> bool:
+        """Whether `test` can have this answer today, if each part that tells versions apart works against it."""
+        if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+            return self.may_give(source, test.operand, not answer, is_switch, depth)
+        if isinstance(test, ast.BoolOp):
+            parts = (self.may_give(source, part, answer, is_switch, depth) for part in test.values)
+            return all(parts) if isinstance(test.op, ast.And) is answer else any(parts)
+        if (truth := self._truth(source, test)) is not None:
+            return truth is answer
+        if depth < _MOST_ALIASES and (definition := self._definition(source, test)):
+            return self.may_give(source, definition, answer, is_switch, depth + 1) and not is_switch(test)
+        return not is_switch(test) and not self._is_about_versions(source, test)
+
     def _is_about_versions(self, source: Source, test: ast.expr) -> bool:
         """A bare `version` counts only beside a literal one, since models and files have versions too."""
         definitions = filter(None, (self._definition(source, node) for node in ast.walk(test)))
         text = " ".join(map(ast.unparse, (test, *definitions)))
-        has_literal = any(literal_version(node) for node in ast.walk(test))
-        is_other = re.search(r"version\.(cuda|hip)|sys\.version|python_version|torch(vision|audio)", text)
-        return bool(
-            _ABOUT_VERSIONS.search(text) or (has_literal and "version" in text.lower() and not is_other)
+        names = (
+            node for node in ast.walk(test) if isinstance(node, ast.Name) and "torch" not in node.id.lower()
         )
+        bindings = (one for name in names for one in self._project.scopes(source).reaching(name.id, name))
+        is_given = any(isinstance(binding.node, ast.arg) for binding in bindings)
+        has_literal = any(literal_version(node) for node in ast.walk(test))
+        is_bare = (
+            has_literal and "version" in text.lower() and not is_given and not _OTHER_VERSIONS.search(text)
+        )
+        return is_bare or bool(_ABOUT_VERSIONS.search(text) and not re.search("environ|getenv", text))
 
     def _first_exit_of(self, source: Source, first: ast.stmt) -> int | None:
         """The last line of the first `if` in a block that always leaves it on today's torch."""
@@ -252,5 +311,5 @@ class Fallbacks:
             is_new = string_value(test.left) in _NEW_ATTRIBUTES & self._names_asked_for(source, test)
             return isinstance(test.ops[0], ast.In) if is_new else None
         if definition := self._definition(source, test):
-            return self._truth(source, definition, depth + 1) if depth < 5 else None
+            return self._truth(source, definition, depth + 1) if depth < _MOST_ALIASES else None
         return truth_today(test, partial(self._definition, source))

@@ -17,15 +17,17 @@ from codemods.editing.plan import Plan
 from codemods.editing.spelling import Spelling
 from codemods.findings import Status
 from codemods.flow import old_api
-from codemods.flow.values import NONE, UNKNOWN, External, Kind, Option, Site, of_type, tracked
+from codemods.flow.values import NONE, UNKNOWN, External, Instance, Kind, Option, Site, of_type, tracked
 from codemods.rules.registry import Rewriter, Rule, register
-from codemods.source import Source, has_unpacking, keyword_value, string_value
+from codemods.source import Source, has_unpacking, keyword_value, last_name, string_value
 from codemods.source.syntax import truth_of
 from opscope_compat.moves import BINDINGS, NAMES, Move, keywords_of
 
 _NAME = "arguments"
 _EXPERIMENTAL = NAMES[f"{BINDINGS}._ExperimentalConfig"]
 _METRICS = keywords_of(str(_EXPERIMENTAL.torch))
+_LOST = sorted(keywords_of(known.TORCH_PROFILE).keys() - known.KEYWORDS[known.TORCH_PROFILE])
+_TO_DICT = ("vars", "asdict", "_asdict", "__dict__", "model_dump")
 _SEVEN_PARAMETERS_SINCE = "1.12"
 
 
@@ -105,13 +107,28 @@ class _Call:
             elif move.old not in known.KEYWORDS[known.TORCH_PROFILE]:
                 for option in (one for one in of_type(Option, options) if one.name == move.old):
                     self._unpacked_keyword(move, option)
-        if options & UNKNOWN:
-            lost = ", ".join(
-                sorted(keywords_of(known.TORCH_PROFILE).keys() - known.KEYWORDS[known.TORCH_PROFILE])
+        if options & UNKNOWN and (setting := self._lost_setting()):
+            self._settle(
+                f"its options are made from settings that have `{setting}`, which is gone", str, setting
             )
+        elif options & UNKNOWN:
+            lost = ", ".join(_LOST)
             self._report(
                 Status.KEPT, f"some options come from code that we cannot see, which must not pass {lost}"
             )
+
+    def _lost_setting(self) -> str | None:
+        """A keyword that is gone, if `**` passes an object's fields and the files that make it have such a field."""
+        unpacked = (keyword.value for keyword in self._node.keywords if keyword.arg is None)
+        origins = [place for value in unpacked for place in self._plan.survey.origins.of(self._source, value)]
+        words = {last_name(place.node) for place in origins}
+        if words.isdisjoint(_TO_DICT) or words.intersection(old_api.INSPECTING):
+            return None
+        flow = self._plan.flow
+        owners = of_type(Instance, (value for place in origins for value in flow.of(place.node)))
+        sources = {place.source for place in origins} | {owner.cls.source for owner in owners}
+        texts = (source.text.replace("-", "_") for source in sources)
+        return next((name for text in texts for name in _LOST if name in text), None)
 
     def _written_keyword(self, sites: list[Site], move: Move) -> None:
         plan, call = self._plan, self._node

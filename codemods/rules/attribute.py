@@ -11,7 +11,7 @@ from codemods.editing.spelling import Spelling
 from codemods.flow import old_api
 from codemods.flow.values import Kind, Place, Tracked, sites_in, tracked
 from codemods.rules.registry import Rewriter, Rule, register
-from codemods.source import Source, string_value
+from codemods.source import Source, keyword_value, last_name, string_value
 from opscope_compat.moves import ATTRIBUTES, Owner
 
 _NAME = "attribute"
@@ -55,16 +55,9 @@ class _Attributes(Rewriter):
         for access in (one for one in accesses if one.name is None):
             place = Place(source, access.node)
             self.survey.note(tracked(access.owners), Need.TORCH_CLASSES, place, _COMPUTED.reason)
-            if not self._names_come_from_object(place):
-                self._note_unseen_names(tracked(access.owners, Kind.EVENT, Kind.ROW), place, _COMPUTED)
+            self._note_unseen_names(tracked(access.owners, Kind.EVENT, Kind.ROW), place, _COMPUTED)
         if _MENTION.search(source.text):
             self._note_stray_names(source)
-
-    def _names_come_from_object(self, lookup: Place) -> bool:
-        """As in `for name in dir(row): getattr(row, name)`, where no name can be missing."""
-        names = getattr(lookup.node, "args", [])[1:2]
-        origins = (place.node for name in names for place in self.survey.origins.of(lookup.source, name))
-        return any(isinstance(node, ast.Name) and node.id == "dir" for node in origins)
 
     def _note_stray_names(self, source: Source) -> None:
         """An old name in a pattern, or in text for `eval` or a template engine, beside rows that we lose sight of."""
@@ -89,6 +82,14 @@ class _Attributes(Rewriter):
         for rename in self._decided.get(source, ()):
             members.carry_out(plan, spelling, _NAME, rename)
         plan.report_differences(source, _NAME)
+        for call in (
+            source.every(ast.Call) if "key_averages" in source.text or "profiler" in source.text else ()
+        ):
+            for keyword in call.keywords if last_name(call.func).endswith("Mock") else ():
+                successor = old_api.SUCCESSORS.get(keyword.arg or "")
+                if keyword.arg in old_api.TELLING_ATTRIBUTES and keyword_value(call, str(successor)) is None:
+                    message = f"if this mock stands for an event or row, give it `{successor}` too"
+                    plan.report_unless_kept(source, keyword, _NAME, message)
 
 
 def _is_label(source: Source, node: ast.AST) -> bool:

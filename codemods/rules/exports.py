@@ -18,6 +18,9 @@ from codemods.source import Source, keyword_value, last_name, string_value
 _NAME = "exports"
 _TRACE, _STACKS = "export_chrome_trace", "export_stacks"
 _ENDING = re.compile(r"[^/\\*{}%]*\.\w{1,8}$")
+_FOLDER = re.compile(r"(?:\./)?([\w-]+)(?:/|$)(?<!^[rwaxbt])(?<!^[rwax][bt])")
+_LISTING = ("glob", "iglob", "rglob", "listdir", "scandir", "iterdir", "walk")
+_MOVING = ("move", "rename", "copy", "copy2", "copyfile")
 _READS_FILES = re.compile(rb"\bopen\(|\.read_(text|bytes|json)\(")
 _CHANGED_KEYS = re.compile(rb"""["'](ts|cat|Call stack)["']""")
 _TRACE_ADVICE = "`ts` now counts from `baseTimeNanoseconds`, and categories have other names"
@@ -29,12 +32,16 @@ class _PathMarks(NamedTuple):
     parts: set[Hashable]
     """Variables, fields and whole file names."""
     endings: set[str]
+    lists_folder: bool
 
-    def may_equal(self, other: "_PathMarks") -> bool:
+    def may_equal(self, other: "_PathMarks", is_near: bool = False) -> bool:
+        """In the exporter's own file, a folder that is listed may be the one exported to."""
         ends_alike = any(
             one.endswith(two) or two.endswith(one) for one in self.endings for two in other.endings
         )
-        return bool(self.parts & other.parts) and (ends_alike or not self.endings or not other.endings)
+        return bool(self.parts & other.parts or (is_near and other.lists_folder)) and (
+            ends_alike or not self.endings or not other.endings
+        )
 
 
 class _Reader(NamedTuple):
@@ -65,10 +72,21 @@ class _Exports(Rewriter):
                     reason = f"the stacks are read back at {reader.where} from their export"
                     self.survey.note(old, Need.TORCH_CLASSES, Place(source, call), reason)
 
+        for site in self.survey.torch_profiles:
+            for call in (call for call, caller in site.calls.items() if caller is source):
+                for folder in self._handlers_folders(source, call):
+                    self._of_trace([site.made()], Place(source, call), folder)
         for stream, texts in self.flow.written.items():
             if stream.source is source and (reader := next(self._readers_of(stream), None)):
                 reason = f"the table's text is read back at {reader.where} from where it is written"
                 self.survey.note_difference(texts, stream, Difference(_NAME, reason, "Kb is now KB", "2.8"))
+
+    def _handlers_folders(self, source: Source, call: ast.Call) -> Iterator[Place]:
+        handler = keyword_value(call, "on_trace_ready")
+        for home, node in self.survey.origins.of(source, handler) if handler else ():
+            if isinstance(node, ast.Call) and last_name(node.func) == "tensorboard_trace_handler":
+                folder = next(iter(node.args), None) or keyword_value(node, "dir_name")
+                yield from [Place(home, folder)] if folder else []
 
     def _of_trace(self, exporters: list[Tracked], call: Place, path: Place) -> None:
         survey = self.survey
@@ -89,8 +107,10 @@ class _Exports(Rewriter):
 
     def _readers_of(self, path: Place) -> Iterator[_Reader]:
         survey, marks = self.survey, self._marks(path)
+        copies = [self._marks(new) for old, new in self._moves if marks.may_equal(self._marks(old))]
         for opened, through in self._opened:
-            if marks.may_equal(self._marks(opened)):
+            is_near = opened.source is path.source
+            if any(one.may_equal(self._marks(opened), is_near) for one in (marks, *copies)):
                 yield through or _Reader(survey.where(*opened), opened.source.file.data)
         # A program that is no part of this one may open the same name.
         names = [part.encode() for part in marks.parts if isinstance(part, str)]
@@ -115,6 +135,14 @@ class _Exports(Rewriter):
                     found += ((Place(source, argument), reader) for argument in given)
         return found
 
+    @cached_property
+    def _moves(self) -> list[tuple[Place, Place]]:
+        calls = ((source, call) for source in self.flow.files for call in source.every(ast.Call))
+        moves = ((source, call.args) for source, call in calls if last_name(call.func) in _MOVING)
+        return [
+            (Place(source, paths[0]), Place(source, paths[1])) for source, paths in moves if len(paths) == 2
+        ]
+
     def _reader_in(self, callee: Unread) -> _Reader | None:
         project = self.survey.project
         file = project.file_of(callee.module)
@@ -123,7 +151,9 @@ class _Exports(Rewriter):
         return _Reader(self.survey.options.shown(file), data) if file and reads_traces else None
 
     def _find_marks(self, path: Place) -> _PathMarks:
-        marks, origins = _PathMarks(set(), set()), self.survey.origins
+        origins = self.survey.origins
+        lists_folder = any(last_name(place.node) in _LISTING for place in origins.of(*path))
+        marks = _PathMarks(set(), set(), lists_folder)
         for source, node in origins.of(*path):
             is_called = getattr(source.parents.get(node), "func", None) is node
             if isinstance(node, ast.Name) and not is_called and node.id not in ("self", "cls"):
@@ -133,7 +163,10 @@ class _Exports(Rewriter):
                 marks.parts.update(origins.bindings(source, node) if is_bound else [("unbound", node.id)])
             elif isinstance(node, ast.Attribute) and not is_called and node.attr not in ("name", "argv"):
                 marks.parts.update([("field", node.attr)] if ast.unparse(node) != "os.path" else [])
-            elif ending := _ENDING.search(text := string_value(node) or ""):
+            text = string_value(node) or ""
+            if folder := _FOLDER.match(text):
+                marks.parts.add(("folder", folder[1]))
+            if ending := _ENDING.search(text):
                 marks.endings.add(ending[0])
                 is_whole = text.rpartition("/")[2] == ending[0] and not ending[0].startswith(".")
                 marks.parts.update([ending[0]] if is_whole else [])

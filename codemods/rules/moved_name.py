@@ -45,7 +45,7 @@ class _MovedNames(Rewriter):
                 continue
             suspicion = None
             if isinstance(node, ast.Constant):
-                suspicion = _in_string(source, node) or _in_patch_of_torch(plan, source, node)
+                suspicion = _in_string(source, node)
             elif isinstance(node, ast.Attribute | ast.Call):
                 suspicion = _in_code(plan, source, node)
             if suspicion and not plan.why_kept(source, node, rule_of(suspicion[0]), fails_today=True):
@@ -67,21 +67,6 @@ def _in_string(source: Source, node: ast.Constant) -> Suspicion | None:
         return None
     advice = f"if this string is used to look up {text}, which has changed, update it by hand"
     return PROFILE if is_member else text, advice
-
-
-def _in_patch_of_torch(plan: Plan, source: Source, node: ast.Constant) -> Suspicion | None:
-    """`mock.patch("module.torch")` no longer covers what that module used to reach through `torch`."""
-    module, _, name = (string_value(node) or "").rpartition(".")
-    if name != "torch" or not module or last_name(getattr(source.parents[node], "func", node)) != "patch":
-        return None
-    found = plan.project.find(module, source.path)
-    scopes = None if isinstance(found, str) else plan.project.scopes_of(found)
-    if scopes is None or not plan.edits.get(scopes.source):
-        return None
-    meanings = (meaning for one in plan.references.in_file[scopes.source] for meaning in one.meanings)
-    if all(meaning.origin_target != "torch" for meaning in meanings):
-        return None
-    return "torch", f"{module} reached the old profiler through this mock; patch the names that it now uses"
 
 
 def _in_code(plan: Plan, source: Source, node: ast.Attribute | ast.Call) -> Suspicion | None:
@@ -141,7 +126,15 @@ register(
         name=_NAME,
         summary="Other names go to their new homes, in imports, dotted names and `mock.patch` strings. "
         "A name in one of the profiler's modules that is not known to exist today is reported.",
-        triggers=("profiler torch", "profiler compat", "profiler autograd", "_C._autograd", *_ELSEWHERE),
+        triggers=(
+            "profiler torch",
+            "profiler compat",
+            "profiler autograd",
+            "_C._autograd",
+            'patch .torch"',
+            "patch .torch'",
+            *_ELSEWHERE,
+        ),
         follows_values=False,
         before="from torch._C._autograd import DeviceType, ProfilerState\n",
         after="from torch._C._autograd import DeviceType\nfrom torch._C._profiler import ProfilerState\n",

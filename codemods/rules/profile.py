@@ -56,6 +56,8 @@ class _Profiles(Rewriter):
         for site in self._old_sites(source):
             for call, caller in (site.calls | site.partials).items():
                 self._check_call(site, call, caller)
+            if patch := self.survey.patched.get(source):
+                self.survey.keep_class([site], patch, "a test replaces what this file imports")
         for access in self.flow.accesses[source]:
             if access.name in (_EVENTS, "kineto_results"):
                 self._check_results(access)

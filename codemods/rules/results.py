@@ -67,7 +67,11 @@ class _Results(Rewriter):
     def _of_member(self, access: Access, owner: Tracked) -> None:
         survey, name, place = self.survey, access.name, Place(access.source, access.node)
         if owner.kind is Kind.TEXT and name not in _SAME_TEXT and hasattr(str, name or ""):
-            survey.note_difference([owner], place, _PARSED)
+            call = access.source.parents[access.node]
+            if isinstance(call, ast.Call) and old_api.is_layout_only(call):
+                survey.note([owner], Need.TORCH_CLASSES, place, _PARSED.reason)
+            else:
+                survey.note_difference([owner], place, _PARSED)
         kind = old_api.OWNERS.get(owner.kind)
         if kind is None or name is None or (name in ATTRIBUTES and kind in ATTRIBUTES[name].owners):
             return
@@ -145,22 +149,30 @@ class _Results(Rewriter):
     def _of_profile(self, profiles: list[Tracked], place: Place) -> None:
         survey, (source, node) = self.survey, place
         parent = source.parents[node]
-        is_entered = (
-            isinstance(parent, ast.withitem)
-            and parent.context_expr is node
-            and not isinstance(node, ast.Call)
-        )
         is_read = isinstance(parent, ast.Attribute) and parent.attr in (
             "key_averages",
             "table",
             "total_average",
         )
-        if (is_entered or is_read) and _expects_refusal(source, node):
-            reason = "a RuntimeError is expected, for a second run or an early result"
-            survey.note(profiles, Need.OLD_BEHAVIOUR, place, reason, only_on_torch=is_read)
+        if isinstance(parent, ast.withitem) and parent.context_expr is node:
+            is_new = isinstance(node, ast.Call)
+            if _expects_refusal(source, node, is_alone=False) and (
+                not is_new or self._is_nested(source, parent)
+            ):
+                reason = "a RuntimeError is expected, for a second run"
+                survey.note(profiles, Need.OLD_BEHAVIOUR, place, reason, only_on_torch=is_new)
+        elif is_read and _expects_refusal(source, node, is_alone=True):
+            survey.note(
+                profiles, Need.OLD_BEHAVIOUR, place, "a RuntimeError is expected, for an early result", True
+            )
         call = source.parents[parent] if isinstance(parent, ast.keyword) else parent
         if isinstance(call, ast.Call) and _may_print(call, self.flow.of(call.func)):
             survey.note(profiles, Need.NOT_TORCH_PROFILER, place, "it is printed")
+
+    def _is_nested(self, source: Source, item: ast.withitem) -> bool:
+        blocks = (parent for _, parent in source.ancestry(item) if isinstance(parent, ast.With))
+        others = (other.context_expr for block in blocks for other in block.items if other is not item)
+        return any(tracked(self.flow.of(other), Kind.PROFILE, Kind.TORCH_PROFILE) for other in others)
 
     def rewrite(self, plan: Plan, spelling: Spelling, source: Source) -> None:
         plan.report_differences(source, _NAME)
@@ -233,10 +245,11 @@ def _formats_as_integer(template: str, call: ast.Call, argument: ast.AST) -> boo
     )
 
 
-def _expects_refusal(source: Source, node: ast.AST) -> bool:
-    """Whether `node`'s statement stands alone under `except RuntimeError` or `raises(RuntimeError)`."""
+def _expects_refusal(source: Source, node: ast.AST, is_alone: bool) -> bool:
+    """Whether `node`'s statement stands right under `except RuntimeError` or `raises(RuntimeError)`."""
     statement, guard = next(step for step in source.ancestry(node) if isinstance(step[0], ast.stmt))
-    if getattr(guard, "body", None) != [statement]:
+    body = getattr(guard, "body", [])
+    if statement not in body or (is_alone and len(body) > 1):
         return False
     expected = [handler.type for handler in getattr(guard, "handlers", ()) if handler.type]
     expected += [item.context_expr for item in getattr(guard, "items", ())]

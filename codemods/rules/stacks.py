@@ -1,25 +1,24 @@
-"""`with_stack=True`, which on torch 1.12 filled each event's stack and changed nothing else.
+"""Stacks, which `with_stack=True` filled on torch 1.12, outermost frame first.
 
-From torch 2.0 the stacks stay empty unless the profiler is told to be verbose. By 2.13 each Python frame has also
-become an event, between the ops and their parents.
+From torch 1.13 they begin with the innermost, and from 2.0 they stay empty unless the profiler is told to be verbose.
 """
 
 import ast
 from collections import defaultdict
 from collections.abc import Callable
-from enum import Enum, auto
 
-from codemods.decisions.survey import Difference, Need, Survey
+from codemods.decisions.stack_option import Asked, StackOption
+from codemods.decisions.survey import Need, Survey
 from codemods.decisions.targets import ON_TORCH
 from codemods.editing.calls import Arguments, edit_call
 from codemods.editing.plan import Plan
 from codemods.editing.probes import has_verbose_option, torch_name
 from codemods.editing.spelling import Spelling
 from codemods.findings import Status
-from codemods.flow.lookups import Access
-from codemods.flow.values import UNKNOWN, Kind, Option, Place, Site, Tracked, of_type, sites_in, tracked
+from codemods.flow.lookups import Access, Form
+from codemods.flow.values import NONE, UNKNOWN, Kind, Option, Place, Site, Tracked, of_type, sites_in, tracked
 from codemods.rules.registry import Rewriter, Rule, register
-from codemods.source import Source, keyword_value, last_name, string_value
+from codemods.source import Source, keyword_value, last_name
 from codemods.source.syntax import truth_of
 
 _NAME = "stacks"
@@ -27,88 +26,31 @@ _CONFIG = "experimental_config"
 _CONFIG_CLASS = "torch._C._profiler._ExperimentalConfig"
 _VERBOSE = f"{_CONFIG}=_ExperimentalConfig(verbose=True)"
 _VERBOSE_SINCE = "1.13"
-_FRAMES_SINCE = "2.13"
-_FRAME_MARK = "is_python_function"
-_WALKING = ("sorted", "list", "tuple", "len", "max", "min", "enumerate", "reversed", "iter", "map", "filter")
-_ORDER = Difference(_NAME, "a stack is indexed", "it now begins with the innermost frame", _VERBOSE_SINCE)
-_WITHOUT_STACKS = "record this without with_stack, or with opscope.profile"
-_TREE = Difference(
-    _NAME,
-    "the op tree or self time is read, which Python frames now take part in",
-    _WITHOUT_STACKS,
-    _FRAMES_SINCE,
-    True,
-)
-_ROWS = Difference(
-    _NAME,
-    "all rows are listed or counted, and torch 2.13 adds one per Python function",
-    _WITHOUT_STACKS,
-    "2.14",
-    True,
-)
-
-
-class _Asked(Enum):
-    """Whether a profiler is made with `with_stack`."""
-
-    NO = auto()
-    PERHAPS = auto()
-    """Its options come from code that we cannot see."""
-    YES = auto()
+_ANY_ORDER = ("any", "all", "len", "bool", "set", "frozenset", "sum", "sorted")
 
 
 class _Stacks(Rewriter):
     def __init__(self, survey: Survey) -> None:
         super().__init__(survey)
-        self._asked = {site: self._asks(site) for site in (*survey.old_profiles, *survey.torch_profiles)}
+        self._asked = StackOption(survey)
         self._readers: dict[Site, Place] = {}
         self._unseen_readers: dict[Source, list[ast.AST]] = defaultdict(list)
+        self._ordered_reads: dict[Site, list[Access]] = defaultdict(list)
+        self._reversed: set[Access] = set()
         self._done: set[ast.Call] = set()
-        accesses = (access for accesses in self.flow.accesses.values() for access in accesses)
-        self._with_chosen_rows = sites_in(
-            one for access in accesses if _chooses(access) for one in access.owners
-        )
-
-    def _asks(self, site: Site) -> _Asked:
-        calls = site.calls | site.partials
-        options = [option for call in calls for option in self.flow.options_in(call)]
-        values = [option.value for option in of_type(Option, options) if option.name == "with_stack"]
-        values += filter(None, (keyword_value(call, "with_stack") for call in calls))
-        if any(truth_of(value, default=True) is not False for value in values):
-            return _Asked.YES
-        return _Asked.PERHAPS if UNKNOWN.intersection(options) else _Asked.NO
-
-    def _with_stacks(self, values: list[Tracked]) -> list[Tracked]:
-        return [value for value in values if self._asked.get(value.site) is _Asked.YES]
 
     def inspect(self, source: Source) -> None:
         survey = self.survey
         for site in survey.sites_by_file[source]:
-            if self._asked.get(site) is _Asked.YES:
+            if self._asked.get(site) is Asked.YES:
                 survey.note([site], Need.NOT_TORCH_PROFILER, Place(source, site.node), "it records stacks")
         for access in self.flow.accesses[source]:
             place, owners = Place(source, access.node), tracked(access.owners)
             if self._reads_stacks(access):
                 self._note_reader(owners, place)
-            if access.name in ("cpu_parent", "cpu_children", "self_cpu_time_total"):
-                survey.note_difference(self._with_stacks(tracked(owners, Kind.EVENT, Kind.ROW)), place, _TREE)
-            elif access.name in ("key", "count"):
-                self._note_all_rows(tracked(owners, Kind.ROW), place)
-        for node in self.flow.holding_tracked[source]:
-            parent, values = source.parents[node], self.flow.of(node)
-            is_indexed = isinstance(parent, ast.Subscript) and parent.value is node
-            if is_indexed:
-                survey.note_difference(
-                    self._with_stacks(tracked(values, Kind.STACK)), Place(source, parent), _ORDER
-                )
-            if is_indexed or last_name(getattr(parent, "func", parent)) == "len":
-                survey.note_difference(
-                    self._with_stacks(tracked(values, Kind.ROWS)), Place(source, parent), _ROWS
-                )
-
-    def _note_all_rows(self, rows: list[Tracked], place: Place) -> None:
-        listed = [row for row in self._with_stacks(rows) if row.site not in self._with_chosen_rows]
-        self.survey.note_difference(listed, place, _ROWS)
+            if access.name == "stack" and self._depends_on_order(access):
+                for site in sites_in(tracked(owners, Kind.EVENT, Kind.ROW)):
+                    self._ordered_reads[site].append(access)
 
     def _reads_stacks(self, access: Access) -> bool:
         call = access.source.parents[access.node]
@@ -119,14 +61,19 @@ class _Stacks(Rewriter):
             ]
             return any(truth_of(depth) is not False for depth in depths)
         if access.name == "table":  # of single events, which has a column for them
-            return bool(self._with_stacks(tracked(access.owners, Kind.PROFILE, Kind.EVENTS)))
+            return bool(self._asked.among(tracked(access.owners, Kind.PROFILE, Kind.EVENTS)))
         return access.name in ("stack", "export_stacks")
+
+    def _depends_on_order(self, access: Access) -> bool:
+        source = access.source
+        value = access.node if access.form is Form.ATTRIBUTE else source.parents[access.node]
+        return access.is_reading and not _ignores_order(source, value)
 
     def _note_reader(self, owners: list[Tracked], place: Place) -> None:
         sites = sites_in(owners)
         if any(not site.calls and not site.is_old and not site.name.startswith("opscope") for site in sites):
             near = self.survey.near(
-                place.source, (one for one in self._asked if self._asked[one] is not _Asked.NO)
+                place.source, (one for one in self._asked if self._asked[one] is not Asked.NO)
             )
             sites |= near
             if not near:
@@ -136,14 +83,14 @@ class _Stacks(Rewriter):
 
     def rewrite(self, plan: Plan, spelling: Spelling, source: Source) -> None:
         for site in self.survey.sites_by_file[source]:
-            is_asked = self._asked.get(site, _Asked.NO) is not _Asked.NO
+            is_asked = self._asked.get(site, Asked.NO) is not Asked.NO
             if is_asked and site in self._readers and plan.targets.of(site) in ON_TORCH:
                 for call, caller in site.calls.items():
                     if call not in self._done:
                         self._done.add(call)
                         self._make_verbose(plan, spelling, site, Place(caller, call))
             elif (
-                self._asked.get(site) is _Asked.YES
+                self._asked.get(site) is Asked.YES
                 and site in self.survey.escaped
                 and plan.targets.of(site) in ON_TORCH
             ):
@@ -151,12 +98,6 @@ class _Stacks(Rewriter):
         for node in self._unseen_readers[source]:
             message = f"stacks are empty unless the caller's profiler has {_VERBOSE}"
             plan.report(source, node, _NAME, Status.KEPT, message)
-        if not self.survey.options_at(source).has_floor(_FRAMES_SINCE):
-            for node in self.flow.holding_tracked.get(source, ()):
-                events = self._with_stacks(tracked(self.flow.of(node), Kind.EVENTS))
-                if any(plan.targets.of(one.site) in ON_TORCH for one in events):
-                    _leave_out_frames(plan, source, node)
-        plan.report_differences(source, _NAME)
 
     def _warn_of_unseen_readers(self, plan: Plan, site: Site) -> None:
         for call, source in site.calls.items():
@@ -184,6 +125,13 @@ class _Stacks(Rewriter):
             source.is_editable(call) and source.takes_string(call) and not (is_open and len(unpacked) > 1)
         )
         is_sure = self.flow.is_only_of(call, self._asked) and is_editable
+        if unordered := next(
+            (one for one in self._ordered_reads[site] if not self._may_reverse(plan, one)), None
+        ):
+            place_of_order = self.survey.where(unordered.source, unordered.node)
+            order = f"they now begin with the innermost frame, which matters at {place_of_order}"
+            plan.report_unless_kept(source, call, _NAME, f"{empty}: pass {_VERBOSE}, and mind that {order}")
+            return
         if configs or not is_sure or plan.why_kept(source, call, _NAME):
             plan.report_unless_kept(source, call, _NAME, f"{empty}: pass {_VERBOSE}")
             return
@@ -198,6 +146,34 @@ class _Stacks(Rewriter):
             edit = _passing(is_open, choice, None, choice)
         edit_call(plan, source, call, edit)
         plan.report(source, call, _NAME, Status.REWRITTEN, f"{empty}, so the profiler is now verbose")
+        for access in (one for one in self._ordered_reads[site] if one not in self._reversed):
+            self._reversed.add(access)
+            self._reverse(plan, spelling, access)
+
+    def _may_reverse(self, plan: Plan, access: Access) -> bool:
+        """A row's stack is cut to its first frames, which are now others."""
+        events = tracked(access.owners, Kind.EVENT)
+        is_proven = len(events) == len(access.owners - NONE)
+        is_plain = access.form is Form.ATTRIBUTE and access.source.enclosing_string(access.node) is None
+        return is_proven and is_plain and all(plan.targets.of(event.site) in ON_TORCH for event in events)
+
+    def _reverse(self, plan: Plan, spelling: Spelling, access: Access) -> None:
+        source, node = access.source, access.node
+        if self.survey.options_at(source).allows(_VERBOSE_SINCE):
+            plan.wrap(source, node, "{}[::-1]")
+        else:
+            plan.wrap(
+                source,
+                node,
+                f"{{}}[:: -1 if {has_verbose_option(torch_name(plan, spelling, source, node))} else 1]",
+            )
+        plan.report(
+            source,
+            node,
+            _NAME,
+            Status.REWRITTEN,
+            "a stack now begins with the innermost frame, so it is reversed",
+        )
 
     def _configs_from_elsewhere(self, site: Site, call: ast.Call) -> list[Place]:
         options = (
@@ -212,6 +188,34 @@ class _Stacks(Rewriter):
         return any(keyword.arg == "verbose" and truth_of(keyword.value) is not False for keyword in keywords)
 
 
+def _ignores_order(source: Source, frames: ast.AST) -> bool:
+    """Whether a list is only tested, counted or searched."""
+    user = source.parents[frames]
+    if isinstance(user, ast.comprehension) and user.iter is frames:
+        result = source.parents[user]
+        return isinstance(result, ast.SetComp) or _ignores_order(source, result)
+    if isinstance(user, ast.Call) and last_name(user.func) in ("join", "str"):
+        return isinstance(source.parents[user], ast.Compare)
+    if isinstance(user, ast.BoolOp):
+        return (frames is not user.values[-1] and isinstance(user.op, ast.And)) or _ignores_order(
+            source, user
+        )
+    if isinstance(user, ast.Call):
+        return user.func is frames or last_name(user.func) in _ANY_ORDER
+    is_test = frames is getattr(user, "test", None) or frames in getattr(user, "ifs", ())
+    return is_test or isinstance(user, ast.Compare | ast.UnaryOp) or _is_item_of_any(source, frames)
+
+
+def _is_item_of_any(source: Source, value: ast.AST) -> bool:
+    """As in `any(event.stack for event in events)`."""
+    generator = source.parents[value]
+    user = source.parents.get(generator)
+    return value is getattr(generator, "elt", None) and last_name(getattr(user, "func", generator)) in (
+        "any",
+        "all",
+    )
+
+
 def _passing(
     is_open: bool, as_item: str, keyword: str | None, as_argument: str
 ) -> Callable[[Arguments], None]:
@@ -221,67 +225,12 @@ def _passing(
     return lambda arguments: arguments.insert(len(arguments.items), keyword, as_argument)
 
 
-def _chooses(access: Access) -> bool:
-    """Whether rows are picked by their key or their stack, so that further rows change nothing."""
-    parent = access.source.parents[access.node]
-    is_key = access.node is getattr(parent, "key", None) or access.node is getattr(parent, "slice", None)
-    is_tested = isinstance(parent, ast.Compare | ast.Attribute)
-    return access.name == "stack" or (access.name == "key" and (is_key or is_tested))
-
-
-def _leave_out_frames(plan: Plan, source: Source, events: ast.AST) -> None:
-    """Wherever the events are walked or counted, other than in search of one name."""
-    parent = source.parents[events]
-    if isinstance(parent, ast.For | ast.comprehension) and parent.iter is events:
-        tests = parent.ifs if isinstance(parent, ast.comprehension) else _tests_of_loop(parent)
-        words = {last_name(node) or string_value(node) for test in tests for node in ast.walk(test)}
-        if _FRAME_MARK in words:
-            plan.report(source, events, _NAME, Status.KEPT, "Python frames are told from ops here")
-        if _FRAME_MARK in words or any(map(_asks_for_one_name, tests[:1])):
-            return
-    elif not _is_walked(parent, events):
-        return
-    flood = "with stacks, today's torch lists Python frames among the events"
-    has_walrus = any(isinstance(node, ast.NamedExpr) for node in ast.walk(events))
-    if has_walrus or source.enclosing_string(events) or plan.why_kept(source, events, _NAME):
-        plan.report_unless_kept(source, events, _NAME, f"{flood}: skip those with `{_FRAME_MARK}`")
-        return
-    template = f'[event for event in {{}} if not getattr(event, "{_FRAME_MARK}", False)]'
-    plan.wrap(source, events, template.replace("{}", "({})") if isinstance(events, ast.IfExp) else template)
-    plan.report(source, events, _NAME, Status.REWRITTEN, f"{flood}, so they are left out")
-
-
-def _is_walked(parent: ast.AST, events: ast.AST) -> bool:
-    if isinstance(parent, ast.Call):
-        return last_name(parent.func) in _WALKING and events in parent.args
-    is_indexed = (
-        isinstance(parent, ast.Subscript) and parent.value is events and isinstance(parent.ctx, ast.Load)
-    )
-    return is_indexed or isinstance(parent, ast.Starred | ast.YieldFrom)
-
-
-def _tests_of_loop(loop: ast.For) -> list[ast.expr]:
-    """The test of a first `if` that decides whether the body does anything."""
-    first = loop.body[0]
-    if not isinstance(first, ast.If) or first.orelse:
-        return []
-    return [first.test] if len(loop.body) == 1 or _FRAME_MARK in ast.unparse(first.test) else []
-
-
-def _asks_for_one_name(test: ast.expr) -> bool:
-    test = test.values[0] if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And) else test
-    if isinstance(test, ast.Call) and last_name(test.func) == "startswith" and test.args:
-        return (string_value(test.args[0]) or "").startswith("aten::")
-    is_match = isinstance(test, ast.Compare) and isinstance(test.ops[0], ast.Eq | ast.In)
-    return is_match and last_name(getattr(test, "left", test)) in ("name", "key")
-
-
 register(
     Rule(
         name=_NAME,
         summary="A profiler of torch's whose stacks are read is made verbose, or they would be empty. "
-        "Where its events are walked, the Python frames that are now among them are left out.",
-        triggers=("export_stacks", "group_by_stack_n", "with_stack profile"),
+        "A stack whose order counts is then reversed, to begin with the outermost frame as on torch 1.12.",
+        triggers=("export_stacks", "group_by_stack_n"),
         before="""\
 import torch
 

@@ -65,6 +65,8 @@ def test_kept(body, caller, migrate):
     [
         f"return getattr(row, {NEW}, 0) or row.cuda_time_total",
         f"return getattr(row, {NEW}, row.cuda_time_total)",
+        f"if hasattr(row, {NEW}) and row.device_time_total > 0:\n    return row.device_time_total\n"
+        "else:\n    return row.cuda_time_total",
         f"time = getattr(row, {NEW}, None)\nif not time:\n    time = row.cuda_time_total\nreturn time",
     ],
 )
@@ -111,8 +113,18 @@ def test_guarded_keywords_are_kept(callee, code, migrate):
     assert (outcome.code, outcome.statuses) == (code, {"kept"})
 
 
-@pytest.mark.parametrize("test", ["getattr(args, 'use_cuda', False)", "'use_cuda' in config"])
-def test_a_setting_of_the_same_name_is_no_guard(test, migrate):
+@pytest.mark.parametrize(
+    "test",
+    [
+        "getattr(args, 'use_cuda', False)",
+        "'use_cuda' in config",
+        "not (args.kineto and hasattr(torch, 'profiler'))",
+        "args.old or torch.__version__ < '1.8.1'",
+        "not os.environ.get('USE_NEW_TORCH_PROFILER')",
+        "numpy.__version__ < '2.0'",
+    ],
+)
+def test_a_branch_that_todays_torch_can_take_is_no_fallback(test, migrate):
     code = f"import torch\nif {test}:\n    torch.autograd.profiler.profile(use_cuda=True)\n"
     assert "opscope.profile" in migrate(code + "else:\n    torch.profiler.profile()\n").code
 

@@ -4,6 +4,7 @@ import textwrap
 from pathlib import PurePath
 
 import pytest
+from packaging.version import Version
 
 from codemods import migration
 from codemods.findings import Options
@@ -333,6 +334,20 @@ def test_past_the_limit_of_what_is_followed_it_is_shimmed_and_says_so(migrate):
     outcome = migrate({"main.py": START, "user.py": f"{padding}from main import rows\n"})
     assert outcome.statuses == {"shimmed"}
     assert "more code than can be followed" in outcome.findings[0].message
+
+
+@pytest.mark.parametrize(
+    "patch", ["patch('lib.profiler')", "patch.object(lib, 'profiler')", "patch(f'{HOME}.profile')"]
+)
+def test_an_import_that_a_test_replaces_stays(patch, migrate):
+    library = "from torch.autograd import profiler\nprofiler.profile(), profiler.record_function('a')\n"
+    outcome = migrate({"lib.py": library, "main.py": f"import lib, torch\nlib.profiler\nmock.{patch}\n"})
+    assert outcome.files["lib.py"] == library
+
+
+def test_reads_stay_while_an_assignment_cannot_be_renamed(migrate):
+    code = START + "rows[0].cuda_time_total = 5\nrows[0].cuda_time_total\n"
+    assert migrate(code, min_torch=Version("1.12")).code == code
 
 
 def run_engine(files):

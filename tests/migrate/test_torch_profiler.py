@@ -39,13 +39,24 @@ def test_indirect_reads_are_renamed(code, migrate):
         ("import sys\ngetattr(row, sys.argv[1])", "computed"),
         ("import functools\nfunctools.partial(getattr, row)('cuda_time_total')", "cuda_time_total"),
         ("import pandas\npandas.DataFrame(map(vars, rows))", "used as a dict"),
+        ("{name: getattr(row, name) for name in dir(row)}", "computed"),
+        ("import inspect\ninspect.getmembers(row)", "used as a dict"),
+        (
+            "prof.export_chrome_trace('t0.json')\n[json.load(open(p))['ts'] for p in glob.glob('t*.json')]",
+            "read back",
+        ),
+        (
+            "@dataclass\nclass C:\n    use_cuda: bool = False\ntorch.profiler.profile(**asdict(C()))",
+            "settings",
+        ),
+        ("mock.MagicMock(cuda_time_total=3)", "this mock"),
         ("sorted(vars(row))", "used as a dict"),
         ("eval('row.cuda_time_total')", "cannot be followed"),
         ("rows.table().split()", "text is parsed"),
         ("any(unit in rows.table() for unit in ('Kb', 'Mb'))", "old spelling"),
-        ("import copy\ncopy.copy(rows).table().splitlines()", "text is parsed"),
+        ("import copy\ncopy.copy(rows).table().splitlines()[3].split()", "text is parsed"),
         ("import queue\nq = queue.Queue()\nq.put(row)\nlist(vars(q.get()))", "used as a dict"),
-        ("def lines(theirs): return theirs.key_averages().table().splitlines()", "text is parsed"),
+        ("def lines(theirs): return theirs.key_averages().table().splitlines()[3].split()", "text is parsed"),
         (
             "import io\nout = io.StringIO()\nprint(rows.table(), file=out)\n'Kb' in out.getvalue()",
             "old spelling",
@@ -79,7 +90,7 @@ def test_reported(code, reason, migrate):
         "with open(name, 'w') as out:\n    out.write(rows.table())\n    out.write('the end')",
         "for kind in ('cpu', 'self_cpu'): getattr(row, f'{kind}_time_total')",
         "'{0.key}: {0.count}'.format(row), vars(row)['key']",
-        "{name: getattr(row, name) for name in dir(row)}",
+        "for line in rows.table().split('\\n'): log.debug(line)",
         "report = {'table': rows.table(), 'names': 'a b'}\nreport['names'].split()",
         "prof.export_chrome_trace(out + '/trace.json')\nopen(out + '/config.yaml').read()",
         "prof.export_stacks('empty-on-any-torch.txt')",
@@ -111,7 +122,8 @@ def test_stacks_that_are_read_are_repaired(reader, migrate):
     ("code", "status"),
     [
         ("print(rows.table())", set()),
-        ("[event.stack[0] for event in prof.events() if event.name == 'a']", {"manual", "rewritten"}),
+        ("[event.stack[0] for event in prof.events() if event.name == 'a']", {"rewritten"}),
+        ("[row.stack[0] for row in prof.key_averages(group_by_stack_n=2)]", {"manual"}),
         ("[event.cpu_parent for event in prof.events() if event.name == 'a']", {"manual"}),
         ("[row.key for row in rows]", {"manual"}),
     ],
@@ -138,7 +150,7 @@ def test_repaired_stacks_on_the_real_torch(floor, tmp_path):
         def names(step):
             with torch.profiler.profile(with_stack=True) as prof:
                 step()
-            return [event.name for event in prof.events()]
+            return [(event.name, event.stack[-2].split()[-1]) for event in prof.events() if event.stack]
     """
     write(tmp_path, {"library.py": library})
     python("-m", "compat.migrate", "--min-torch", floor, ".", cwd=tmp_path)
@@ -147,9 +159,9 @@ import library, torch
 x = torch.ones(256, 256)
 def forward(): torch.add(x, x)
 print(library.run(forward, with_stack=True), library.run(forward, with_stack=True, experimental_config=None))
-print([name for name in library.names(forward) if "Activity Buffer" not in name])
+print(library.names(forward))
 """
-    assert python("-c", program, cwd=tmp_path).stdout == "True False\n['aten::add']\n"
+    assert python("-c", program, cwd=tmp_path).stdout == "True False\n[('aten::add', 'forward')]\n"
 
 
 def test_a_profiler_that_another_file_re_exports(migrate):

@@ -196,7 +196,7 @@ def key_averages(trace: Trace, grouping: Grouping, selected: Array | None = None
     timed = list(zip(starts, rows.values(), strict=True))
     for _, row in timed:
         for name in _IN_MICROSECONDS:
-            setattr(row, name, getattr(row, name) / 1000)
+            setattr(row, name, getattr(row, name) / 1000 or 0)  # torch prints no time as 0, not 0.0
     if selected is None and len(trace.allocations):
         timed = sorted([*timed, *_allocation_rows(trace, grouping)], key=lambda pair: pair[0])
     info = trace.info

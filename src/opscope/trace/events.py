@@ -204,7 +204,7 @@ class Event(Timed):
 
 
 def _microseconds(tree_column: str) -> Any:
-    return property(lambda self: getattr(self.trace.tree, tree_column).item(self.row) / 1000)
+    return property(lambda self: getattr(self.trace.tree, tree_column).item(self.row) / 1000 or 0)
 
 
 def _computed(read: Any) -> Any:

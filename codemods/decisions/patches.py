@@ -1,0 +1,43 @@
+"""Tests that replace what a file of the project imports, as `mock.patch("lib.profiler")` does."""
+
+import ast
+
+from codemods.flow.values import Place
+from codemods.names.project import Module, Project
+from codemods.names.references import PROFILE, Meaning, References, is_old
+from codemods.source import Source, last_name, string_value
+from opscope_compat.moves import OLD_MODULES
+
+
+def patched_modules(project: Project, references: References) -> dict[Source, Place]:
+    patched: dict[Source, Place] = {}
+    for source in (scopes.source for scopes in project.loaded.values()):
+        for call in source.every(ast.Call):
+            if last_name(call.func) in ("patch", "object", "setattr") and call.args:
+                targets = _patched_by(project, references, source, call)
+                patched.update({target: Place(source, call) for target in targets if target not in patched})
+    return patched
+
+
+def _patched_by(project: Project, references: References, source: Source, call: ast.Call) -> list[Source]:
+    target = call.args[0]
+    if isinstance(target, ast.JoinedStr | ast.BinOp):  # it may be any of the old profiles
+        is_profile = ast.unparse(target)[:-1].endswith((".profile", ".profiler"))
+        return [one.source for one in references.all if is_profile and one.old == PROFILE]
+    if path := string_value(target):
+        home, _, name = path.rpartition(".")
+        modules = [project.find(home, source.path)]
+    else:
+        name = string_value(call.args[1]) or "" if len(call.args) > 1 else ""
+        modules = [meaning.target or "" for meaning in references.of_expression(source, target)]
+    found = []
+    for module in modules:
+        if isinstance(module, Module) and (scopes := project.scopes_of(module)):
+            meant = [str(meaning.target) for meaning in references.member(Meaning(module), name)]
+            # A string that names an old class is a reference to it, and changes along with the code.
+            if any(
+                one in ("torch", "torch.autograd", *OLD_MODULES) or (is_old(one) and not path)
+                for one in meant
+            ):
+                found.append(scopes.source)
+    return found
