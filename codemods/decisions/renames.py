@@ -81,7 +81,7 @@ class Renames:
         self._survey = survey
         self._rule = rule
         self._moves = {old: move for old, move in ATTRIBUTES.items() if takes(move)}
-        self._written_as_they_were: dict[str, bool] = {}
+        self._in_step: dict[str, bool] = {}
 
     def decide(self, source: Source) -> list[Rename]:
         accesses = self._survey.flow.accesses.get(source, [])
@@ -121,10 +121,8 @@ class Renames:
                 return Rename(access, move, Action.KEEP, Kept.FALLBACK.value)
             action = Action.CHOOSE  # other files may call it on any torch
         obstacle = _doubt(move, unknown, len(ours) < len(owners)) or _obstacle(access, move, action)
-        if obstacle is None and self._is_written_as_it_was(move):
-            obstacle = (
-                f"`{move.old}` is also assigned where it cannot be renamed; {_advice(move)} in both places"
-            )
+        if obstacle is None and self._must_stay_in_step(move):
+            obstacle = f"`{move.old}` is assigned, and another use cannot be renamed; {_advice(move)} in all"
         if obstacle is None:
             self._note_successor(ours, move, place)
             return Rename(access, move, action)
@@ -160,16 +158,20 @@ class Renames:
             for choice in choices
         )
 
-    def _is_written_as_it_was(self, move: Move) -> bool:
-        """Whether some assignment keeps the old name, so that renamed reads would miss its value."""
-        if move.old not in self._written_as_they_were:
-            self._written_as_they_were[move.old] = False
-            accesses = (access for accesses in self._survey.flow.accesses.values() for access in accesses)
-            writes = (
-                self._decide(one, move) for one in accesses if one.name == move.old and not one.is_reading
+    def _must_stay_in_step(self, move: Move) -> bool:
+        """Whether the project assigns the member and cannot rename some use, which would then miss that value."""
+        if move.old not in self._in_step:
+            self._in_step[move.old] = False
+            uses = [
+                use for found in self._survey.flow.accesses.values() for use in found if use.name == move.old
+            ]
+            decided = (
+                [self._decide(use, move) for use in uses] if any(not use.is_reading for use in uses) else []
             )
-            self._written_as_they_were[move.old] = any(one and one.action is Action.LEAVE for one in writes)
-        return self._written_as_they_were[move.old]
+            renames = [one for one in decided if one and one.action is not Action.KEEP]
+            is_assigned = any(not one.access.is_reading for one in renames)
+            self._in_step[move.old] = is_assigned and any(one.action is Action.LEAVE for one in renames)
+        return self._in_step[move.old]
 
     @cached_property
     def _recorded(self) -> dict[tuple[str, int], list[Use]]:

@@ -1,6 +1,7 @@
 """How built-ins, containers and a few standard modules pass values on. None means "not modelled"."""
 
 import ast
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -80,7 +81,8 @@ class Library:
             "dict collections.OrderedDict collections.defaultdict collections.Counter": self._dictionary,
             "getattr hasattr setattr delattr": self._by_name,
             "vars": self._vars,
-            "inspect.getmembers": self._members,
+            "dir inspect.getmembers": self._members,
+            "eval exec": self._evaluated,
             "types.SimpleNamespace": self._record,
             "importlib.import_module": self._imported,
             "super": self._super,
@@ -204,9 +206,26 @@ class Library:
     def _vars(self, name: str, node: ast.Call, given: "Given") -> Values | None:
         return self._flow.lookups.fields_of(given.at(0), node) if node.args else None
 
-    def _members(self, name: str, node: ast.Call, given: "Given") -> None:
+    def _members(self, name: str, node: ast.Call, given: "Given") -> Values | None:
+        """The names of an event or row have changed as the keys of its `vars` have."""
         lookups = self._flow.lookups
-        lookups.open(lookups.fields_of(just(*tracked(given.at(0))), node), node)
+        if results := tracked(given.at(0), Kind.EVENT, Kind.ROW):
+            fields = lookups.fields_of(just(*results), node)
+            if name == "dir":
+                return fields
+            lookups.open(fields, node)
+        return None
+
+    def _evaluated(self, name: str, node: ast.Call, given: "Given") -> None:
+        """Code in a string may read any member of the variables that it names."""
+        flow = self._flow
+        code = " ".join(
+            filter(None, (string_value(part) for argument in node.args[:1] for part in ast.walk(argument)))
+        )
+        for variable in re.findall(r"(\w+)\.", code):
+            bindings = flow.files[flow.source].reaching(variable, node)
+            if owners := just(*tracked(union(flow.read(flow.cell_of[binding.node]) for binding in bindings))):
+                flow.lookups.by_name(Access(flow.source, node, None, Form.COMPUTED, owners), None, UNKNOWN)
 
     def _record(self, name: str, node: ast.Call, given: "Given") -> Values | None:
         if node.args or any(keyword.arg is None for keyword in node.keywords):

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 _LOGGING = ("info", "debug", "warning", "error", "critical", "exception", "log")
 _PRINTING = {*_LOGGING, "write", "print", "add_text", "echo"}
-_ON_TEXT = ("textwrap.", "html.", "re.sub", "inspect.cleandoc")
+_ON_TEXT = ("textwrap.", "html.", "re.sub", "json.dumps", "inspect.cleandoc")
 _STORING = ("dump", "dumps", "save")
 _LOADING = ("load", "loads")
 _DEEPEST_CONTAINER = 2
@@ -97,7 +97,7 @@ class Unseen:
             return just(callee)
         returning = self._swallow(values, node, name) if values else EMPTY
         if isinstance(callee, External) and callee.name.startswith(_ON_TEXT):
-            returning |= just(*tracked(values, Kind.TEXT))
+            returning |= just(*tracked(values | flow.objects.contents(values), Kind.TEXT))
         if isinstance(callee, Opaque):
             returning |= just(callee)
         if name in _LOADING:

@@ -208,7 +208,7 @@ class Fallbacks:
                     and use.is_replaced_in(parent.body)
                     and _fails_only_on_old_torch(parent, child)
                 )
-            raises = use.fails_today and not use.is_soft
+            raises = use.fails_today and not use.is_soft and use.successor is None  # a member needs its pair
             return (
                 raises
                 and source.block_of(child) is parent.body
@@ -287,7 +287,7 @@ class Fallbacks:
     def _definition(self, source: Source, node: ast.AST) -> ast.expr | None:
         if isinstance(node, ast.Name):
             bindings = self._project.scopes(source).reaching(node.id, node)
-            return bindings[0].assigned if len(bindings) == 1 else None
+            return bindings[0].assigned or bindings[0].unpacked if len(bindings) == 1 else None
         return None
 
     def _truth(self, source: Source, test: ast.expr, depth: int = 0) -> bool | None:

@@ -82,6 +82,19 @@ class Binding:
         plain = isinstance(statement, ast.Assign | ast.AnnAssign) and isinstance(self.node, ast.Name)
         return statement.value if plain else None
 
+    @cached_property
+    def unpacked(self) -> ast.expr | None:
+        """`value[1]` for the `b` of `a, b = value`."""
+        target = self.statement
+        if not isinstance(target, ast.Tuple) or not isinstance(
+            assignment := self.source.parents[target], ast.Assign
+        ):
+            return None
+        position = target.elts.index(self.node)
+        if any(isinstance(earlier, ast.Starred) for earlier in target.elts[:position]):
+            return None
+        return ast.Subscript(assignment.value, ast.Constant(position), ast.Load())
+
 
 class Scopes:
     def __init__(self, source: Source) -> None:

@@ -80,6 +80,8 @@ class _Evaluation:
             return self._comparison(node)
         if isinstance(node, ast.Call):
             return self._call(node)
+        if isinstance(node, ast.GeneratorExp | ast.ListComp) and isinstance(node.elt, ast.Call):
+            return tuple(map(_CONVERSIONS[last_name(node.elt.func)], self.value(node.generators[0].iter)))
         if isinstance(node, ast.Attribute) and node.attr in _VERSION_FIELDS:
             return getattr(self.value(node.value), node.attr)
         if isinstance(node, ast.Attribute) and ast.unparse(node).endswith("torch.__version__"):

@@ -23,6 +23,7 @@ _LISTING = ("glob", "iglob", "rglob", "listdir", "scandir", "iterdir", "walk")
 _MOVING = ("move", "rename", "copy", "copy2", "copyfile")
 _READS_FILES = re.compile(rb"\bopen\(|\.read_(text|bytes|json)\(")
 _CHANGED_KEYS = re.compile(rb"""["'](ts|cat|Call stack)["']""")
+_SPLITS_FRAMES = re.compile(rb"""split\(["'];["']""")
 _TRACE_ADVICE = "`ts` now counts from `baseTimeNanoseconds`, and categories have other names"
 
 
@@ -67,11 +68,7 @@ class _Exports(Rewriter):
                 exporters = [one for one in profiles if one.site.name == PROFILE or not one.site.is_old]
                 self._of_trace(exporters, Place(source, call), Place(source, path))
             elif path is not None:
-                old = [owner for owner in tracked(access.owners) if owner.site.is_old]
-                if old and (reader := next(self._readers_of(Place(source, path)), None)):
-                    reason = f"the stacks are read back at {reader.where} from their export"
-                    self.survey.note(old, Need.TORCH_CLASSES, Place(source, call), reason)
-
+                self._of_stacks(tracked(access.owners), Place(source, call), Place(source, path))
         for site in self.survey.torch_profiles:
             for call in (call for call, caller in site.calls.items() if caller is source):
                 for folder in self._handlers_folders(source, call):
@@ -87,6 +84,14 @@ class _Exports(Rewriter):
             if isinstance(node, ast.Call) and last_name(node.func) == "tensorboard_trace_handler":
                 folder = next(iter(node.args), None) or keyword_value(node, "dir_name")
                 yield from [Place(home, folder)] if folder else []
+
+    def _of_stacks(self, exporters: list[Tracked], call: Place, path: Place) -> None:
+        if exporters and (reader := next(self._readers_of(path), None)):
+            reason = f"the stacks are read back at {reader.where} from their export"
+            self.survey.note(exporters, Need.TORCH_CLASSES, call, reason)
+            if _SPLITS_FRAMES.search(reader.text):
+                advice = "torch 1.12 wrote the innermost frame first, and later ones write it last"
+                self.survey.note_difference(exporters, call, Difference(_NAME, reason, advice, "1.13"))
 
     def _of_trace(self, exporters: list[Tracked], call: Place, path: Place) -> None:
         survey = self.survey

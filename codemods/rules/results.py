@@ -157,7 +157,7 @@ class _Results(Rewriter):
         if isinstance(parent, ast.withitem) and parent.context_expr is node:
             is_new = isinstance(node, ast.Call)
             if _expects_refusal(source, node, is_alone=False) and (
-                not is_new or self._is_nested(source, parent)
+                not is_new or self._may_be_nested(source, parent)
             ):
                 reason = "a RuntimeError is expected, for a second run"
                 survey.note(profiles, Need.OLD_BEHAVIOUR, place, reason, only_on_torch=is_new)
@@ -169,9 +169,9 @@ class _Results(Rewriter):
         if isinstance(call, ast.Call) and _may_print(call, self.flow.of(call.func)):
             survey.note(profiles, Need.NOT_TORCH_PROFILER, place, "it is printed")
 
-    def _is_nested(self, source: Source, item: ast.withitem) -> bool:
-        blocks = (parent for _, parent in source.ancestry(item) if isinstance(parent, ast.With))
-        others = (other.context_expr for block in blocks for other in block.items if other is not item)
+    def _may_be_nested(self, source: Source, item: ast.withitem) -> bool:
+        """Whether the file enters another profiler, which may happen inside this one or around it."""
+        others = (other.context_expr for other in source.every(ast.withitem) if other is not item)
         return any(tracked(self.flow.of(other), Kind.PROFILE, Kind.TORCH_PROFILE) for other in others)
 
     def rewrite(self, plan: Plan, spelling: Spelling, source: Source) -> None:
@@ -262,6 +262,8 @@ register(
         summary="A table whose text is parsed, a time that is used as an integer, or a member that is not known "
         "to work as it did: the old profiler is shimmed, and a use of `torch.profiler` is reported.",
         triggers=(
+            "ProfilerActivity.CUDA.value",
+            "int( ProfilerActivity",
             "key_averages",
             "profiler_util _format_memory",
             "profiler_util _build_table",

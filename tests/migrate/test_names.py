@@ -195,6 +195,8 @@ def test_look_alikes_get_no_finding(code, migrate):
         "import torch\ntorch.autograd.profiler.profile(use_cuda=True)  # opscope: ignore\n",
         "from torch.autograd.profiler import record_function  # opscope: ignore[record-function]\n"
         "record_function('a')\n",
+        "import torch\nmajor, minor = (int(part) for part in torch.__version__.split('.')[:2])\n"
+        "def f(e):\n    if major > 2 or (major == 2 and minor >= 4):\n        return 0\n    return e.cuda_time\n",
         "import torch\ntorch.autograd.profiler.emit_nvtx()\n",
     ],
 )
