@@ -34,6 +34,7 @@ def test_installed_without_torch_it_migrates_the_example(source, checkout, tmp_p
         for package in (
             checkout / "src/opscope",
             checkout / "src/opscope_compat",
+            checkout / "src/opscope_migrate",
             checkout / "compat",
             checkout / "codemods",
         ):
@@ -47,5 +48,7 @@ def test_installed_without_torch_it_migrates_the_example(source, checkout, tmp_p
     project = shutil.copytree(ROOT / "examples/old_project", tmp_path / "project")
     assert subprocess.run([venv / "bin/python", "-c", "import torch"], capture_output=True).returncode == 1
     subprocess.run([venv / "bin/python", "-m", "compat.migrate", "."], cwd=project, check=True)
-    subprocess.run([venv / "bin/opscope-migrate", "--check", "."], cwd=project, check=True)
+    (project / "codemods.py").write_text("raise SystemExit(7)")
+    script = [venv / "bin/opscope-migrate", "--check", "."]
+    subprocess.run(script, cwd=project, env={"PYTHONPATH": "."}, check=True)
     assert "device_time_total" in (project / "report.py").read_text()

@@ -1,7 +1,5 @@
 import os
-import subprocess
-import sys
-from pathlib import Path
+import re
 
 import pytest
 
@@ -43,10 +41,13 @@ def test_nor_from_its_src_folder_or_in_workers(tmp_path):
 
 
 def test_nor_by_the_script(tmp_path):
-    script = Path(sys.executable).with_name("opscope-migrate")
-    environment = os.environ | {"PYTHONPATH": with_first(".")}
-    subprocess.run([script, "."], cwd=project(tmp_path), env=environment, check=True)
-    assert_migrated_and_none_ran(tmp_path)
+    module, function = re.search(
+        r'opscope-migrate = "(.*):(.*)"', (ROOT / "pyproject.toml").read_text()
+    ).groups()
+    write(tmp_path, {"bin/script": f"from {module} import {function}\nraise SystemExit({function}())"})
+    folder = project(tmp_path / "project", "codemods", "compat")
+    python(str(tmp_path / "bin/script"), ".", cwd=folder, PYTHONPATH=with_first("."))
+    assert_migrated_and_none_ran(folder)
 
 
 def test_it_runs_from_a_checkout():
