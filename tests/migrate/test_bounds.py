@@ -76,6 +76,21 @@ def shown(versions):
         ("environment.yml", "dependencies:\n- pytorch::pytorch 1.10.* *cuda*", "1.10", "==1.10.*"),
         ("conda-gpu.yaml", "dependencies:\n- pytorch >=1.9, <2\n- pytorch-cuda=1.0", "1.9", "<2"),
         ("env.yml", "dependencies:\n- pytorch[version='>=1.9,<2']", "1.9", "<2"),
+        ("envs/train.yml", "dependencies:\n- pytorch=1.12", "1.12", "==1.12.*"),
+        ("conda/meta.yaml", "{% set a = 1 %}\ndependencies: pytorch", "", ""),
+        ("requirements.txt", "python-dateutil=2.8=py_0\npytorch=1.7.1=py3.8_cuda10.2_0", "1.7.1", "==1.7.1"),
+        ("requirements.txt", "Python 3 or newer, please\ntorch>=2.5", "2.5", ""),
+        ("spec-file.txt", "@EXPLICIT\nfile:///c/pytorch-1.12.1-py3.9_cpu_0.tar.bz2#0a", "1.12.1", "==1.12.1"),
+        (
+            "pixi.toml",
+            '[dependencies]\npytorch = {version = "2.1.*"}\npytorch-cuda = "1.0"',
+            "2.1",
+            "==2.1.*",
+        ),
+        ("pyproject.toml", '[tool.pixi.feature.a.pypi-dependencies]\ntorch = ">=2.2"', "2.2", ""),
+        ("poetry.lock", '[[package]]\r\nname = "torch"\r\nversion = "2.1.0"\r\n', "2.1.0", "==2.1.0"),
+        ("uv.lock", '[[package]]\nname = "torchvision"\nversion = "0.1"\n', "", ""),
+        ("Pipfile.lock", '{"default": {"torch": {"version": "==1.13.1"}}}', "1.13.1", "==1.13.1"),
         ("env.yml", "dependencies:\n- pip:\n  - torch==2.0.1", "2.0.1", "==2.0.1"),
         (
             "a-1.dist-info/METADATA",
@@ -144,12 +159,23 @@ def test_the_lowest_of_a_folders_files_counts(bounds, wanted, locked, lowest, fi
     assert (str(torch.lowest), torch.file.name) == (lowest, file)
 
 
+@pytest.mark.parametrize(("wanted", "lowest"), [("torch", "2.1.0"), ("torch>=1.9", "1.9")])
+def test_a_lock_gives_the_floor_that_its_project_leaves_open(bounds, wanted, lowest):
+    files = {
+        "requirements.txt": "torch>=2.5",
+        "sub/pyproject.toml": f'[project]\ndependencies = ["{wanted}"]',
+        "sub/uv.lock": '[[package]]\nname = "torch"\nversion = "2.1.0"\n',
+    }
+    assert bounds(files, "sub/job.py").floor.torch == Version(lowest)
+
+
 def test_each_file_has_its_nearest_project(bounds):
     files = {
         "pyproject.toml": '[project]\nrequires-python = ">=3.10"\ndependencies = ["torch>=2.5"]',
         "docs/requirements.txt": "sphinx\ntorch",
         "aged/requirements.txt": "torch==1.12.1",
         "conda/environment.yml": "dependencies: [python=3.6, pytorch]",
+        "conda/job.py": "",
         "vendored/.git": "gitdir: elsewhere",
     }
     assert bounds(files, "docs/conf.py").floor == Floor(Version("2.5"), Version("3.10"))

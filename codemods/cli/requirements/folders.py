@@ -13,9 +13,16 @@ _BY_NAME: dict[str, Kind] = {
     "setup.py": Reader.setup_py,
     "Pipfile": Reader.pipfile,
     "PKG-INFO": Reader.metadata,
+    "pixi.toml": Reader.pixi,
+    "spec-file.txt": Reader.pip,
+    "poetry.lock": Reader.lock,
+    "uv.lock": Reader.lock,
+    "pdm.lock": Reader.lock,
+    "Pipfile.lock": Reader.pipfile_lock,
 }
 _PIP = re.compile(r".*(?:requirements?|constraints).*\.(?:txt|in)|(?!MANIFEST|Makefile)[^.]+\.in", re.I)
 _CONDA = re.compile(r"(?:.*[-_.])?(?:env|environment|conda)(?:[-_.\d].*)?\.ya?ml", re.I)
+_CONDA_FOLDERS = ("conda", "env", "envs", "environment", "environments")
 
 
 def _names_in(folder: Path) -> list[str]:
@@ -38,6 +45,16 @@ def _declaring_files(folder: Path) -> Iterator[tuple[Path, Kind]]:
         elif name in ("requirements", "constraints"):
             for inner, _, files in sorted(os.walk(folder / name)):
                 yield from ((Path(inner, one), Reader.pip) for one in sorted(files) if _is_list(one))
+        if name in (*_CONDA_FOLDERS, "requirements"):
+            yield from ((file, Reader.conda) for file in _environments_in(folder / name))
+
+
+def _environments_in(folder: Path) -> list[Path]:
+    """A folder with code of its own speaks only for itself. A recipe's meta.yaml is a template for a build."""
+    names = _names_in(folder)
+    if any(name.endswith((".py", ".ipynb")) for name in names):
+        return []
+    return [folder / name for name in names if name.endswith((".yml", ".yaml")) and name != "meta.yaml"]
 
 
 def _is_list(name: str) -> bool:

@@ -2,10 +2,12 @@
 
 import codecs
 import configparser
+import json
 import os
 import re
 import sys
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from email.parser import HeaderParser
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +18,7 @@ from codemods.cli.requirements.specifiers import (
     TORCH,
     Declaration,
     from_conda,
+    from_conda_list,
     from_pip,
     from_poetry,
     specifier_set,
@@ -34,6 +37,7 @@ _MAY_DECLARE = re.compile(
 _COMMENT = re.compile(r"(?:^|\s)#.*")
 _INCLUDE = re.compile(r"(?:-[rc]\s*|--(?:requirement|constraint)[\s=]+)(.+)")
 _OPTIONS = re.compile(r"\s--?[a-zA-Z].*")
+_LOCKED_TORCH = re.compile(r'^\[\[package\]\]\n(name = "torch"\nversion = .*)', re.M)
 _PYTHON_RANGE = re.compile(r"\s*[<>=~!]=?\s*\d")
 # A table of the wrong shape shows as one of the last two.
 _MALFORMED = (ValueError, SyntaxError, configparser.Error, RecursionError, TypeError, AttributeError)
@@ -100,7 +104,8 @@ class Reader:
             if include := _INCLUDE.match(line):
                 self._include(file, include[1])
             else:
-                self.declarations += from_pip(_OPTIONS.sub("", line), file, is_conditional)
+                wanted = _OPTIONS.sub("", line)
+                self.declarations += from_pip(wanted, file, is_conditional) or from_conda_list(wanted, file)
 
     def _include(self, file: Path, name: str) -> None:
         if "://" in name:
@@ -121,6 +126,7 @@ class Reader:
                 self._add_lines(file, group, is_conditional=True)
         self._add_python(file, project.get("requires-python"))
         self._dynamic_files(file, tools)
+        self._pixi_tables(file, tools.get("pixi", {}))
         poetry = tools.get("poetry", {})
         self._package_table(file, poetry.get("dependencies", {}))
         self._package_table(file, poetry.get("dev-dependencies", {}), is_conditional=True)
@@ -154,6 +160,28 @@ class Reader:
         requires = document.get("requires", {})
         if version := requires.get("python_full_version") or requires.get("python_version"):
             self.declarations += from_poetry(PYTHON, version, file)
+
+    def pixi(self, file: Path, text: str) -> None:
+        self._pixi_tables(file, tomllib.loads(text))
+
+    def _pixi_tables(self, file: Path, tables: dict[str, Any], is_conditional: bool = False) -> None:
+        for name, value in tables.get("dependencies", {}).items():
+            version = value if isinstance(value, str) else value.get("version", "*")
+            found = from_conda(f"{name} {version}", file)
+            self.declarations += [replace(one, is_conditional=is_conditional) for one in found]
+        self._package_table(file, tables.get("pypi-dependencies", {}), is_conditional)
+        for inner in (*tables.get("feature", {}).values(), *tables.get("target", {}).values()):
+            self._pixi_tables(file, inner, is_conditional=True)
+
+    def lock(self, file: Path, text: str) -> None:
+        """Poetry's, uv's and PDM's. They run to megabytes, so only torch's entries are parsed."""
+        for entry in _LOCKED_TORCH.findall(text):
+            self._add_lines(file, [f"torch=={tomllib.loads(entry)['version']}"], is_conditional=True)
+
+    def pipfile_lock(self, file: Path, text: str) -> None:
+        document = json.loads(text)
+        for group in ("default", "develop"):
+            self._package_table(file, document.get(group, {}), is_conditional=True)
 
     def setup_cfg(self, file: Path, text: str) -> None:
         parser = configparser.ConfigParser(interpolation=None, strict=False, allow_no_value=True)

@@ -20,6 +20,7 @@ _OUTDATED_SUFFIX = re.compile(r"((?:[<>]=?|~=)\s*\d[\w.]*?)(?:\.\*|\+[\w.]+)")
 _CLAUSE = re.compile(r"(\^|~=?|[<>!]=|[<>]|={1,3})?\s*v?(\d[\w.*+]*|\*)[\s,]*")
 _CONDA = re.compile(r"(?:\S*::)?(python|pytorch(?:-cpu|-gpu)?)(?![\w.-])\s*(.*)", re.I)
 _CONDA_BRACKETS = re.compile(r"""\[.*?version=(?:["']([^"']*)|([^,\]]*))""")
+_CONDA_DOWNLOAD = re.compile(r"/(python|pytorch(?:-cpu|-gpu)?)-(\d+(?:\.\d+)+)-[^/]*\.(?:conda|tar\.bz2)\b")
 _CONDA_BUILD = re.compile(r"(?<=[\w*])(?:=|\s+(?=[\w*])).*")
 
 
@@ -92,6 +93,16 @@ def from_conda(line: str, file: Path) -> list[Declaration]:
     text = (brackets[1] or brackets[2] or "") if brackets else match[2].partition("[")[0]
     package = PYTHON if match[1].lower() == PYTHON else TORCH
     return _alternatives(package, _CONDA_BUILD.sub("", text), file, False, bare_is_prefix=True)
+
+
+def from_conda_list(line: str, file: Path) -> list[Declaration]:
+    """A line of `conda list --export` or `--explicit`, which people also save as requirements.txt."""
+    if download := _CONDA_DOWNLOAD.search(line):
+        line = f"{download[1]}=={download[2]}"
+    try:
+        return from_conda(line, file)
+    except ValueError:  # prose, such as "Python 3.8 or newer", must not cost the lines after it
+        return []
 
 
 def _alternatives(
