@@ -5,6 +5,7 @@ import io
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
@@ -136,6 +137,7 @@ def _migrate_stdin(path: PurePath, options: Options, echo: bool) -> _Result:
     migration = _migrate([path], seeds, lambda _: data, options)
     if echo:
         sys.stdout.buffer.write(migration.changed.get(path, (data, data))[1])
+        sys.stdout.buffer.flush()
     return _Result(migration, 1)
 
 
@@ -189,18 +191,22 @@ def _run(arguments: argparse.Namespace) -> int:
     for note in floors.notes(with_findings, options.min_torch):
         print(f"note: {note}", file=sys.stderr)
     prints_patch = arguments.diff and arguments.format != "json"
-    if prints_patch:
-        output.print_patch(result.migration)
-    output.print_report(
-        result.migration,
-        result.file_count,
-        arguments.format,
-        writes,
-        sys.stderr if prints_patch or (from_stdin and writes) else sys.stdout,
-        show_kept=arguments.show_kept,
-        needs=needs_of(result.migration, floors.declared),
-        verification=result.verification,
-    )
+    try:
+        if prints_patch:
+            output.print_patch(result.migration)
+        output.print_report(
+            result.migration,
+            result.file_count,
+            arguments.format,
+            writes,
+            sys.stderr if prints_patch or (from_stdin and writes) else sys.stdout,
+            show_kept=arguments.show_kept,
+            needs=needs_of(result.migration, floors.declared),
+            verification=result.verification,
+        )
+        sys.stdout.flush()
+    except BrokenPipeError:  # as under `| head`: the work is done, and the status still tells how it went
+        output.drop_unwritable()
     return _exit_status(result, arguments.fail_on, writes)
 
 
@@ -213,6 +219,13 @@ def main(argv: Sequence[str] | None = None) -> int:
             return _run(parser.parse_intermixed_args(argv))
     except settings.UsageError as error:
         parser.error(str(error))
+    except (
+        OSError
+    ) as error:  # a full disk under the log, say; Python's own status would mean a manual finding
+        with suppress(OSError):
+            print(f"error: the run could not finish: {error}", file=sys.stderr)
+        output.drop_unwritable()
+        return 2
     except KeyboardInterrupt as interrupt:
         print("interrupted: the project is either as it was or fully migrated", file=sys.stderr)
         return 128 + signals.number_of(interrupt)

@@ -37,6 +37,16 @@ def _wants_colour(stream: TextIO) -> bool:
     return stream.isatty() and not os.environ.get("NO_COLOR")
 
 
+def drop_unwritable() -> None:
+    """Python would try these streams again as it exits, and replace our exit status with 120."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            with open(os.devnull, "wb") as nowhere:
+                os.dup2(nowhere.fileno(), stream.fileno())
+
+
 def print_patch(migration: Migration) -> None:
     colour = _wants_colour(sys.stdout)
     for path, (old, new) in sorted(migration.changed.items()):
@@ -85,11 +95,32 @@ def _annotation(level: str, message: str, **properties: object) -> str:
     return f"::{level} {listed}::{escaped(message, '')}"
 
 
+def _in_workspace(path: PurePath) -> str:
+    """GitHub finds a file from the top of the checkout, whatever the step's working directory."""
+    workspace = os.environ.get("GITHUB_WORKSPACE")
+    if workspace and path.is_relative_to(top := os.path.realpath(workspace)):
+        return path.relative_to(top).as_posix()
+    return shown(path)
+
+
+def _failure_annotations(migration: Migration, verification: "Verification | None") -> list[str]:
+    lines = [
+        _annotation("error", message, file=_in_workspace(path), title="not processed")
+        for path, message in sorted(migration.errors.items())
+    ]
+    if verification is not None and verification.failure_status is not None:
+        lines.append(_annotation("error", " ".join(verification.sentences()), title="not verified"))
+    return lines
+
+
 def _as_annotation(finding: Finding) -> str:
     where = {} if finding.cell else {"line": finding.line, "col": finding.column}
     title = f"{finding.status.value} [{finding.rule}]"
     level = _GITHUB_LEVELS[finding.status]
-    return _annotation(level, finding.message, file=shown(finding.path), **where, title=title)
+    in_cell = f"cell {finding.cell}, line {finding.line}: " if finding.cell else ""
+    return _annotation(
+        level, in_cell + finding.message, file=_in_workspace(finding.path), **where, title=title
+    )
 
 
 def _as_text(finding: Finding, colour: bool) -> str:
@@ -136,6 +167,9 @@ def print_report(
         report = {"findings": list(map(_as_json, migration.findings)), "errors": failed, "summary": summary}
         print(json.dumps(report, indent=2), file=stream)
         return
+    if form == "github":
+        for line in _failure_annotations(migration, verification):
+            print(line, file=stream)
     for finding in migration.findings:
         if form == "github":
             print(_as_annotation(finding), file=stream)

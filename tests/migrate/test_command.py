@@ -326,3 +326,35 @@ def test_the_nearest_setting_gives_the_floor_and_flags_overrule_it(tmp_path, cap
     with pytest.raises(SystemExit):
         main(["."])
     assert "set/pyproject.toml: min-torch must be a version" in capsys.readouterr().err
+
+
+def test_github_gets_failures_cells_and_paths_from_the_checkout(tmp_path, monkeypatch, capsys):
+    notebook = json.dumps({"cells": [{"cell_type": "code", "source": text} for text in ("", OLD)]})
+    monkeypatch.chdir(write(tmp_path / "sub", {"bad.py": OLD + "def f(:", "n.ipynb": notebook}))
+    monkeypatch.setenv("GITHUB_WORKSPACE", str(tmp_path))
+    assert main([".", "--check", "--format", "github"]) == 2
+    error, notice = capsys.readouterr().out.splitlines()[:2]
+    assert error.startswith("::error file=sub/bad.py,title=not processed::cannot parse line 2")
+    assert notice.startswith("::notice file=sub/n.ipynb,title=rewritten [record-function]::cell 2, line 1: ")
+    assert main([".", "--verify", "exit 3", "--format", "github"]) == 2
+    assert capsys.readouterr().out.startswith("::error title=not verified::")
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_the_status_holds_when_the_report_cannot_be_written(unbuffered, tmp_path):
+    def run(stdout, *arguments):
+        command = [sys.executable, "-m", "compat.migrate", *arguments]
+        environment = os.environ | {"PYTHONUNBUFFERED": unbuffered}
+        done = subprocess.run(
+            command, input=OLD, stdout=stdout, stderr=subprocess.PIPE, env=environment, text=True
+        )
+        return done.returncode, done.stderr
+
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as closed:
+        assert run(closed, ".") == (0, "")
+        assert run(closed, "-")[0] == 2
+    assert (tmp_path / "a.py").read_text() == NEW
+    with open(os.devnull, "rb") as unwritable:
+        assert run(unwritable, ".") == (2, "error: the run could not finish: [Errno 9] Bad file descriptor\n")
