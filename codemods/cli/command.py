@@ -73,6 +73,8 @@ def _scan(paths: list[Path], floors: Floors, arguments: argparse.Namespace, quie
     found, seeds, errors = finder.find(paths), [], finder.errors
     floors.check_settings(found)
     if not quiet:
+        for note in finder.subprojects.notes(arguments):
+            print(f"note: {note}", file=sys.stderr)
         for folder, cause in finder.without_git.items():
             print(
                 f"note: git cannot list {shown(folder)} ({cause}), so tracked files that match an ignore rule "

@@ -1,6 +1,7 @@
 """Finding, reading and writing the user's files."""
 
 import os
+import re
 import signal
 import sys
 from collections.abc import Iterator, Sequence
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING
 from codemods.cli import ignores, signals, writing
 from codemods.cli.pyproject import UsageError
 from codemods.cli.replacement import unfinished_change
+from codemods.cli.subprojects import Subprojects
 from codemods.findings import SourceError
 from codemods.migration import Migration
 from codemods.rules import mentions_cpp_profiler, mentions_profiler
@@ -30,6 +32,7 @@ _SKIPPED_FOLDERS = {
     ".ipynb_checkpoints",
 }
 _FILES_WORTH_WORKERS = 2000
+_PYTHON_SHEBANG = re.compile(rb"#![^\r\n]*\b(?:python|uv run)")
 
 
 class Finder:
@@ -41,6 +44,7 @@ class Finder:
         except ValueError as error:
             raise UsageError(f"exclude takes patterns in .gitignore syntax: {error}") from None
         self._bases = [root, Path.cwd()]
+        self.subprojects = Subprojects(root)
         self.errors: dict[PurePath, str] = {}
         self.unfinished: dict[PurePath, str] = {}
         """Files that another run was in the middle of changing."""
@@ -61,6 +65,8 @@ class Finder:
         return list(found.values())
 
     def _is_excluded(self, path: Path, is_folder: bool) -> bool:
+        if self.subprojects.exclude(path, is_folder):
+            return True
         if self._patterns is None:
             return False
         above = [base for base in self._bases if base != path and path.is_relative_to(base)]
@@ -91,6 +97,21 @@ class Finder:
                 path = folder / entry.name
                 if os.path.isfile(path) and not rules.covers(path, False):
                     yield path
+            elif "." not in entry.name:
+                path = folder / entry.name
+                if not rules.covers(path, False) and _is_python_script(path):
+                    yield path
+
+
+def _is_python_script(path: Path) -> bool:
+    """A link is left out: in a bin folder it leads to some installed tool."""
+    if os.path.islink(path) or not os.path.isfile(path):
+        return False
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return _PYTHON_SHEBANG.match(file.read(256)) is not None
+    except OSError:  # most such files are data, or keys
+        return False
 
 
 def _is_tooling(folder: Path) -> bool:
@@ -107,7 +128,7 @@ def read(path: PurePath) -> bytes:
 
 
 def is_python(path: PurePath) -> bool:
-    """A script named on the command line may have no suffix."""
+    """A script may have no suffix."""
     return path.suffix.lower() in ("", *PYTHON_SUFFIXES)
 
 

@@ -1,13 +1,12 @@
 """Each file's floor: `min-torch` and `min-python` in the nearest settings, else what its project declares."""
 
-import os
 from collections.abc import Iterable
 from pathlib import Path, PurePath
 
 from packaging.version import Version
 
 from codemods.cli.bounds import Declared
-from codemods.cli.pyproject import UnreadableSettings, read_settings, version_of
+from codemods.cli.pyproject import settings_in, version_of
 from codemods.cli.wording import shown
 from codemods.findings import Floor
 
@@ -47,17 +46,12 @@ class Floors:
         if folder not in self._set_by_folder:
             is_top = folder in (self.root, folder.parent)
             outer = Floor() if is_top else self._set_in(folder.parent)
-            own = _set_by(Path(folder, "pyproject.toml"))
+            own = _set_by(Path(folder))
             self._set_by_folder[folder] = Floor(own.torch or outer.torch, own.python or outer.python)
         return self._set_by_folder[folder]
 
 
-def _set_by(pyproject: Path) -> Floor:
-    if not os.path.isfile(pyproject):
-        return Floor()
-    try:
-        table = read_settings(pyproject)
-    except UnreadableSettings:  # a template, perhaps; `notes` names it
-        return Floor()
+def _set_by(folder: Path) -> Floor:
+    table, pyproject = settings_in(folder), folder / "pyproject.toml"
     torch = version_of("min-torch", table.get("min-torch"), pyproject)
     return Floor(torch, version_of("min-python", table.get("min-python"), pyproject))

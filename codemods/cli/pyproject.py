@@ -1,5 +1,6 @@
 """Reads `[tool.opscope.migrate]`."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,15 @@ def read_settings(path: Path) -> dict[str, Any]:
         if not isinstance(table, dict):
             raise UnreadableSettings(f"{path}: {name} must be a table")
     return table
+
+
+def settings_in(folder: Path) -> dict[str, Any]:
+    """Of a project other than the run's own, whose pyproject.toml may be missing, or only a template."""
+    path = folder / "pyproject.toml"
+    try:
+        return read_settings(path) if os.path.isfile(path) else {}
+    except UnreadableSettings:
+        return {}
 
 
 def version_of(setting: str, value: object, file: Path | None = None) -> Version | None:

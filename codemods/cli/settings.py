@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from codemods.cli.bounds import Declared
 from codemods.cli.floors import Floors
-from codemods.cli.pyproject import VERSION_SETTINGS, read_settings, version_of
+from codemods.cli.pyproject import VERSION_SETTINGS, read_settings, settings_in, version_of
 from codemods.cli.pyproject import UsageError as UsageError
 from codemods.findings import Options, Status
 from codemods.rules import RULES
@@ -83,8 +83,13 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def project_root(path: Path) -> Path:
+    """The nearest folder of the repository that has settings, so that they hold for any part of it.
+
+    With none, the nearest project.
+    """
     folders = [path, *path.parents] if path.is_dir() else list(path.parents)
-    return next(
+    top = next((at for at, folder in enumerate(folders) if os.path.lexists(folder / ".git")), -1)
+    return next(filter(settings_in, folders[: top + 1]), None) or next(
         (folder for folder in folders if any((folder / name).exists() for name in _PROJECT_FILES)), folders[0]
     )
 

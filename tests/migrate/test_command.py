@@ -358,3 +358,29 @@ def test_the_status_holds_when_the_report_cannot_be_written(unbuffered, tmp_path
     assert (tmp_path / "a.py").read_text() == NEW
     with open(os.devnull, "rb") as unwritable:
         assert run(unwritable, ".") == (2, "error: the run could not finish: [Errno 9] Bad file descriptor\n")
+
+
+def test_scripts_with_no_suffix_are_found_by_their_first_line(tmp_path):
+    script = "#!/usr/bin/env python3\nfrom tool import run\nprint(run().function_events)\n"
+    library = "import torch\ndef run():\n    with torch.autograd.profiler.profile() as p:\n        pass\n    return p\n"
+    shell = f"#!/bin/sh\npython -c '{OLD}'"
+    write(tmp_path, {"bin/tool": script, "tool/__init__.py": library, "bin/shell": shell, "NOTES": OLD})
+    assert main(["."]) == 0
+    assert (tmp_path / "bin/tool").read_text() == script.replace("function_events", "events()")
+    assert [(tmp_path / name).read_text() for name in ("bin/shell", "NOTES")] == [shell, OLD]
+
+
+def test_excludes_hold_wherever_the_run_starts(tmp_path, capsys):
+    table = "[tool.opscope.migrate]\n"
+    files = dict.fromkeys(["one/a.py", "one/made.py", "two/a.py", "two/vendor/a.py", "vendor/a.py"], OLD)
+    files |= {"pyproject.toml": table + "exclude = ['one/made.py']", "one/requirements.txt": ""}
+    write(tmp_path, files | {"two/pyproject.toml": table + "exclude = ['vendor']\nto = 'torch'"})
+    subprocess.run(["git", "init", "-q"], check=True)
+    assert changed(capsys, ".") == ["a.py", "one/a.py", "two/a.py", "vendor/a.py"]
+    assert changed(capsys, "one") == ["one/a.py"]
+    assert changed(capsys, "one/made.py") == []
+    assert changed(capsys, "a.py", "two/vendor/a.py") == ["a.py"]
+    main([".", "--check"])
+    assert "two/pyproject.toml sets to, which counts only in a run on two alone" in capsys.readouterr().err
+    main([".", "--check", "--to", "torch"])
+    assert capsys.readouterr().err == ""
