@@ -21,6 +21,7 @@ _ASSUMED = {TORCH: (Version("1.8"), Version("1.0")), PYTHON: (Version("3.8"), Ve
 _OLD_TORCH = _ASSUMED[TORCH][0]
 _OLDEST_PYTHON_OF_NEW_TORCH = Version("3.8")
 _REPOSITORY_MARKS = (".git", ".hg")
+_PROJECT_MARKS = ("pyproject.toml", "setup.py", *_REPOSITORY_MARKS)
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,18 @@ class Declared:
         if folder not in self._bounds:
             self._bounds[folder] = self._nearest(folder)
         return self._bounds[folder]
+
+    def project_of(self, file: PurePath) -> Path | None:
+        """The nearest folder that declares a bound, or is the top of a package or a repository."""
+        for folder in Path(os.path.abspath(file)).parents:
+            own = self._written_in(folder)
+            if (
+                own.torch.file
+                or own.python.file
+                or any(os.path.lexists(folder / name) for name in _PROJECT_MARKS)
+            ):
+                return folder
+        return None
 
     def _nearest(self, start: Path) -> Bounds:
         torch, python = Range(), Range()

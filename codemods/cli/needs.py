@@ -1,7 +1,8 @@
 """What the rewritten code needs in order to run, and which of the project's own caps rule that out."""
 
 import re
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -45,24 +46,37 @@ class Needs:
     torch: Version | None = None
     python: Version | None = None
     caps: tuple[Cap, ...] = ()
+    projects: "tuple[tuple[PurePath, Needs], ...]" = ()
+    """Each changed project's own needs, where these differ."""
 
     def as_json(self) -> dict[str, Any]:
+        whole = self._requirements() | {"caps": [cap.as_json() for cap in self.caps]}
+        projects = [{"path": shown(folder), **needs._requirements()} for folder, needs in self.projects]
+        return whole | {"projects": projects} if projects else whole
+
+    def _requirements(self) -> dict[str, Any]:
         return {
             "opscope": self.opscope,
             "torch": str(self.torch) if self.torch else None,
             "python": str(self.python) if self.python else None,
-            "caps": [cap.as_json() for cap in self.caps],
         }
 
     def sentences(self) -> list[str]:
+        said = self._sentences_about("the project", "The new code") if not self.projects else []
+        for folder, needs in self.projects:
+            name = "the top project" if shown(folder) == "." else shown(folder)
+            said += needs._sentences_about(name, f"In {name}, the new code")
+        return said + [cap.sentence() for cap in self.caps]
+
+    def _sentences_about(self, project: str, code: str) -> list[str]:
         said = []
         if self.opscope:
-            said.append("Add opscope to the project's dependencies: the new code imports it.")
+            said.append(f"Add opscope to {project}'s dependencies: the new code imports it.")
         versions = {"torch": self.torch, "Python": self.python}
         needed = [f"{name} {version} or newer" for name, version in versions.items() if version]
         if needed:
-            said.append(f"The new code needs {' and '.join(needed)}.")
-        return said + [cap.sentence() for cap in self.caps]
+            said.append(f"{code} needs {' and '.join(needed)}.")
+        return said
 
 
 def _needs_of_file(old: bytes, new: bytes, torch: Version | None) -> Needs:
@@ -93,14 +107,28 @@ def _declared_caps(by_file: dict[PurePath, Needs], declared: Declared) -> tuple[
     )
 
 
+def _together(all_needs: list[Needs]) -> Needs:
+    return Needs(
+        opscope=any(needs.opscope for needs in all_needs),
+        torch=max((needs.torch for needs in all_needs if needs.torch), default=None),
+        python=max((needs.python for needs in all_needs if needs.python), default=None),
+    )
+
+
+def _by_project(by_file: dict[PurePath, Needs], declared: Declared) -> tuple[tuple[PurePath, Needs], ...]:
+    grouped: dict[PurePath, list[Needs]] = defaultdict(list)
+    for path, needs in by_file.items():
+        grouped[declared.project_of(path) or PurePath()].append(needs)
+    projects = tuple((folder, _together(grouped[folder])) for folder in sorted(grouped))
+    return projects if len({needs for _, needs in projects}) > 1 else ()
+
+
 def needs_of(migration: Migration, declared: Declared | None = None) -> Needs:
     by_file = {
         path: _needs_of_file(old, new, migration.torch_needed.get(path))
         for path, (old, new) in migration.changed.items()
     }
-    return Needs(
-        opscope=any(needs.opscope for needs in by_file.values()),
-        torch=max((needs.torch for needs in by_file.values() if needs.torch), default=None),
-        python=max((needs.python for needs in by_file.values() if needs.python), default=None),
-        caps=_declared_caps(by_file, declared) if declared else (),
-    )
+    whole = _together(list(by_file.values()))
+    if declared is None:
+        return whole
+    return replace(whole, caps=_declared_caps(by_file, declared), projects=_by_project(by_file, declared))

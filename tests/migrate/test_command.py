@@ -290,11 +290,11 @@ def test_kept_findings_are_listed_on_request(tmp_path, capsys):
 
 def test_the_summary_states_needs_and_caps(tmp_path, capsys):
     write(tmp_path, {"sub/b.py": SHIMMED, "sub/requirements.txt": "torch>=1.12,<2"})
-    main([".", "--min-torch", "2.4", "--check", "--format", "json"])
+    main(["sub", "--min-torch", "2.4", "--check", "--format", "json"])
     cap = {"package": "torch", "cap": "<2", "file": "sub/requirements.txt", "excludes_needed": True}
     needs = json.loads(capsys.readouterr().out)["summary"]["needs"]
     assert needs == {"opscope": True, "torch": "2.4", "python": "3.10", "caps": [cap]}
-    main([".", "--min-torch", "2.4"])
+    main(["sub", "--min-torch", "2.4"])
     assert capsys.readouterr().out.splitlines()[-2:] == [
         "The new code needs torch 2.4 or newer and Python 3.10 or newer.",
         "sub/requirements.txt caps torch at <2, which rules out what the new code needs: raise it.",
@@ -384,3 +384,19 @@ def test_excludes_hold_wherever_the_run_starts(tmp_path, capsys):
     assert "two/pyproject.toml sets to, which counts only in a run on two alone" in capsys.readouterr().err
     main([".", "--check", "--to", "torch"])
     assert capsys.readouterr().err == ""
+
+
+def test_each_subproject_is_told_its_own_needs(tmp_path, capsys):
+    write(tmp_path, {"aged/a.py": OLD, "aged/requirements.txt": "torch>=1.12"})
+    write(tmp_path, {"fresh/a.py": SHIMMED, "fresh/requirements.txt": "torch>=2.5"})
+    main(["aged", "fresh", "--check", "--format", "json"])
+    assert json.loads(capsys.readouterr().out)["summary"]["needs"]["projects"] == [
+        {"path": "aged", "opscope": False, "torch": "1.8.1", "python": None},
+        {"path": "fresh", "opscope": True, "torch": "2.4", "python": "3.10"},
+    ]
+    main(["aged", "fresh"])
+    assert capsys.readouterr().out.splitlines()[-3:] == [
+        "In aged, the new code needs torch 1.8.1 or newer.",
+        "Add opscope to fresh's dependencies: the new code imports it.",
+        "In fresh, the new code needs torch 2.4 or newer and Python 3.10 or newer.",
+    ]
