@@ -62,6 +62,24 @@ def outermost_guard(source: Source, statement: Any) -> Any:
     return guard
 
 
+def _among_imports(source: Source, guard: Any) -> Any:
+    """Where an import before `guard` goes: above plain definitions too, since below them linters object (E402)."""
+    body = source.tree.body
+    if guard not in body or not source.file.runs_in_order:
+        return guard
+    passed = list(takewhile(_only_defines, reversed(body[: body.index(guard)])))
+    return passed[-1] if passed else guard
+
+
+def _only_defines(statement: ast.stmt) -> bool:
+    """As opposed to setting up `sys.path` or the environment, which an import may need."""
+    if isinstance(statement, ast.Assign):
+        return all(isinstance(target, ast.Name) for target in statement.targets)
+    if isinstance(statement, ast.AnnAssign):
+        return isinstance(statement.target, ast.Name)
+    return isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
+
+
 def _targets(statement: Any, changes: Changes) -> Iterator[str]:
     """What a statement imports after the changes."""
     for alias in statement.names if isinstance(statement, ast.Import | ast.ImportFrom) else ():
@@ -94,7 +112,7 @@ class _Guards:
                 elif not any(
                     new in self.result.get((source, one), ()) for _, one in source.ancestry(statement)
                 ):
-                    self.result[source, guard or statement].append(new)
+                    self.result[source, _among_imports(source, guard) if guard else statement].append(new)
         for source, statement in places:
             if guard := outermost_guard(source, statement):
                 self._keep_torch(source, statement)
@@ -140,4 +158,6 @@ class _Guards:
         new_names = {new.bound for place in places for new in self._new(*place) if not isinstance(new, Probe)}
         names = chain([package, f"_{package}"], (f"_{package}{number}" for number in count(2)))
         bound = next(name for name in names if not scopes.is_taken(name) and name not in new_names)
+        if package in OURS:
+            statement = _among_imports(source, statement)
         self.result[source, statement].append(Probe(None, package, bound))

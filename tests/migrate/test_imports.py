@@ -186,3 +186,16 @@ def test_torch_in_two_sections_is_not_isorts_order(migrate):
     code = "import torch\n\nfrom mine import a\nfrom torch.autograd.profiler import record_function\n"
     code += "record_function('a')\n"
     assert migrate(code).code == code.replace("autograd.", "")
+
+
+@pytest.mark.parametrize(
+    ("head", "expected"),
+    [
+        ("import os\n\nLOG = os.name\n\n", "import os\n\nimport opscope\n\nLOG = os.name\n\n"),
+        ('"""Doc."""\n\n# Why.\nA = 1\n\n', '"""Doc."""\n\nimport opscope\n\n# Why.\nA = 1\n\n'),
+        ("import sys\n\nsys.path += []\n\n", "import sys\n\nsys.path += []\n\nimport opscope\n\n"),
+    ],
+)
+def test_an_import_that_leaves_a_try_goes_above_definitions(head, expected, migrate):
+    guard = f"try:\n    import torch\n{HANDLER}"
+    assert migrate(head + guard + USE).code.startswith(expected + guard)
