@@ -5,6 +5,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import accumulate
+from typing import Any
 
 from codemods.findings import SourceError
 from codemods.source.cell import Cell
@@ -29,6 +30,13 @@ def _value_span(text: str, at: int, key: str) -> tuple[int, int]:
     }[key]
 
 
+def _language(document: dict[str, Any]) -> Any:
+    """Tools that strip a notebook's metadata may leave either entry out, or null."""
+    metadata = document.get("metadata") or {}
+    kernel, info = metadata.get("kernelspec") or {}, metadata.get("language_info") or {}
+    return kernel.get("language") or info.get("name") or "python"
+
+
 class Notebook(PythonFile):
     runs_in_order = False
 
@@ -39,7 +47,7 @@ class Notebook(PythonFile):
             start = self._json.index("{")
             document = json.loads(self._json[start:])
             cells = _members(self._json, _value_span(self._json, start, "cells")[0])
-            language = document.get("metadata", {}).get("kernelspec", {}).get("language", "python")
+            language = _language(document)
             found = [
                 (number, _value_span(self._json, span[0], "source"), "".join(cell["source"]))
                 for number, (span, cell) in enumerate(zip(cells, document["cells"], strict=True), 1)

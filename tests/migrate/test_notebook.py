@@ -169,3 +169,12 @@ def test_mistakes_and_python_2_get_none(code):
 def test_a_long_chain_is_kept_from_libcsts_native_parser():
     code = "type A = int\nx = (" + "1 +\n" * 20000 + "1)"
     assert explain(SyntaxError("bad"), code) == "bad"
+
+
+@pytest.mark.parametrize(
+    ("metadata", "code"),
+    [(None, "x"), ({"kernelspec": None}, "x"), ({"kernelspec": {}, "language_info": {"name": "julia"}}, "")],
+)
+def test_the_language_of_a_stripped_notebook(metadata, code):
+    document = json.loads(notebook("x")) | {"metadata": metadata}
+    assert Notebook(json.dumps(document).encode()).code == code
