@@ -75,6 +75,12 @@ def _scan(paths: list[Path], floors: Floors, arguments: argparse.Namespace, quie
     if not quiet:
         for note in finder.subprojects.notes(arguments):
             print(f"note: {note}", file=sys.stderr)
+        for link, result in files.scan(finder.links_out, jobs=1):
+            if result is True:
+                print(
+                    f"skipped {shown(link)}: it links out of the project; name it to migrate it",
+                    file=sys.stderr,
+                )
         for folder, cause in finder.without_git.items():
             print(
                 f"note: git cannot list {shown(folder)} ({cause}), so tracked files that match an ignore rule "

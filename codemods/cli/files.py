@@ -44,15 +44,20 @@ class Finder:
         except ValueError as error:
             raise UsageError(f"exclude takes patterns in .gitignore syntax: {error}") from None
         self._bases = [root, Path.cwd()]
+        self._own_folders = [ignores.top_of(root) or root]
         self.subprojects = Subprojects(root)
         self.errors: dict[PurePath, str] = {}
         self.unfinished: dict[PurePath, str] = {}
         """Files that another run was in the middle of changing."""
         self.without_git: dict[PurePath, str] = {}
         """Folders in a repository that git could not be asked about, and why."""
+        self.links_out: list[Path] = []
+        """Links that were passed over, since their files belong to someone else."""
 
     def find(self, paths: Sequence[Path]) -> list[Path]:
-        self._bases += [path for path in paths if path.is_dir()]
+        folders = [path for path in paths if path.is_dir()]
+        self._bases += folders
+        self._own_folders += folders
         found: dict[str, Path] = {}
         for path in paths:
             for file in self._walk(path, self._ignores_at(path)) if path.is_dir() else [path]:
@@ -72,6 +77,10 @@ class Finder:
         above = [base for base in self._bases if base != path and path.is_relative_to(base)]
         ending = "/" if is_folder else ""
         return any(self._patterns.match_file(path.relative_to(base).as_posix() + ending) for base in above)
+
+    def _is_in_project(self, link: Path) -> bool:
+        target = Path(os.path.realpath(link))
+        return any(target.is_relative_to(os.path.realpath(folder)) for folder in self._own_folders)
 
     def _ignores_at(self, folder: Path) -> ignores.Ignores:
         rules, why_not_git = ignores.starting_at(folder)
@@ -95,8 +104,12 @@ class Finder:
                 yield from self._walk(path, self._ignores_at(path) if is_repository else rules)
             elif entry.name.lower().endswith(PYTHON_SUFFIXES + CPP_SUFFIXES):
                 path = folder / entry.name
-                if os.path.isfile(path) and not rules.covers(path, False):
+                if not os.path.isfile(path) or rules.covers(path, False):
+                    continue
+                if not entry.is_symlink() or self._is_in_project(path):
                     yield path
+                elif not self._is_excluded(path, False):
+                    self.links_out.append(path)
             elif "." not in entry.name:
                 path = folder / entry.name
                 if not rules.covers(path, False) and _is_python_script(path):

@@ -143,7 +143,7 @@ class Ignores:
         return replace(self, patterns=self.patterns + _read_patterns(folder, ".gitignore"))
 
 
-def _top_of(folder: Path) -> Path | None:
+def top_of(folder: Path) -> Path | None:
     return next((top for top in (folder, *folder.parents) if os.path.exists(top / ".git")), None)
 
 
@@ -157,7 +157,7 @@ def _from_git(folder: Path, real: Path, top: Path) -> Ignores:
 
 
 def _from_files(folder: Path) -> Ignores:
-    top = _top_of(folder) or folder
+    top = top_of(folder) or folder
     ignores, parent = Ignores(patterns=_read_patterns(top, ".git/info/exclude")), top
     for part in folder.relative_to(top).parts:
         ignores = ignores.entering(parent)
@@ -170,7 +170,7 @@ def _from_files(folder: Path) -> Ignores:
 def starting_at(folder: Path) -> tuple[Ignores, str | None]:
     """The rules for a walk, and why git could not give them. If the folder is ignored, only its own rules count."""
     real = Path(os.path.realpath(folder))
-    top = _top_of(real)
+    top = top_of(real)
     if top is None:
         return _from_files(folder), None
     try:

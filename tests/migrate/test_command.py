@@ -400,3 +400,11 @@ def test_each_subproject_is_told_its_own_needs(tmp_path, capsys):
         "Add opscope to fresh's dependencies: the new code imports it.",
         "In fresh, the new code needs torch 2.4 or newer and Python 3.10 or newer.",
     ]
+
+
+def test_a_link_out_of_the_project_is_followed_only_if_named(tmp_path, capsys):
+    write(tmp_path, {"own/.git": ""})
+    (tmp_path / "own/link.py").symlink_to("../a.py")
+    assert (main(["own"]), (tmp_path / "a.py").read_text()) == (0, OLD)
+    assert "skipped own/link.py: it links out of the project" in capsys.readouterr().err
+    assert (main(["own/link.py"]), (tmp_path / "a.py").read_text()) == (0, NEW)
