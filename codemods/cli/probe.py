@@ -26,11 +26,26 @@ class _NoticePatches:
             _mark(TORCH_PATCHED)
 
 
+def _spare_strict_commands() -> None:
+    """Where warnings are errors, the command must not fail on those that only our being there causes."""
+    package, warner = sys.modules["opscope_compat"], sys.modules["opscope_compat.warnings"]
+    package.__doc__ = "PYTEST_DONT_REWRITE"  # else pytest warns that its plugin was imported too early
+    warn_at = warner._warn_at
+
+    def warn_without_raising(*arguments: object) -> None:
+        with contextlib.suppress(warner.ProfilerDeprecationWarning):
+            warn_at(*arguments)
+
+    vars(warner)["_warn_at"] = warn_without_raising
+
+
 if __name__ == "sitecustomize":
     sys.path[:] = [folder for folder in sys.path if os.path.abspath(folder) != _here]
     _mark(PYTHON_RAN)
     if "opscope_compat" in sys.modules:  # the shim's own sitecustomize comes first, and calls this one
         _mark(SHIM_LOADED)
+        with contextlib.suppress(KeyError, AttributeError):  # the command may have another release of opscope
+            _spare_strict_commands()
     sys.meta_path.insert(0, _NoticePatches())
 
     _this = sys.modules.pop("sitecustomize")

@@ -136,3 +136,13 @@ def test_pyproject_cannot_ask_for_it(tmp_path, capsys):
     with pytest.raises(SystemExit):
         main(["."])
     assert "only the command line" in capsys.readouterr().err
+
+
+def test_a_suite_whose_warnings_are_errors(tmp_path, monkeypatch):
+    test = (
+        "import torch\ndef test():\n    with torch.autograd.profiler.profile() as p:\n        torch.ones(1)\n"
+        "    assert p.key_averages()[0].cuda_time_total == 0\n"
+    )
+    monkeypatch.chdir(write(tmp_path / "strict", {"test_a.py": test, "pytest.ini": "[pytest]"}))
+    assert main([".", "--verify", f"{sys.executable} -m pytest -q -W error"]) == 0
+    assert "[0].device_time_total == 0" in (tmp_path / "strict/test_a.py").read_text()
