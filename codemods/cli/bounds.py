@@ -11,7 +11,7 @@ from packaging.specifiers import Specifier
 from packaging.version import Version
 
 from codemods.cli.requirements.folders import Folders
-from codemods.cli.requirements.reader import Problem
+from codemods.cli.requirements.reader import Problem, Reader
 from codemods.cli.requirements.specifiers import PYTHON, TORCH, Declaration, first_excluded
 from codemods.findings import OLDEST_FOR_OPSCOPE, OLDEST_PYTHON_FOR_OPSCOPE, Floor
 
@@ -63,10 +63,9 @@ class Declared:
     def of(self, path: PurePath) -> Bounds:
         """`path` is a folder, or a file that need not exist."""
         absolute = Path(os.path.abspath(path))
-        folder = absolute if os.path.isdir(absolute) else absolute.parent
-        if folder not in self._bounds:
-            self._bounds[folder] = self._nearest(folder)
-        return self._bounds[folder]
+        if absolute not in self._bounds:
+            self._bounds[absolute] = self._nearest(absolute)
+        return self._bounds[absolute]
 
     def project_of(self, file: PurePath) -> Path | None:
         """The nearest folder that declares a bound, or is the top of a package or a repository."""
@@ -84,12 +83,12 @@ class Declared:
         torch, python = Range(), Range()
         problems: list[Problem] = []
         python_is_nearer = False
-        for folder in (start, *start.parents):
-            own = self._written_in(folder)
+        for place in (start, *start.parents):
+            own = self._written_in(place)
             python_is_nearer |= python.lowest is not None and torch.lowest is None
             torch, python = _inheriting(torch, own.torch), _inheriting(python, own.python)
             problems += own.problems
-            is_top = any(os.path.lexists(folder / name) for name in _REPOSITORY_MARKS)
+            is_top = any(os.path.lexists(place / name) for name in _REPOSITORY_MARKS)
             if is_top or (torch.lowest and python.lowest):
                 break
         is_open = torch.lowest is None or (python_is_nearer and not _is_old(torch))
@@ -98,16 +97,24 @@ class Declared:
             torch = replace(torch, lowest=_OLD_TORCH, file=python.file, assumed_because=reason)
         return Bounds(torch, python, tuple(dict.fromkeys(problems)))
 
-    def _written_in(self, folder: Path) -> Bounds:
-        if folder not in self._written:
-            reader = self._folders.read(folder)
+    def _read(self, place: Path) -> Reader:
+        if not os.path.isfile(place):
+            return self._folders.read(place)
+        reader = Reader()
+        reader.read(place, Reader.notebook if place.suffix.lower() == ".ipynb" else Reader.script)
+        return reader
+
+    def _written_in(self, place: Path) -> Bounds:
+        """In a folder's files, or in a script or notebook itself."""
+        if place not in self._written:
+            reader = self._read(place)
             torch, python = _combined(TORCH, reader.declarations), _combined(PYTHON, reader.declarations)
             unread = next((problem.file for problem in reader.problems if problem.names_torch), None)
             if unread is not None and not _is_old(torch):
                 reason = "it names torch, and cannot be read"
                 torch = replace(torch, lowest=_OLD_TORCH, file=unread, assumed_because=reason)
-            self._written[folder] = Bounds(torch, python, tuple(reader.problems))
-        return self._written[folder]
+            self._written[place] = Bounds(torch, python, tuple(reader.problems))
+        return self._written[place]
 
 
 def _is_old(torch: Range) -> bool:

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -167,6 +168,31 @@ def test_a_lock_gives_the_floor_that_its_project_leaves_open(bounds, wanted, low
         "sub/uv.lock": '[[package]]\nname = "torch"\nversion = "2.1.0"\n',
     }
     assert bounds(files, "sub/job.py").floor.torch == Version(lowest)
+
+
+def test_a_script_has_the_bounds_of_its_own_metadata(bounds):
+    script = (
+        '# /// script\r\n# requires-python = ">=3.9"\r\n#\r\n# dependencies = ["torch==1.12"]\r\n# ///\r\n'
+    )
+    files = {"requirements.txt": "torch>=2.5", "job.py": script, "other.py": ""}
+    assert bounds(files, "job.py").floor == Floor(Version("1.12"), Version("3.9"))
+    assert bounds(files, "other.py").floor == Floor(Version("2.5"))
+
+
+@pytest.mark.parametrize(
+    ("cell", "lowest"),
+    [
+        ("!pip install -q numpy \\\n  torch==1.12.1+cu113 -f wheels", "1.12.1"),
+        ("%pip install 'torch>=1.9,<2'; ls", "1.9"),
+        ("!{sys.executable} -m pip install torch==2.0.1", "2.0.1"),
+        ("%conda install -c pytorch pytorch=1.13", "1.13"),
+        ("!pip install torch=={version} torchvision==0.1  # torch==1.0\n# !pip install torch==1.0", "2.5"),
+    ],
+)
+def test_a_notebook_has_the_torch_that_it_installs(bounds, cell, lowest):
+    notebook = json.dumps({"cells": [{"cell_type": "code", "source": cell}]})
+    found = bounds({"requirements.txt": "torch>=2.5", "a.ipynb": notebook}, "a.ipynb")
+    assert (found.floor.torch, found.problems) == (Version(lowest), ())
 
 
 def test_each_file_has_its_nearest_project(bounds):

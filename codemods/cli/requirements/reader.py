@@ -7,6 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from email.parser import HeaderParser
 from pathlib import Path
@@ -38,6 +39,9 @@ _COMMENT = re.compile(r"(?:^|\s)#.*")
 _INCLUDE = re.compile(r"(?:-[rc]\s*|--(?:requirement|constraint)[\s=]+)(.+)")
 _OPTIONS = re.compile(r"\s--?[a-zA-Z].*")
 _LOCKED_TORCH = re.compile(r'^\[\[package\]\]\n(name = "torch"\nversion = .*)', re.M)
+_SCRIPT_METADATA = re.compile(r"^# /// script\n((?:#(?: .*)?\n)+?)# ///$", re.M)
+_INSTALL = re.compile(r"^[ \t]*[!%]?(?:[^#\s]+ -m |uv )?(?:pip3?|conda|mamba) install (.*)", re.M)
+_SHELL_WORD = re.compile(r"""(?:"[^"]*"|'[^']*'|[^\s"';&|])+""")
 _PYTHON_RANGE = re.compile(r"\s*[<>=~!]=?\s*\d")
 # A table of the wrong shape shows as one of the last two.
 _MALFORMED = (ValueError, SyntaxError, configparser.Error, RecursionError, TypeError, AttributeError)
@@ -182,6 +186,23 @@ class Reader:
         document = json.loads(text)
         for group in ("default", "develop"):
             self._package_table(file, document.get(group, {}), is_conditional=True)
+
+    def script(self, file: Path, text: str) -> None:
+        """The inline metadata of PEP 723."""
+        if block := _SCRIPT_METADATA.search(text):
+            table = tomllib.loads(re.sub(r"(?m)^# ?", "", block[1]))
+            self._add_lines(file, table.get("dependencies", []))
+            self._add_python(file, table.get("requires-python"))
+
+    def notebook(self, file: Path, text: str) -> None:
+        """What its cells install. They are shell, so a word may be anything, such as `torch=={version}`."""
+        for cell in json.loads(text).get("cells", []) if " install " in text else []:
+            source = "".join(cell.get("source", "")) if cell.get("cell_type") == "code" else ""
+            for arguments in _INSTALL.findall(source.replace("\\\n", " ")):
+                for word in _SHELL_WORD.findall(_COMMENT.sub("", arguments)):
+                    if not word.startswith("-"):
+                        with suppress(ValueError):
+                            self._add_lines(file, [word.strip("\"'")], is_conditional=True)
 
     def setup_cfg(self, file: Path, text: str) -> None:
         parser = configparser.ConfigParser(interpolation=None, strict=False, allow_no_value=True)
