@@ -69,6 +69,12 @@ def argument_lists(survey: Survey, site: Site) -> dict[ast.Call, Source]:
     return site.partials or site.calls
 
 
+def _must_name_torchs_class(site: Site, met: set[Target]) -> bool:
+    """A class that is only named, as for `isinstance`. Objects that stay torch's are not of the shim's subclass."""
+    is_patch = site.reference is not None and site.reference.is_patch
+    return not (site.calls or site.partials or is_patch or met.isdisjoint((Target.TODAYS, Target.KEPT)))
+
+
 class Targets(dict[Site, Decision]):
     def __init__(self, survey: Survey) -> None:
         self._survey = survey
@@ -176,7 +182,9 @@ class Targets(dict[Site, Decision]):
         )
         for site, (target, _) in members.items():
             follows_shim = Target.SHIM in targets and site not in self._survey.staying
-            if target is Target.OPSCOPE or (target is Target.IN_PLACE and follows_shim):
+            if target in (Target.OPSCOPE, Target.IN_PLACE) and _must_name_torchs_class(site, targets):
+                self[site] = Decision(Target.IN_PLACE, reason)
+            elif target is Target.OPSCOPE or (target is Target.IN_PLACE and follows_shim):
                 self[site] = self._shim(site, reason)
             elif mock_reason and target in (Target.IN_PLACE, Target.TORCH_PROFILER) and site.calls:
                 self[site] = Decision(Target.MANUAL, mock_reason)

@@ -28,6 +28,7 @@ from codemods.flow.values import (
     Getter,
     Kind,
     Method,
+    Opaque,
     Option,
     Partial,
     Place,
@@ -227,7 +228,7 @@ class Flow:
             for value in _contents(container):
                 holders[value].append(container)
         found: set[Value] = set()
-        pending: list[Value] = [value for value in holders if isinstance(value, Tracked | Site)]
+        pending: list[Value] = [value for value in holders if isinstance(value, Tracked | Site | Opaque)]
         while pending:
             new = set(holders.get(pending.pop(), ())) - found
             found |= new

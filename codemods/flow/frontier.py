@@ -18,6 +18,7 @@ from codemods.flow.values import (
     Function,
     Instance,
     Kind,
+    Opaque,
     Partial,
     Record,
     Site,
@@ -72,6 +73,8 @@ class Frontier:
         """Whether it matters what other files do with these."""
         for value in self._flow.ours_within(values):
             if isinstance(value, Site) and value.kind not in old_api.DATA:
+                return True
+            if isinstance(value, Opaque) and value.has_results and is_handed_over:
                 return True
             if isinstance(value, Tracked) and value.kind not in _SAME_EVERYWHERE:
                 # A file that reads results from today's profiler says so, and is read for that reason.

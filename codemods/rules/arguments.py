@@ -17,7 +17,19 @@ from codemods.editing.plan import Plan
 from codemods.editing.spelling import Spelling
 from codemods.findings import Status
 from codemods.flow import old_api
-from codemods.flow.values import NONE, UNKNOWN, External, Instance, Kind, Option, Site, of_type, tracked
+from codemods.flow.unseen import with_candidates
+from codemods.flow.values import (
+    NONE,
+    UNKNOWN,
+    External,
+    Instance,
+    Kind,
+    Option,
+    Site,
+    Tracked,
+    of_type,
+    tracked,
+)
 from codemods.rules.registry import Rewriter, Rule, register
 from codemods.source import Source, has_unpacking, keyword_value, last_name, string_value
 from codemods.source.syntax import truth_of
@@ -28,6 +40,7 @@ _EXPERIMENTAL = NAMES[f"{BINDINGS}._ExperimentalConfig"]
 _METRICS = keywords_of(str(_EXPERIMENTAL.torch))
 _LOST = sorted(keywords_of(known.TORCH_PROFILE).keys() - known.KEYWORDS[known.TORCH_PROFILE])
 _TO_DICT = ("vars", "asdict", "_asdict", "__dict__", "model_dump")
+_HAVE_TABLES = (Kind.PROFILE, Kind.EVENTS, Kind.ROWS)
 _SEVEN_PARAMETERS_SINCE = "1.12"
 
 
@@ -66,9 +79,9 @@ class _Call:
         elif short == {"_ExperimentalConfig"}:
             self._metrics()
         elif isinstance(call.func, ast.Attribute) and call.func.attr == "table":
-            owners = tracked(flow.of(call.func.value), Kind.PROFILE, Kind.EVENTS, Kind.ROWS)
-            if owners and len(call.args) > 3:
-                self._positional_header(from_old=all(owner.site.is_old for owner in owners))
+            receivers = flow.of(call.func.value)
+            if len(call.args) > 3 and tracked(with_candidates(receivers, "table"), *_HAVE_TABLES):
+                self._positional_header(tracked(receivers, *_HAVE_TABLES))
 
     def _report(self, status: Status, message: str) -> None:
         self._plan.report(self._source, self._node, _NAME, status, message)
@@ -205,8 +218,9 @@ class _Call:
             None if is_empty else by_hand, lambda: self._edit(edit, "the empty metrics arguments are dropped")
         )
 
-    def _positional_header(self, from_old: bool) -> None:
-        call = self._node
+    def _positional_header(self, owners: list[Tracked]) -> None:
+        """With no `owners`, the object only may be the profiler's."""
+        call, from_old = self._node, all(owner.site.is_old for owner in owners)
         origins = [place.node for place in self._plan.survey.origins.of(self._source, call.args[3])]
         literals = [node.value for node in origins if isinstance(node, ast.Constant)]
         is_text = any(string_value(node) is not None for node in origins) or literals == [None]
@@ -218,7 +232,7 @@ class _Call:
                 arguments.name(at, name)
 
         message = "the header is no longer table()'s fourth parameter: pass header="
-        is_sure = (is_text or from_old) and len(call.args) <= 5 and not has_unpacking(call)
+        is_sure = owners and (is_text or from_old) and len(call.args) <= 5 and not has_unpacking(call)
         self._settle(None if is_sure else message, lambda: self._edit(edit, message))
 
 

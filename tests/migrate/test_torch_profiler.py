@@ -175,3 +175,22 @@ def test_a_profiler_that_another_file_re_exports(migrate):
 def test_a_half_migrated_reader_is_finished(migrate):
     code = "import opscope\nwith opscope.profile() as prof:\n    pass\nlen(prof.function_events)\n"
     assert migrate(code).code == code.replace("function_events", "events()")
+
+
+def test_a_positional_header_is_reported_on_what_may_be_the_rows(migrate):
+    code = START + "import copy\ncopy.copy(rows).table('count', 5, 75, 'Step')\n"
+    outcome = migrate(code)
+    assert (outcome.code, outcome.statuses) == (code, {"manual"})
+
+
+def test_a_copy_is_followed_through_another_file(migrate):
+    code = "import copy, store\nstore.SAVED['a'] = copy.deepcopy(row)\nprint({**store.SAVED['a'].__dict__})\n"
+    assert migrate({"main.py": START + code, "store.py": "SAVED = {}\n"}).statuses == {"manual"}
+
+
+def test_a_class_test_on_an_object_that_stays_torchs(migrate):
+    code = (
+        "import torch\nextra = {'use_cuda': False} if torch.__version__ < '2.4' else {}\n"
+        "prof = torch.autograd.profiler.profile(**extra)\nisinstance(prof, torch.autograd.profiler.profile)\n"
+    )
+    assert migrate(code).code == code
