@@ -97,7 +97,8 @@ def test_behaviour_comments_and_style_survive(seed, tmp_path, capsys):
     migrated = path.read_bytes()
     assert status == 0 or (target == "torch" and b"**{" in original), capsys.readouterr().out
     assert sorted(re.findall(rb"#(?! noqa: F401).*", migrated)) == sorted(re.findall(rb"#.*", original))
-    assert migrated.startswith(original[:30])
+    assert migrated.startswith(f"{header}{newline}".encode(encoding))
+    assert "import ones  # é".encode(encoding.removesuffix("-sig")) in migrated
     assert set(re.findall(rb"\r?\n", migrated)) == {newline.encode()}
     assert indent == "    " or b"    " not in migrated
     assert (main([str(path), "--to", target]), path.read_bytes()) == (status, migrated)
