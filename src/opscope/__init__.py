@@ -4,6 +4,7 @@ import importlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from opscope import old_paths
 from opscope._version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -12,8 +13,8 @@ if TYPE_CHECKING:
     from opscope.activity_profilers.interface import ActivityProfiler as ActivityProfiler
     from opscope.activity_profilers.interface import ActivitySession as ActivitySession
     from opscope.activity_profilers.registry import register_activity_profiler as register_activity_profiler
-    from opscope.analysis.guards import GuardProfiler as GuardProfiler
-    from opscope.analysis.guards import profile_guards as profile_guards
+    from opscope.activity_profilers.registry import register_recorder as register_recorder
+    from opscope.analysis.averages import Average as Average
     from opscope.config import ProfilerActivity as ProfilerActivity
     from opscope.config import ProfilerConfig as ProfilerConfig
     from opscope.config import ProfilerState as ProfilerState
@@ -21,17 +22,18 @@ if TYPE_CHECKING:
     from opscope.errors import FormatError as FormatError
     from opscope.errors import ProfilerError as ProfilerError
     from opscope.errors import ProfilerWarning as ProfilerWarning
+    from opscope.guards.profiler import GuardProfiler as GuardProfiler
+    from opscope.guards.profiler import profile_guards as profile_guards
     from opscope.labels import record_function as record_function
     from opscope.profiler import profile as profile
     from opscope.profiler import supported_activities as supported_activities
-    from opscope.result import Profile as Profile
-    from opscope.result import load as load
+    from opscope.results.averages import Averages as Averages
+    from opscope.results.events import Events as Events
+    from opscope.results.profile import Profile as Profile
+    from opscope.results.profile import load as load
     from opscope.scheduling import ProfilerAction as ProfilerAction
     from opscope.scheduling import schedule as schedule
     from opscope.scheduling import tensorboard_trace_handler as tensorboard_trace_handler
-    from opscope.trace.averages import Average as Average
-    from opscope.trace.averages import Averages as Averages
-    from opscope.trace.event_list import Events as Events
     from opscope.trace.events import Event as Event
     from opscope.trace.identity import ModuleInfo as ModuleInfo
     from opscope.trace.identity import OptimizerInfo as OptimizerInfo
@@ -42,16 +44,17 @@ if TYPE_CHECKING:
 _NAMES_BY_MODULE = {
     "activity_profilers.c_plugin": "load_plugin",
     "activity_profilers.interface": "ActivityEvent ActivityProfiler ActivitySession",
-    "activity_profilers.registry": "register_activity_profiler",
-    "analysis.guards": "GuardProfiler profile_guards",
+    "activity_profilers.registry": "register_activity_profiler register_recorder",
+    "analysis.averages": "Average",
     "config": "ProfilerActivity ProfilerConfig ProfilerState",
     "errors": "BuildError FormatError ProfilerError ProfilerWarning",
+    "guards.profiler": "GuardProfiler profile_guards",
     "labels": "record_function",
     "profiler": "profile supported_activities",
-    "result": "Profile load",
+    "results.averages": "Averages",
+    "results.events": "Events",
+    "results.profile": "Profile load",
     "scheduling": "ProfilerAction schedule tensorboard_trace_handler",
-    "trace.averages": "Average Averages",
-    "trace.event_list": "Events",
     "trace.events": "Event",
     "trace.identity": "ModuleInfo OptimizerInfo",
     "trace.records": "DeviceType EventKind",
@@ -60,6 +63,7 @@ _NAMES_BY_MODULE = {
 _HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
 __all__ = ["get_include"]
 __all__ += _HOMES
+old_paths.install()
 
 
 def get_include() -> str:

@@ -1,6 +1,6 @@
 """The core's errors and warnings."""
 
-import sys
+import inspect
 import warnings
 from pathlib import Path
 from types import FrameType
@@ -31,7 +31,7 @@ def is_own_file(filename: str) -> bool:
 def warn(message: str) -> None:
     """Warn, pointing at the nearest caller outside this distribution."""
     level = 1
-    frame: FrameType | None = sys._getframe()
+    frame: FrameType | None = inspect.currentframe()
     while frame is not None and is_own_file(frame.f_code.co_filename):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, ProfilerWarning, stacklevel=level)

@@ -9,7 +9,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.profiler import record_function as _torch_label
 
 from opscope import torch_internals
-from opscope.torch_internals import flags, thread_is_profiled
+from opscope.torch_internals import ENABLED_FLAG, flags, thread_is_profiled
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -25,7 +25,7 @@ class Label:
         self._open: Any = None  # the innermost open range and those around it, as nested pairs
 
     def __enter__(self) -> "Label":
-        if not is_dynamo_compiling() and (flags._is_profiler_enabled or thread_is_profiled()):
+        if not is_dynamo_compiling() and (getattr(flags, ENABLED_FLAG) or thread_is_profiled()):
             arguments = () if self.args is None else (self.args,)
             self._open = (torch_internals.begin_label(self.name, *arguments), self._open)
         return self

@@ -10,7 +10,7 @@ from typing_extensions import Self
 from opscope.config import DEFAULT_MAX_EVENTS, ProfilerActivity, ProfilerConfig, ProfilerState, as_activities
 from opscope.errors import ProfilerError
 from opscope.labels import Label
-from opscope.result import Profile
+from opscope.results.profile import Profile
 from opscope.scheduling import ProfilerAction, as_action
 from opscope.session import Session, present_devices, without_absent_devices
 from opscope.trace.trace import Trace, concatenate

@@ -101,6 +101,10 @@ class Session:
             self._plugins.release()
         return trace
 
+    def abandon(self) -> None:
+        self.forked = True
+        self._main.abandon()
+
     def report(self, trace: Trace) -> None:
         """Warn of what went wrong. Call it once the trace is kept, as warnings may be errors."""
         for failure in self._plugins.take_failures():
@@ -139,8 +143,7 @@ def _forget_in_forked_child() -> None:
     _starting = threading.Lock()
     if _running is not None:
         session, _running = _running, None
-        session.forked = True
-        session._main.abandon()
+        session.abandon()
         torch_internals.announce_profiler(False)
 
 

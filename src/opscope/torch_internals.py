@@ -1,4 +1,4 @@
-"""Every private name of torch's that the core's recording uses. Dynamo's are in analysis/dynamo.py."""
+"""Every private name of torch's that the core's recording uses. Dynamo's are in guards/dynamo.py."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -17,7 +17,8 @@ thread_is_profiled: Callable[[], bool] = _autograd._profiler_enabled
 begin_label: Callable[..., Any] = _autograd._record_function_with_args_enter
 end_label: Callable[[Any], None] = _autograd._record_function_with_args_exit
 flags = _autograd_profiler
-"""Its `_is_profiler_enabled` is what torch's Python code, and our labels, look at."""
+ENABLED_FLAG = "_is_profiler_enabled"
+"""What torch's Python code, and our labels, look at in `flags`."""
 EventType = _profiler._EventType
 MODULE_CALL_CODE: CodeType = torch.nn.Module.__call__.__code__
 OPTIMIZER_STEP_CODE: CodeType = torch.optim.Optimizer.profile_hook_step(lambda: None).__code__

@@ -12,6 +12,10 @@ def format_time(time_us: float, unit: str | None = None) -> str:
     return f"{time_us / MICROSECONDS_IN[unit]:.3f}{unit}"
 
 
+def format_count(number: int) -> str:
+    return f"{number:,}"
+
+
 def format_share(part: float, whole: float) -> str:
     return f"{part * 100 / whole:.2f}%" if whole else "NaN"
 

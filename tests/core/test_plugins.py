@@ -8,6 +8,7 @@ import pytest
 import opscope
 from opscope import standalone
 from opscope.activity_profilers.garbage_collection import GarbageCollectionProfiler
+from opscope.activity_profilers.kineto import KinetoProfiler
 from opscope.testing import check_activity_profiler
 from support import run_code, write
 
@@ -179,3 +180,26 @@ def test_the_standalone_legacy_profiler(tmp_path, x):
     assert [event["name"] for event in json.loads((tmp_path / "trace.json").read_text())] == ["aten::neg"]
     with pytest.raises(opscope.ProfilerError, match="not enabled"):
         standalone.disable()
+
+
+def test_a_registered_recorder_comes_before_the_built_in_ones(monkeypatch, x):
+    class Borrowed(KinetoProfiler):
+        name = "borrowed"
+
+        def configure(self, config):
+            return super().configure(config) if config.record_shapes else None
+
+    def recorder_of(**options):
+        with opscope.profile(**options) as prof:
+            x.tanh()
+        assert "aten::tanh" in [row.key for row in prof.key_averages()]
+        return prof.trace.profiler
+
+    monkeypatch.delenv("OPSCOPE_PROFILER", raising=False)
+    with opscope.register_recorder(Borrowed):
+        assert (recorder_of(record_shapes=True), recorder_of()) == ("borrowed", "native")
+        monkeypatch.setenv("OPSCOPE_PROFILER", "borrowed")
+        with pytest.raises(opscope.ProfilerError, match="borrowed profiler does not take these options"):
+            recorder_of()
+    with pytest.raises(ValueError, match="native or kineto, not 'borrowed'"):
+        recorder_of()

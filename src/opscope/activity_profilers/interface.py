@@ -46,7 +46,7 @@ class ActivityProfiler(Protocol):
 
 
 class OpSession(ActivitySession, Protocol):
-    """The session that records torch's ops, of which a recording has exactly one."""
+    """A recorder's session: the one that records torch's ops, of which a recording has exactly one."""
 
     def collect(self) -> Trace: ...
 

@@ -73,7 +73,7 @@ class KinetoReader:
         return track
 
     def _read_spans(self, events: list[Any]) -> None:
-        spans, config = self._builder.spans, self._config
+        builder, config = self._builder, self._config
         row_of_op: dict[int, int] = {}
         linked = []
         for event in events:
@@ -82,9 +82,13 @@ class KinetoReader:
                 continue
             name = event.name()
             if name == OUT_OF_MEMORY_NAME:
-                device = (int(event.device_type()), event.device_index())
-                self._builder.allocations.append(
-                    (start, self._track(event), 0, event.nbytes(), 0, 0, *device, True)
+                builder.add_allocation(
+                    time=start,
+                    track=self._track(event),
+                    nbytes=event.nbytes(),
+                    device_type=int(event.device_type()),
+                    device_index=event.device_index(),
+                    failed=True,
                 )
             if name in (MEMORY_NAME, OUT_OF_MEMORY_NAME):
                 continue
@@ -92,7 +96,7 @@ class KinetoReader:
                 if event.linked_correlation_id() or int(event.device_type()):
                     linked.append(event)
                     continue
-                row_of_op.setdefault(event.correlation_id(), len(spans))
+                row_of_op.setdefault(event.correlation_id(), len(builder.spans))
             length = event.duration_ns()
             end = start + length if 0 <= length <= self._end_ns else max(start, self._end_ns)  # or left open
             end_thread = event.end_thread_id()
@@ -103,10 +107,17 @@ class KinetoReader:
                 max(0, event.cuda_elapsed_us()) * 1000 if self._times_with_events and not is_async else 0
             )
             signature, values = self._signature(event, name, device_ns > 0)
-            track, sequence = self._track(event), event.sequence_nr()
-            forward_thread = event.fwd_thread_id() if sequence >= 0 else 0
-            spans.append(
-                (start, end, signature, track, sequence, forward_thread, is_async, values, NONE, device_ns)
+            sequence = event.sequence_nr()
+            builder.add_span(
+                start=start,
+                end=end,
+                signature=signature,
+                track=self._track(event),
+                sequence=sequence,
+                forward_thread=event.fwd_thread_id() if sequence >= 0 else 0,
+                is_async=is_async,
+                values=values,
+                device_ns=device_ns,
             )
         for event in linked:
             self._read_device_activity(event, row_of_op.get(event.linked_correlation_id() or NONE))
@@ -157,13 +168,18 @@ class KinetoReader:
             args = {"device": event.device_index(), "stream": stream}
         else:
             signature, args = Signature(name, category=category or "cuda_runtime"), {}
-            track = self._track(event) if op is None else builder.spans[op][3]
+            track = self._track(event) if op is None else builder.track_of(op)
+        start = event.start_ns()
+        row = builder.add_span(
+            start=start,
+            end=start + max(0, event.duration_ns()),
+            signature=builder.signatures[signature],
+            track=track,
+            is_async=bool(device_type),
+            args=builder.texts[json.dumps(args | {"correlation": event.correlation_id()})],
+        )
         if op is not None:
-            builder.links[len(builder.spans)] = op
-        text = builder.texts[json.dumps(args | {"correlation": event.correlation_id()})]
-        start, number = event.start_ns(), builder.signatures[signature]
-        end = start + max(0, event.duration_ns())
-        builder.spans.append((start, end, number, track, -1, 0, bool(device_type), NONE, text, 0))
+            builder.links[row] = op
 
     def _read_tree(self, roots: list[Any], until: int | None) -> None:
         """Addresses and Python calls are only in the event tree."""
@@ -199,11 +215,11 @@ class KinetoReader:
             name = node.name
         except UnicodeDecodeError:  # torch 2.13 reads the names of freed code, such as an import's
             name = "<unknown>"
-        calls, functions, owner = self._builder.calls, self._builder.functions, NONE
+        builder, owner = self._builder, NONE
         if name.startswith("nn.Module: ") and (module := node.extra_fields.module):
             owner = self._owners.of_module(module, start)
         elif name.endswith(_STEP_NAME):
-            self._last_step, self._step_frame = len(calls), name
+            self._last_step, self._step_frame = len(builder.calls), name
         elif (
             name.endswith(": _optimizer_step_code")
             and self._last_step != NONE
@@ -211,17 +227,24 @@ class KinetoReader:
         ):
             # torch names the optimizer only here, at the end of the step.
             step = Frame(self._step_frame, owner=self._owners.of_optimizer(info, start))
-            calls[self._last_step] = (*calls[self._last_step][:3], functions[step])
-        function = functions[Frame(without_address(name), owner=owner)]
-        end = node.end_time_ns if node.end_time_ns >= start else self._end_ns
-        self._builder.calls.append((start, end, self._track_of_node(node), function))
+            builder.set_function(self._last_step, step)
+        builder.add_call(
+            start=start,
+            end=node.end_time_ns if node.end_time_ns >= start else self._end_ns,
+            track=self._track_of_node(node),
+            function=Frame(without_address(name), owner=owner),
+        )
 
     def _read_allocation(self, node: Any) -> None:
-        where = (node.start_time_ns, self._track_of_node(node))
         fields = node.extra_fields
         device = fields.device
-        sizes = (fields.ptr, fields.alloc_size, fields.total_allocated, fields.total_reserved)
-        device_type = device_number(device.type)
-        self._builder.allocations.append(
-            (*where, *sizes, device_type, -1 if device.index is None else device.index, False)
+        self._builder.add_allocation(
+            time=node.start_time_ns,
+            track=self._track_of_node(node),
+            nbytes=fields.alloc_size,
+            address=fields.ptr,
+            total_allocated=fields.total_allocated,
+            total_reserved=fields.total_reserved,
+            device_type=device_number(device.type),
+            device_index=-1 if device.index is None else device.index,
         )

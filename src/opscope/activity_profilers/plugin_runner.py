@@ -114,7 +114,7 @@ def _as_trace(plugin: str, events: Iterable[ActivityEvent], ops: Trace) -> tuple
         signature = builder.signatures[Signature(event.name, EventKind.PLUGIN, plugin)]
         args = builder.texts[json.dumps(dict(event.args), allow_nan=False)] if event.args else NONE
         track = builder.tracks[Track(plugin, lane, name=lane)]
-        builder.spans.append((start, end, signature, track, -1, 0, False, NONE, args, 0))
+        builder.add_span(start=start, end=end, signature=signature, track=track, args=args)
         thread, time = event.caused_at or (NONE, 0)
         causes.append((index(time), track_of_thread.get(thread, NONE), start, end, track))
     times, on_track, *place = np.array(causes, np.int64).reshape(-1, 5).T

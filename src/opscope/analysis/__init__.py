@@ -1,1 +1,1 @@
-"""Answers drawn from a Trace, and the guard profiler."""
+"""Answers drawn from a Trace, as numbers. `results` gives them titles and units."""

@@ -1,17 +1,20 @@
 """What got slower or larger from one profile to another."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
 
-from opscope.formats.table import plain_table
-from opscope.trace.averages import Averages, Grouping, key_averages
+from opscope import old_paths
+from opscope.analysis.averages import Average, Grouping, sum_events
 from opscope.trace.trace import Trace
-from opscope.units import format_memory, format_time
 
 TOTAL = "(total)"
-_MEASURES = {"Self CPU": "self_cpu_time_total", "Self device": "self_device_time_total"}
-_MEASURES |= {"Self CPU memory": "self_cpu_memory_usage", "Self device memory": "self_device_memory_usage"}
+_MEASURES = {
+    "Self CPU": "self_cpu_time_total",
+    "Self device": "self_device_time_total",
+    "Self CPU memory": "self_cpu_memory_usage",
+    "Self device memory": "self_device_memory_usage",
+}
 
 
 class Change(NamedTuple):
@@ -27,7 +30,7 @@ class Change(NamedTuple):
         return 100 * (self.after - self.before) / self.before if self.before else float("inf")
 
 
-def _sums(rows: Averages, attribute: str) -> Counter[str]:
+def _sums(rows: Iterable[Average], attribute: str) -> Counter[str]:
     sums: Counter[str] = Counter()
     for row in rows:
         is_span_of_others = row.kind.is_beside_ops or (
@@ -46,7 +49,7 @@ def _sums(rows: Averages, attribute: str) -> Counter[str]:
 def changes(before: Trace, after: Trace) -> list[Change]:
     """Per measure that both recorded: the total, then each name, most grown first."""
     found = []
-    rows = [key_averages(trace, Grouping()) for trace in (before, after)]
+    rows = [sum_events(trace, Grouping()).values() for trace in (before, after)]
     for measure, attribute in _MEASURES.items():
         if "memory" in measure and not (before.info.profile_memory and after.info.profile_memory):
             continue
@@ -70,15 +73,5 @@ def regressions(found: Iterable[Change], threshold: float, min_share: float) -> 
     ]
 
 
-def table(found: Iterable[Change]) -> str:
-    def amount(change: Change, value: float) -> str:
-        return format_memory(int(value)) if "memory" in change.measure else format_time(value)
-
-    columns: dict[str, Callable[[Change], object]] = {
-        "Name": lambda change: change.name[:60],
-        "Measure": lambda change: change.measure,
-        "Before": lambda change: amount(change, change.before),
-        "After": lambda change: amount(change, change.after),
-        "Change": lambda change: f"{change.percent:+.1f}%" if change.before else "new",
-    }
-    return plain_table(columns, found)
+if not TYPE_CHECKING:
+    __getattr__ = old_paths.moved_names(__name__)

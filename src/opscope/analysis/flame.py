@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from opscope.trace.builder import Numbering
+from opscope.trace.numbering import Numbering
 from opscope.trace.tables import NONE
 from opscope.trace.trace import Trace
 

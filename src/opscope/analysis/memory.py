@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from opscope import old_paths
 from opscope.analysis.lifetimes import AFTER, BEFORE, find_blocks
 from opscope.errors import ProfilerError
-from opscope.formats.table import plain_table
 from opscope.trace.identity import ModuleInfo, StorageId
 from opscope.trace.records import DeviceType, Role, device_number
 from opscope.trace.tables import NONE, Array
 from opscope.trace.trace import Trace
-from opscope.units import format_memory
 
 ROLES = [role.name.lower() for role in Role]
+NEEDED_OPTIONS = ("profile_memory", "record_shapes", "with_stack")
 
 
 class Allocation(NamedTuple):
@@ -36,12 +36,14 @@ class Timeline(NamedTuple):
 
 
 def missing_options(trace: Trace) -> list[str]:
-    return [
-        name for name in ("profile_memory", "record_shapes", "with_stack") if not getattr(trace.info, name)
-    ]
+    return [name for name in NEEDED_OPTIONS if not getattr(trace.info, name)]
 
 
-class Memory:
+def has_history(trace: Trace) -> bool:
+    return not missing_options(trace) and not trace.info.from_json
+
+
+class MemoryHistory:
     """One kind of device's memory: by default the accelerator's, if it allocated anything."""
 
     def __init__(self, trace: Trace, device: str | None = None) -> None:
@@ -118,17 +120,6 @@ class Memory:
             by_role[ROLES[blocks.role.item(at)]] += blocks.bytes.item(at)
         return dict(sorted(found.items(), key=lambda item: -sum(item[1].values())))
 
-    def table(self, row_limit: int = 20) -> str:
-        """The modules that held most at the peak, and each role's own peak."""
-        named = [
-            (module.path or module.cls_name if module else "(no module)", sizes)
-            for module, sizes in self.peak_by_module().items()
-        ]
-        peaks = self.peak_by_role()
-        columns = {f"At the peak of {format_memory(self.peak)}": lambda row: row[0]}
-        columns |= {role: lambda row, role=role: format_memory(row[1][role]) for role in ROLES if peaks[role]}
-        return plain_table(
-            columns, [*named[: None if row_limit < 0 else row_limit], ("Each role's own peak", peaks)]
-        )
 
-    __str__ = table
+if not TYPE_CHECKING:
+    __getattr__ = old_paths.moved_names(__name__)

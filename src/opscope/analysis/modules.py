@@ -3,15 +3,15 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from opscope import old_paths
 from opscope.errors import ProfilerError
-from opscope.formats.table import plain_table
 from opscope.trace.identity import InstanceId, ModuleInfo
 from opscope.trace.tables import NONE, Array
 from opscope.trace.trace import Trace
-from opscope.units import format_memory, format_time
 
 
 @dataclass
@@ -29,27 +29,6 @@ class ModuleRow:
     flops: int = 0
     allocated: int = 0
     """All that its ops allocated, forward and backward, whether or not it was freed again."""
-
-
-class ModuleRows(list[ModuleRow]):
-    def table(self, max_depth: int | None = None) -> str:
-        columns: dict[str, Callable[[ModuleRow], object]] = {
-            "Module": lambda row: (
-                "  " * row.depth + row.name + f" ({row.cls_name})" * (row.name != row.cls_name)
-            ),
-            "Calls": lambda row: row.calls,
-            "Forward": lambda row: format_time(row.forward_time),
-            "Backward": lambda row: format_time(row.backward_time),
-        }
-        if any(row.device_time for row in self):
-            columns["Device"] = lambda row: format_time(row.device_time)
-        if any(row.flops for row in self):
-            columns["FLOPs"] = lambda row: f"{row.flops:,}"
-        if any(row.allocated for row in self):
-            columns["Allocated"] = lambda row: format_memory(row.allocated)
-        return plain_table(columns, [row for row in self if max_depth is None or row.depth <= max_depth])
-
-    __str__ = table
 
 
 def _per_frame(trace: Trace) -> dict[str, Array]:
@@ -90,12 +69,9 @@ def _accumulate(
                 rows[key].forward_time += wall[at]
             inside[at] = inside[at].union(keys)
         for name, values in sums.items():
-            for key in inside[at] if values[at] else ():
-                setattr(
-                    rows[key],
-                    name,
-                    getattr(rows[key], name) + (values[at] if "time" in name else int(values[at])),
-                )
+            if amount := values[at] if "time" in name else int(values[at]):
+                for key in inside[at]:
+                    setattr(rows[key], name, getattr(rows[key], name) + amount)
 
 
 def _modules(trace: Trace) -> list[ModuleInfo]:
@@ -104,7 +80,7 @@ def _modules(trace: Trace) -> list[ModuleInfo]:
     return [owner for owner in trace.owners if isinstance(owner, ModuleInfo)]
 
 
-def by_module(trace: Trace) -> ModuleRows:
+def module_tree(trace: Trace) -> list[ModuleRow]:
     modules = {module.self_ptr: module for module in _modules(trace)}
     children: dict[InstanceId | None, list[ModuleInfo]] = defaultdict(list)
     for module in modules.values():
@@ -121,13 +97,17 @@ def by_module(trace: Trace) -> ModuleRows:
 
     rows = dict(in_order(children[None], 0))
     _accumulate(trace, rows, with_ancestors)
-    return ModuleRows(row for row in rows.values() if row.forward_time or row.calls)
+    return [row for row in rows.values() if row.forward_time or row.calls]
 
 
-def by_class(trace: Trace) -> ModuleRows:
+def module_classes(trace: Trace) -> list[ModuleRow]:
     rows: dict[Hashable, ModuleRow] = {
         one.cls_ptr: ModuleRow(one.cls_name, one.cls_name) for one in _modules(trace)
     }
     _accumulate(trace, rows, lambda module: [module.cls_ptr])
     called = (row for row in rows.values() if row.calls)
-    return ModuleRows(sorted(called, key=lambda row: -row.forward_time - row.backward_time))
+    return sorted(called, key=lambda row: -row.forward_time - row.backward_time)
+
+
+if not TYPE_CHECKING:
+    __getattr__ = old_paths.moved_names(__name__)

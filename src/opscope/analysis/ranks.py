@@ -1,18 +1,15 @@
 """Where each rank of a distributed job spends its time. Only a summary of each rank is kept."""
 
 import re
-from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
-from itertools import groupby
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from opscope.formats.table import plain_table
-from opscope.trace.averages import Average, Averages
+from opscope import old_paths
 from opscope.trace.records import EventKind
 from opscope.trace.tables import Array
 from opscope.trace.trace import Trace
-from opscope.units import format_share, format_time
 
 _HOST_COLLECTIVE = re.compile(r"(gloo|mpi|ucc|nccl|xccl):")
 _DEVICE_COLLECTIVE = re.compile(r"(nccl|rccl|msccl)", re.I)
@@ -58,22 +55,16 @@ def _summary(trace: Trace, rank: int) -> Rank:
     names = np.array([one.name for one in signatures], object)[spans.signature[collectives]]
     lengths = (spans.end[collectives] - spans.start[collectives]) / 1000
     return Rank(
-        *(rank, trace.info.host, (trace.info.end_ns - trace.info.start_ns) / 1000),
+        rank=rank,
+        host=trace.info.host,
+        wall=(trace.info.end_ns - trace.info.start_ns) / 1000,
         compute=_covered_us(spans.start[computing], spans.end[computing]),
         collectives=_covered_us(spans.start[collectives], spans.end[collectives]),
         durations={name: lengths[names == name] for name in set(names)},
     )
 
 
-def _as_ranges(numbers: list[int]) -> str:
-    runs = (
-        [number for _, number in run]
-        for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
-    )
-    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
-
-
-class Ranks:
+class RankTimes:
     def __init__(self) -> None:
         self._ranks: dict[int, Rank] = {}
         self._world_size = 0
@@ -105,46 +96,6 @@ class Ranks:
                 rank.waiting = min(rank.waiting + waited, rank.collectives)
         return ranks
 
-    def verdict(self) -> str:
-        rows = self.rows()
-        late, early = min(rows, key=lambda rank: rank.waiting), max(rows, key=lambda rank: rank.waiting)
-        lead = early.waiting - late.waiting
-        if not any(rank.durations for rank in rows):
-            text = "No collectives were recorded, so no straggler can be named."
-        elif not lead:
-            text = "No rank is later than another."
-        else:
-            host = f" on {late.host}" if late.host else ""
-            text = (
-                f"Straggler: rank {late.rank}{host}. Rank {early.rank} waits {format_time(lead)} longer "
-                f"than it does, {format_share(lead, early.wall)} of the run."
-            )
-        return text + (f" Missing ranks: {_as_ranges(self.missing)}." if self.missing else "")
 
-    def table(self) -> str:
-        columns: dict[str, Callable[[Rank], object]] = {
-            "Rank": lambda rank: rank.rank,
-            "Host": lambda rank: rank.host,
-            "Wall": lambda rank: format_time(rank.wall),
-            "Compute": lambda rank: format_time(rank.compute),
-            "Collectives": lambda rank: format_time(rank.collectives),
-            "Of which waiting": lambda rank: format_time(rank.waiting),
-        }
-        return f"{plain_table(columns, self.rows())}{self.verdict()}\n"
-
-
-class SummedRows:
-    """The rows of several profiles, added up, with no hold on their traces."""
-
-    def __init__(self) -> None:
-        self._rows: dict[Hashable, Average] = {}
-        self._options = {"profile_memory": False, "with_flops": False}
-
-    def add(self, rows: Averages) -> None:
-        self._options = {name: value or getattr(rows, name) for name, value in self._options.items()}
-        for row in rows:
-            key = (row.key, row.kind, row.device_type.name, row.is_legacy, str(row.input_shapes), *row.stack)
-            self._rows.setdefault(key, Average()).add(row)
-
-    def rows(self) -> Averages:
-        return Averages(self._rows.values(), **self._options)
+if not TYPE_CHECKING:
+    __getattr__ = old_paths.moved_names(__name__)

@@ -6,6 +6,7 @@ from itertools import groupby, islice
 from opscope.analysis import diff
 from opscope.cli.output import with_progress
 from opscope.formats.loading import read_trace
+from opscope.results.diff import table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,19 +30,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     found = diff.changes(*map(read_trace, with_progress([arguments.before, arguments.after], "Reading")))
     grown = (change for change in found if change.name == diff.TOTAL or change.weight > 0)
-    by_measure = groupby(grown, lambda change: change.measure)
-    print(
-        diff.table(
-            change for _, changes in by_measure for change in islice(changes, max(arguments.limit, 0) + 1)
-        ),
-        end="",
-    )
+    shown: list[diff.Change] = []
+    for _, changes in groupby(grown, lambda change: change.measure):
+        shown += islice(changes, max(arguments.limit, 0) + 1)  # and the total
+    print(table(shown), end="")
     if arguments.threshold is None:
         return 0
     over = diff.regressions(found, arguments.threshold, arguments.min_share)
-    print(
-        f"\nOver the threshold of {arguments.threshold:g}%:"
-        + (f"\n{diff.table(over)}" if over else " nothing.\n"),
-        end="",
-    )
+    heading = f"\nOver the threshold of {arguments.threshold:g}%:"
+    print(f"{heading}\n{table(over)}" if over else f"{heading} nothing.\n", end="")
     return int(bool(over))

@@ -5,37 +5,35 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
-from opscope.analysis.ranks import Ranks, SummedRows
-from opscope.cli.output import default_order, with_progress
+from opscope.analysis.averages import Average
+from opscope.cli.output import with_progress
 from opscope.errors import FormatError, ProfilerError
-from opscope.formats import data_frames, html
-from opscope.formats.chrome_writer import merged_trace
-from opscope.formats.table import one_line, sort_rows
-from opscope.result import Profile, load
-from opscope.trace.averages import Average
+from opscope.formats.loading import read_trace
+from opscope.formats.renderers import RENDERERS
+from opscope.formats.table import check_sortable, one_line
+from opscope.results.chrome import merged_trace
+from opscope.results.page import Page
+from opscope.results.printout import ROWS_FOR_PEOPLE, Printout
+from opscope.results.reports import REPORTS
+from opscope.trace.trace import Trace
 
 _SUFFIXES = (".opscope", ".json", ".json.gz")
-_PER_PROFILE = ("module", "class", "memory")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("paths", nargs="+", type=Path, metavar="FILE", help="files, or folders of them")
-    add(
-        "--by",
-        choices=("op", "shape", "stack", *_PER_PROFILE),
-        default="op",
-        help="what a row is (default: op)",
-    )
+    add("--by", choices=REPORTS, default="op", help="what a row is (default: op)")
     add(
         "--sort",
         metavar="ATTRIBUTE",
         help="a row attribute (default: self device time, or else self CPU time)",
     )
-    add("--limit", type=int, metavar="N", help="rows to print (default: 30 as text, else all)")
-    add("--format", choices=("text", "csv", "json"), default="text")
+    add(
+        "--limit", type=int, metavar="N", help=f"rows to print (default: {ROWS_FOR_PEOPLE} as text, else all)"
+    )
+    add("--format", choices=RENDERERS, default="text")
     add("--html", metavar="FILE", help="write the HTML report instead")
     add("--trace", metavar="FILE", help="also write one Chrome trace, with a process per rank")
 
@@ -55,84 +53,52 @@ def _files(arguments: argparse.Namespace) -> list[Path]:
     return sorted(found, key=lambda path: (len(path.name), path.name)) if len(found) > 1 else found
 
 
-def _profiles(paths: list[Path], ranks: Ranks, problems: list[str]) -> Iterator[tuple[Path, Profile]]:
+def _traces(paths: list[Path], problems: list[str]) -> Iterator[tuple[Path, Trace]]:
     """One at a time. Of several files, those that cannot be used are named and passed over."""
+    ranks: set[int] = set()
     for path in with_progress(paths, "Reading"):
         try:
-            prof = load(path)
-            if len(paths) > 1 and prof.trace.info.rank is not None:
-                ranks.add(prof.trace)
+            trace = read_trace(path)
         except (ValueError, OSError) as error:
             if len(paths) == 1:
                 raise
             problems.append(str(error) if str(path) in str(error) else f"{path}: {error}")
             continue
-        yield path, prof
-        prof.trace.release()
-        del prof
-
-
-def _records(prof: Profile, by: str) -> list[dict[str, Any]]:
-    if by == "memory":
-        return [{"role": role, "peak": peak} for role, peak in prof.memory().peak_by_role().items()]
-    return [
-        {name: value for name, value in vars(row).items() if name != "module"}
-        for row in prof.modules(by == "class")
-    ]
-
-
-def _needs(prof: Profile, by: str) -> None:
-    option = {"shape": "record_shapes", "stack": "with_stack"}.get(by)
-    if option and not getattr(prof.trace.info, option):
-        raise ProfilerError(f"--by {by} needs a profile recorded with {option}=True")
+        if trace.info.rank in ranks:
+            problems.append(f"{path}: an earlier file is rank {trace.info.rank} too")
+            continue
+        if trace.info.rank is not None:
+            ranks.add(trace.info.rank)
+        yield path, trace
+        trace.release()
+        del trace
 
 
 def run(arguments: argparse.Namespace) -> int:
-    by, as_text = arguments.by, arguments.format == "text"
     try:
-        sort_rows([Average()], arguments.sort)
+        check_sortable(Average(), arguments.sort or "count")
     except AttributeError as error:
         raise ProfilerError(str(error)) from None
-    limit = arguments.limit if arguments.limit is not None else 30 if as_text else -1
-    paths, ranks, summed = _files(arguments), Ranks(), SummedRows()
+    paths = _files(arguments)
+    is_job = len(paths) > 1
+    output = (
+        Page(arguments.by, is_job) if arguments.html else Printout(arguments.by, arguments.format, is_job)
+    )
     problems: list[str] = []
-    details: dict[str, Any] = {}
-    records: list[dict[str, Any]] = []
     with ExitStack() as stack:
         add_to_trace = stack.enter_context(merged_trace(arguments.trace)) if arguments.trace else None
-        for path, prof in _profiles(paths, ranks, problems):
-            _needs(prof, by)
-            summed.add(prof.key_averages(by == "shape", 5 * (by == "stack")))
+        for path, trace in _traces(paths, problems):
+            output.add(trace, path)
             if add_to_trace:
-                add_to_trace(prof.trace)
-            if arguments.html:
-                details = details or html.details_of(prof.trace)
-            elif by in _PER_PROFILE and as_text:
-                part = prof.memory() if by == "memory" else prof.modules(by == "class")
-                print(f"{path}\n" * (len(paths) > 1) + part.table())
-            elif by in _PER_PROFILE:
-                records += [{"file": path.name} | record for record in _records(prof, by)]
-            del prof
+                add_to_trace(trace)
+            del trace
         for problem in problems:
             print(one_line(f"opscope: left out {problem}"), file=sys.stderr)
         if len(problems) == len(paths):
             raise FormatError("none of the files could be read")
-
-    rows = summed.rows()
-    order = arguments.sort or default_order(rows)
-    if arguments.html:
-        html.write_report(
-            arguments.html,
-            ", ".join(path.resolve().name for path in arguments.paths[:3]),
-            rows,
-            details,
-            ranks,
-        )
-    elif not as_text:
-        if by not in _PER_PROFILE:
-            records = data_frames.row_records(sort_rows(rows, order)[: None if limit < 0 else limit])
-        sys.stdout.write((data_frames.as_csv if arguments.format == "csv" else data_frames.as_json)(records))
+    if isinstance(output, Page):
+        title = ", ".join(path.resolve().name for path in arguments.paths[:3])
+        output.write(arguments.html, title, arguments.sort)
     else:
-        print("" if by in _PER_PROFILE else rows.table(order, limit) or "No ops were recorded.\n", end="")
-        print(f"\n{ranks.table()}" if ranks else "", end="")
+        sys.stdout.write(output.render(arguments.sort, arguments.limit))
     return 0

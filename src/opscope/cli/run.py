@@ -9,7 +9,6 @@ import traceback
 from pathlib import Path
 
 import opscope
-from opscope.cli.output import default_order
 from opscope.errors import is_own_file
 
 _FLAGS = {"shapes": "record_shapes", "memory": "profile_memory", "stack": "with_stack", "flops": "with_flops"}
@@ -78,7 +77,6 @@ def run(arguments: argparse.Namespace) -> int:
         status = _execute(arguments)
     saved = prof.save(output)
     if not prof.trace.info.rank:
-        rows = prof.key_averages()
-        print(rows.table(default_order(rows), arguments.limit) or "No ops were recorded.\n", end="")
+        print(prof.report(row_limit=arguments.limit), end="")
     print(f"opscope: saved {saved}", file=sys.stderr)
     return status

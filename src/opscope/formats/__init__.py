@@ -1,1 +1,1 @@
-"""Readers and writers. Each reads or yields a Trace, or rows made from one."""
+"""Readers and writers of traces, and renderers of sections. None knows an analysis."""

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from opscope.formats.files import StrPath, replacing
+from opscope.files import StrPath, replacing
 from opscope.trace.records import MEMORY_NAME, OUT_OF_MEMORY_NAME
 
 

@@ -13,9 +13,10 @@ import numpy as np
 import orjson
 
 from opscope.errors import FormatError
-from opscope.trace.builder import Numbering, TraceBuilder
+from opscope.trace.builder import TraceBuilder
 from opscope.trace.identity import ClassId, InstanceId, ModuleInfo
 from opscope.trace.nesting import enclosing
+from opscope.trace.numbering import Numbering
 from opscope.trace.records import (
     MEMORY_NAME,
     OUT_OF_MEMORY_NAME,
@@ -44,7 +45,6 @@ _NOT_METADATA = {
     "host_name",
     *INFO_FLAGS,
 }
-_MEMORY_FIELDS = ("Addr", "Bytes", "Total Allocated", "Total Reserved", "Device Type")
 _PLAIN_OP = {"External id", "Ev Idx", "Record function id", "Sequence number", "Fwd thread id"}
 _MODULE_PREFIX = "nn.Module: "
 _NO_ARGS: dict[str, Any] = {}
@@ -103,25 +103,28 @@ class _Reader:
         if event.get("name") not in (MEMORY_NAME, OUT_OF_MEMORY_NAME):
             self._span({"cat": "instant"} | event, 0)
             return
-        args, time = event.get("args", {}), self._base_ns + _nanoseconds(event["ts"])
-        sizes = (int(args.get(field, 0)) for field in _MEMORY_FIELDS)
-        track, failed = (
-            self._places[event.get("pid", 0), event.get("tid", 0)],
-            event["name"] == OUT_OF_MEMORY_NAME,
+        args = event.get("args", {})
+        self._builder.add_allocation(
+            time=self._base_ns + _nanoseconds(event["ts"]),
+            track=self._places[event.get("pid", 0), event.get("tid", 0)],
+            nbytes=int(args.get("Bytes", 0)),
+            address=int(args.get("Addr", 0)),
+            total_allocated=int(args.get("Total Allocated", 0)),
+            total_reserved=int(args.get("Total Reserved", 0)),
+            device_type=int(args.get("Device Type", 0)),
+            device_index=int(args.get("Device Id", -1)),
+            failed=event["name"] == OUT_OF_MEMORY_NAME,
         )
-        self._builder.allocations.append((time, track, *sizes, int(args.get("Device Id", -1)), failed))
 
     def _span(self, event: dict[str, Any], duration: Any) -> None:
         builder, get = self._builder, event.get
         name, category, args = get("name", ""), get("cat"), get("args") or _NO_ARGS
         start = self._base_ns + _nanoseconds(event["ts"])
-        end, track = (
-            start + (_nanoseconds(duration) if duration > 0 else 0),
-            self._places[get("pid", 0), get("tid", 0)],
-        )
+        end = start + _nanoseconds(duration) if duration > 0 else start
+        track = self._places[get("pid", 0), get("tid", 0)]
         if category == "python_function":
             owner = self._modules[name] if name.startswith(_MODULE_PREFIX) else NONE
-            builder.calls.append((start, end, track, builder.functions[Frame(name, owner=owner)]))
+            builder.add_call(start=start, end=end, track=track, function=Frame(name, owner=owner))
             return
         row, external_id = len(builder.spans), args.get("External id") or args.get("external id")
         if category in _OPS or category == "user_annotation":
@@ -151,8 +154,17 @@ class _Reader:
             signature = self._signatures[key] = builder.signatures[
                 _signature(name, category, inputs, device_ns > 0)
             ]
-        builder.spans.append(
-            (start, end, signature, track, sequence, forward_thread, is_async, values, text, device_ns)
+        builder.add_span(
+            start=start,
+            end=end,
+            signature=signature,
+            track=track,
+            sequence=sequence,
+            forward_thread=forward_thread,
+            is_async=is_async,
+            values=values,
+            args=text,
+            device_ns=device_ns,
         )
 
     def _values_of(self, texts: Iterable[str]) -> int:
@@ -164,17 +176,16 @@ class _Reader:
 
     def _link(self) -> None:
         """Give each runtime call the op around it, and each kernel the op of its launch."""
-        builder, spans = self._builder, self._builder.spans
+        builder = self._builder
         self._ops.pop(None, None)
         self._launches.pop(None, None)
         around = {}
         if launches := [row for row, _, _, is_launch in self._caused if is_launch]:
             is_caused = {row for row, *_ in self._caused}
-            rows = np.array([*(row for row in range(len(spans)) if row not in is_caused), NONE])
-            ops = np.array([spans[row][:4] for row in rows[:-1]], np.int64).reshape(-1, 4)
-            calls = np.array([spans[row][:4] for row in launches], np.int64)
-            found = enclosing(ops[:, 0], ops[:, 1], ops[:, 3], calls[:, 0], calls[:, 3])
-            around = dict(zip(launches, rows[found].tolist(), strict=True))
+            rows = [row for row in range(len(builder.spans)) if row not in is_caused]
+            ops, calls = builder.spans_at(rows), builder.spans_at(launches)
+            found = enclosing(ops.start, ops.end, ops.track, calls.start, calls.track)
+            around = dict(zip(launches, np.array([*rows, NONE])[found].tolist(), strict=True))
         for row, external_id, correlation, is_launch in self._caused:
             # Older traces repeat the correlation as the external id, where it names no op.
             named = self._ops.get(external_id, NONE) if external_id != correlation else NONE

@@ -3,19 +3,28 @@
 import gzip
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from opscope.analysis.memory import Memory, missing_options
+from opscope import old_paths
+from opscope.files import StrPath, replacing
 from opscope.formats.bulk_text import PUT, SKIP, Number, formatted
-from opscope.formats.files import StrPath, replacing
 from opscope.trace.records import BACKWARD_SCOPE, MEMORY_NAME, OUT_OF_MEMORY_NAME, EventKind, Track
 from opscope.trace.tables import NONE, Array
 from opscope.trace.trace import INFO_FLAGS, Trace, TraceInfo
+
+
+class Counter(NamedTuple):
+    """Amounts that a viewer stacks over time."""
+
+    name: str
+    time_us: Array
+    """Since the recording began."""
+    series: Mapping[str, Array]
 
 
 def _members(**values: Any) -> str:
@@ -168,33 +177,32 @@ class _Writer:
         numbers = [*times, Number(np.arange(1, len(rows) + 1)), Number(rows.parent + 1)]
         return formatted(template, [rows.frame, rows.track, rows.parent != NONE], numbers)
 
-    def memory_counters(self) -> Iterator[bytes]:
+    def counter(self, counter: Counter) -> Iterator[bytes]:
         trace = self.trace
-        if self.whole or missing_options(trace) or trace.info.from_json or not trace.tracks:
-            return
-        times, by_role = Memory(trace).timeline(max_points=5000)
-        head = _members(ph="C", name="Memory by role", pid=trace.tracks[0].pid, tid=0)
-        args = ",".join(f'"{role}":{PUT}' for role in by_role)
-        since_base = np.rint(times * 1000).astype(np.int64) + (trace.info.start_ns - self.base_ns)
-        numbers = [self.times(since_base), *map(Number, by_role.values())]
-        yield from formatted(
-            lambda _: f'{{{head},"ts":{PUT},"args":{{{args}}}}}', [np.zeros(len(times), int)], numbers
+        head = _members(ph="C", name=counter.name, pid=trace.tracks[0].pid, tid=0)
+        args = ",".join(f"{json.dumps(name)}:{PUT}" for name in counter.series)
+        since_base = np.rint(counter.time_us * 1000).astype(np.int64) + (trace.info.start_ns - self.base_ns)
+        numbers = [self.times(since_base), *map(Number, counter.series.values())]
+        return formatted(
+            lambda _: f'{{{head},"ts":{PUT},"args":{{{args}}}}}', [np.zeros(len(since_base), int)], numbers
         )
 
-    def events(self) -> Iterator[bytes]:
+    def events(self, counters: Sequence[Counter]) -> Iterator[bytes]:
         yield self.track_names()
         if len(self.trace.spans):
             yield from self.spans()
             yield from self.arrows()
         yield from self.allocations()
         yield from self.calls()
-        yield from self.memory_counters()
+        for counter in counters if self.trace.tracks else ():
+            yield from self.counter(counter)
 
 
-def write_chrome_trace(
+def write_trace(
     trace: Trace,
     path: StrPath,
     *,
+    counters: Sequence[Counter] = (),
     compress: bool | None = None,
     whole_epoch_us: bool = False,
     call_stack: Callable[[int], str] | None = None,
@@ -205,7 +213,7 @@ def write_chrome_trace(
     """
     writer = _Writer(trace, whole_epoch_us, call_stack)
     with _trace_file(path, writer, compress) as file:
-        file.writelines(writer.events())
+        file.writelines(writer.events(counters))
 
 
 @contextmanager
@@ -221,13 +229,13 @@ def _trace_file(path: StrPath, writer: _Writer, compress: bool | None = None) ->
 
 
 @contextmanager
-def merged_trace(path: StrPath) -> Iterator[Callable[[Trace], None]]:
+def trace_of_ranks(path: StrPath) -> Iterator[Callable[[Trace, Sequence[Counter]], None]]:
     """Gives a function that adds one rank's trace to the file, as a process of its own."""
     with ExitStack() as stack:
         file: Any = None
         base_ns, first_id, added = 0, 1, 0
 
-        def add(trace: Trace) -> None:
+        def add(trace: Trace, counters: Sequence[Counter]) -> None:
             nonlocal file, base_ns, first_id, added
             rank = added if trace.info.rank is None else trace.info.rank
             tracks = [
@@ -249,8 +257,12 @@ def merged_trace(path: StrPath) -> Iterator[Callable[[Trace], None]]:
                 "args": {"name": title},
             }
             file.write(f",\n{json.dumps(process)}".encode())
-            file.writelines(writer.events())
+            file.writelines(writer.events(counters))
             writer.trace.release()
             first_id, added = first_id + len(trace.spans), added + 1
 
         yield add
+
+
+if not TYPE_CHECKING:
+    __getattr__ = old_paths.moved_names(__name__)

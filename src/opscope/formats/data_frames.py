@@ -1,20 +1,15 @@
-"""Events and rows for other tools: pandas, Arrow, CSV and JSON."""
+"""Events as pandas and Arrow tables."""
 
-import csv
 import importlib
-import io
-import json
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from opscope.trace.averages import SUMMED, Average
+from opscope import old_paths
 from opscope.trace.identity import ModuleInfo
 from opscope.trace.tables import NONE, Array
 from opscope.trace.trace import Trace
-
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 def optional(module: str, extra: str) -> Any:
@@ -42,11 +37,14 @@ def event_columns(trace: Trace) -> dict[str, Array | tuple[Array, list[str]]]:
         "start_us": spans.start - trace.info.start_ns,
         "cpu_time_total": tree.cpu_ns,
         "self_cpu_time_total": tree.self_cpu_ns,
+        "device_time_total": tree.device_ns,
+        "self_device_time_total": tree.self_device_ns,
     }
-    nanoseconds |= {"device_time_total": tree.device_ns, "self_device_time_total": tree.self_device_ns}
-    whole = {"cpu_memory_usage": tree.memory.host, "self_cpu_memory_usage": tree.self_host_bytes}
-    whole |= {"device_memory_usage": tree.memory.device, "self_device_memory_usage": tree.self_device_bytes}
-    whole |= {
+    whole = {
+        "cpu_memory_usage": tree.memory.host,
+        "self_cpu_memory_usage": tree.self_host_bytes,
+        "device_memory_usage": tree.memory.device,
+        "self_device_memory_usage": tree.self_device_bytes,
         "sequence_nr": spans.sequence,
         "flops": trace.per_signature((one.flops for one in trace.signatures), np.int64),
     }
@@ -88,26 +86,5 @@ def to_arrow(trace: Trace) -> Any:
     return arrow.table({name: array(one) for name, one in event_columns(trace).items()})
 
 
-def row_records(rows: Iterable[Average]) -> list[dict[str, Any]]:
-    return [
-        {"key": row.key, **{name: getattr(row, name) for name in SUMMED}, "device_type": row.device_type.name}
-        | {"input_shapes": str(row.input_shapes), "stack": ";".join(row.stack)}
-        for row in rows
-    ]
-
-
-def as_json(records: list[dict[str, Any]]) -> str:
-    return json.dumps(records, indent=1) + "\n"
-
-
-def as_csv(records: list[dict[str, Any]]) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerows(records[:1])
-    for record in records:
-        writer.writerow(
-            f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell
-            for cell in record.values()
-        )
-    return text.getvalue()
+if not TYPE_CHECKING:
+    __getattr__ = old_paths.moved_names(__name__)

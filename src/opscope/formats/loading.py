@@ -8,8 +8,8 @@ import zlib
 from typing import BinaryIO
 
 from opscope.errors import FormatError
+from opscope.files import MAX_BYTES, StrPath
 from opscope.formats import chrome_reader, saved
-from opscope.formats.files import MAX_BYTES, StrPath
 from opscope.trace.trace import Trace
 
 _CHUNK = 1 << 24

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from opscope.errors import FormatError
-from opscope.formats.files import MAX_BYTES, StrPath, replacing
+from opscope.files import MAX_BYTES, StrPath, replacing
 from opscope.trace.identity import from_plain, to_plain
 from opscope.trace.records import EventKind, Frame, Signature, Track, as_tuples
 from opscope.trace.tables import NONE, Allocations, Array, Calls, Sightings, Spans, Table

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from opscope.errors import ProfilerError
-from opscope.formats.files import StrPath, replacing
+from opscope.files import StrPath, replacing
 from opscope.formats.table import device_neutral
+from opscope.trace.tables import Array
 from opscope.trace.trace import Trace
 
 _SEPARATORS = re.compile(r"[\s;]")
@@ -22,7 +23,10 @@ def write_folded(stacks: Iterable[tuple[Iterable[str], float]], path: StrPath) -
                 file.write(f"{folded} {int(time_us)}\n".encode(errors="backslashreplace"))
 
 
-def write_stacks(trace: Trace, path: StrPath, metric: str) -> None:
+def write_stacks(
+    trace: Trace, path: StrPath, metric: str, *, spans: Array | None = None, calls: bool = False
+) -> None:
+    """The self time of all spans, or of those marked in `spans`. With `calls`, that of Python calls too."""
     columns = {"self_cpu_time_total": "self_cpu_ns", "self_device_time_total": "self_device_ns"}
     column = columns.get(device_neutral(metric))
     if column is None:
@@ -30,7 +34,9 @@ def write_stacks(trace: Trace, path: StrPath, metric: str) -> None:
     if not trace.info.with_stack:
         raise ProfilerError("export_stacks() needs a profile recorded with with_stack=True")
     tree = trace.tree
-    kept = ~tree.folded
+    kept = ~tree.folded if spans is None else spans
     times = np.bincount(tree.frame[kept] + 1, getattr(tree, column)[kept], len(trace.frames) + 1)[1:]
+    if calls and column == "self_cpu_ns":
+        times = times + np.bincount(trace.calls.frame, tree.self_call_ns, len(trace.frames))
     used = np.flatnonzero(times).tolist()
     write_folded(((reversed(trace.stack(frame)), times[frame] / 1000) for frame in used), path)

@@ -2,12 +2,13 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from opscope import old_paths
 from opscope.trace.records import EventKind
 from opscope.units import MEMORY_UNITS, MICROSECONDS_IN, format_memory, format_share, format_time
 
@@ -54,13 +55,23 @@ def device_neutral(attribute: str) -> str:
 def sort_rows(rows: Sequence[Any], sort_by: str | None) -> Sequence[Any]:
     if sort_by is None or not rows:
         return rows
-    attribute = device_neutral(sort_by) if hasattr(rows[0], device_neutral(sort_by)) else sort_by
-    if not hasattr(rows[0], attribute):
+    return sorted(rows, key=attrgetter(check_sortable(rows[0], sort_by)), reverse=True)
+
+
+def check_sortable(row: object, sort_by: str) -> str:
+    """The attribute that `sort_by` means for such rows."""
+    attribute = device_neutral(sort_by) if hasattr(row, device_neutral(sort_by)) else sort_by
+    if not hasattr(row, attribute):
         raise AttributeError(
             f"cannot sort by {sort_by!r}; use count, flops, cpu_time, device_time, or any of "
             "[self_]cpu_time_total, [self_]device_time_total, [self_]cpu_memory_usage, [self_]device_memory_usage"
         )
-    return sorted(rows, key=attrgetter(attribute), reverse=True)
+    return attribute
+
+
+def up_to(row_limit: int | None) -> slice:
+    """No limit, or a negative one, takes all."""
+    return slice(None if row_limit is None or row_limit < 0 else row_limit)
 
 
 def render(
@@ -72,13 +83,13 @@ def render(
     with_flops: bool,
     summary: Sequence[Any] | None = None,
 ) -> str:
-    """`summary`, if given, holds the sums of `rows` and stands in for them in totals and widths."""
-    if not rows:
+    """`summary`, if given, holds the sums of all rows, and stands in for them in totals and widths."""
+    if not rows and not summary:
         return ""
     ordered: Iterable[Any] = sort_rows(rows, sort_by)
     if layout.top_level_events_only:
         ordered = (row for row in ordered if _is_top_level(row))
-    shown = list(islice(ordered, None if row_limit is None or row_limit < 0 else row_limit))
+    shown = list(islice(ordered, up_to(row_limit).stop))
     everything, detailed = (rows, rows) if summary is None else (summary, shown)
 
     device = (getattr(everything[0], "use_device", None) or "cuda").upper()
@@ -208,12 +219,5 @@ def _flops_column(rows: Sequence[Any]) -> list[_Column]:
     return [_Column(title, lambda row: f"{row.flops * 10.0 ** (-3 * power):8.3f}" if row.flops else "--")]
 
 
-def plain_table(columns: Mapping[str, Callable[[Any], object]], rows: Iterable[Any]) -> str:
-    """A title and a cell function per column. The first column is aligned left, the others right."""
-    lines = [list(columns), *([one_line(str(cell(row))) for cell in columns.values()] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * width for width in widths])
-    return "".join(
-        "  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]).rstrip() + "\n"
-        for line in lines
-    )
+if not TYPE_CHECKING:
+    __getattr__ = old_paths.moved_names(__name__)

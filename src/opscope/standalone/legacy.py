@@ -8,7 +8,7 @@ from typing_extensions import Self
 from opscope import profiler
 from opscope.config import ProfilerState
 from opscope.errors import ProfilerError
-from opscope.formats.files import StrPath
+from opscope.files import StrPath
 from opscope.trace.events import AllocationEvent, Event, SpanEvent
 from opscope.trace.trace import Trace
 
@@ -44,14 +44,14 @@ class profile(profiler.profile):
 
 
 def _of_event(attribute: str, default: Any) -> Any:
-    return lambda self: default if self._event is None else getattr(self._event, attribute)
+    return lambda self: default if self.event is None else getattr(self.event, attribute)
 
 
 class LegacyEvent:
     """A mark, the push or pop of a range, or an allocation, with the methods of torch's `ProfilerEvent`."""
 
     def __init__(self, kind: str, name: str, time_ns: int, thread: int, event: Event | None = None) -> None:
-        self._kind, self._name, self._time_ns, self._thread, self._event = kind, name, time_ns, thread, event
+        self._kind, self._name, self.time_ns, self._thread, self.event = kind, name, time_ns, thread, event
 
     handle = correlation_id = _of_event("id", 0)
     fwd_thread_id = _of_event("fwd_thread", 0)
@@ -78,23 +78,23 @@ class LegacyEvent:
         return 0 if self.has_cuda() else -1
 
     def start_us(self) -> float:
-        return self._time_ns / 1000
+        return self.time_ns / 1000
 
     def cpu_elapsed_us(self, other: "LegacyEvent") -> float:
-        return (other._time_ns - self._time_ns) / 1000
+        return (other.time_ns - self.time_ns) / 1000
 
     def cuda_elapsed_us(self, other: "LegacyEvent") -> float:
-        if self._event is None or self._event is not other._event or not self.has_cuda():
+        if self.event is None or self.event is not other.event or not self.has_cuda():
             raise ProfilerError(
                 "CUDA time is known only between the push and pop of one range, with use_cuda"
             )
-        return self._event.device_time_total
+        return self.event.device_time_total
 
     def cpu_memory_usage(self) -> int:
-        return self._event.cpu_memory_usage if isinstance(self._event, AllocationEvent) else 0
+        return self.event.cpu_memory_usage if isinstance(self.event, AllocationEvent) else 0
 
     def cuda_memory_usage(self) -> int:
-        return self._event.device_memory_usage if isinstance(self._event, AllocationEvent) else 0
+        return self.event.device_memory_usage if isinstance(self.event, AllocationEvent) else 0
 
 
 def _thread_events(trace: Trace) -> list[list[LegacyEvent]]:

@@ -1,26 +1,18 @@
 """Makes a Trace from events that arrive one at a time, in any order."""
 
-from collections.abc import Hashable
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
 from opscope.trace.nesting import enclosing
+from opscope.trace.numbering import Item as Item
+from opscope.trace.numbering import Numbering as Numbering
 from opscope.trace.records import Frame, Signature, Track
 from opscope.trace.tables import NONE, Allocations, Array, Calls, Spans
 from opscope.trace.trace import Trace, TraceInfo, nested
-
-Item = TypeVar("Item", bound=Hashable)
-
-
-class Numbering(dict[Item, int], Generic[Item]):
-    """Numbers each key on first use."""
-
-    def __missing__(self, key: Item) -> int:
-        self[key] = number = len(self)
-        return number
 
 
 def _columns(names: tuple[str, ...], rows: list[tuple[int, ...]], schema: dict[str, Any]) -> dict[str, Array]:
@@ -33,15 +25,30 @@ def _columns(names: tuple[str, ...], rows: list[tuple[int, ...]], schema: dict[s
 
 
 class TraceBuilder:
-    """Rows are plain tuples, in the order of the field lists, since there may be millions."""
+    """The `add_` methods take the columns' names. Rows are kept as plain tuples, since there may be millions."""
 
     SPAN_FIELDS = (
-        *("start", "end", "signature", "track", "sequence", "forward_thread"),
-        *("is_async", "values", "args", "device_ns"),
+        "start",
+        "end",
+        "signature",
+        "track",
+        "sequence",
+        "forward_thread",
+        "is_async",
+        "values",
+        "args",
+        "device_ns",
     )
     ALLOCATION_FIELDS = (
-        *("time", "track", "address", "bytes", "total_allocated", "total_reserved"),
-        *("device_type", "device_index", "failed"),
+        "time",
+        "track",
+        "address",
+        "bytes",
+        "total_allocated",
+        "total_reserved",
+        "device_type",
+        "device_index",
+        "failed",
     )
     CALL_FIELDS = ("start", "end", "track", "frame")
 
@@ -56,6 +63,58 @@ class TraceBuilder:
         self.calls: list[tuple[int, ...]] = []
         self.links: dict[int, int] = {}
         """From a position in `spans` to that of the op which caused it."""
+
+    def add_span(
+        self,
+        *,
+        start: int,
+        end: int,
+        signature: int,
+        track: int,
+        sequence: int = -1,
+        forward_thread: int = 0,
+        is_async: bool = False,
+        values: int = NONE,
+        args: int = NONE,
+        device_ns: int = 0,
+    ) -> int:
+        """Returns the span's position, by which `links` knows it."""
+        self.spans.append(
+            (start, end, signature, track, sequence, forward_thread, is_async, values, args, device_ns)
+        )
+        return len(self.spans) - 1
+
+    def add_allocation(
+        self,
+        *,
+        time: int,
+        track: int,
+        nbytes: int,
+        address: int = 0,
+        total_allocated: int = 0,
+        total_reserved: int = 0,
+        device_type: int = 0,
+        device_index: int = -1,
+        failed: bool = False,
+    ) -> None:
+        self.allocations.append(
+            (time, track, address, nbytes, total_allocated, total_reserved, device_type, device_index, failed)
+        )
+
+    def add_call(self, *, start: int, end: int, track: int, function: Frame) -> int:
+        self.calls.append((start, end, track, self.functions[function]))
+        return len(self.calls) - 1
+
+    def set_function(self, call: int, function: Frame) -> None:
+        start, end, track, _ = self.calls[call]
+        self.calls[call] = (start, end, track, self.functions[function])
+
+    def track_of(self, span: int) -> int:
+        return self.spans[span][self.SPAN_FIELDS.index("track")]
+
+    def spans_at(self, positions: Sequence[int]) -> Spans:
+        """Some of the spans added so far, as columns."""
+        return Spans(_columns(self.SPAN_FIELDS, [self.spans[at] for at in positions], Spans.schema()))
 
     def build(self, info: TraceInfo) -> Trace:
         spans = Spans(_columns(self.SPAN_FIELDS, self.spans, Spans.schema()))

@@ -106,7 +106,8 @@ class Event(Timed):
     input_shapes: list[list[int]] = _of_signature("input_shapes")
     is_legacy: bool = _of_signature("timed_by_events")
     is_user_annotation: bool = _of_signature("is_user_annotation")
-    _frame: int = _cell("frame")
+    frame: int = _cell("frame")
+    """The position of its call path in the trace's frames."""
 
     @property
     def input_dtypes(self) -> list[str]:
@@ -162,7 +163,7 @@ class Event(Timed):
     @property
     def stack(self) -> list[str]:
         """The Python calls around the event, innermost first."""
-        return self.trace.stack(self._frame)
+        return self.trace.stack(self.frame)
 
     @property
     def module(self) -> Any:
@@ -175,7 +176,7 @@ class Event(Timed):
         return self._owner(self.trace.tree.optimizer_of_frame)
 
     def _owner(self, of_frame: Any) -> Any:
-        number = of_frame.item(self._frame)
+        number = of_frame.item(self.frame)
         return None if number == NONE else self.trace.owners[number]
 
     @property
@@ -234,7 +235,7 @@ class SpanEvent(Event):
     self_device_memory_usage = _computed(lambda self: self.trace.tree.self_device_bytes.item(self.row))
 
     @property
-    def _frame(self) -> int:  # type: ignore[override]
+    def frame(self) -> int:  # type: ignore[override]
         tree = self.trace.tree
         cause = tree.link.item(self.row)
         return int(tree.frame.item(self.row if cause == NONE else cause))
@@ -295,7 +296,7 @@ class AllocationEvent(Event):
     """An allocation, a free (negative `nbytes`), or an allocation that failed."""
 
     _table = _computed(lambda self: self.trace.allocations)
-    _frame = _computed(lambda self: self.trace.tree.allocation_frame.item(self.row))
+    frame = _computed(lambda self: self.trace.tree.allocation_frame.item(self.row))
     id = _computed(lambda self: len(self.trace.spans) + self.row + 1)
     start_ns = end_ns = _cell("time")
     nbytes: int = _cell("bytes")
@@ -305,8 +306,10 @@ class AllocationEvent(Event):
     device_index = _cell("device_index")
     _taken = _computed(lambda self: 0 if self._table.failed.item(self.row) else self.nbytes)
     _on_host = _computed(lambda self: self._table.device_type.item(self.row) in HOST_MEMORY)
-    cpu_memory_usage = self_cpu_memory_usage = _computed(lambda self: self._taken * self._on_host)
-    device_memory_usage = self_device_memory_usage = _computed(lambda self: self._taken * (not self._on_host))
+    cpu_memory_usage = self_cpu_memory_usage = _computed(lambda self: self._taken if self._on_host else 0)
+    device_memory_usage = self_device_memory_usage = _computed(
+        lambda self: 0 if self._on_host else self._taken
+    )
 
     @cached_property
     def signature(self) -> Signature:  # type: ignore[override]
@@ -332,12 +335,10 @@ class PythonCall(Event):
     start_ns = _cell("start")
     end_ns = _cell("end")
     signature = _computed(
-        lambda self: Signature(self.trace.frames[self._frame].name, EventKind.PYTHON_CALL, "python_function")
+        lambda self: Signature(self.trace.frames[self.frame].name, EventKind.PYTHON_CALL, "python_function")
     )
     cpu_time_total = _computed(lambda self: (self.end_ns - self.start_ns) / 1000)
-    self_cpu_time_total = _computed(
-        lambda self: self.cpu_time_total - sum(child.cpu_time_total for child in self.children)
-    )
+    self_cpu_time_total = _microseconds("self_call_ns")
 
     @property
     def parent(self) -> "PythonCall | None":

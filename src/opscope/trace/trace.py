@@ -3,17 +3,17 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from itertools import accumulate
+from typing import Any, TypeVar
 
 import numpy as np
 
 from opscope.trace.identity import Owner
 from opscope.trace.nesting import find_parents, nesting_order
+from opscope.trace.numbering import Numbering
 from opscope.trace.records import Frame, Signature, Track
 from opscope.trace.tables import NONE, Allocations, Array, Calls, Sightings, Spans, Table
-
-if TYPE_CHECKING:
-    from opscope.trace.tree import Tree
+from opscope.trace.tree import Tree
 
 SomeTable = TypeVar("SomeTable", bound=Table)
 OPTION_FLAGS = ("record_shapes", "profile_memory", "with_stack", "with_flops", "all_threads")
@@ -60,9 +60,7 @@ class Trace:
         return self.info.profiler
 
     @cached_property
-    def tree(self) -> "Tree":
-        from opscope.trace.tree import Tree
-
+    def tree(self) -> Tree:
         return Tree(self)
 
     def release(self) -> None:
@@ -107,47 +105,52 @@ def nested(table: SomeTable) -> SomeTable:
     return result
 
 
-def concatenate(traces: Sequence[Trace]) -> Trace:
-    """One trace with the events of all, described as the first is. Equal tracks and owners become one."""
-    if len(traces) == 1:
-        return traces[0]
-    shared = {
-        name: {
-            item: at
-            for at, item in enumerate(dict.fromkeys(one for trace in traces for one in getattr(trace, name)))
+class _Joiner:
+    """Lays traces end to end. What their columns refer to is kept once, however many of them have it."""
+
+    SHARED = ("signatures", "tracks", "texts", "owners")
+
+    def __init__(self, traces: Sequence[Trace]) -> None:
+        self._traces = traces
+        self.items: dict[str, Numbering[Any]] = {name: Numbering() for name in (*self.SHARED, "frames")}
+        self._new_positions = [self._number_items(trace) for trace in traces]
+
+    def _number_items(self, trace: Trace) -> dict[str, Array]:
+        """Per list, each old position's new one, and then -1 for -1."""
+        new = {
+            name: [*(self.items[name][item] for item in getattr(trace, name)), NONE] for name in self.SHARED
         }
-        for name in ("tracks", "owners")
-    }
+        frames = new["frames"] = [NONE] * (len(trace.frames) + 1)
+        for at, (name, parent, owner) in enumerate(trace.frames):
+            frames[at] = self.items["frames"][Frame(name, frames[parent], new["owners"][owner])]
+        return {name: np.array(positions, np.int32) for name, positions in new.items()}
 
-    def renumbering(to: str) -> list[Array]:
-        """Per trace, each old position's new one, and then -1 for -1."""
-        if to in shared:
-            return [np.array([*map(shared[to].get, getattr(trace, to)), NONE], np.int32) for trace in traces]
-        starts = np.cumsum([0, *(len(getattr(trace, to)) for trace in traces)])
-        return [
-            np.append(np.arange(*starts[at : at + 2]), NONE).astype(np.int32) for at in range(len(traces))
-        ]
-
-    def join(tables: list[Table]) -> Table:
+    def table(self, name: str) -> Table:
+        tables: list[Table] = [getattr(trace, name) for trace in self._traces]
         columns = {}
-        for name, spec in tables[0].schema().items():
-            if any(name in table.stored for table in tables) or (spec.refers_to and spec.default != NONE):
-                pieces = [getattr(table, name) for table in tables]
-                if spec.refers_to:
-                    pieces = [new[old] for new, old in zip(renumbering(spec.refers_to), pieces, strict=True)]
-                columns[name] = np.concatenate(pieces)
+        for column, spec in tables[0].schema().items():
+            defaults_to_a_position = spec.refers_to and spec.default != NONE
+            if defaults_to_a_position or any(column in table.stored for table in tables):
+                pieces = [getattr(table, column) for table in tables]
+                columns[column] = np.concatenate(self._renumbered(pieces, spec.refers_to))
         return type(tables[0])(columns)
 
-    tables: dict[str, Any] = {
-        name: join([getattr(trace, name) for trace in traces])
-        for name, value in traces[0].__getstate__().items()
-        if isinstance(value, Table)
-    }
-    frames = [
-        frame._replace(parent=parents.item(frame.parent), owner=owners.item(frame.owner))
-        for trace, parents, owners in zip(traces, renumbering("frames"), renumbering("owners"), strict=True)
-        for frame in trace.frames
-    ]
+    def _renumbered(self, pieces: list[Array], refers_to: str | None) -> list[Array]:
+        if refers_to is None:
+            return pieces
+        if refers_to in self.items:
+            return [new[refers_to][old] for new, old in zip(self._new_positions, pieces, strict=True)]
+        # A table's references to rows are to its own.
+        first_rows = accumulate(map(len, pieces), initial=0)
+        return [
+            np.where(old == NONE, NONE, old + first) for old, first in zip(pieces, first_rows, strict=False)
+        ]
+
+
+def concatenate(traces: Sequence[Trace]) -> Trace:
+    """One trace with the events of all, described as the first is."""
+    if len(traces) == 1:
+        return traces[0]
     timed = [trace.info for trace in traces if trace.info.end_ns]
     info = replace(
         traces[0].info,
@@ -155,12 +158,8 @@ def concatenate(traces: Sequence[Trace]) -> Trace:
         end_ns=max((info.end_ns for info in timed), default=0),
         truncated=any(trace.info.truncated for trace in traces),
     )
-    return Trace(
-        info=info,
-        signatures=[signature for trace in traces for signature in trace.signatures],
-        tracks=list(shared["tracks"]),
-        owners=list(shared["owners"]),
-        frames=frames,
-        texts=[text for trace in traces for text in trace.texts],
-        **tables,
-    )
+    joiner = _Joiner(traces)
+    parts: dict[str, Any] = {name: list(items) for name, items in joiner.items.items()}
+    for name in ("spans", "allocations", "calls", "sightings"):
+        parts[name] = joiner.table(name)
+    return Trace(info=info, **parts)

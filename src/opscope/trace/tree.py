@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from opscope.trace.builder import Numbering
+from opscope import old_paths
 from opscope.trace.identity import ModuleInfo, OptimizerInfo
 from opscope.trace.nesting import enclosing, merge_repeats, nearest_marked, subtree_sums
+from opscope.trace.numbering import Numbering
 from opscope.trace.records import BACKWARD_SCOPE, ENGINE_PREFIX, HOST_MEMORY, EventKind
 from opscope.trace.tables import NONE, Array
-from opscope.trace.trace import Trace
 
 if TYPE_CHECKING:
-    from opscope.trace.event_list import Events
+    from opscope.trace.trace import Trace
 
 
 class Groups:
@@ -39,7 +39,7 @@ class MemoryUse(NamedTuple):
 class Tree:
     """The tree that tables and views see: an only child is folded into a parent of the same name."""
 
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: "Trace") -> None:
         self.trace = trace
         self.spans = trace.spans
         names: Numbering[str] = Numbering()
@@ -47,17 +47,16 @@ class Tree:
         self.parent, self.folded = merge_repeats(self.spans.parent, self.spans.signature, name_numbers)
         self.views: dict[tuple[type, int], Any] = {}
 
-    @cached_property
-    def events(self) -> "Events":
-        from opscope.trace.event_list import Events
-
-        return Events(self.trace)
+    @property
+    def events(self) -> Any:
+        """An earlier release's way to `Profile.events()`."""
+        return old_paths.find("results.events", "counted_events")(self.trace)
 
     def _surviving(self, rows: Array) -> Array:
         """Replace each folded row with the one it went into."""
-        return (
-            np.where((rows != NONE) & self.folded[rows], self.parent[rows], rows) if len(self.spans) else rows
-        )
+        if not len(self.spans):
+            return rows
+        return np.where((rows != NONE) & self.folded[rows], self.parent[rows], rows)
 
     @cached_property
     def on_device(self) -> Array:
@@ -113,6 +112,15 @@ class Tree:
     @cached_property
     def self_cpu_ns(self) -> Array:
         return self.without_children(self.cpu_ns)
+
+    @cached_property
+    def self_call_ns(self) -> Array:
+        """Each Python call's time outside the calls that it made."""
+        calls = self.trace.calls
+        length = calls.end - calls.start
+        in_children = np.bincount(calls.parent + 1, length, len(calls) + 1)[1:]
+        own: Array = length - in_children.astype(np.int64)
+        return own
 
     @cached_property
     def is_kernel(self) -> Array:
@@ -204,9 +212,11 @@ class Tree:
             thread = np.array([track.thread for track in self.trace.tracks], np.int64)[spans.track[forward]]
             asked = spans.forward_thread[root[backward]]
             is_known = np.isin(asked, thread).any()  # Kineto's files do not say which thread has which number
-            keys = spans.sequence[forward] << 16 | thread * is_known
+            if not is_known:
+                thread, asked = np.zeros_like(thread), np.zeros_like(asked)
+            keys = spans.sequence[forward] << 16 | thread
             order = np.lexsort((spans.start[forward], keys))
-            wanted = spans.sequence[root[backward]] << 16 | asked * is_known
+            wanted = spans.sequence[root[backward]] << 16 | asked
             at = order[np.searchsorted(keys[order], wanted, "right") - 1]
             found[backward] = np.where(keys[at] == wanted, forward[at], NONE)
         return self._surviving(found)

@@ -6,8 +6,8 @@ from typing import Any
 
 from torch.autograd import profiler_util
 
+from opscope.files import StrPath
 from opscope.formats.chrome_array import write_array
-from opscope.formats.files import StrPath
 from opscope.formats.stacks import write_folded
 from opscope.formats.table import Layout, device_neutral, render
 from opscope_compat.autograd.events import FunctionEventAvg, restore

@@ -6,10 +6,11 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from opscope.formats.chrome_writer import write_chrome_trace
-from opscope.formats.files import StrPath
-from opscope.trace.averages import SUMMED, Grouping, key_averages
-from opscope.trace.event_list import Events
+from opscope.analysis.averages import SUMMED, Grouping
+from opscope.files import StrPath
+from opscope.results.averages import key_averages
+from opscope.results.chrome import write_chrome_trace
+from opscope.results.events import Events
 from opscope.trace.events import AllocationEvent, Event, SpanEvent
 from opscope.trace.records import EventKind
 from opscope.trace.trace import Trace
@@ -98,7 +99,7 @@ class OldView:
             is_span = isinstance(view, SpanEvent)
             event = made[view] = FunctionEvent(
                 *(view.id, view.name, view.thread, int(start), int(end), fwd_thread, view.input_shapes),
-                stack=list(stack_of(view._frame)) if is_span else [],
+                stack=list(stack_of(view.frame)) if is_span else [],
                 scope=view.scope,
                 cpu_memory_usage=view.cpu_memory_usage,
                 device_memory_usage=view.device_memory_usage,

@@ -11,7 +11,7 @@ from typing_extensions import deprecated
 import opscope
 from opscope.activity_profilers.kineto_reader import KinetoReader
 from opscope.config import as_activities
-from opscope.formats.files import StrPath
+from opscope.files import StrPath
 from opscope.session import Session
 from opscope_compat import moves, torch_internals
 from opscope_compat.autograd import forwarding, nvprof

@@ -1,84 +1,56 @@
-"""The report as one offline HTML file. It holds aggregates, so its size does not grow with the events."""
+"""Sections and charts as one offline HTML file."""
 
 import html
 import json
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from opscope.analysis import modules
-from opscope.analysis.flame import flame_nodes
-from opscope.analysis.memory import Memory, missing_options
-from opscope.analysis.ranks import Ranks
-from opscope.formats.data_frames import row_records
-from opscope.formats.files import StrPath, replacing
-from opscope.trace.averages import Averages
-from opscope.trace.trace import Trace
+from opscope import old_paths
+from opscope.files import StrPath, replacing
+from opscope.formats.section import Section
 
-_MAX_ROWS, _MAX_FLAME_NODES, _MAX_MEMORY_POINTS, _MAX_NAME = 1500, 3000, 1000, 120
+_MAX_ROWS, _MAX_NAME = 1500, 120
 
 
-def _short(text: str) -> str:
+def shortened(text: str) -> str:
     return text if len(text) <= _MAX_NAME else text[: _MAX_NAME - 1] + "…"
 
 
-def details_of(trace: Trace) -> dict[str, Any]:
-    """The parts of the report that come from one trace."""
-    info = trace.info
-    details: dict[str, Any] = {
-        "events": len(trace),
-        "wall": (info.end_ns - info.start_ns) / 1000,
-        "rank": info.rank,
+def _table(section: Section) -> dict[str, Any]:
+    columns, rows = section.shown_columns(), []
+    for row in section.rows[:_MAX_ROWS]:
+        values = [row[column.key] for column in columns]
+        texts = [shortened(column.show(value)) for column, value in zip(columns, values, strict=True)]
+        numbers = [None if isinstance(value, str) else round(value, 3) for value in values]
+        rows.append({"texts": texts, "numbers": numbers, "depth": row["depth"] if section.is_tree else 0})
+    return {
+        "name": section.name,
+        "title": section.title,
+        "hint": section.hint,
+        "conclusion": section.conclusion,
+        "isTree": section.is_tree,
+        "columns": [
+            {"title": column.title, "hasBars": column.has_bars, "isSorted": column.key == section.sorted_by}
+            for column in columns
+        ],
+        "rows": rows,
+        "rowCount": len(section.rows),
     }
-    details["flame"] = [
-        [parent, _short(name), round(time, 3), calls]
-        for parent, name, time, calls in flame_nodes(trace, _MAX_FLAME_NODES)
-    ]
-    if info.with_stack:
-        details["modules"] = [
-            [
-                row.depth,
-                _short(row.name),
-                _short(row.cls_name),
-                row.calls,
-                row.forward_time,
-                row.backward_time,
-                row.flops,
-                row.allocated,
-            ]
-            for row in modules.by_module(trace)[:_MAX_ROWS]
-        ]
-    if not missing_options(trace) and not info.from_json:
-        memory = Memory(trace)
-        times, by_role = memory.timeline(_MAX_MEMORY_POINTS)
-        roles = {role: sizes.tolist() for role, sizes in by_role.items()}
-        details["memory"] = {
-            "times": times.tolist(),
-            "roles": roles,
-            "peaks": memory.peak_by_role(),
-            "peak": memory.peak,
-        }
-    return details
 
 
-def write_report(
-    path: StrPath, title: str, rows: Averages, details: dict[str, Any], ranks: Ranks | None = None
+def write_page(
+    path: StrPath,
+    title: str,
+    facts: Mapping[str, str],
+    sections: Sequence[Section],
+    charts: Mapping[str, Any],
 ) -> None:
-    largest = sorted(rows, key=lambda row: -row.self_cpu_time_total - row.self_device_time_total)[:_MAX_ROWS]
-    ops = [
-        {
-            name: _short(value) if isinstance(value, str) else round(value, 3)
-            for name, value in record.items()
-            if value
-        }
-        for record in row_records(largest)
-    ]
-    data = details | {"ops": ops, "rowCount": len(rows), "selfCpu": rows.self_cpu_time_total}
-    if ranks:
-        data["ranks"] = [
-            [one.rank, _short(one.host), one.wall, one.compute, one.collectives, one.waiting]
-            for one in ranks.rows()
-        ]
-        data["verdict"] = ranks.verdict()
+    """`charts` holds the data of those that report.js draws."""
+    all_facts = dict(facts)
+    for section in sections:
+        all_facts |= section.facts
+    data = {"facts": all_facts, "tables": [_table(section) for section in sections if section.rows], **charts}
     assets = files(__package__)
     parts = {
         "title": html.escape(title),
@@ -89,3 +61,7 @@ def write_report(
     }
     with replacing(path) as file:
         file.write((assets / "report.html").read_text("utf-8").format(**parts).encode(errors="replace"))
+
+
+if not TYPE_CHECKING:
+    __getattr__ = old_paths.moved_names(__name__)

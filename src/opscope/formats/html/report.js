@@ -15,68 +15,95 @@ function scaled(value, step, units) {
 }
 const time = (us) => scaled(us, 1000, ["µs", "ms", "s"]);
 const size = (bytes) => scaled(bytes, 1024, ["B", "KB", "MB", "GB"]);
-const flops = (count) => scaled(count, 1000, ["", "K", "M", "G", "T", "P"]);
 const count = (number) => number.toLocaleString("en");
 
-// A column is [title, key, format, has bars]. One that is empty in every row is left out.
-function drawTable(table, columns, rows, { all = rows, onSort, sorted, onRow } = {}) {
-  columns = columns.filter(([, key], at) => at === 0 || all.some((row) => row[key]));
-  table.replaceChildren();
-  const head = add(add(table, "thead"), "tr");
-  for (const [title, key] of columns) {
-    const cell = add(head, "th", onSort ? "" : title);
-    if (onSort) add(cell, "button", title).onclick = () => onSort(key);
-    if (sorted?.key === key) cell.setAttribute("aria-sort", sorted.down ? "descending" : "ascending");
-  }
-  const largest = columns.map(([, key]) => all.reduce((most, row) => Math.max(most, row[key] || 0), 0));
-  const body = add(table, "tbody");
-  for (const row of rows) {
-    const line = add(body, "tr");
-    columns.forEach(([, key, format, hasBars], at) => {
-      const cell = add(line, "td", format ? (row[key] ? format(row[key]) : "–") : (row[key] ?? ""));
-      if (!format) cell.title = cell.textContent;
-      if (hasBars) {
-        cell.className = "bar";
-        cell.style.setProperty("--share", `${(100 * (row[key] || 0)) / largest[at]}%`);
-      }
-    });
-    onRow?.(line, row);
-  }
-}
-
-function showFacts() {
-  const facts = [["Wall time", time(data.wall)], ["Self CPU time", time(data.selfCpu)], ["Events", count(data.events)]];
-  if (data.memory) facts.push(["Peak memory", size(data.memory.peak)]);
-  if (data.ranks) facts.push(["Ranks", count(data.ranks.length)], ["Details from", `rank ${data.rank}`]);
-  for (const [term, value] of facts) {
+function showFacts(facts) {
+  for (const [term, value] of Object.entries(facts)) {
     const pair = add(find("#facts"), "div");
     add(pair, "dt", term);
     add(pair, "dd", value);
   }
 }
 
-function showOps() {
-  const columns = [
-    ["Name", "key"], ["Calls", "count", count], ["Self CPU", "self_cpu_time_total", time, true], ["CPU total", "cpu_time_total", time],
-    ["Self device", "self_device_time_total", time, true], ["Device total", "device_time_total", time], ["FLOPs", "flops", flops],
-    ["Self CPU memory", "self_cpu_memory_usage", size], ["Self device memory", "self_device_memory_usage", size],
-    ["Input shapes", "input_shapes"], ["Stack", "stack"],
-  ];
-  const sorted = { key: data.ops.some((op) => op.self_device_time_total) ? "self_device_time_total" : "self_cpu_time_total", down: true };
-  const search = find("#ops input");
-  function onSort(key) {
-    Object.assign(sorted, { key, down: sorted.key === key ? !sorted.down : key !== "key" });
+function drawRows(element, table, rows, { onSort, sorted, onRow }) {
+  element.replaceChildren();
+  const head = add(add(element, "thead"), "tr");
+  table.columns.forEach(({ title }, at) => {
+    const cell = add(head, "th", onSort ? "" : title);
+    if (onSort) add(cell, "button", title).onclick = () => onSort(at);
+    if (sorted?.at === at) cell.setAttribute("aria-sort", sorted.down ? "descending" : "ascending");
+  });
+  const largest = table.columns.map((_, at) => Math.max(0, ...table.rows.map((row) => row.numbers[at])));
+  const body = add(element, "tbody");
+  for (const row of rows) {
+    const line = add(body, "tr");
+    table.columns.forEach(({ hasBars }, at) => {
+      const cell = add(line, "td", at > 0 && row.numbers[at] === 0 ? "–" : row.texts[at]);
+      if (row.numbers[at] === null) cell.title = cell.textContent;
+      if (hasBars) {
+        cell.className = "bar";
+        cell.style.setProperty("--share", `${(100 * row.numbers[at]) / (largest[at] || 1)}%`);
+      }
+    });
+    onRow?.(line, row);
+  }
+}
+
+function showList(table, heading, element, tell) {
+  const search = Object.assign(add(heading, "input"), { type: "search", placeholder: "Search", oninput: draw });
+  search.setAttribute("aria-label", `Search ${table.title}`);
+  const sorted = { at: table.columns.findIndex((column) => column.isSorted), down: true };
+  function onSort(at) {
+    Object.assign(sorted, { at, down: sorted.at === at ? !sorted.down : at > 0 });
     draw();
   }
   function draw() {
-    const rows = data.ops.filter((op) => (op.key ?? "").toLowerCase().includes(search.value.toLowerCase()));
-    const value = (op) => op[sorted.key] ?? 0;
-    rows.sort((a, b) => ((value(a) > value(b)) - (value(a) < value(b))) * (sorted.down ? -1 : 1));
-    find("#ops small").textContent = `${count(rows.length)} of ${count(data.rowCount)} rows${data.ranks ? ", summed over the ranks" : ""}`;
-    drawTable(find("#ops table"), columns, rows, { all: data.ops, onSort, sorted });
+    const rows = table.rows.filter((row) => row.texts[0].toLowerCase().includes(search.value.toLowerCase()));
+    const value = (row) => row.numbers[sorted.at] ?? row.texts[sorted.at];
+    if (sorted.at >= 0) rows.sort((a, b) => ((value(a) > value(b)) - (value(a) < value(b))) * (sorted.down ? -1 : 1));
+    tell(rows.length);
+    drawRows(element, table, rows, { onSort, sorted });
   }
-  search.oninput = draw;
   draw();
+}
+
+function showTree(table, heading, element, tell) {
+  const parents = new Set(table.rows.filter((row, at) => table.rows[at + 1]?.depth > row.depth));
+  const folded = new Set([...parents].filter((row) => row.depth >= 3));
+  function onRow(line, row) {
+    line.firstChild.style.paddingLeft = `${(parents.has(row) ? 10 : 24) + 16 * row.depth}px`;
+    if (!parents.has(row)) return;
+    line.className = "foldable";
+    line.firstChild.prepend(folded.has(row) ? "▸ " : "▾ ");
+    line.onclick = () => {
+      if (!folded.delete(row)) folded.add(row);
+      draw();
+    };
+  }
+  function draw() {
+    const shown = [];
+    let hiddenBelow = Infinity;
+    for (const row of table.rows) {
+      if (row.depth > hiddenBelow) continue;
+      shown.push(row);
+      hiddenBelow = folded.has(row) ? row.depth : Infinity;
+    }
+    drawRows(element, table, shown, { onRow });
+  }
+  tell(table.rows.length);
+  draw();
+}
+
+// A table that draws a conclusion comes before the flame graph, and any other after it.
+function showTable(table) {
+  const section = Object.assign(add(find("main"), "section"), { id: table.name });
+  find(table.conclusion ? "#flame" : "#memory").before(section);
+  const heading = add(section, "h2", table.title);
+  const hint = add(heading, "small");
+  const tell = (rows) => (hint.textContent = `${count(rows)} of ${count(table.rowCount)} rows. ${table.hint}`);
+  if (table.conclusion) add(section, "p", table.conclusion).className = "verdict";
+  const scroller = Object.assign(add(section, "div"), { className: "scroll" });
+  (table.isTree ? showTree : showList)(table, heading, add(scroller, "table"), tell);
 }
 
 function showFlame() {
@@ -121,6 +148,7 @@ function showFlame() {
 }
 
 function showMemory({ times, roles, peaks, peak }) {
+  find("#memory").hidden = false;
   const colours = ["#4c86e8", "#f08a4b", "#9b72d9", "#45b58a", "#e7c245", "#9fb0c7", "#d1d5db"];
   const svg = find("#memory svg");
   const set = (element, attributes) => Object.entries(attributes).forEach(([name, value]) => element.setAttribute(name, value));
@@ -146,37 +174,7 @@ function showMemory({ times, roles, peaks, peak }) {
   });
 }
 
-function showModules(rows) {
-  const columns = [["Module", 1], ["Class", 2], ["Calls", 3, count], ["Forward", 4, time, true], ["Backward", 5, time, true], ["FLOPs", 6, flops], ["Allocated", 7, size]];
-  const parents = new Set(rows.filter((row, at) => rows[at + 1]?.[0] > row[0]));
-  const folded = new Set([...parents].filter((row) => row[0] >= 3));
-  function onRow(line, row) {
-    line.firstChild.style.paddingLeft = `${(parents.has(row) ? 10 : 24) + 16 * row[0]}px`;
-    if (!parents.has(row)) return;
-    line.className = "foldable";
-    line.firstChild.prepend(folded.has(row) ? "▸ " : "▾ ");
-    line.onclick = () => draw(folded.delete(row) || folded.add(row));
-  }
-  function draw() {
-    let hiddenBelow = Infinity;
-    const shown = rows.filter((row) => row[0] <= hiddenBelow && ((hiddenBelow = folded.has(row) ? row[0] : Infinity), true));
-    drawTable(find("#modules table"), columns, shown, { all: rows, onRow });
-  }
-  draw();
-}
-
-function showRanks(rows) {
-  find("#ranks .verdict").textContent = data.verdict;
-  const columns = [["Rank", 0], ["Host", 1], ["Wall", 2, time], ["Compute", 3, time, true], ["Collectives", 4, time, true], ["Of which waiting", 5, time, true]];
-  drawTable(find("#ranks table"), columns, rows);
-}
-
-showFacts();
+showFacts(data.facts);
 showFlame();
-showOps();
-for (const [name, show] of Object.entries({ memory: showMemory, modules: showModules, ranks: showRanks })) {
-  if (data[name] && data[name].length !== 0) {
-    find(`#${name}`).hidden = false;
-    show(data[name]);
-  }
-}
+data.tables.forEach(showTable);
+if (data.memory) showMemory(data.memory);

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opscope.activity_profilers import build
-from opscope.analysis import dynamo
+from opscope.guards import dynamo
 from opscope.trace.tables import Array
 
 _EVICT_BYTES = 64 << 20

@@ -4,21 +4,28 @@ import os
 from pathlib import Path
 from typing import Any
 
-from opscope.analysis import modules
-from opscope.analysis.memory import Memory
-from opscope.analysis.modules import ModuleRows
-from opscope.formats import data_frames, html, saved
-from opscope.formats.chrome_writer import write_chrome_trace
-from opscope.formats.files import MAX_BYTES, StrPath
+from opscope.analysis.averages import Average, Grouping
+from opscope.files import MAX_BYTES, StrPath
+from opscope.formats import data_frames, saved
 from opscope.formats.loading import read_trace
 from opscope.formats.stacks import write_stacks
-from opscope.trace.averages import Average, Averages, Grouping, key_averages
-from opscope.trace.event_list import Events
+from opscope.formats.table import Layout
+from opscope.results import modules
+from opscope.results.averages import Averages, key_averages, notebook_table
+from opscope.results.chrome import write_chrome_trace
+from opscope.results.events import Events, counted_events
+from opscope.results.memory import Memory
+from opscope.results.modules import ModuleRows
+from opscope.results.page import Page
+from opscope.results.printout import Printout
+from opscope.results.tabular import Tabular
 from opscope.trace.records import EventKind
 from opscope.trace.trace import Trace
 
 
-class Profile:
+class Profile(Tabular):
+    """Its `table()` has a line per event. For a line per op, use `key_averages().table()`."""
+
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
 
@@ -28,7 +35,9 @@ class Profile:
 
     def events(self, *kinds: EventKind | str) -> Events:
         """The events that tables count, or else all events of the given kinds."""
-        return Events(self.trace, [EventKind(kind) for kind in kinds]) if kinds else self.trace.tree.events
+        return (
+            Events(self.trace, [EventKind(kind) for kind in kinds]) if kinds else counted_events(self.trace)
+        )
 
     def key_averages(
         self,
@@ -56,9 +65,16 @@ class Profile:
     def self_cpu_time_total(self) -> float:
         return self.key_averages().self_cpu_time_total
 
-    def table(self, sort_by: str | None = None, row_limit: int = 100, *widths: Any, **layout: Any) -> str:
-        """One line per event. For one line per op, use `key_averages().table()`."""
-        return self.events().table(sort_by, row_limit, *widths, **layout)
+    def laid_out(self, sort_by: str | None, row_limit: int, layout: Layout) -> str:
+        return self.events().laid_out(sort_by, row_limit, layout)
+
+    def report(
+        self, by: str = "op", format: str = "text", sort_by: str | None = None, row_limit: int | None = None
+    ) -> str:
+        """What `opscope report --by BY --format FORMAT` prints."""
+        printout = Printout(by, format)
+        printout.add(self.trace)
+        return printout.render(sort_by, row_limit)
 
     def __str__(self) -> str:
         return self.table()
@@ -73,7 +89,9 @@ class Profile:
 
     def export_html(self, path: StrPath) -> None:
         """Write the report as one offline page."""
-        html.write_report(path, Path(path).stem, self.key_averages(), html.details_of(self.trace))
+        page = Page()
+        page.add(self.trace)
+        page.write(path, Path(path).stem)
 
     def save(self, path: StrPath) -> Path:
         """Write the whole profile, for `opscope.load`. In a folder, the file is named after this rank."""
@@ -92,7 +110,7 @@ class Profile:
         return data_frames.to_arrow(self.trace)
 
     def _repr_html_(self) -> str | None:
-        return self.key_averages()._repr_html_()
+        return notebook_table(self.key_averages())
 
 
 def load(path: StrPath, *, max_bytes: int = MAX_BYTES) -> Profile:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
-from opscope.analysis import dynamo
-from opscope.analysis.guard_timing import EntryTimer, GuardNode, Timing
 from opscope.errors import ProfilerError
-from opscope.formats.table import plain_table
+from opscope.formats.renderers import plain_table
+from opscope.guards import dynamo
+from opscope.guards.timing import EntryTimer, GuardNode, Timing
 from opscope.units import format_share, format_time
 
 _TIMED_CALLS = 5

@@ -1,6 +1,5 @@
 """Rows of summed events, computed from the columns."""
 
-import html
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
@@ -8,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opscope.formats.files import StrPath, write_text
+from opscope.trace.events import SpanEvent
 from opscope.trace.records import (
     HOST_MEMORY,
     MEMORY_NAME,
@@ -22,20 +21,31 @@ from opscope.trace.trace import Trace
 from opscope.units import Timed
 
 SUMMED = (
-    *(
-        "count",
-        "flops",
-        "cpu_time_total",
-        "self_cpu_time_total",
-        "device_time_total",
-        "self_device_time_total",
-    ),
-    *("cpu_memory_usage", "self_cpu_memory_usage", "device_memory_usage", "self_device_memory_usage"),
+    "count",
+    "flops",
+    "cpu_time_total",
+    "self_cpu_time_total",
+    "device_time_total",
+    "self_device_time_total",
+    "cpu_memory_usage",
+    "self_cpu_memory_usage",
+    "device_memory_usage",
+    "self_device_memory_usage",
 )
 _IN_MICROSECONDS = tuple(name for name in SUMMED if "time" in name)
 _DESCRIBING = (
-    *("key", "input_shapes", "overload_name", "stack", "scope", "device_type", "use_device"),
-    *("is_async", "is_legacy", "is_user_annotation", "is_top_level", "kind"),
+    "key",
+    "input_shapes",
+    "overload_name",
+    "stack",
+    "scope",
+    "device_type",
+    "use_device",
+    "is_async",
+    "is_legacy",
+    "is_user_annotation",
+    "is_top_level",
+    "kind",
 )
 
 
@@ -95,67 +105,6 @@ class Average(Timed):
         return f"<Average {self.key} count={self.count} self_cpu_time={self.self_cpu_time_total_str}>"
 
 
-class Averages(list[Average]):
-    """The rows of `key_averages()`."""
-
-    def __init__(
-        self, rows: Iterable[Average] = (), *, profile_memory: bool = False, with_flops: bool = False
-    ) -> None:
-        super().__init__(rows)
-        self.profile_memory = profile_memory
-        self.with_flops = with_flops
-
-    @property
-    def self_cpu_time_total(self) -> float:
-        return sum(row.self_cpu_time_total for row in self if not row.kind.is_beside_ops)
-
-    def total_average(self) -> Average:
-        total = Average()
-        for row in self:
-            total.add(row)
-        total.key = "Total"
-        return total
-
-    def table(self, sort_by: str | None = None, row_limit: int = 100, *widths: Any, **layout: Any) -> str:
-        """The rows as text. `opscope.formats.table.Layout` lists the other arguments."""
-        from opscope.formats.table import Layout, render
-
-        return render(
-            self, sort_by, row_limit, Layout(*widths, **layout), self.profile_memory, self.with_flops
-        )
-
-    def __str__(self) -> str:
-        return self.table()
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(self.table('self_cpu_time_total', 30))}</pre>"
-
-    def to_csv(self, path: StrPath | None = None) -> str:
-        """The rows as CSV, which is also written to `path` if one is given."""
-        return self._exported("as_csv", path)
-
-    def to_json(self, path: StrPath | None = None) -> str:
-        return self._exported("as_json", path)
-
-    def _exported(self, form: str, path: StrPath | None) -> str:
-        from opscope.formats import data_frames
-
-        text: str = getattr(data_frames, form)(data_frames.row_records(self))
-        if path is not None:
-            write_text(path, text)
-        return text
-
-    def to_pandas(self) -> Any:
-        from opscope.formats import data_frames
-
-        return data_frames.optional("pandas", "pandas").DataFrame(data_frames.row_records(self))
-
-    def to_arrow(self) -> Any:
-        from opscope.formats import data_frames
-
-        return data_frames.optional("pyarrow", "arrow").Table.from_pylist(data_frames.row_records(self))
-
-
 @dataclass(frozen=True)
 class Grouping:
     """What sets rows apart, besides their name and device."""
@@ -172,15 +121,18 @@ class Grouping:
         return cls(by_shape, by_overload, (lambda stack: stack[:stack_depth]) if stack_depth > 0 else None)
 
 
-def key_averages(trace: Trace, grouping: Grouping, selected: Array | None = None) -> Averages:
-    """Sum the trace's events, or only the `selected` spans, into rows in order of first appearance."""
+def sum_events(trace: Trace, grouping: Grouping, selected: Array | None = None) -> dict[Hashable, Average]:
+    """Sum the trace's events, or only the `selected` spans, into rows in order of first appearance.
+
+    A row's key is the same in every trace.
+    """
     group, keys = _span_groups(trace, grouping)
     sums, first = _sum_spans(trace, group, len(keys), selected)
     present = np.flatnonzero(sums["count"])
     present = present[np.lexsort((first[present], trace.spans.start[first[present]]))]
     columns = {name: values[present].tolist() for name, values in sums.items()}
     rows: dict[Hashable, Average] = {}
-    starts: list[int] = []
+    starts: dict[Hashable, int] = {}
     for at, (number, span) in enumerate(zip(present.tolist(), first[present].tolist(), strict=True)):
         signature, frame = keys[number]
         stack = grouping.stack_part(trace.stack(frame)) if grouping.stack_part else []
@@ -188,19 +140,19 @@ def key_averages(trace: Trace, grouping: Grouping, selected: Array | None = None
         row = rows.get(identity)
         if row is None:
             row = rows[identity] = _empty_row(trace, signature, span, stack, grouping)
-            starts.append(trace.spans.start.item(span))
+            starts[identity] = trace.spans.start.item(span)
         for name, values in columns.items():
             if signature.kind is not EventKind.DEVICE or "cpu" not in name:
                 setattr(row, name, getattr(row, name) + int(values[at]))
         row.flops += signature.flops * int(columns["count"][at])
-    timed = list(zip(starts, rows.values(), strict=True))
-    for _, row in timed:
+    for row in rows.values():
         for name in _IN_MICROSECONDS:
             setattr(row, name, getattr(row, name) / 1000 or 0)  # torch prints no time as 0, not 0.0
     if selected is None and len(trace.allocations):
-        timed = sorted([*timed, *_allocation_rows(trace, grouping)], key=lambda pair: pair[0])
-    info = trace.info
-    return Averages((row for _, row in timed), profile_memory=info.profile_memory, with_flops=info.with_flops)
+        for start, row in _allocation_rows(trace, grouping):
+            rows[row.key], starts[row.key] = row, start
+        return {identity: rows[identity] for identity in sorted(rows, key=starts.__getitem__)}
+    return rows
 
 
 def _span_groups(trace: Trace, grouping: Grouping) -> tuple[Array, list[tuple[Signature, int]]]:
@@ -274,12 +226,6 @@ def _row_identity(signature: Signature, stack: list[str], grouping: Grouping) ->
     )
 
 
-def _first_event(trace: Trace, span: int) -> Any:
-    from opscope.trace.events import SpanEvent
-
-    return SpanEvent.at(trace, span)
-
-
 def _empty_row(
     trace: Trace, signature: Signature, span: int, stack: list[str], grouping: Grouping
 ) -> Average:
@@ -296,7 +242,7 @@ def _empty_row(
         is_legacy=signature.timed_by_events,
         is_user_annotation=signature.is_user_annotation,
         is_top_level=trace.tree.parent.item(span) == NONE,
-        first_event=partial(_first_event, trace, span),
+        first_event=partial(SpanEvent.at, trace, span),
     )
 
 

@@ -1,20 +1,26 @@
 """A lazy sequence of a trace's events."""
 
-import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
 from typing import Any, overload
 
 import numpy as np
 
-from opscope.trace.averages import Average, Averages, Grouping, key_averages
+from opscope.analysis import event_measures
+from opscope.analysis.averages import Average, Grouping, sum_events
+from opscope.files import StrPath
+from opscope.formats.chrome_array import write_array
+from opscope.formats.stacks import write_stacks
+from opscope.formats.table import Layout, check_sortable, render, up_to
+from opscope.results.averages import Averages, key_averages
+from opscope.results.tabular import Tabular
 from opscope.trace.events import AllocationEvent, Event, PythonCall, SpanEvent
 from opscope.trace.records import EventKind
 from opscope.trace.tables import Array, blocks
 from opscope.trace.trace import Trace
 
 
-class Events(Sequence[Event]):
+class Events(Sequence[Event], Tabular):
     """Events in order of their start.
 
     With no `kinds`, they are those that tables count: everything but Python calls and the
@@ -37,15 +43,18 @@ class Events(Sequence[Event]):
             )
         return shown
 
+    @property
+    def _allocations(self) -> Array:
+        if not self._kinds:
+            return self.trace.tree.memory.outside
+        wants_failed, wants_made = EventKind.OUT_OF_MEMORY in self._kinds, EventKind.ALLOCATION in self._kinds
+        return np.flatnonzero(np.where(self.trace.allocations.failed, wants_failed, wants_made))
+
     @cached_property
     def _numbers(self) -> Array:
         """Each event's position in the spans, allocations and calls laid end to end."""
         trace, kinds = self.trace, self._kinds
-        spans = np.flatnonzero(self._spans)
-        allocations = trace.tree.memory.outside
-        if kinds:
-            wanted = (EventKind.OUT_OF_MEMORY in kinds, EventKind.ALLOCATION in kinds)
-            allocations = np.flatnonzero(np.where(trace.allocations.failed, *wanted))
+        spans, allocations = np.flatnonzero(self._spans), self._allocations
         calls = np.arange(len(trace.calls) if EventKind.PYTHON_CALL in kinds else 0)
         starts = [trace.spans.start[spans], trace.allocations.time[allocations], trace.calls.start[calls]]
         numbers = [spans, allocations + len(trace.spans), calls + len(trace.spans) + len(trace.allocations)]
@@ -114,23 +123,48 @@ class Events(Sequence[Event]):
     def self_cpu_time_total(self) -> float:
         return self.key_averages().self_cpu_time_total
 
-    def table(self, sort_by: str | None = None, row_limit: int = 100, *widths: Any, **layout: Any) -> str:
-        """One line per event. `opscope.formats.table.Layout` lists the other arguments."""
-        from opscope.formats.table import Layout, render
-
+    def laid_out(self, sort_by: str | None, row_limit: int, layout: Layout) -> str:
+        """Order, totals and widths come from the columns, so only the events shown need a view."""
+        numbers = self._numbers
+        if not len(numbers):
+            return ""
+        if layout.top_level_events_only:
+            numbers = numbers[event_measures.is_top_level(self.trace)[numbers].astype(bool)]
+        if sort_by is not None:
+            numbers = self._descending(numbers, check_sortable(self[0], sort_by))
+        shown = [self._view(number) for number in numbers[up_to(row_limit)].tolist()]
         info = self.trace.info
-        # Totals and widths come from the columns, so only the events shown need a view.
-        summary = None if self._kinds else key_averages(self.trace, Grouping(by_shape=True, by_overload=True))
-        options = Layout(*widths, **layout)
-        return render(self, sort_by, row_limit, options, info.profile_memory, info.with_flops, summary)
+        return render(shown, None, row_limit, layout, info.profile_memory, info.with_flops, self._summary())
 
-    def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
+    def _descending(self, numbers: Array, attribute: str) -> Array:
+        keys = event_measures.sort_keys(self.trace, attribute)
+        if keys is None:
+            ordered = sorted(
+                numbers.tolist(), key=lambda at: getattr(self._view(at), attribute), reverse=True
+            )
+            return np.array(ordered, np.intp)
+        return numbers[np.argsort(-keys[numbers], kind="stable")]
+
+    def _summary(self) -> list[Average]:
+        grouping = Grouping(by_shape=True, by_overload=True)
+        if not self._kinds:
+            return list(sum_events(self.trace, grouping).values())
+        rows = list(sum_events(self.trace, grouping, self._spans).values())
+        rows += event_measures.allocation_sums(self.trace, self._allocations)
+        if EventKind.PYTHON_CALL in self._kinds:
+            rows += event_measures.call_sums(self.trace)
+        return rows
+
+    def export_chrome_trace(self, path: StrPath) -> None:
         """Write these events as a plain JSON array. The profile's own export has more detail."""
-        from opscope.formats.chrome_array import write_array
-
         write_array(self, path)
 
-    def export_stacks(self, path: str | os.PathLike[str], metric: str = "self_cpu_time_total") -> None:
-        from opscope.formats.stacks import write_stacks
+    def export_stacks(self, path: StrPath, metric: str = "self_cpu_time_total") -> None:
+        """Write folded stacks with the self time of these events alone."""
+        write_stacks(self.trace, path, metric, spans=self._spans, calls=EventKind.PYTHON_CALL in self._kinds)
 
-        write_stacks(self.trace, path, metric)
+
+def counted_events(trace: Trace) -> Events:
+    """The one list of the events that tables count, so that a `sort` of it lasts."""
+    events: Events = trace.tree.views.setdefault((Events, 0), Events(trace))
+    return events

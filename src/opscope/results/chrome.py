@@ -1,0 +1,45 @@
+"""Chrome traces with what the analyses add to the events."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from opscope.analysis.memory import MemoryHistory, has_history
+from opscope.files import StrPath
+from opscope.formats.chrome_writer import Counter, trace_of_ranks, write_trace
+from opscope.trace.trace import Trace
+
+_MAX_MEMORY_POINTS = 5000
+
+
+def _counters(trace: Trace) -> list[Counter]:
+    if not has_history(trace):
+        return []
+    timeline = MemoryHistory(trace).timeline(_MAX_MEMORY_POINTS)
+    return [Counter("Memory by role", timeline.time_us, timeline.bytes_by_role)]
+
+
+def write_chrome_trace(
+    trace: Trace,
+    path: StrPath,
+    *,
+    compress: bool | None = None,
+    whole_epoch_us: bool = False,
+    call_stack: Callable[[int], str] | None = None,
+) -> None:
+    """As `write_trace`. A file with older Kinetos' timestamps gets no counters, as theirs had none."""
+    counters = [] if whole_epoch_us else _counters(trace)
+    write_trace(
+        trace,
+        path,
+        counters=counters,
+        compress=compress,
+        whole_epoch_us=whole_epoch_us,
+        call_stack=call_stack,
+    )
+
+
+@contextmanager
+def merged_trace(path: StrPath) -> Iterator[Callable[[Trace], None]]:
+    """Gives a function that adds one rank's trace to the file, as a process of its own."""
+    with trace_of_ranks(path) as add:
+        yield lambda trace: add(trace, _counters(trace))

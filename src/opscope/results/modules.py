@@ -1,0 +1,57 @@
+"""The rows of `modules()`, and the section that they make."""
+
+from dataclasses import replace
+from typing import Any
+
+from opscope.analysis.modules import ModuleRow, module_classes, module_tree
+from opscope.formats.renderers import as_text
+from opscope.formats.section import Column, Section
+from opscope.trace.trace import Trace
+from opscope.units import format_count, format_memory, format_time
+
+_COLUMNS = (
+    Column("label", "Module", is_exported=False),
+    Column("name"),
+    Column("cls_name"),
+    Column("depth"),
+    Column("calls", "Calls"),
+    Column("forward_time", "Forward", format_time, has_bars=True),
+    Column("backward_time", "Backward", format_time, has_bars=True),
+    Column("device_time", "Device", format_time, is_optional=True, has_bars=True),
+    Column("flops", "FLOPs", format_count, is_optional=True),
+    Column("allocated", "Allocated", format_memory, is_optional=True),
+)
+
+
+def _cells(row: ModuleRow) -> dict[str, Any]:
+    label = row.name if row.name == row.cls_name else f"{row.name} ({row.cls_name})"
+    return vars(row) | {"label": label, "module": None}
+
+
+class ModuleRows(list[ModuleRow]):
+    def section(self, max_depth: int | None = None) -> Section:
+        return Section(
+            name="modules",
+            title="Modules",
+            hint="Each includes the modules inside it. Click to fold.",
+            columns=_COLUMNS,
+            rows=[_cells(row) for row in self if max_depth is None or row.depth <= max_depth],
+            is_tree=True,
+        )
+
+    def table(self, max_depth: int | None = None) -> str:
+        return as_text(self.section(max_depth))
+
+    __str__ = table
+
+
+def by_module(trace: Trace) -> ModuleRows:
+    return ModuleRows(module_tree(trace))
+
+
+def by_class(trace: Trace) -> ModuleRows:
+    return ModuleRows(module_classes(trace))
+
+
+def class_section(trace: Trace) -> Section:
+    return replace(by_class(trace).section(), name="classes", title="Module classes", hint="", is_tree=False)

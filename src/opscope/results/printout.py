@@ -1,0 +1,33 @@
+"""One report in one format."""
+
+from pathlib import Path
+
+from opscope.errors import ProfilerError
+from opscope.formats.renderers import RENDERERS
+from opscope.results.reports import JOB_REPORTS, REPORTS, Reports
+from opscope.trace.trace import Trace
+
+ROWS_FOR_PEOPLE = 30
+
+
+class Printout:
+    def __init__(self, by: str, form: str, is_job: bool = False) -> None:
+        if form not in RENDERERS:
+            raise ValueError(f"the format must be one of {', '.join(RENDERERS)}, not {form!r}")
+        self._by, self._renderer = by, RENDERERS[form]
+        names = [by]
+        if self._renderer.is_for_people and by in REPORTS:
+            names += REPORTS[by].beside
+            names += JOB_REPORTS if is_job else ()
+        self._reports = Reports(names)
+
+    def add(self, trace: Trace, source: Path | None = None) -> None:
+        self._reports.add(trace, source)
+
+    def render(self, sort_by: str | None, row_limit: int | None) -> str:
+        if row_limit is None:
+            row_limit = ROWS_FOR_PEOPLE if self._renderer.is_for_people else -1
+        sections = self._reports.sections(sort_by, row_limit)
+        if not sections:
+            raise ProfilerError(f"no profile has a {self._by} to report")
+        return self._renderer.render(sections)
