@@ -1,6 +1,7 @@
 // A plug-in that samples the process's page faults every millisecond. It needs no torch.
 //
-//   c++ -std=c++17 -shared -fPIC -pthread -I"$(python -c 'import opscope; print(opscope.get_include())')" page_faults.cpp -o page_faults.so
+//   c++ -std=c++17 -shared -fPIC -pthread -I"$(python -c 'import opscope; print(opscope.get_include())')"
+//   page_faults.cpp -o page_faults.so
 //
 //   opscope.register_activity_profiler(opscope.load_plugin("page_faults.so"))
 //   with opscope.profile(activities=["cpu", "page_faults"]) as prof: ...
@@ -42,7 +43,8 @@ class PageFaults {
     for (size_t at = 1; at < samples_.size(); ++at) {
       if (const long faults = samples_[at].faults - samples_[at - 1].faults) {
         const std::string args = "{\"faults\": " + std::to_string(faults) + "}";
-        const opscope_event event{"page faults", nullptr, samples_[at - 1].time_ns, samples_[at].time_ns, 0, 0, args.c_str()};
+        const opscope_event event{
+            "page faults", nullptr, samples_[at - 1].time_ns, samples_[at].time_ns, 0, 0, args.c_str()};
         emit(&event);
       }
     }

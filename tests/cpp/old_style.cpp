@@ -1,6 +1,6 @@
 // A program in the style of torch 1.8.
-#include <torch/csrc/autograd/profiler_utils.h>
 #include <torch/csrc/autograd/profiler_legacy.h>
+#include <torch/csrc/autograd/profiler_utils.h>
 
 #include <iostream>
 
@@ -8,11 +8,12 @@ namespace prof = torch::autograd::profiler;
 using prof::TLSProfilerGuard;
 
 int main(int, char** arguments) {
-  const auto started = prof::getTime();  // getTime() is in nanoseconds
+  const auto started = prof::getTime(); // getTime() is in nanoseconds
   const at::Tensor x = at::ones({2, 3});
   {
     TLSProfilerGuard guard(
-        prof::ProfilerConfig(prof::ProfilerState::CPU, true, true), [](const prof::thread_event_lists& lists) {
+        prof::ProfilerConfig(prof::ProfilerState::CPU, true, true),
+        [](const prof::thread_event_lists& lists) {
           for (const auto& event : lists[0]) {
             if (event.kindStr() == "push") {
               std::cout << event.name() << " " << event.shapes()[0][1] << "\n";

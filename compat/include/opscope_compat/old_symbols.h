@@ -10,7 +10,10 @@
 #define OPSCOPE_MOVED_TO(successor) [[deprecated("use " successor)]]
 #define OPSCOPE_OLD_TYPE(name, successor) using name OPSCOPE_MOVED_TO(#successor) = successor
 // A template, so that the successor wins and nothing is ambiguous wherever both are visible.
-#define OPSCOPE_OLD_FUNCTION(successor) template <typename = void> OPSCOPE_MOVED_TO(successor) auto
+#define OPSCOPE_OLD_FUNCTION(successor) \
+  template <typename = void>            \
+  OPSCOPE_MOVED_TO(successor)           \
+  auto
 
 namespace torch::autograd::profiler {
 

@@ -48,7 +48,8 @@ class AllThreadsAllocator final : public c10::Allocator {
   }
 
   static std::shared_ptr<c10::DebugInfoBase> state_to_lend() {
-    const bool needed = c10::GetCPUAllocator() == instance() && core::torch_internals::current_state() == nullptr;
+    const bool needed =
+        c10::GetCPUAllocator() == instance() && core::torch_internals::current_state() == nullptr;
     return needed ? core::Recorder::get().state() : nullptr;
   }
 

@@ -45,9 +45,11 @@ inline Ref span_columns(core::Recording& recording, const core::Options& options
   const core::TickConverter to_ns(recording.start, recording.stop);
   const size_t length = total_size(recording.threads, &core::ThreadEvents::spans);
   const bool well_nested = std::all_of(
-      recording.threads.begin(), recording.threads.end(), [](const auto& thread) { return thread.well_nested; });
+      recording.threads.begin(), recording.threads.end(),
+      [](const auto& thread) { return thread.well_nested; });
   Ref table = own(PyDict_New());
-  Column<int64_t> start(table, "start", length), end(table, "end", length), sequence(table, "sequence", length);
+  Column<int64_t> start(table, "start", length), end(table, "end", length),
+      sequence(table, "sequence", length);
   Column<int32_t> signature(table, "signature", length), forward_thread(table, "forward_thread", length);
   Column<int32_t> parent(table, "parent", length, well_nested);
   Column<int32_t> track(table, "track", length, recording.threads.size() > 1);
@@ -80,7 +82,8 @@ inline Ref allocation_columns(core::Recording& recording) {
   const core::TickConverter to_ns(recording.start, recording.stop);
   const size_t length = total_size(recording.threads, &core::ThreadEvents::allocations);
   Ref table = own(PyDict_New());
-  Column<int64_t> time(table, "time", length), address(table, "address", length), bytes(table, "bytes", length);
+  Column<int64_t> time(table, "time", length), address(table, "address", length),
+      bytes(table, "bytes", length);
   Column<int64_t> allocated(table, "total_allocated", length), reserved(table, "total_reserved", length);
   Column<int32_t> track(table, "track", length), frame(table, "frame", length);
   Column<int8_t> device_type(table, "device_type", length), device_index(table, "device_index", length);
@@ -106,7 +109,8 @@ inline Ref sighting_columns(core::Recording& recording) {
   const core::TickConverter to_ns(recording.start, recording.stop);
   const size_t length = total_size(recording.threads, &core::ThreadEvents::sightings);
   Ref table = own(PyDict_New());
-  Column<int64_t> time(table, "time", length), address(table, "address", length), bytes(table, "bytes", length);
+  Column<int64_t> time(table, "time", length), address(table, "address", length),
+      bytes(table, "bytes", length);
   Column<int8_t> device_type(table, "device_type", length);
   for (core::ThreadEvents& thread : recording.threads) {
     thread.sightings.drain([&](const core::Sighting& sighting) {
@@ -124,12 +128,13 @@ inline Ref call_columns(const core::Recording& recording, Tracer::Session& sessi
   const size_t length = total_size(session.threads, &ThreadCalls::calls);
   Ref table = own(PyDict_New());
   Column<int64_t> start(table, "start", length), end(table, "end", length);
-  Column<int32_t> frame(table, "frame", length), parent(table, "parent", length), track(table, "track", length);
+  Column<int32_t> frame(table, "frame", length), parent(table, "parent", length),
+      track(table, "track", length);
   size_t first_row = 0;
   for (ThreadCalls& thread : session.threads) {
-    const auto log = std::find_if(recording.threads.begin(), recording.threads.end(), [&](const auto& events) {
-      return events.thread == thread.thread;
-    });
+    const auto log = std::find_if(
+        recording.threads.begin(), recording.threads.end(),
+        [&](const auto& events) { return events.thread == thread.thread; });
     const size_t rows = thread.calls.size();
     thread.calls.drain([&](const Call& call) {
       start.push(to_ns(call.start));
@@ -144,12 +149,13 @@ inline Ref call_columns(const core::Recording& recording, Tracer::Session& sessi
 }
 
 inline Ref signature_tuple(const core::Signature& signature) {
-  const auto per_input = [&](std::vector<int64_t> core::TensorShape::*member) {
+  const auto per_input = [&](std::vector<int64_t> core::TensorShape::* member) {
     const auto of_tensor = [&](const core::TensorShape& tensor) {
       return tuple(tensor.*member, [](int64_t size) { return own(PyLong_FromLongLong(size)); });
     };
     return tuple(signature.inputs, [&](const core::Input& input) {
-      return input.kind == core::InputKind::Tensor ? of_tensor(input.tensors[0]) : tuple(input.tensors, of_tensor);
+      return input.kind == core::InputKind::Tensor ? of_tensor(input.tensors[0])
+                                                   : tuple(input.tensors, of_tensor);
     });
   };
   const Ref name = text(signature.name);

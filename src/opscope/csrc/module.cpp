@@ -15,10 +15,12 @@ PyObject* start(PyObject*, PyObject* arguments) {
   return guarded([&] {
     int shapes = 0, flops = 0, memory = 0, all_threads = 0, sightings = 0;
     long long max_events = 0;
-    if (!PyArg_ParseTuple(arguments, "pppppL", &shapes, &flops, &memory, &all_threads, &sightings, &max_events)) {
+    if (!PyArg_ParseTuple(
+            arguments, "pppppL", &shapes, &flops, &memory, &all_threads, &sightings, &max_events)) {
       throw Error{};
     }
-    const core::Options wanted{shapes != 0, flops != 0, memory != 0, all_threads != 0, sightings != 0, max_events};
+    const core::Options wanted{shapes != 0,      flops != 0,     memory != 0,
+                               all_threads != 0, sightings != 0, max_events};
     core::Recorder::get().start(wanted);
     options = wanted;
     if (options.memory && options.all_threads) {
@@ -30,12 +32,14 @@ PyObject* start(PyObject*, PyObject* arguments) {
 
 PyObject* trace_python(PyObject*, PyObject* arguments) {
   return guarded([&] {
-    PyObject *module = nullptr, *optimizer = nullptr, *identify = nullptr, *classes = nullptr, *evaluator = nullptr;
+    PyObject *module = nullptr, *optimizer = nullptr, *identify = nullptr, *classes = nullptr,
+             *evaluator = nullptr;
     if (!PyArg_ParseTuple(arguments, "OOOOO", &module, &optimizer, &identify, &classes, &evaluator)) {
       throw Error{};
     }
     Tracer::get().start(
-        {share(module), share(optimizer), share(identify), share(classes), share(evaluator)}, hook_handle, options.all_threads);
+        {share(module), share(optimizer), share(identify), share(classes), share(evaluator)}, hook_handle,
+        options.all_threads);
     return share(Py_None);
   });
 }
@@ -79,7 +83,8 @@ PyObject* timed_calls(PyObject*, PyObject* arguments) {
   return guarded([&] {
     PyObject *callables = nullptr, *argument = nullptr;
     int calls = 0, rounds = 0, evict_bytes = 0;
-    if (!PyArg_ParseTuple(arguments, "O!Oiii", &PyTuple_Type, &callables, &argument, &calls, &rounds, &evict_bytes)) {
+    if (!PyArg_ParseTuple(
+            arguments, "O!Oiii", &PyTuple_Type, &callables, &argument, &calls, &rounds, &evict_bytes)) {
       throw Error{};
     }
     return time_calls(callables, argument, calls, rounds, static_cast<size_t>(evict_bytes));

@@ -39,7 +39,8 @@ struct ThreadCalls {
   int64_t credit = 0;
 };
 
-// How modules and optimizers are recognised. `identify(object, self_ptr, cls_ptr)` numbers one on first sight.
+// How modules and optimizers are recognised. `identify(object, self_ptr, cls_ptr)` numbers one on first
+// sight.
 struct OwnerHooks {
   Ref module_code;
   Ref optimizer_code;
@@ -50,7 +51,8 @@ struct OwnerHooks {
 
 template <typename Kind>
 Ref to_python(core::Identity<Kind> identity, const Ref& classes) {
-  return own(PyObject_CallMethod(classes.get(), Kind::name, "K", static_cast<unsigned long long>(identity.address())));
+  return own(PyObject_CallMethod(
+      classes.get(), Kind::name, "K", static_cast<unsigned long long>(identity.address())));
 }
 
 class Tracer {
@@ -171,7 +173,8 @@ class Tracer {
       enter_builtin(thread, frame, argument);
     } else if (what == PyTrace_RETURN) {
       leave_python(thread, frame);
-    } else if (!thread.open.empty() && thread.open.back().builtin && thread.open.back().python_frame == frame) {
+    } else if (
+        !thread.open.empty() && thread.open.back().builtin && thread.open.back().python_frame == frame) {
       leave(thread); // checked, as Python 3.12.0 to 3.12.4 report returns of calls they did not report
     }
   }
@@ -196,7 +199,9 @@ class Tracer {
       static PyObject* const args = PyUnicode_InternFromString("args");
       Ref object = local_variable(frame, is_module ? self : args);
       if (!is_module && object) {
-        object = share(PyTuple_Check(object.get()) && PyTuple_GET_SIZE(object.get()) ? PyTuple_GET_ITEM(object.get(), 0) : nullptr);
+        object = share(
+            PyTuple_Check(object.get()) && PyTuple_GET_SIZE(object.get()) ? PyTuple_GET_ITEM(object.get(), 0)
+                                                                          : nullptr);
       }
       const auto session = session_;
       owner = number_of(*session, object);
@@ -227,10 +232,12 @@ class Tracer {
   void enter(
       ThreadCalls& thread, PyFrameObject* at, bool builtin, const void* function, int32_t owner, int32_t line,
       Describe&& describe) {
-    const ThreadCalls::Open outer =
-        thread.open.empty() ? ThreadCalls::Open{nullptr, false, core::kNone, core::kNone} : thread.open.back();
+    const ThreadCalls::Open outer = thread.open.empty()
+                                        ? ThreadCalls::Open{nullptr, false, core::kNone, core::kNone}
+                                        : thread.open.back();
     const uint64_t place = uint64_t{static_cast<uint32_t>(outer.frame)} << 32 | static_cast<uint32_t>(owner);
-    const uint64_t mixed = (reinterpret_cast<uintptr_t>(function) + place + (place >> 29)) * 0x9e3779b97f4a7c15ULL;
+    const uint64_t mixed =
+        (reinterpret_cast<uintptr_t>(function) + place + (place >> 29)) * 0x9e3779b97f4a7c15ULL;
     RecentFrame& recent = session_->recent[mixed >> 53];
     if (recent.function != function || recent.place != place || line != 0) {
       core::Key& key = session_->key;
@@ -273,7 +280,8 @@ class Tracer {
       thread.calls[thread.open.back().row].end = core::ticks();
     }
     thread.open.pop_back();
-    thread.seat.log->frame.store(thread.open.empty() ? core::kNone : thread.open.back().frame, std::memory_order_relaxed);
+    thread.seat.log->frame.store(
+        thread.open.empty() ? core::kNone : thread.open.back().frame, std::memory_order_relaxed);
   }
 
   // The weak reference tells a new object at an old address from the old object.
@@ -289,7 +297,8 @@ class Tracer {
     const Ref instance = to_python(core::InstanceId(object.get()), hooks.identity_classes);
     const Ref type = to_python(core::ClassId(Py_TYPE(object.get())), hooks.identity_classes);
     const Ref evaluator = own(PyObject_CallOneArg(hooks.set_eval_frame.get(), Py_None));
-    const Ref answer(PyObject_CallFunctionObjArgs(hooks.identify.get(), object.get(), instance.get(), type.get(), nullptr));
+    const Ref answer(PyObject_CallFunctionObjArgs(
+        hooks.identify.get(), object.get(), instance.get(), type.get(), nullptr));
     PyErr_Clear();
     own(PyObject_CallOneArg(hooks.set_eval_frame.get(), evaluator.get()));
     const auto number = answer ? static_cast<int32_t>(PyLong_AsLong(answer.get())) : core::kNone;

@@ -36,7 +36,7 @@ constexpr size_t kLongestScalarList = 30;
 
 [[gnu::always_inline]] inline bool has_plain_sizes(const c10::IValue& tensor) {
   return tensor.toTensor().defined() && !impl(tensor)->is_nested() &&
-      !impl(tensor)->has_symbolic_sizes_strides();
+         !impl(tensor)->has_symbolic_sizes_strides();
 }
 
 // The *_default accessors never call a tensor subclass's Python code.
@@ -106,8 +106,10 @@ inline void encode(c10::ArrayRef<const c10::IValue> arguments, Key& key, bool wi
       const auto dims = sizes(tensor);
       const auto steps = strides(tensor);
       // Inside a list, where torch does not record it, the dtype is one that no tensor has.
-      const auto dtype = kind == InputKind::Tensor ? tensor.toTensor().scalar_type() : c10::ScalarType::Undefined;
-      const uint64_t header = uint64_t{1} << 63 | static_cast<uint64_t>(dtype) << 48 | steps.size() << 24 | dims.size();
+      const auto dtype =
+          kind == InputKind::Tensor ? tensor.toTensor().scalar_type() : c10::ScalarType::Undefined;
+      const uint64_t header =
+          uint64_t{1} << 63 | static_cast<uint64_t>(dtype) << 48 | steps.size() << 24 | dims.size();
       key.add(header, dims.data(), dims.size(), steps.data(), steps.size());
     });
     if (with_numbers && kind == InputKind::Scalar) {

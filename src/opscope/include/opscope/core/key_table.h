@@ -21,7 +21,8 @@ class Key {
   }
 
   // A header and two short runs of words, with one check for room.
-  [[gnu::always_inline]] void add(uint64_t header, const int64_t* first, size_t firsts, const int64_t* second, size_t seconds) {
+  [[gnu::always_inline]] void add(
+      uint64_t header, const int64_t* first, size_t firsts, const int64_t* second, size_t seconds) {
     uint64_t* out = extend(1 + firsts + seconds);
     *out++ = header;
     for (size_t index = 0; index < firsts; ++index) {

@@ -136,8 +136,8 @@ class Recorder {
       return [](const void* ending) { Recorder::get().end_range(ending); };
     }
 
-    void reportMemoryUsage(void* block, int64_t bytes, size_t allocated, size_t reserved, c10::Device device)
-        override {
+    void reportMemoryUsage(
+        void* block, int64_t bytes, size_t allocated, size_t reserved, c10::Device device) override {
       report(block, bytes, allocated, reserved, device, false);
     }
 
@@ -145,7 +145,8 @@ class Recorder {
       report(nullptr, bytes, allocated, reserved, device, true);
     }
 
-    static void report(void* block, int64_t bytes, size_t allocated, size_t reserved, c10::Device on, bool failed) {
+    static void report(
+        void* block, int64_t bytes, size_t allocated, size_t reserved, c10::Device on, bool failed) {
       const Seat seat = Recorder::get().seat();
       if (seat.log != nullptr && !Recorder::get().paused()) {
         seat.log->add(

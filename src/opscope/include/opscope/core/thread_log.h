@@ -180,7 +180,10 @@ class ThreadLog {
     if (call.scope() == at::RecordScope::BACKWARD_FUNCTION) {
       link_engine_range(call.seqNr(), forward_thread);
     }
-    open(&call, call.scope() == at::RecordScope::USER_SCOPE, {0, kStillOpen, call.seqNr(), site.signature, kNone, frame, site.values, forward_thread, call.isAsync()});
+    open(
+        &call, call.scope() == at::RecordScope::USER_SCOPE,
+        {0, kStillOpen, call.seqNr(), site.signature, kNone, frame, site.values, forward_thread,
+         call.isAsync()});
   }
 
   // `range` is any address that stands for the label until it ends.
@@ -278,7 +281,8 @@ class ThreadLog {
       StorageId& recent = recently_sighted(id.address());
       if (id.address() != 0 && !(recent == id)) {
         recent = id;
-        live_->events.sightings.append({ticks(), id, static_cast<int64_t>(storage.nbytes()), storage.device_type()});
+        live_->events.sightings.append(
+            {ticks(), id, static_cast<int64_t>(storage.nbytes()), storage.device_type()});
       }
     }
   }
@@ -315,7 +319,8 @@ class ThreadLog {
     return signature;
   }
 
-  [[gnu::noinline]] Site add_site(const at::RecordFunction& call, int32_t name, std::unique_lock<SpinLock>& guard) {
+  [[gnu::noinline]] Site add_site(
+      const at::RecordFunction& call, int32_t name, std::unique_lock<SpinLock>& guard) {
     int64_t flops = 0;
     if (live_->options.flops) {
       // Counting may run a tensor subclass's Python code, which may allocate or wait for the GIL.
@@ -336,7 +341,8 @@ class ThreadLog {
     inputs::encode(torch_internals::inputs_of(call), live_->key, false);
     Site site{live_->signature_ids.find(live_->key), kNone};
     if (site.signature == KeyTable::kMissing) {
-      site.signature = add_signature({call.name(), call.scope(), inputs::describe(torch_internals::inputs_of(call)), flops});
+      site.signature = add_signature(
+          {call.name(), call.scope(), inputs::describe(torch_internals::inputs_of(call)), flops});
     }
     if (inputs::has_numbers(torch_internals::inputs_of(call))) {
       site.values = static_cast<int32_t>(live_->events.values.size());

@@ -34,33 +34,79 @@ class LegacyEvent {
   };
 
   LegacyEvent(EventKind kind, std::string name, uint64_t thread, int64_t time_ns, Details details)
-      : kind_(kind), name_(std::move(name)), thread_(thread), time_ns_(time_ns), details_(std::move(details)) {}
+      : kind_(kind),
+        name_(std::move(name)),
+        thread_(thread),
+        time_ns_(time_ns),
+        details_(std::move(details)) {}
 
-  EventKind kind() const { return kind_; }
+  EventKind kind() const {
+    return kind_;
+  }
   std::string kindStr() const {
     static constexpr const char* kNames[] = {"mark", "push", "pop", "memory_alloc"};
     return kNames[static_cast<int>(kind_)];
   }
-  const char* name() const { return name_.c_str(); }
-  uint64_t threadId() const { return thread_; }
-  uint64_t fwdThreadId() const { return details_.forward_thread; }
-  uint64_t handle() const { return details_.handle; }
-  uint64_t correlationId() const { return 0; }
-  int64_t sequenceNr() const { return details_.sequence; }
-  uint8_t scope() const { return details_.scope; }
-  uint64_t flops() const { return details_.flops; }
-  bool isAsync() const { return details_.is_async; }
-  std::vector<std::vector<int64_t>> shapes() const { return details_.shapes; }
-  std::vector<std::string> stack() const { return {}; }
-  double cpuUs() const { return static_cast<double>(time_ns_) / 1000; }
-  double cpuElapsedUs(const LegacyEvent& later) const { return static_cast<double>(later.time_ns_ - time_ns_) / 1000; }
-  int64_t cpuMemoryUsage() const { return details_.host_bytes; }
-  int64_t cudaMemoryUsage() const { return details_.device_bytes; }
-  bool hasCuda() const { return false; }
-  double cudaElapsedUs(const LegacyEvent&) const { throw std::logic_error("the events have no CUDA time"); }
-  int device() const { return -1; }
-  int64_t nodeId() const { return -1; }
-  bool isRemote() const { return false; }
+  const char* name() const {
+    return name_.c_str();
+  }
+  uint64_t threadId() const {
+    return thread_;
+  }
+  uint64_t fwdThreadId() const {
+    return details_.forward_thread;
+  }
+  uint64_t handle() const {
+    return details_.handle;
+  }
+  uint64_t correlationId() const {
+    return 0;
+  }
+  int64_t sequenceNr() const {
+    return details_.sequence;
+  }
+  uint8_t scope() const {
+    return details_.scope;
+  }
+  uint64_t flops() const {
+    return details_.flops;
+  }
+  bool isAsync() const {
+    return details_.is_async;
+  }
+  std::vector<std::vector<int64_t>> shapes() const {
+    return details_.shapes;
+  }
+  std::vector<std::string> stack() const {
+    return {};
+  }
+  double cpuUs() const {
+    return static_cast<double>(time_ns_) / 1000;
+  }
+  double cpuElapsedUs(const LegacyEvent& later) const {
+    return static_cast<double>(later.time_ns_ - time_ns_) / 1000;
+  }
+  int64_t cpuMemoryUsage() const {
+    return details_.host_bytes;
+  }
+  int64_t cudaMemoryUsage() const {
+    return details_.device_bytes;
+  }
+  bool hasCuda() const {
+    return false;
+  }
+  double cudaElapsedUs(const LegacyEvent&) const {
+    throw std::logic_error("the events have no CUDA time");
+  }
+  int device() const {
+    return -1;
+  }
+  int64_t nodeId() const {
+    return -1;
+  }
+  bool isRemote() const {
+    return false;
+  }
 
  private:
   EventKind kind_;
@@ -96,7 +142,8 @@ class RangeEventList {
 };
 
 struct ProfilerDisableOptions {
-  ProfilerDisableOptions(bool cleanup = true, bool gather = true) : cleanupTLSState(cleanup), consolidate(gather) {}
+  ProfilerDisableOptions(bool cleanup = true, bool gather = true)
+      : cleanupTLSState(cleanup), consolidate(gather) {}
   bool cleanupTLSState;
   bool consolidate;
 };
@@ -108,7 +155,8 @@ inline RangeEventList& added_events() {
   return events;
 }
 
-inline std::vector<LegacyEvent> events_of(core::ThreadEvents& thread, const core::TickConverter& to_ns, uint64_t& handle) {
+inline std::vector<LegacyEvent> events_of(
+    core::ThreadEvents& thread, const core::TickConverter& to_ns, uint64_t& handle) {
   // At one instant, inner ranges pop first, then outer ranges push, and allocations come last.
   std::vector<std::pair<std::pair<int64_t, int64_t>, LegacyEvent>> timed;
   thread.spans.drain([&](const core::Span& span) {
@@ -116,22 +164,30 @@ inline std::vector<LegacyEvent> events_of(core::ThreadEvents& thread, const core
     LegacyEvent::Details pop, push;
     const auto order = static_cast<int64_t>(pop.handle = push.handle = ++handle);
     for (const core::Input& input : signature.inputs) {
-      push.shapes.push_back(input.kind == core::InputKind::Tensor ? input.tensors[0].sizes : std::vector<int64_t>{});
+      push.shapes.push_back(
+          input.kind == core::InputKind::Tensor ? input.tensors[0].sizes : std::vector<int64_t>{});
     }
     push.sequence = span.sequence;
     push.forward_thread = static_cast<uint64_t>(span.forward_thread);
     push.scope = static_cast<uint8_t>(signature.scope);
     push.flops = static_cast<uint64_t>(signature.flops);
     push.is_async = span.is_async;
-    timed.push_back({{span.start, order}, {EventKind::PushRange, signature.name, thread.thread, to_ns(span.start), push}});
-    timed.push_back({{std::max(span.end, span.start + 1), -order}, {EventKind::PopRange, "", thread.thread, to_ns(span.end), pop}});
+    timed.push_back(
+        {{span.start, order},
+         {EventKind::PushRange, signature.name, thread.thread, to_ns(span.start), push}});
+    timed.push_back(
+        {{std::max(span.end, span.start + 1), -order},
+         {EventKind::PopRange, "", thread.thread, to_ns(span.end), pop}});
   });
   thread.allocations.drain([&](const core::Allocation& made) {
     LegacyEvent::Details details;
-    (made.device_type == c10::kCPU ? details.host_bytes : details.device_bytes) = made.failed ? 0 : made.bytes;
-    timed.push_back({{made.time, INT64_MAX}, {EventKind::MemoryAlloc, "", thread.thread, to_ns(made.time), details}});
+    (made.device_type == c10::kCPU ? details.host_bytes : details.device_bytes) =
+        made.failed ? 0 : made.bytes;
+    timed.push_back(
+        {{made.time, INT64_MAX}, {EventKind::MemoryAlloc, "", thread.thread, to_ns(made.time), details}});
   });
-  std::stable_sort(timed.begin(), timed.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
+  std::stable_sort(
+      timed.begin(), timed.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
   std::vector<LegacyEvent> events;
   for (auto& entry : timed) {
     events.push_back(std::move(entry.second));
@@ -143,7 +199,8 @@ inline std::string json_string(std::string_view text) {
   std::string quoted = "\"";
   for (const char character : text) {
     char escape[8];
-    const bool special = character == '"' || character == '\\' || static_cast<unsigned char>(character) < 0x20;
+    const bool special =
+        character == '"' || character == '\\' || static_cast<unsigned char>(character) < 0x20;
     std::snprintf(escape, sizeof escape, special ? "\\u%04x" : "%c", character);
     quoted += escape;
   }
@@ -159,7 +216,8 @@ inline std::string json_microseconds(double microseconds) {
 } // namespace detail
 
 inline void enableProfilerLegacy(const ProfilerConfig& config) {
-  TORCH_CHECK(config.state == ProfilerState::CPU, "the standalone legacy profiler records only ProfilerState::CPU");
+  TORCH_CHECK(
+      config.state == ProfilerState::CPU, "the standalone legacy profiler records only ProfilerState::CPU");
   TORCH_CHECK(!core::torch_internals::profiler_enabled(), "a profiler is already enabled on this thread");
   core::Options options;
   options.shapes = config.report_input_shapes || config.with_flops;
@@ -169,7 +227,8 @@ inline void enableProfilerLegacy(const ProfilerConfig& config) {
   core::Recorder::get().seat(); // the starting thread's list comes first, even if it runs no op
 }
 
-inline thread_event_lists disableProfilerLegacy(std::optional<ProfilerDisableOptions> options = std::nullopt) {
+inline thread_event_lists disableProfilerLegacy(
+    std::optional<ProfilerDisableOptions> options = std::nullopt) {
   core::Recording recording = core::Recorder::get().stop();
   std::vector<LegacyEvent> added = detail::added_events().consolidate();
   if (options && !options->consolidate) {
@@ -182,8 +241,11 @@ inline thread_event_lists disableProfilerLegacy(std::optional<ProfilerDisableOpt
     lists.push_back(detail::events_of(thread, to_ns, handle));
   }
   const uint64_t starter = recording.threads[0].thread;
-  lists[0].insert(lists[0].begin(), LegacyEvent(EventKind::Mark, "__start_profile", starter, to_ns(recording.start.ticks), {}));
-  lists[0].push_back(LegacyEvent(EventKind::Mark, "__stop_profile", starter, to_ns(recording.stop.ticks), {}));
+  lists[0].insert(
+      lists[0].begin(),
+      LegacyEvent(EventKind::Mark, "__start_profile", starter, to_ns(recording.start.ticks), {}));
+  lists[0].push_back(
+      LegacyEvent(EventKind::Mark, "__stop_profile", starter, to_ns(recording.stop.ticks), {}));
   if (!added.empty()) {
     lists.push_back(std::move(added));
   }
@@ -201,18 +263,21 @@ inline void writeProfilerEventsToStream(std::ostream& out, const std::vector<Leg
   const auto origin = std::find_if(events.begin(), events.end(), [](const LegacyEvent* event) {
     return std::string_view(event->name()) == "__start_profile";
   });
-  TORCH_CHECK(out && origin != events.end(), "the stream is not open, or the events have no __start_profile mark");
+  TORCH_CHECK(
+      out && origin != events.end(), "the stream is not open, or the events have no __start_profile mark");
   std::unordered_map<uint64_t, const LegacyEvent*> pushed;
   const char* separator = "\n";
   out << "[";
   for (const LegacyEvent* event : events) {
     if (event->kind() == EventKind::PushRange) {
       pushed[event->handle()] = event;
-    } else if (const auto push = pushed.find(event->handle()); event->kind() == EventKind::PopRange && push != pushed.end()) {
+    } else if (const auto push = pushed.find(event->handle());
+               event->kind() == EventKind::PopRange && push != pushed.end()) {
       out << std::exchange(separator, ",\n") << "{\"name\": " << detail::json_string(push->second->name())
           << ", \"ph\": \"X\", \"ts\": " << detail::json_microseconds((*origin)->cpuElapsedUs(*push->second))
           << ", \"dur\": " << detail::json_microseconds(push->second->cpuElapsedUs(*event))
-          << ", \"tid\": " << std::to_string(event->threadId()) << ", \"pid\": \"CPU Functions\", \"args\": {}}";
+          << ", \"tid\": " << std::to_string(event->threadId())
+          << ", \"pid\": \"CPU Functions\", \"args\": {}}";
     }
   }
   out << "\n]\n";
@@ -224,8 +289,7 @@ class TLSLegacyProfilerGuard {
   using Callback = std::function<void(const thread_event_lists&)>;
 
   explicit TLSLegacyProfilerGuard(
-      const ProfilerConfig& config,
-      std::optional<Callback> on_events = std::nullopt,
+      const ProfilerConfig& config, std::optional<Callback> on_events = std::nullopt,
       std::optional<ProfilerDisableOptions> options = std::nullopt)
       : on_events_(std::move(on_events)), options_(options) {
     standalone::enableProfilerLegacy(config);
@@ -253,7 +317,8 @@ class TLSLegacyProfilerGuard {
 class RecordProfile {
  public:
   RecordProfile(std::ostream& out) : guard_(ProfilerConfig(ProfilerState::CPU), writer(out)) {}
-  RecordProfile(const std::string& path) : file_(path), guard_(ProfilerConfig(ProfilerState::CPU), writer(file_)) {}
+  RecordProfile(const std::string& path)
+      : file_(path), guard_(ProfilerConfig(ProfilerState::CPU), writer(file_)) {}
 
  private:
   static TLSLegacyProfilerGuard::Callback writer(std::ostream& out) {
