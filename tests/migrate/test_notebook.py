@@ -3,6 +3,7 @@ import json
 import sys
 from pathlib import PurePath
 
+import IPython
 import pytest
 from IPython.core.inputtransformer2 import TransformerManager
 
@@ -30,7 +31,10 @@ class CommandsAsPlaceholders(ast.NodeTransformer):
     [
         " for size in (2, 4):\n    print(size)",
         "\n\n\tx = 1\n\n\ty = '''a\n\tb'''",
-        "  # a comment\nif x:\n  y",
+        pytest.param(
+            "  # a comment\nif x:\n  y",
+            marks=pytest.mark.skipif(IPython.version_info < (9,), reason="an error before IPython 9"),
+        ),
         "  !ls\n  x = 1",
         ">>> def f():\n...     return 1\n>>> f()",
         "  >>> x = 1\n  >>> %pwd",

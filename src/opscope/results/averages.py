@@ -33,11 +33,17 @@ _COLUMNS = (
 )
 
 
+def _as_number(row: Average, name: str) -> float:
+    """A time is a float even where it is 0, so that a column has one type."""
+    value: float = getattr(row, name)
+    return float(value) if "time" in name else value
+
+
 def row_records(rows: Iterable[Average]) -> list[dict[str, Any]]:
     return [
         {
             "key": row.key,
-            **{name: getattr(row, name) for name in SUMMED},
+            **{name: _as_number(row, name) for name in SUMMED},
             "device_type": row.device_type.name,
             "input_shapes": str(row.input_shapes),
             "stack": ";".join(row.stack),
