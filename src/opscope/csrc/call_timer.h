@@ -1,9 +1,11 @@
-// Times calls of Python callables with no bytecode between them, for the guard profiler.
+// The guard profiler's clocks, which run no bytecode: one around calls, and one inside a check.
 #pragma once
 
 #include "python_api.h"
 
 #include <chrono>
+#include <cstring>
+#include <stdexcept>
 #include <vector>
 
 namespace opscope::python {
@@ -33,6 +35,26 @@ inline Ref time_calls(PyObject* callables, PyObject* argument, int calls, int ro
     append(rows, row);
   }
   return rows;
+}
+
+inline PyObject* write_time(PyObject* slot, PyObject*) {
+  const std::chrono::nanoseconds now = std::chrono::steady_clock::now().time_since_epoch();
+  const int64_t count = now.count();
+  std::memcpy(PyMemoryView_GET_BUFFER(slot)->buf, &count, sizeof count);
+  Py_RETURN_TRUE;
+}
+
+// A guard that always passes, and writes the time in nanoseconds to `buffer`, which it keeps alive.
+inline PyObject* make_probe(PyObject*, PyObject* buffer) {
+  static PyMethodDef probe = {"probe", write_time, METH_O, "probe(value) -> True"};
+  return guarded([&] {
+    const Ref slot = own(PyMemoryView_FromObject(buffer));
+    const Py_buffer* view = PyMemoryView_GET_BUFFER(slot.get());
+    if (view->readonly || view->len != sizeof(int64_t) || !PyBuffer_IsContiguous(view, 'C')) {
+      throw std::invalid_argument("a probe needs one writable int64");
+    }
+    return own(PyCFunction_New(&probe, slot.get()));
+  });
 }
 
 } // namespace opscope::python

@@ -92,6 +92,7 @@ PyObject* timed_calls(PyObject*, PyObject* arguments) {
 }
 
 PyMethodDef methods[] = {
+    {"make_probe", make_probe, METH_O, "make_probe(buffer) -> probe"},
     {"time_calls", timed_calls, METH_VARARGS, "time_calls(callables, argument, calls, rounds, evict_bytes)"},
     {"start", start, METH_VARARGS, "start(shapes, flops, memory, all_threads, sightings, max_events)"},
     {"trace_python", trace_python, METH_VARARGS, "trace_python(*the fields of OwnerHooks)"},

@@ -1,4 +1,4 @@
-// Ownership and error helpers over CPython's C API, and its differences between 3.10 and 3.13.
+// Ownership and error helpers over CPython's C API, and its differences between 3.10 and 3.14.
 #pragma once
 
 #define PY_SSIZE_T_CLEAN

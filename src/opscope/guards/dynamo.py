@@ -1,7 +1,7 @@
 """Every private name of Dynamo's that the guard profiler uses."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from types import CodeType, FrameType
 from typing import Any
@@ -37,12 +37,17 @@ class Dynamo:
             self._original_code = orig_code_map
             self.empty_check: Check = guards.RootGuardManager().check
 
+    def _roots_of(self, code: CodeType) -> list[Any]:
+        roots = (entry.guard_manager.root for entry in self._entries_of(code))
+        return [root for root in roots if root is not None]  # an invalidated entry has none
+
     @contextmanager
     def frozen_cache(self) -> Iterator[None]:
         """Nothing is compiled, and no hit moves its entry to the front."""
         with ExitStack() as stack:
             stack.enter_context(self._set_stance("eager_on_recompile"))
-            stack.callback(self._set_lru_cache, self._set_lru_cache(False) is not False)
+            earlier = self._set_lru_cache(False)  # None from a torch that does not tell
+            stack.callback(self._set_lru_cache, True if earlier is None else earlier)
             yield
 
     def watch(
@@ -58,11 +63,7 @@ class Dynamo:
             try:
                 with known_internals():
                     code = self._original_code.get(frame.f_code) or frame.f_code
-                    if roots := [
-                        entry.guard_manager.root
-                        for entry in self._entries_of(code)
-                        if entry.guard_manager.root
-                    ]:
+                    if roots := self._roots_of(code):
                         on_frame(code, roots, dict(frame.f_locals))  # with the closure's variables
             except Exception as error:
                 failures.append(error)  # raised here, it would surface in the user's code
@@ -89,31 +90,77 @@ def walks_a_dict(manager: Any) -> bool:
 
 
 def children_of(manager: Any) -> list[Any]:
-    by_position = manager.get_key_value_managers() if walks_a_dict(manager) else {}
-    pairs = (by_position[position] for position in sorted(by_position))
-    return [*manager.get_child_managers(), *(part for pair in pairs for part in pair if part is not None)]
+    """In the order in which they are checked."""
+    children = list(manager.get_child_managers())
+    if walks_a_dict(manager):
+        for _, key_and_value in sorted(manager.get_key_value_managers().items()):
+            children += [part for part in key_and_value if part is not None]
+    return children
 
 
 def own_guards(manager: Any) -> int:
     return len(manager.get_leaf_guards())
 
 
+def final_guards(root: Any) -> int:
+    """How many run after all sources, such as those on symbolic shapes."""
+    return len(root.get_epilogue_lambda_guards())
+
+
+def _has_guard(manager: Any, kind: str) -> bool:
+    return any(type(guard).__name__ == kind for guard in manager.get_leaf_guards())
+
+
 def checks_a_tensor(manager: Any) -> bool:
-    return any(type(guard).__name__ == "TENSOR_MATCH" for guard in manager.get_leaf_guards())
+    return _has_guard(manager, "TENSOR_MATCH")
 
 
-def check_of(root: Any, sources: set[str] | None = None) -> Check:
-    """A copy's check, of only the given sources. A failing check would reorder the original."""
-    kept = None if sources is None else {source_of(root), *sources}
-    check: Check = root.clone_manager(lambda manager: kept is None or manager.get_source() in kept).check
+def checks_aliasing(manager: Any) -> bool:
+    """Whether it adds its tensor to the table of those seen, which is emptied after each check."""
+    return _has_guard(manager, "NO_TENSOR_ALIASING")
+
+
+def skips_its_children(manager: Any) -> bool:
+    """With `use_recursive_dict_tags_for_guards`, an unchanged module passes as a whole. In a copy it does not."""
+    return bool(manager.is_tag_safe_root() and not manager.is_recursive_dict_tag_matching_disabled())
+
+
+def takes_more_guards(manager: Any) -> bool:
+    return not walks_a_dict(manager)
+
+
+def add_guard(manager: Any, guard: Callable[[Any], bool]) -> None:
+    """It runs after the manager's own guards, and before its children."""
+    manager.add_lambda_guard(guard, ["opscope"], None)
+
+
+def copy_of(root: Any, managers: Iterable[Any]) -> Any:
+    """A root with only these managers below it, in their present order."""
+    kept = {root, *managers}
+    return root.clone_manager(lambda manager: manager in kept)
+
+
+def real_check(root: Any) -> Check:
+    """If a source fails it, Dynamo counts the failure, and reorders the sources by those counts."""
+    check: Check = root.check
     return check
 
 
+def has_failed(manager: Any) -> bool:
+    """Whether a check has ever failed at or below it. The final guards do not count."""
+    return bool(manager.fail_count())
+
+
+def check_of(root: Any, sources: set[str] | None = None) -> Check:
+    """A copy's check, of only the given sources."""
+    kept = None if sources is None else {source_of(root), *sources}
+    return real_check(root.clone_manager(lambda manager: kept is None or source_of(manager) in kept))
+
+
 def failure_of(root: Any, variables: dict[str, Any]) -> str | None:
-    """The guard that fails, or None for a hit."""
+    """The guard that fails, or None for a hit. This way of checking counts and reorders nothing."""
     outcome = root.check_verbose(variables)
-    return (
-        None
-        if outcome.result
-        else "; ".join(part.partition("  #")[0].strip() for part in outcome.verbose_code_parts)
-    )
+    if outcome.result:
+        return None
+    without_comments = (part.partition("  #")[0].strip() for part in outcome.verbose_code_parts)
+    return "; ".join(without_comments)

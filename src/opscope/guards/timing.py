@@ -1,24 +1,21 @@
-"""Times one cache entry's guards, whole and by source, each against a copy that lacks just that part."""
+"""Times one cache entry's check, and divides that time among its sources."""
 
 import re
-from collections import deque
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opscope.activity_profilers import build
-from opscope.guards import dynamo
+from opscope.guards import dynamo, probes
+from opscope.guards.sources import Source, in_order, sources_of
 from opscope.trace.tables import Array
 
+ITSELF = "(itself)"
 _EVICT_BYTES = 64 << 20
-_COPIES = 9  # where a copy of the guards lies in memory changes its speed by a tenth or more
-_LONG_DICT = 8
-_STEADY_US = 1.0  # shorter checks are too noisy to tell a change of speed from
 _PLUMBING = re.compile(r"\.(__dict__|_modules|_parameters|_buffers)$")
 Pair = tuple[dynamo.Check, dynamo.Check]
-"""A check with something, and one without it that has the same binding and the same way in."""
+"""A check with something, and one without it that has the same binding."""
 
 
 class Timing(NamedTuple):
@@ -47,64 +44,64 @@ class GuardNode:
 class EntryTimer:
     def __init__(self, root: Any, variables: dict[str, Any], empty: dynamo.Check, cold: bool) -> None:
         self._root, self._variables, self._empty, self._cold = root, variables, empty, cold
-        self._time_calls = build.load().time_calls
-        self._to_a_tensor = _way_to_a_tensor(root)
+        self._evict_bytes = _EVICT_BYTES if cold else 0
+        self._top = sources_of(root)
 
     def whole(self) -> Timing:
-        return _timing(self._differences([(dynamo.check_of(self._root), self._empty)], rounds=31)[0])
+        """The real check, unless a source fails it: Dynamo would count each failure, and reorder its guards."""
+        sources = list(in_order(self._top))
+        reached = probes.up_to_failure(self._root, sources, self._variables)
+        if reached is None:
+            (rounds,) = self._differences([(dynamo.real_check(self._root), self._empty)])
+            return _timing(rounds)
+        return self._miss(sources, reached)
 
     def by_source(self) -> tuple[Timing, list[GuardNode]]:
-        """For guards that pass. The whole and its top level are timed in the same rounds."""
-        root, samples = self._root, []
-        for _ in range(1 if self._cold else _COPIES):
-            pairs = self._pairs_for_children(root, set())
-            against_empty = [(dynamo.check_of(root, sources), self._empty) for sources in (None, set[str]())]
-            samples.append(self._differences([*against_empty, *pairs]))
-        differences = np.concatenate(samples, axis=1)
-        timing = _timing(differences[0])
-        own, *parts = _parts(differences, timing.median_us)
-        nodes = self._nodes(root, set(), pairs, parts)
-        nodes.append(GuardNode("global state and shapes", dynamo.own_guards(root), own))
-        return timing, sorted(nodes, key=lambda node: -node.time_us)
+        """For guards that pass. The nodes add up to the median, and each node's children to that node."""
+        checks = [dynamo.real_check(self._root), dynamo.check_of(self._root, set())]
+        whole, without_sources = self._differences([(check, self._empty) for check in checks])
+        timing = _timing(whole)
+        root_us = min(_timing(without_sources).median_us, timing.median_us)
+        if not self._top:
+            root_us = timing.median_us
+        own_us = self._own_times(list(in_order(self._top, only_checked=True)))
+        own_us = _fitted(own_us, timing.median_us - root_us)
+        nodes = [_node(source, own_us) for source in self._top]
+        if self._cold:
+            nodes = [GuardNode(node.source, node.guards, node.time_us) for node in nodes]
+        root_guards = dynamo.own_guards(self._root) + dynamo.final_guards(self._root)
+        nodes.append(GuardNode("global state and shapes", root_guards, root_us))
+        return timing, _dearest_first(nodes)
 
-    def _differences(self, pairs: list[Pair], rounds: int = 9) -> Array:
+    def _miss(self, sources: list[Source], reached: list[Source]) -> Timing:
+        """A copy of just the way to the failure, plus the sources that pass before it.
+
+        They are timed apart because one copy of both would move the failure to its front.
+        """
+        way = reached[-1].way() if reached else []
+        kept = list(way)
+        if not any(dynamo.checks_aliasing(source.manager) for source in way):
+            # The real check empties the table of tensors once, wherever it fails. So must the copy.
+            tensors = [source for source in sources if dynamo.checks_aliasing(source.manager)]
+            kept += tensors[-1].way() if tensors else []
+        copy = dynamo.copy_of(self._root, [source.manager for source in kept])
+        (rounds,) = self._differences([(dynamo.real_check(copy), self._empty)])
+        if len(reached) > len(way):
+            checked = set(in_order(self._top, only_checked=True))
+            own_us = self._own_times([source for source in reached[:-1] if source in checked])
+            rounds = rounds + sum(time_us for source, time_us in own_us.items() if source not in way)
+        return _timing(rounds)
+
+    def _own_times(self, sources: list[Source]) -> dict[Source, float]:
+        return probes.own_times(self._root, sources, self._variables, self._evict_bytes)
+
+    def _differences(self, pairs: list[Pair]) -> Array:
         """In microseconds, with a row per pair and a column per round."""
         checks = tuple(dict.fromkeys(check for pair in pairs for check in pair))
-        how = (1, 9, _EVICT_BYTES) if self._cold else (8, rounds, 0)
-        microseconds = np.array(self._time_calls(checks, self._variables, *how)).T / 1000
-        taken = dict(zip(checks, microseconds, strict=True))
+        calls, rounds = (1, 9) if self._cold else (8, 101)
+        nanoseconds = build.load().time_calls(checks, self._variables, calls, rounds, self._evict_bytes)
+        taken = dict(zip(checks, np.array(nanoseconds).T / 1000, strict=True))
         return np.array([taken[check] - taken[base] for check, base in pairs])
-
-    def _nodes(
-        self, parent: Any, path: set[str], pairs: list[Pair], times_us: list[float]
-    ) -> list[GuardNode]:
-        """The children of `parent`, which `pairs` have timed, with the levels below them."""
-        nodes = []
-        for child, pair, time_us in zip(dynamo.children_of(parent), pairs, times_us, strict=True):
-            node = GuardNode(dynamo.source_of(child), sum(map(dynamo.own_guards, _subtree(child))), time_us)
-            inner_path = path | {node.source}
-            if not self._cold and (inner := self._pairs_for_children(child, inner_path)):
-                parts = _parts(self._differences([pair, *inner]), time_us)
-                node.children = self._nodes(child, inner_path, inner, parts)
-            is_plumbing = parent is not self._root and node.children and _PLUMBING.search(node.source)
-            nodes += node.children if is_plumbing else [node]
-        return sorted(nodes, key=lambda node: -node.time_us)
-
-    def _pairs_for_children(self, parent: Any, path: set[str]) -> list[Pair]:
-        """A check pays once for its first tensor, and once for walking a dict to its last guarded entry.
-
-        Both checks of a pair keep those, or each of a hundred layers would be charged for them.
-        """
-        subtrees = [set(map(dynamo.source_of, _subtree(child))) for child in dynamo.children_of(parent)]
-        is_long_dict = dynamo.walks_a_dict(parent) and len(subtrees) > _LONG_DICT
-        pairs = []
-        for sources in subtrees:
-            kept = path.union(self._to_a_tensor if sources.isdisjoint(self._to_a_tensor) else ())
-            if is_long_dict:
-                kept |= subtrees[-2 if sources is subtrees[-1] else -1]
-            # A copy each, though most are alike: the error of a shared one would add up over the children.
-            pairs.append((dynamo.check_of(self._root, sources | kept), dynamo.check_of(self._root, kept)))
-        return pairs
 
 
 def _timing(rounds: Array) -> Timing:
@@ -112,26 +109,39 @@ def _timing(rounds: Array) -> Timing:
     return Timing(max(median, 0), high - low)
 
 
-def _parts(differences: Array, whole_us: float) -> list[float]:
-    """The first row is the whole's. Each round is scaled by it, since the machine's speed keeps changing."""
-    whole, parts = differences[0], differences[1:]
-    if min(whole_us, whole.min()) > _STEADY_US:
-        parts = parts * (whole_us / whole)
-    return [max(median, 0) for median in np.median(parts, axis=1).tolist()]
+def _fitted(own_us: dict[Source, float], total_us: float) -> dict[Source, float]:
+    """The same sources, with times that add up to the real check's."""
+    fitted = dict(own_us)
+    # Probes cannot see into a module that passes as a whole, so such modules get what is unexplained.
+    sizes = {source: len(list(in_order([source]))) for source in own_us if source.skips_children}
+    unexplained_us = max(total_us - sum(own_us.values()), 0)
+    for source, size in sizes.items():
+        fitted[source] += unexplained_us * size / sum(sizes.values())
+    measured_us = sum(fitted.values())
+    if not measured_us:
+        return {source: total_us / len(fitted) for source in fitted}
+    return {source: time_us * total_us / measured_us for source, time_us in fitted.items()}
 
 
-def _way_to_a_tensor(root: Any) -> list[str]:
-    """The sources on the shortest such way."""
-    pending: deque[tuple[Any, list[str]]] = deque([(root, [])])
-    while pending:
-        manager, way = pending.popleft()
-        if dynamo.checks_a_tensor(manager):
-            return way
-        pending += ((child, [*way, dynamo.source_of(child)]) for child in dynamo.children_of(manager))
-    return []
+def _node(source: Source, own_us: dict[Source, float]) -> GuardNode:
+    name = dynamo.source_of(source.manager)
+    if source.skips_children:
+        guards = sum(dynamo.own_guards(inner.manager) for inner in in_order([source]))
+        return GuardNode(name, guards, own_us[source])
+    itself = GuardNode(ITSELF, dynamo.own_guards(source.manager), own_us[source])
+    children = []
+    for child in (_node(inner, own_us) for inner in source.children):
+        is_plumbing = bool(child.children and _PLUMBING.search(child.source))
+        for part in child.children if is_plumbing else [child]:
+            if part.source == ITSELF:
+                itself.guards += part.guards
+                itself.time_us += part.time_us
+            else:
+                children.append(part)
+    parts = [itself, *children]
+    guards, time_us = sum(part.guards for part in parts), sum(part.time_us for part in parts)
+    return GuardNode(name, guards, time_us, _dearest_first(parts) if children else [])
 
 
-def _subtree(manager: Any) -> Iterator[Any]:
-    yield manager
-    for child in dynamo.children_of(manager):
-        yield from _subtree(child)
+def _dearest_first(nodes: list[GuardNode]) -> list[GuardNode]:
+    return sorted(nodes, key=lambda node: -node.time_us)
