@@ -1,10 +1,13 @@
 """Building and caching the observer. Real compiles are at -O0, to keep them short."""
 
 import os
+import select
 import signal
 import subprocess
 import sys
+import sysconfig
 import time
+from pathlib import Path
 
 import pytest
 
@@ -83,3 +86,149 @@ def test_a_cache_that_cannot_be_written(tmp_path):
     (tmp_path / "cache").write_text("a file, which stops root too")
     assert run_code(PROFILE_TWICE).stdout == "native aten::ones\n"
     assert "opscope: error:" in python("-m", "opscope", "build", status=2).stderr
+
+
+# Stands in for a machine's compiler: in a moment, it makes a module that needs that machine's runtime.
+MACHINE_COMPILER = """#!/bin/sh
+echo >> "{folder}/compiles"
+while [ -e "{folder}/hold" ]; do sleep 0.05; done
+while [ "$1" != -o ]; do shift; done
+cc -shared -fPIC -I"{include}" "{folder}/module.c" -o "$2" -L"{folder}" -l{name}
+"""
+TINY_MODULE = """
+#include <Python.h>
+int runtime(void);
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "opscope_native", NULL, -1};
+PyMODINIT_FUNC PyInit_opscope_native(void) { return runtime() ? NULL : PyModule_Create(&definition); }
+"""
+
+
+class Machine:
+    def __init__(self, folder, status=0):
+        self.folder, compiler = folder, folder / "cxx"
+        folder.mkdir()
+        (folder / "module.c").write_text(TINY_MODULE)
+        (folder / "runtime.c").write_text(f"int runtime(void) {{ return {status}; }}")
+        subprocess.run(
+            ["cc", "-shared", "-fPIC", "runtime.c", "-o", f"lib{folder.name}.so"], cwd=folder, check=True
+        )
+        include = sysconfig.get_path("include")
+        compiler.write_text(MACHINE_COMPILER.format(folder=folder, name=folder.name, include=include))
+        compiler.chmod(0o755)
+        (folder / "compiles").touch()
+        self.without_runtime = {"CXX": str(compiler)}
+        self.environment = {"CXX": str(compiler), "LD_LIBRARY_PATH": str(folder)}
+
+    def compiles(self):
+        return len((self.folder / "compiles").read_text())
+
+    def build(self):
+        return python("-m", "opscope", "build", **self.environment).stdout.strip()
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline, "it hangs"
+        time.sleep(0.05)
+
+
+def test_first_use_replaces_a_binary_that_does_not_load(tmp_path):
+    Machine(tmp_path / "elsewhere").build()
+    assert run_code(PROFILE_TWICE).stdout == "native aten::ones\n"
+
+
+def test_two_machines_with_one_cache_build_once_each(tmp_path):
+    one, other = Machine(tmp_path / "one"), Machine(tmp_path / "other")
+    paths = [machine.build() for machine in (one, other, one, other)]
+    assert paths[0] != paths[1]
+    assert paths[:2] == paths[2:]
+    assert (one.compiles(), other.compiles()) == (1, 1)
+
+    # The same compiler without the runtime makes the same file, which must stay for those who can load it.
+    python("-m", "opscope", "build", status=2, **one.without_runtime)
+    assert Path(paths[0]).exists()
+
+
+def test_a_new_binary_that_does_not_load_is_an_error_with_its_cause(tmp_path):
+    machine = Machine(tmp_path / "absent")
+    done = python("-m", "opscope", "build", status=2, **machine.without_runtime)
+    assert (done.stdout, "libabsent.so" in done.stderr) == ("", True)
+    done = run_code(PROFILE_TWICE, PYTHONWARNINGS="always", **machine.without_runtime)
+    assert (done.stdout, done.stderr.count("libabsent.so")) == ("kineto aten::ones\n", 1)
+    assert machine.compiles() == 2
+    assert not list((tmp_path / "cache").glob("*.so"))
+
+
+def test_a_process_that_has_opened_a_bad_binary_can_load_the_next(tmp_path):
+    bad, good = Machine(tmp_path / "bad", status=1), Machine(tmp_path / "good")
+    code = f"""
+        import os, pytest
+        from opscope.activity_profilers import build
+        with pytest.raises(build.BuildError, match="cannot be loaded: initialization"):
+            build.build(build.cache_folder())
+        os.environ["CXX"] = {good.environment["CXX"]!r}
+        build.build(build.cache_folder())
+    """
+    run_code(code, **bad.without_runtime, LD_LIBRARY_PATH=f"{bad.folder}:{good.folder}")
+
+
+def test_ranks_that_wait_for_a_failing_build_do_not_repeat_it(tmp_path):
+    machine = Machine(tmp_path / "absent")
+    (machine.folder / "hold").touch()
+    code = (
+        "import logging, sys; from opscope.activity_profilers import build;"
+        "log = logging.getLogger('filelock'); log.setLevel('DEBUG'); log.addHandler(logging.FileHandler(sys.argv[1]));"
+        "build.load()"
+    )
+    logs = [tmp_path / f"rank{rank}" for rank in range(3)]
+    environment = os.environ | machine.without_runtime
+    ranks = [
+        subprocess.Popen(
+            [sys.executable, "-c", code, log], env=environment, stderr=subprocess.PIPE, text=True
+        )
+        for log in logs
+    ]
+    try:
+        wait_until(lambda: all(log.exists() and "acquire" in log.read_text() for log in logs))
+    finally:
+        (machine.folder / "hold").unlink()
+    assert all("libabsent.so" in rank.communicate()[1] for rank in ranks)
+    assert machine.compiles() == 1
+
+
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_build_leaves_nothing_running_or_in_the_way(tmp_path, sent):
+    machine, pipe, stuck = Machine(tmp_path / "machine"), tmp_path / "pipe", tmp_path / "stuck"
+    os.mkfifo(pipe)
+    # As with cc1plus, the work is done by a child of the compiler. It holds the pipe open while it lives.
+    stuck.write_text(f'#!/bin/sh\nsleep 600 > "{pipe}" &\nwait\n')
+    stuck.chmod(0o755)
+    code = f"""if True:
+        import os, signal, opscope
+        from opscope.activity_profilers import build
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            opscope.profile(activities=["cpu"]).start()
+        except KeyboardInterrupt:
+            print(input(), list(build.cache_folder().glob("*.draft*")))
+            os.environ["CXX"] = {machine.environment["CXX"]!r}
+            print(build.load().__name__)
+    """
+    environment = os.environ | machine.environment | {"CXX": str(stuck)}
+    with subprocess.Popen(
+        [sys.executable, "-c", code],
+        env=environment,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as builder:
+        with open(pipe) as held:
+            builder.send_signal(sent)
+            assert select.select([held], [], [], 120)[0], "the compiler still runs"
+        output, _ = builder.communicate("interrupted\n")
+    if sent == signal.SIGINT:
+        assert output == "interrupted []\nopscope_native\n"
+    machine.build()
+    assert machine.compiles() == 1
+    assert not list((tmp_path / "cache").glob("*.draft*"))

@@ -1,4 +1,8 @@
-"""Builds the native observer for the installed torch, once, and loads it."""
+"""Builds the native observer for the installed torch, once, and loads it.
+
+A binary's name ends with its checksum. So machines whose runtimes differ keep one each in a shared cache, and a
+rebuilt binary never has the path of another, for which dlopen would return what it had loaded before.
+"""
 
 import hashlib
 import importlib.util
@@ -6,23 +10,31 @@ import os
 import platform
 import shlex
 import shutil
-import subprocess
 import sys
 import sysconfig
 import tempfile
+import uuid
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
 
 import torch
 from filelock import FileLock
 from packaging.version import Version
 
-from opscope import get_include, torch_internals
+from opscope import files, get_include, torch_internals
+from opscope.activity_profilers import process_group
 from opscope.errors import BuildError
 
 _SOURCES = Path(__file__).parents[1] / "csrc"
 _MODULE = "opscope_native"
+
+
+class _Loaded(NamedTuple):
+    binary: Path
+    module: ModuleType
 
 
 def cache_folder() -> Path:
@@ -36,7 +48,8 @@ def torch_compile_flags() -> list[str]:
     return [
         "-std=c++20" if release >= (2, 12) else "-std=c++17",
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch_internals.uses_cxx11_abi())}",
-        *("-isystem", str(Path(torch.__file__).parent / "include")),
+        "-isystem",
+        str(Path(torch.__file__).parent / "include"),
     ]
 
 
@@ -59,16 +72,8 @@ def _binary_stem() -> str:
     return f"torch{torch.__version__}-{python}-{platform.machine()}-{digest.hexdigest()[:16]}"
 
 
-def _checksum(binary: Path) -> str:
-    return hashlib.sha256(binary.read_bytes()).hexdigest()
-
-
-def _is_intact(binary: Path) -> bool:
-    """Loading a damaged library can kill the process, so its checksum is compared first."""
-    try:
-        return binary.with_suffix(".sha256").read_bytes() == _checksum(binary).encode()
-    except OSError:
-        return False
+def _binary_name(stem: str, content: bytes) -> str:
+    return f"{stem}.{hashlib.sha256(content).hexdigest()[:16]}.so"
 
 
 def _compiler() -> list[str]:
@@ -81,63 +86,122 @@ def _compiler() -> list[str]:
     )
 
 
-def _compile(binary: Path) -> None:
-    with tempfile.TemporaryDirectory(dir=binary.parent, prefix=f"{binary.stem}.draft") as scratch:
-        draft = Path(scratch, binary.name)
-        command = [
-            *_compiler(),
-            *("-O2", "-fno-tree-vectorize"),  # the hot loops go round two or three times
-            *("-DNDEBUG", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-plt"),
-            *(["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []),
-            *torch_compile_flags(),
-            *(f"-I{folder}" for folder in (get_include(), sysconfig.get_path("include"))),
-            *_extra_flags(),
-            *(str(_SOURCES / "module.cpp"), "-o", str(draft)),
-            *torch_link_flags(),
-        ]
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
-        if done.returncode or not draft.exists():
-            errors = [
-                line for line in done.stderr.splitlines() if "error" in line
-            ] or done.stderr.splitlines()
-            raise BuildError("\n".join([f"{command[0]} exited with status {done.returncode}", *errors[:5]]))
-        binary.with_suffix(".sha256").write_text(_checksum(draft))
-        os.replace(draft, binary)
+def _compile(scratch: Path) -> bytes:
+    compiler, output = _compiler(), scratch / f"{_MODULE}.so"
+    flags = ["-O2", "-fno-tree-vectorize"]  # the hot loops go round two or three times
+    flags += ["-DNDEBUG", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-plt"]
+    if sys.platform == "darwin":
+        flags += ["-undefined", "dynamic_lookup"]
+    flags += [*torch_compile_flags(), f"-I{get_include()}", f"-I{sysconfig.get_path('include')}"]
+    flags += _extra_flags()
+    command = [*compiler, *flags, str(_SOURCES / "module.cpp"), "-o", str(output), *torch_link_flags()]
+    # A compiler that is killed cannot remove its temporary files, so they go where we will.
+    status, messages = process_group.run(command, os.environ | {"TMPDIR": str(scratch)})
+    if status or not output.exists():
+        errors = [line for line in messages.splitlines() if "error" in line] or messages.splitlines()
+        raise BuildError("\n".join([f"{compiler[0]} exited with status {status}", *errors[:5]]))
+    return output.read_bytes()
 
 
-def build(folder: Path) -> Path:
-    """The binary in `folder`, built first if it is missing or damaged."""
-    if sys.platform not in ("linux", "darwin") or sysconfig.get_config_var("Py_GIL_DISABLED"):
-        raise BuildError("it needs Linux or macOS, and a Python with the GIL")
-    binary = folder / f"{_binary_stem()}.so"
-    if not _is_intact(binary):
-        folder.mkdir(parents=True, exist_ok=True)
-        # The system releases this lock when its holder dies, so a killed rank blocks nobody.
-        with FileLock(binary.with_suffix(".lock")):
-            if not _is_intact(binary):
-                for leftover in folder.glob(f"{binary.stem}.draft*"):
-                    shutil.rmtree(leftover, ignore_errors=True)
-                _compile(binary)
-    return binary
-
-
-def _import(binary: Path) -> ModuleType:
+def _import(binary: Path) -> _Loaded:
     spec = importlib.util.spec_from_file_location(_MODULE, binary)
     assert spec is not None
     try:
-        return importlib.util.module_from_spec(spec)
-    except ImportError as error:
-        raise BuildError(f"cannot load {binary}: {error}") from error
+        return _Loaded(binary, importlib.util.module_from_spec(spec))
+    except (ImportError, SystemError) as error:
+        raise BuildError(f"it was built, but cannot be loaded: {error}") from error
+
+
+def _from_cache(folder: Path, stem: str) -> _Loaded | None:
+    """One that does not load stays, since it may be right for another machine."""
+    for binary in sorted(folder.glob(f"{stem}.*.so")):
+        with suppress(OSError, BuildError):
+            # Loading a damaged library can kill the process, so its checksum is compared first.
+            if binary.name == _binary_name(stem, binary.read_bytes()):
+                return _import(binary)
+    return None
+
+
+def _add_to_cache(folder: Path, stem: str) -> _Loaded:
+    """Only for the holder of the lock."""
+    for leftover in folder.glob(f"{stem}.draft*"):
+        shutil.rmtree(leftover, ignore_errors=True)
+    with tempfile.TemporaryDirectory(
+        dir=folder, prefix=f"{stem}.draft", ignore_cleanup_errors=True
+    ) as scratch:
+        content = _compile(Path(scratch).absolute())
+    binary = folder / _binary_name(stem, content)
+    is_new = not binary.exists()
+    with files.replacing(binary) as file:
+        file.write(content)
+    try:
+        return _import(binary)
+    except BuildError:
+        if is_new:  # else another machine made the same one, and could load it
+            binary.unlink()
+        raise
+
+
+class _LastFailure:
+    """Tells the ranks that wait for a build that it failed, so that they do not repeat it one after another.
+
+    It binds no process that starts later, or that has another machine, compiler or runtime.
+    """
+
+    def __init__(self, folder: Path, stem: str) -> None:
+        variables = [os.environ.get(name) for name in ("CXX", "PATH", "LD_LIBRARY_PATH", "LD_PRELOAD")]
+        setup = hashlib.sha256(repr([platform.node(), sys.prefix, variables]).encode()).hexdigest()[:16]
+        self._path = folder / f"{stem}.{setup}.failed"
+        self._before_waiting = self._read()
+
+    def _read(self) -> str:
+        try:
+            return self._path.read_text("utf-8", errors="replace")
+        except OSError:
+            return ""
+
+    def raise_if_new(self) -> None:
+        if self._read() not in ("", self._before_waiting):
+            raise BuildError(self._read().partition("\n")[2])
+
+    def record(self, error: BuildError) -> None:
+        with suppress(OSError):  # the build's error is the one to report
+            files.write_text(self._path, f"{uuid.uuid4()}\n{error}")
+
+
+def _load_or_build(folder: Path) -> _Loaded:
+    if sys.platform not in ("linux", "darwin") or sysconfig.get_config_var("Py_GIL_DISABLED"):
+        raise BuildError("it needs Linux or macOS, and a Python with the GIL")
+    stem = _binary_stem()
+    if loaded := _from_cache(folder, stem):
+        return loaded
+    folder.mkdir(parents=True, exist_ok=True)
+    last_failure = _LastFailure(folder, stem)
+    # The system releases this lock when its holder dies, so a killed rank blocks nobody.
+    with FileLock(folder / f"{stem}.lock"):
+        if loaded := _from_cache(folder, stem):
+            return loaded
+        last_failure.raise_if_new()
+        try:
+            return _add_to_cache(folder, stem)
+        except BuildError as error:
+            last_failure.record(error)
+            raise
+
+
+def build(folder: Path) -> Path:
+    """A binary in `folder` that this process has loaded. It is built first if there is none that loads."""
+    return _load_or_build(folder).binary
 
 
 @cache
 def _load_once() -> ModuleType | BuildError:
     try:
         try:
-            return _import(build(cache_folder()))
+            return _load_or_build(cache_folder()).module
         except OSError:  # the cache cannot be written: build for this process alone
-            with tempfile.TemporaryDirectory(prefix="opscope") as scratch:
-                return _import(build(Path(scratch)))
+            with tempfile.TemporaryDirectory(prefix="opscope", ignore_cleanup_errors=True) as scratch:
+                return _load_or_build(Path(scratch)).module
     except OSError as error:
         return BuildError(f"there is nowhere to build it: {error}")
     except BuildError as error:

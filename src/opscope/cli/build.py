@@ -1,4 +1,4 @@
-"""Compile the native observer now, and print its path."""
+"""Compile the native observer now, check that it loads, and print its path."""
 
 import argparse
 
