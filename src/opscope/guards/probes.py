@@ -4,6 +4,7 @@ A copy cannot be timed from outside. After a check, Dynamo empties its table of 
 does so once, and a copy once per tensor. That comes after the last probe, so probes do not see it.
 """
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -54,14 +55,34 @@ def own_times(
     root: Any, sources: list[Source], variables: dict[str, Any], evict_bytes: int
 ) -> dict[Source, float]:
     """Microseconds to reach each source and run its own guards. They must pass, and be in checking order."""
+    times = dict.fromkeys(sources, 0.0)
+    gaps_us = _gaps(root, sources, range(len(sources)), variables, evict_bytes)
+    if not any(gaps_us.values()):
+        return times
+    # Probes also slow the guards between them, so the sum is taken from a copy that has only the last probe.
+    all_us = sum(_gaps(root, sources, [max(gaps_us)], variables, evict_bytes).values())
+    scale, start = all_us / sum(gaps_us.values()), 0
+    for index, gap_us in gaps_us.items():
+        # A source that was skipped, or that takes no probe, shares the gap in which it lies.
+        sharing = sources[start : index + 1]
+        times |= dict.fromkeys(sharing, gap_us * scale / len(sharing))
+        start = index + 1
+    return times
+
+
+def _gaps(
+    root: Any, sources: list[Source], probed: Iterable[int], variables: dict[str, Any], evict_bytes: int
+) -> dict[int, float]:
+    """For each index in `probed` whose probe fires, the microseconds since the probe before."""
     native = build.load()
     copy, managers = _copy(root, sources)
     stamps = np.zeros(_IDLE_PROBES + len(sources), np.int64)
+    idle_stamps, source_stamps = stamps[:_IDLE_PROBES], stamps[_IDLE_PROBES:]
     for index in range(_IDLE_PROBES):
-        dynamo.add_guard(copy, native.make_probe(stamps[index : index + 1]))
-    for slot, manager in enumerate(managers, _IDLE_PROBES):
-        if dynamo.takes_more_guards(manager):
-            dynamo.add_guard(manager, native.make_probe(stamps[slot : slot + 1]))
+        dynamo.add_guard(copy, native.make_probe(idle_stamps[index : index + 1]))
+    for index in probed:
+        if dynamo.takes_more_guards(managers[index]):
+            dynamo.add_guard(managers[index], native.make_probe(source_stamps[index : index + 1]))
 
     check, rounds = dynamo.real_check(copy), []
     check(variables)  # from now on it skips the constants in unchanged dicts, as the original does
@@ -72,17 +93,10 @@ def own_times(
     all_stamps = np.array(rounds)
     (fired,) = np.nonzero(all_stamps.all(axis=0))
     gaps_us = _typical(np.diff(all_stamps[:, fired])) / 1000
-    probe_us = np.median(gaps_us[: _IDLE_PROBES - 1])
-
-    times = dict.fromkeys(sources, 0.0)
-    start = 0
-    for slot, gap_us in zip(fired[_IDLE_PROBES:].tolist(), gaps_us[_IDLE_PROBES - 1 :], strict=True):
-        # A source that was skipped, or that takes no probe, shares the gap in which it lies.
-        end = slot - _IDLE_PROBES + 1
-        for source in sources[start:end]:
-            times[source] = max(float(gap_us - probe_us), 0) / (end - start)
-        start = end
-    return times
+    idle_us, source_us = gaps_us[: _IDLE_PROBES - 1], gaps_us[_IDLE_PROBES - 1 :]
+    indexes = fired[_IDLE_PROBES:] - _IDLE_PROBES
+    without_probes_us = np.maximum(source_us - np.median(idle_us), 0)
+    return dict(zip(indexes.tolist(), without_probes_us.tolist(), strict=True))
 
 
 def _typical(rounds: Array) -> Array:
