@@ -74,5 +74,6 @@ def test_torchprof_unedited_and_migrated(client, tmp_path):
         pytest.skip("torchprof cannot be downloaded")
     expected = client.with_suffix(".expected").read_text()
     assert python("-m", "compat.run", client, PYTHONPATH=tmp_path).stdout == expected
-    python("-m", "compat.migrate", tmp_path)
+    # Its metadata allows torch 1.1, where the shim, which `format_memory` needs, does not run.
+    python("-m", "compat.migrate", "--min-torch", "2.4", tmp_path)
     assert python(client, PYTHONPATH=tmp_path).stdout == expected
