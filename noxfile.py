@@ -18,9 +18,9 @@ def oldest(session):
     session.run("pytest", "-n", "auto", *session.posargs)
 
 
-@nox.session(python="3.13")
+@nox.session(python="3.14")
 def newest(session):
-    """The tests on torch 2.16.0 and Python 3.13."""
+    """The tests on torch 2.16.0 and Python 3.14."""
     install(session, "2.16.0")
     session.run("pytest", "-n", "auto", *session.posargs)
 

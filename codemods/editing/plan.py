@@ -15,9 +15,10 @@ from codemods.decisions.survey import Survey
 from codemods.decisions.targets import Target, Targets
 from codemods.findings import Finding, Status
 from codemods.source import Source, lost_comments
+from codemods.source.syntax import StringField
 
 _NEEDS_NO_PARENTHESES = (
-    *(ast.stmt, ast.keyword, ast.Call, ast.FormattedValue, ast.Lambda, ast.IfExp, ast.BoolOp),
+    *(ast.stmt, ast.keyword, ast.Call, StringField, ast.Lambda, ast.IfExp, ast.BoolOp),
     *(ast.List, ast.Tuple, ast.Set, ast.Dict),
     *(ast.GeneratorExp, ast.ListComp, ast.SetComp, ast.DictComp, ast.comprehension),
 )
@@ -26,7 +27,7 @@ _TAKE_A_CONDITIONAL = (
     | ast.AugAssign
     | ast.Return
     | ast.keyword
-    | ast.FormattedValue
+    | StringField
     | ast.Lambda
     | ast.List
     | ast.Tuple

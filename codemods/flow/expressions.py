@@ -1,6 +1,7 @@
 """The values of expressions, for the flow analysis."""
 
 import ast
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,7 @@ from codemods.flow.values import (
 )
 from codemods.names.references import shimmed
 from codemods.source import last_name
+from codemods.source.syntax import StringField, StringWithFields
 from opscope_compat.moves import OLD_MODULES
 
 if TYPE_CHECKING:
@@ -69,6 +71,8 @@ class Expressions:
             ast.Yield: self._yield,
             ast.YieldFrom: self._yield,
         }
+        if sys.version_info >= (3, 14):
+            self._handlers[ast.TemplateStr] = self._t_string
 
     def evaluate(self, node: ast.AST) -> Values:
         flow = self._flow
@@ -234,13 +238,21 @@ class Expressions:
         built = union(words.filled(template, filling) for template in words.texts(templates))
         return built if words.are_all_known(templates) or not templates else built | UNRELATED
 
-    def _f_string(self, node: ast.JoinedStr) -> Values:
+    def _string_parts(self, node: StringWithFields) -> list[Values]:
         parts = []
         for part in node.values:
-            if isinstance(part, ast.FormattedValue) and part.format_spec:
+            if isinstance(part, StringField) and part.format_spec:
                 self.evaluate(part.format_spec)
-            parts.append(self.evaluate(part.value if isinstance(part, ast.FormattedValue) else part))
+            parts.append(self.evaluate(part.value if isinstance(part, StringField) else part))
+        return parts
+
+    def _f_string(self, node: ast.JoinedStr) -> Values:
+        parts = self._string_parts(node)
         return self.as_text(union(parts)) or words.joined(parts)
+
+    def _t_string(self, node: StringWithFields) -> Values:
+        """A template is no text: it hands the objects themselves to whoever gets it."""
+        return self._flow.objects.box(node, union(self._string_parts(node)))
 
     def _named(self, node: ast.NamedExpr) -> Values:
         self._flow.statements.assign(node.target, values := self.evaluate(node.value))

@@ -12,6 +12,7 @@ from codemods.flow import old_api
 from codemods.flow.values import Kind, Place, Tracked, sites_in, tracked
 from codemods.rules.registry import Rewriter, Rule, register
 from codemods.source import Source, keyword_value, last_name, string_value
+from codemods.source.syntax import StringWithFields
 from opscope_compat.moves import ATTRIBUTES, Owner
 
 _NAME = "attribute"
@@ -95,7 +96,7 @@ class _Attributes(Rewriter):
 def _is_label(source: Source, node: ast.AST) -> bool:
     """The text of an f-string, or what is only printed."""
     parent = source.parents[node]
-    return isinstance(parent, ast.JoinedStr) or getattr(getattr(parent, "func", None), "id", "") == "print"
+    return isinstance(parent, StringWithFields) or getattr(getattr(parent, "func", None), "id", "") == "print"
 
 
 _ON_ENUM = (f"DeviceType.{old}" for old, move in ATTRIBUTES.items() if Owner.DEVICE_TYPE in move.owners)

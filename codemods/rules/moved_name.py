@@ -13,6 +13,7 @@ from codemods.flow.values import external, is_unknown
 from codemods.names.references import PROFILE, fails_today, move_of
 from codemods.rules.registry import Rewriter, Rule, register
 from codemods.source import LINE_END, Source, is_suppressed, last_name, string_value
+from codemods.source.syntax import StringWithFields
 from opscope_compat.moves import MODULES, NAMES, OLD_MODULES, PROFILER
 
 _NAME = "moved-name"
@@ -57,7 +58,11 @@ class _MovedNames(Rewriter):
 def _in_string(source: Source, node: ast.Constant) -> Suspicion | None:
     """A string that is exactly a broken name may be looked up at run time."""
     text, parent = string_value(node) or "", source.parents[node]
-    if not text.startswith("torch.") or node in source.quoted or isinstance(parent, ast.Expr | ast.JoinedStr):
+    if (
+        not text.startswith("torch.")
+        or node in source.quoted
+        or isinstance(parent, ast.Expr | StringWithFields)
+    ):
         return None
     user = last_name(getattr(parent, "func", None) or getattr(parent, "value", parent))
     is_member = text.startswith(f"{PROFILE}.") and user in ("patch", "setattr")

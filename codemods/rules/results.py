@@ -24,7 +24,7 @@ from codemods.flow.values import (
 )
 from codemods.rules.registry import Rewriter, Rule, register
 from codemods.source import Source, last_name, string_value
-from codemods.source.syntax import none_test
+from codemods.source.syntax import StringField, none_test
 from opscope_compat.moves import ATTRIBUTES, Owner
 
 _NAME = "results"
@@ -124,7 +124,7 @@ class _Results(Rewriter):
             is_repeat = any(string_value(side) or isinstance(side, ast.List) for side in sides)
             is_bitwise = isinstance(parent.op, ast.LShift | ast.RShift | ast.BitAnd | ast.BitOr)
             return is_bitwise or (is_repeat and isinstance(parent.op, ast.Mult))
-        if isinstance(parent, ast.FormattedValue):
+        if isinstance(parent, StringField):
             return bool(parent.format_spec and _WHOLE_NUMBER_FORMAT.search(ast.unparse(parent.format_spec)))
         call = source.parents[parent] if isinstance(parent, ast.keyword) else parent
         if not isinstance(call, ast.Call):

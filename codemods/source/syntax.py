@@ -1,6 +1,15 @@
 """Small questions about syntax nodes."""
 
 import ast
+import sys
+
+# An f-string or a t-string, and one `{field}` of either.
+if sys.version_info >= (3, 14):
+    StringWithFields = ast.JoinedStr | ast.TemplateStr
+    StringField = ast.FormattedValue | ast.Interpolation
+else:
+    StringWithFields = ast.JoinedStr
+    StringField = ast.FormattedValue
 
 
 def string_value(node: ast.AST | None) -> str | None:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from codemods.findings import SourceError
 from codemods.source.newer_syntax import explain
-from codemods.source.syntax import last_name
+from codemods.source.syntax import StringField, StringWithFields, last_name
 from codemods.source.text import LINE_END, PythonFile, parse
 
 MAX_DEPTH = 500
@@ -175,20 +175,20 @@ class Source:
 
     def enclosing_string(self, node: ast.AST) -> ast.AST | None:
         strings = [
-            parent for _, parent in self.ancestry(node) if isinstance(parent, ast.JoinedStr | ast.Constant)
+            parent for _, parent in self.ancestry(node) if isinstance(parent, StringWithFields | ast.Constant)
         ]
         return strings[-1] if strings else None
 
     def is_editable(self, node: ast.AST) -> bool:
         """False in `f"{x=}"`, which prints its own source, and where Python before 3.12 misplaces f-string parts."""
-        if not isinstance(self.enclosing_string(node), ast.JoinedStr):
+        if not isinstance(self.enclosing_string(node), StringWithFields):
             return True
         try:
             if ast.unparse(parse(f"({self.segment(node)})", "eval")) != ast.unparse(node):
                 return False
         except (SyntaxError, IndexError):
             return False
-        fields = (parent for _, parent in self.ancestry(node) if isinstance(parent, ast.FormattedValue))
+        fields = (parent for _, parent in self.ancestry(node) if isinstance(parent, StringField))
         return not any(re.match(r"[\s)]*=", self.text[self.span(field.value)[1] :][:80]) for field in fields)
 
     def quote_at(self, node: ast.AST) -> str:
@@ -199,7 +199,7 @@ class Source:
 
     def takes_string(self, node: ast.AST) -> bool:
         """False inside two f-strings, which use up both quotes before Python 3.12."""
-        strings = [parent for _, parent in self.ancestry(node) if isinstance(parent, ast.JoinedStr)]
+        strings = [parent for _, parent in self.ancestry(node) if isinstance(parent, StringWithFields)]
         return sum(getattr(self.parents[one], "format_spec", None) is not one for one in strings) < 2
 
     @cached_property
