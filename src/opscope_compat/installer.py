@@ -1,12 +1,22 @@
-"""`install()` and `uninstall()`: patch torch now, or as soon as something imports it."""
+"""`install()` and `uninstall()`: patch torch now, or as soon as something imports it.
+
+The patches need the shim's own modules, and one of those may be what is importing torch, as when a pickle names it.
+So they wait until no such import is under way. For the same reason they import no part of the core that needs torch.
+"""
 
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
 from opscope_compat.moves import MODULES
+
+_unfinished_imports: list[str] = []
+_patching = threading.RLock()
+_is_patched = False
 
 
 class _AfterTorchImport:
@@ -15,7 +25,7 @@ class _AfterTorchImport:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name != "torch":
+        if _is_patched or not (name == "torch" or name.startswith("opscope_compat.")):
             return None
         others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
@@ -33,9 +43,9 @@ class _PatchingLoader:
 
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
-        self._loader.exec_module(module)
-        if _before_torch in sys.meta_path:
-            _patch()
+        with _importing(module.__name__):
+            self._loader.exec_module(module)
+        _patch_if_ready()
 
 
 class _ExplainRemovedModules:
@@ -52,27 +62,50 @@ _before_torch = _AfterTorchImport()
 _explainer = _ExplainRemovedModules()
 
 
-def _patch() -> None:
-    from opscope_compat import patches
+@contextmanager
+def _importing(name: str) -> Iterator[None]:
+    _unfinished_imports.append(name)
+    try:
+        yield
+    finally:
+        _unfinished_imports.remove(name)
 
-    patches.apply()
+
+def _patch_if_ready() -> None:
+    if not _unfinished_imports and _before_torch in sys.meta_path:
+        _patch()
+
+
+def _patch() -> None:
+    global _is_patched
+    if _is_patched or sys.modules.get("torch") is None:
+        return
+    # Outside the lock, since an import may wait for another thread.
+    with _importing("opscope_compat.patches"):
+        from opscope_compat import patches
+    with _patching:
+        if not _is_patched and _before_torch in sys.meta_path:
+            _is_patched = True
+            patches.apply()
 
 
 def install() -> None:
     """Make the old API work under its `torch.*` spellings. Calling it again does nothing."""
-    if _before_torch in sys.meta_path:
-        return
-    if "torch" in sys.modules:
-        _patch()
-    sys.meta_path.insert(0, _before_torch)
-    sys.meta_path.append(_explainer)
+    with _patching:
+        if _before_torch not in sys.meta_path:
+            sys.meta_path.insert(0, _before_torch)
+            sys.meta_path.append(_explainer)
+    _patch()
 
 
 def uninstall() -> None:
     """Give torch its own behaviour back. Objects made meanwhile keep theirs."""
-    if _before_torch not in sys.meta_path:
-        return
-    sys.meta_path.remove(_before_torch)
-    sys.meta_path.remove(_explainer)
-    if "opscope_compat.patches" in sys.modules:
-        sys.modules["opscope_compat.patches"].revert()
+    global _is_patched
+    with _patching:
+        if _before_torch not in sys.meta_path:
+            return
+        sys.meta_path.remove(_before_torch)
+        sys.meta_path.remove(_explainer)
+        if _is_patched:
+            sys.modules["opscope_compat.patches"].revert()
+            _is_patched = False

@@ -61,3 +61,7 @@ def main() -> int:
     if os.name != "posix":
         return subprocess.call(command)
     os.execv(sys.executable, command)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -20,14 +20,16 @@ demangle = torch._C._demangle
 BINDINGS: dict[str, Any] = {
     name: getattr(torch.autograd, name)
     for name in (
-        *("DeviceType", "ProfilerActivity", "ProfilerState", "kineto_available", "_ProfilerResult"),
-        *(
-            "_disable_profiler",
-            "_enable_profiler",
-            "_prepare_profiler",
-            "_kineto_step",
-            "_supported_activities",
-        ),
+        "DeviceType",
+        "ProfilerActivity",
+        "ProfilerState",
+        "kineto_available",
+        "_ProfilerResult",
+        "_disable_profiler",
+        "_enable_profiler",
+        "_prepare_profiler",
+        "_kineto_step",
+        "_supported_activities",
     )
 }
 

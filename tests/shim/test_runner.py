@@ -1,10 +1,14 @@
+import importlib
 import json
+import pkgutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+import compat
+import opscope_compat
 from opscope_compat.usage import read_record
 from support import python, write
 
@@ -121,3 +125,28 @@ def test_the_pytest_plugin(tmp_path):
 def test_version_1_of_the_record_keeps_opening():
     (use,) = read_record(Path(__file__).parent / "data/usage-v1.jsonl")
     assert (use.line, use.end_column, use.old, use.object) == (6, 50, ".cuda_time_total", "row")
+
+
+@pytest.mark.parametrize("package", ["compat", "opscope_compat"])
+def test_every_command_under_both_names(package, tmp_path):
+    write(tmp_path, {"a.py": OLD_USE + "print(use())\nraise SystemExit(3)"})
+    assert python("-m", f"{package}.run", "a.py", cwd=tmp_path, status=3).stdout == "0\n"
+    python("-m", f"{package}.run", cwd=tmp_path, status=2)
+    python("-m", package, cwd=tmp_path, status=1)
+    include = python("-c", f"import {package}; print({package}.get_include())", cwd=tmp_path).stdout
+    assert Path(include.strip(), "torch/csrc/autograd/profiler_legacy.h").is_file()
+
+    shadowing = ["json", "typing", "dataclasses", "pathlib", "codemods"]
+    shadowing += ["compat"] if package == "opscope_compat" else []
+    write(tmp_path, {f"{name}.py": "raise SystemExit(0)" for name in shadowing})
+    python("-m", f"{package}.migrate", "--check", "a.py", cwd=tmp_path, status=1)
+    python("-m", f"{package}.migrate", "a.py", cwd=tmp_path)
+    assert "device_time_total" in (tmp_path / "a.py").read_text()
+
+
+def test_both_packages_have_the_same_modules_and_names():
+    for found in pkgutil.walk_packages(compat.__path__, "compat."):
+        importlib.import_module(f"opscope_{found.name}")
+    assert [getattr(compat, name) for name in compat.__all__] == [
+        getattr(opscope_compat, name) for name in opscope_compat.__all__
+    ]

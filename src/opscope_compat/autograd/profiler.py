@@ -9,12 +9,10 @@ from torch.autograd import profiler as _torch_module
 from typing_extensions import deprecated
 
 import opscope
-from opscope.activity_profilers.kineto_reader import KinetoReader
 from opscope.config import as_activities
 from opscope.files import StrPath
-from opscope.session import Session
 from opscope_compat import moves, torch_internals
-from opscope_compat.autograd import forwarding, nvprof
+from opscope_compat.autograd import borrowed, forwarding, nvprof
 from opscope_compat.autograd.base import OldProfile
 from opscope_compat.autograd.configs import OPTIONS_OF, ExperimentalConfig, ProfilerConfig
 from opscope_compat.autograd.old_view import OldView, ProfilerResult
@@ -32,6 +30,9 @@ from opscope_compat.keywords import with_old_keywords
 from opscope_compat.members import is_customized
 from opscope_compat.warnings import OldUse
 
+if TYPE_CHECKING:
+    from opscope.session import Session
+
 record_function = _torch_module.record_function
 emit_nvtx = _torch_module.emit_nvtx
 emit_itt = _torch_module.emit_itt
@@ -44,7 +45,7 @@ _warn_of_profile = OldUse.of(moves.NAMES[f"{moves.PROFILER}.profile"])
 @deprecated("Use opscope.profile. To fix your code, run: python -m compat.migrate .", category=None)
 class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
     # Mangled, as a subclass may have a `_session` of its own.
-    __session: Session | None = None
+    __session: "Session | None" = None
     __events: Any = None
     __unread: OldView | None = None
     """The recording, until someone asks for `function_events` or replaces them."""
@@ -119,17 +120,23 @@ class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
             experimental_config=self.experimental_config,
         )
 
+    def __new_session(self) -> "Session":
+        # Not at the top: this module loads during `import torch`, which the core itself may have begun.
+        from opscope.session import Session
+
+        return Session(self.__core_config())
+
     def _begin(self) -> None:
         self._prepare_trace()
         self._start_trace()
 
     def _prepare_trace(self) -> None:
-        self.__session = Session(self.__core_config())
+        self.__session = self.__new_session()
         self.entered = True
 
     def _start_trace(self) -> None:
         self.entered = True
-        self.__session = self.__session or Session(self.__core_config())
+        self.__session = self.__session or self.__new_session()
         self.__session.start()
 
     _prepare_kineto_trace = _prepare_trace
@@ -192,6 +199,8 @@ def _parse_kineto_results(result: Any) -> list[FunctionEvent]:
     if isinstance(result, ProfilerResult):
         trace = result.view.exact
     else:
+        from opscope.activity_profilers.kineto_reader import KinetoReader  # late, as Session is
+
         everything = opscope.ProfilerConfig(
             activities=frozenset(["cpu", "cuda"]), with_flops=True, profile_memory=True, with_stack=True
         )
@@ -214,7 +223,8 @@ _REMOVED = {
 }
 
 
-def _removed(name: str) -> Any:
+def removed_name(name: str) -> Any:
+    """What a name that torch has dropped from this module stands for."""
     return _OWN.get(name) or forwarding.resolve(forwarding.in_shim(str(_REMOVED[name].torch)))
 
 
@@ -222,12 +232,16 @@ if TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any: ...
 else:
-    __getattr__ = forwarding.forwarder(__name__, _REMOVED, _removed)
+    _rest = forwarding.rest_of(moves.PROFILER, _torch_module)
+    __getattr__ = forwarding.forwarder(__name__, _REMOVED, removed_name, _rest)
 
 __all__ = ["MEMORY_EVENT_NAME", "EventList", "FunctionEvent", "MemRecordsAcc", "ProfilerConfig"]
 __all__ += ["emit_itt", "emit_nvtx", "profile", "record_function", "torch"]
 __all__ += [name for name in (*torch_internals.BINDINGS, *_REMOVED) if not name.startswith("_")]
+__all__ += [
+    name for name in (*_torch_module.__all__, *borrowed.star_exports(moves.PROFILER)) if name not in __all__
+]
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_REMOVED})
+    return sorted({*globals(), *_REMOVED, *__all__})

@@ -5,14 +5,14 @@ with `opscope.standalone` once it is gone.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.autograd import DeviceType
 from typing_extensions import deprecated
 
-from opscope import standalone
 from opscope_compat import moves, torch_internals
+from opscope_compat.autograd import borrowed, forwarding
 from opscope_compat.autograd.base import OldProfile
 from opscope_compat.autograd.configs import OPTIONS_OF, ProfilerConfig
 from opscope_compat.autograd.profiler_util import (
@@ -27,9 +27,20 @@ from opscope_compat.warnings import OldUse
 
 __all__ = ["MEMORY_EVENT_NAME", "DeviceType", "EventList", "FunctionEvent", "ProfilerConfig", "ProfilerState"]
 __all__ += ["profile", "torch"]
+__all__ += borrowed.star_exports(moves.LEGACY)
+
+if not TYPE_CHECKING:
+    __getattr__ = forwarding.rest_of(moves.LEGACY, torch_internals.legacy_module())
 
 ProfilerState = torch_internals.ProfilerState
 _warn_of_profile = OldUse.of(moves.NAMES[f"{moves.LEGACY}.profile"])
+
+
+def _standalone() -> Any:
+    """Imported late: this module loads during `import torch`, which the core itself may have begun."""
+    from opscope import standalone
+
+    return standalone
 
 
 def _enable_standalone(config: Any) -> None:
@@ -37,15 +48,24 @@ def _enable_standalone(config: Any) -> None:
         raise TypeError("torch has no legacy profiler: make the config with opscope_compat's ProfilerConfig")
     state, shapes, memory, stack, flops = OPTIONS_OF[config][:5]
     use_cuda = state == ProfilerState.CUDA
-    standalone.enable(
+    _standalone().enable(
         use_cuda=use_cuda, record_shapes=shapes, profile_memory=memory, with_stack=stack, with_flops=flops
     )
 
 
+class _IsLegacyEvent(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, _standalone().LegacyEvent)
+
+
+class _ProfilerEvent(metaclass=_IsLegacyEvent):
+    """Stands for the standalone profiler's class of events, in annotations and `isinstance`."""
+
+
 STAND_INS: dict[str, Any] = {
     "_enable_profiler_legacy": _enable_standalone,
-    "_disable_profiler_legacy": lambda options=None: standalone.disable(),
-    "ProfilerEvent": standalone.LegacyEvent,
+    "_disable_profiler_legacy": lambda options=None: _standalone().disable(),
+    "ProfilerEvent": _ProfilerEvent,
     "_ProfilerDisableOptions": lambda cleanup_tls_state, consolidate: None,
 }
 _enable_profiler_legacy = torch_internals.legacy_binding("_enable_profiler_legacy") or _enable_standalone
@@ -134,8 +154,13 @@ def _was_shown(frame: str) -> bool:
 
 def _event(push: Any, pop: Any, origin: Any, host_bytes: int, device_bytes: int) -> FunctionEvent:
     event = FunctionEvent(
-        *(pop.handle(), _rewrite_name(push.name(), with_wildcard=True), push.thread_id()),
-        *(origin.cpu_elapsed_us(push), origin.cpu_elapsed_us(pop), push.fwd_thread_id(), push.shapes()),
+        id=pop.handle(),
+        name=_rewrite_name(push.name(), with_wildcard=True),
+        thread=push.thread_id(),
+        start_us=origin.cpu_elapsed_us(push),
+        end_us=origin.cpu_elapsed_us(pop),
+        fwd_thread=push.fwd_thread_id(),
+        input_shapes=push.shapes(),
         stack=list(filter(_was_shown, push.stack())),
         scope=push.scope(),
         cpu_memory_usage=host_bytes,

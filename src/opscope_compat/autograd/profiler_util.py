@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.autograd import DeviceType
@@ -11,7 +11,8 @@ from torch.autograd.profiler_util import StringTable
 
 from opscope import units
 from opscope.trace.records import MEMORY_NAME, Signature
-from opscope_compat import torch_internals
+from opscope_compat import moves, torch_internals
+from opscope_compat.autograd import borrowed, forwarding
 from opscope_compat.autograd.event_list import OLD_MEMORY_UNITS, EventList, build_table
 from opscope_compat.autograd.events import (
     FormattedTimesMixin,
@@ -24,6 +25,12 @@ from opscope_compat.autograd.old_view import is_shown_frame
 
 __all__ = ["MEMORY_EVENT_NAME", "DeviceType", "EventList", "FormattedTimesMixin", "FunctionEvent"]
 __all__ += ["FunctionEventAvg", "Interval", "Kernel", "MemRecordsAcc", "StringTable", "torch"]
+__all__ += [
+    name for name in (*_torch_module.__all__, *borrowed.star_exports(moves.UTIL)) if name not in __all__
+]
+
+if not TYPE_CHECKING:
+    __getattr__ = forwarding.rest_of(moves.UTIL, _torch_module)
 
 MEMORY_EVENT_NAME = MEMORY_NAME
 _UNRECORDED = frozenset(

@@ -6,22 +6,25 @@ import sys
 from types import ModuleType
 from typing import Any
 
+import torch
 from torch.autograd import profiler_util as torch_util
 
 from opscope_compat import moves, torch_internals
-from opscope_compat.autograd import forwarding, profiler, profiler_legacy, profiler_util
+from opscope_compat.autograd import borrowed, forwarding, profiler, profiler_legacy, profiler_util
 from opscope_compat.patches import undo
 from opscope_compat.warnings import called_by_torch
 
 
 def restore_all() -> None:
     torch_profiler, bindings = map(importlib.import_module, (moves.PROFILER, moves.BINDINGS))
-    for module in (torch_profiler, bindings, importlib.import_module("torch.autograd")):
+    legacy = torch_internals.legacy_module()
+    for module in (torch_profiler, torch_util, bindings, torch.autograd, torch.profiler.profiler):
         _restore_names(module)
     _export(torch_profiler, profiler.__all__)
     _export(torch_util, profiler_util.__all__)
     _export(bindings, [name for name in dir(bindings) if not name.startswith("_")])
-    if legacy := torch_internals.legacy_module():
+    if legacy:
+        _restore_names(legacy)
         _export(legacy, profiler_legacy.__all__)
     for name in ("_build_table", "_format_memory"):
         _replace_outside_torch(torch_util, name, getattr(profiler_util, name))
@@ -34,10 +37,11 @@ def _restore_names(module: ModuleType) -> None:
     def successor(name: str) -> Any:
         return forwarding.resolve(str(missing[name].torch))
 
-    find = profiler._removed if module.__name__ == moves.PROFILER else successor
-    forward = forwarding.forwarder(module.__name__, missing, find, vars(module).get("__getattr__"))
-    undo.replace(module, "__getattr__", forward)
-    undo.replace(module, "__dir__", lambda: sorted({*vars(module), *missing}))
+    find = profiler.removed_name if module.__name__ == moves.PROFILER else successor
+    otherwise = forwarding.borrowed_names(module.__name__, vars(module).get("__getattr__"))
+    restored = [*missing, *borrowed.BORROWED.get(module.__name__, ())]
+    undo.replace(module, "__getattr__", forwarding.forwarder(module.__name__, missing, find, otherwise))
+    undo.replace(module, "__dir__", lambda: sorted({*vars(module), *restored}))
 
 
 def _export(module: ModuleType, names: list[str]) -> None:
