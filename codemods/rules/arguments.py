@@ -37,7 +37,8 @@ from opscope_compat.moves import BINDINGS, NAMES, Move, keywords_of
 
 _NAME = "arguments"
 _EXPERIMENTAL = NAMES[f"{BINDINGS}._ExperimentalConfig"]
-_METRICS = keywords_of(str(_EXPERIMENTAL.torch))
+_LOST_OPTIONS = keywords_of(str(_EXPERIMENTAL.torch))
+_METRICS = ("profiler_metrics", "profiler_measure_per_kernel")
 _LOST = sorted(keywords_of(known.TORCH_PROFILE).keys() - known.KEYWORDS[known.TORCH_PROFILE])
 _TO_DICT = ("vars", "asdict", "_asdict", "__dict__", "model_dump")
 _HAVE_TABLES = (Kind.PROFILE, Kind.EVENTS, Kind.ROWS)
@@ -78,6 +79,7 @@ class _Call:
             self._short_config()
         elif short == {"_ExperimentalConfig"}:
             self._metrics()
+            self._other_lost_options()
         elif isinstance(call.func, ast.Attribute) and call.func.attr == "table":
             receivers = flow.of(call.func.value)
             if len(call.args) > 3 and tracked(with_candidates(receivers, "table"), *_HAVE_TABLES):
@@ -217,6 +219,19 @@ class _Call:
         self._settle(
             None if is_empty else by_hand, lambda: self._edit(edit, "the empty metrics arguments are dropped")
         )
+
+    def _other_lost_options(self) -> None:
+        for name, move in _LOST_OPTIONS.items():
+            if name not in _METRICS and (value := keyword_value(self._node, name)) is not None:
+                self._drop_if_false(move, value)
+
+    def _drop_if_false(self, move: Move, value: ast.expr) -> None:
+        def edit(arguments: Arguments) -> None:
+            arguments.remove(arguments.position(move.old))
+
+        by_hand = f"`{move.old}=` does nothing from torch {move.broken_in}. {move.advice}"
+        obstacle = None if truth_of(value) is False else by_hand
+        self._settle(obstacle, lambda: self._edit(edit, f"`{move.old}=`, which is off, is dropped"))
 
     def _positional_header(self, owners: list[Tracked]) -> None:
         """With no `owners`, the object only may be the profiler's."""

@@ -11,6 +11,7 @@ from opscope_compat.warnings import OldUse
 
 Class = TypeVar("Class", bound=type)
 _USES = {name: OldUse.of(move) for name, move in ATTRIBUTES.items()}
+_NO_GLOBALS: dict[str, str] = {}
 _STORED = {
     Owner.EVENT: ("cuda_memory_usage",),
     Owner.ROW: ("cuda_time_total", "self_cuda_time_total", "cuda_memory_usage", "self_cuda_memory_usage"),
@@ -98,9 +99,12 @@ def follow_overrides(subclass: type) -> None:
 
 def is_customized(cls: type, method: str) -> bool:
     """Whether a user's subclass or patch has a say in `method`, so that it must really be called."""
-    found = (vars(base)[method] for base in cls.__mro__[:-1] if method in vars(base))
-    homes = (getattr(function, "__globals__", {}).get("__name__", "") for function in found)
-    return not all(home.startswith(("opscope_compat.", "torch.")) for home in homes)
+    for base in cls.__mro__[:-1]:
+        if method in base.__dict__:
+            home = getattr(base.__dict__[method], "__globals__", _NO_GLOBALS).get("__name__", "")
+            if not home.startswith(("opscope_compat.", "torch.")):
+                return True
+    return False
 
 
 class ClassConstant:
@@ -141,7 +145,9 @@ def old_member(move: Move, owner: Owner) -> Any:
 
     def write(self: Any, value: Any) -> None:
         warn(owner)
-        setattr(self, name, (device if value else None) if device else value)
+        if device:
+            value = device if value else None
+        setattr(self, name, value)
 
     return Member(move.old, read) if owner is Owner.LABEL else property(read, write)
 

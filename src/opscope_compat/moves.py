@@ -220,6 +220,13 @@ MOVES: tuple[Move, ...] = (
         )
         for name in ("profiler_metrics", "profiler_measure_per_kernel")
     ),
+    _keyword(
+        "torch._C._profiler._ExperimentalConfig",
+        "adjust_profiler_step",
+        None,
+        "2.15",
+        "Steps are no longer aligned, and 2.16 refuses it; drop it.",
+    ),
     *_device_attributes(
         (Owner.EVENT, Owner.ROW),
         "cuda_time cuda_time_total self_cuda_time_total cuda_memory_usage self_cuda_memory_usage "

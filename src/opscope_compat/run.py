@@ -55,7 +55,7 @@ def main() -> int:
         except OSError as error:
             parser.error(f"cannot write the record: {error}")
     shim_children()
-    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]  # noqa: SLF001
     unbuffered = ["-u"] if getattr(sys.stdout, "write_through", False) else []
     command = [sys.executable, *flags, *unbuffered, *program]
     if os.name != "posix":

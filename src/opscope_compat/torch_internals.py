@@ -14,6 +14,11 @@ ProfilerResult = _autograd._ProfilerResult
 ProfilerConfig = _profiler.ProfilerConfig
 ProfilerState = _profiler.ProfilerState
 ExperimentalConfig = _profiler._ExperimentalConfig
+EventType = _profiler._EventType
+RecordScope = _profiler.RecordScope
+COLLECTOR_SWITCHES = ("_set_fwd_bwd_enabled_val", "_set_record_concrete_inputs_enabled_val")
+"""The setters, in `SWITCHES_HOME`, of what torch's collector does by default."""
+SWITCHES_HOME = _profiler
 demangle = torch._C._demangle
 
 # The names that the old Python modules re-exported from torch's bindings.

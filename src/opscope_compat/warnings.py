@@ -106,7 +106,8 @@ def outside_shim(frame: FrameType) -> FrameType:
 
 
 def called_by_torch(frame: FrameType) -> bool:
-    return _is_in(frame, ("torch.",))
+    module = frame.f_globals.get("__name__")  # torch comes through here for each event that it makes
+    return isinstance(module, str) and (module.startswith("torch.") or module == "torch")
 
 
 def _is_in(frame: FrameType, packages: tuple[str, ...]) -> bool:

@@ -83,6 +83,10 @@ def test_to_torch_keeps_a_profile_that_is_printed(use, migrate):
             "d, False, torch._C._profiler._ExperimentalConfig())",
         ),
         (f"torch.profiler.profile({TORCH_CPU}, use_cuda=False)", f"({TORCH_CPU})"),
+        (
+            "torch._C._profiler._ExperimentalConfig(verbose=True, adjust_profiler_step=False)",
+            "torch._C._profiler._ExperimentalConfig(verbose=True)",
+        ),
         ("torch._C._autograd._ExperimentalConfig([], False)", "torch._C._profiler._ExperimentalConfig()"),
         (
             "torch.autograd.profiler.EventList([], use_cuda=gpu)",
@@ -112,3 +116,10 @@ def test_every_way_to_call_the_new_profile(files, migrate):
     outcome = migrate(files)
     assert "use_cuda" not in outcome.code
     assert outcome.statuses == {"rewritten"}
+
+
+def test_an_experimental_option_that_is_on_and_gone_is_reported(migrate):
+    outcome = migrate("import torch\ntorch._C._profiler._ExperimentalConfig(adjust_profiler_step=True)\n")
+    assert [(one.status.value, "adjust_profiler_step" in one.message) for one in outcome.findings] == [
+        ("manual", True)
+    ]

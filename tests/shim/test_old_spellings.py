@@ -1,5 +1,6 @@
 """What warns or raises on today's torch."""
 
+import contextlib
 import importlib
 import inspect
 import json
@@ -147,6 +148,21 @@ def test_star_import(old):
     assert {"profile", "format_time"} <= set(dir(old.profiler))
 
 
+def test_what_the_old_modules_had_imported(old):
+    expected = {
+        "profiler": "Any ContextDecorator Dict Future List Optional Tuple attrgetter defaultdict itertools math warn",
+        "profiler_util": "Dict List Optional Tuple attrgetter bisect defaultdict itertools math namedtuple",
+        "profiler_legacy": "itertools warn",
+    }
+    for module, names in expected.items():
+        exec(f"from {old.__name__}.{module} import {', '.join(names.split())}", {})
+    assert old.profiler.ContextDecorator is contextlib.ContextDecorator
+    names = {"Future": "mine"}
+    exec(f"from {old.__name__}.profiler import *", names)
+    assert (names["ContextDecorator"], names["Future"]) == (contextlib.ContextDecorator, "mine")
+    assert not hasattr(old.profiler, "Callable")
+
+
 def test_star_imports_of_the_other_modules(old):
     for module, name in (("profiler_util", "DeviceType"), ("profiler_legacy", "EventList")):
         exec(f"from {old.__name__}.{module} import *\n{name}, torch", {})
@@ -228,7 +244,7 @@ def _live_objects(package):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("version", ["1.8.1", "1.12.1"])
+@pytest.mark.parametrize("version", ["1.8.1", "1.12.1", "2.3.1"])
 @pytest.mark.parametrize("recorded", samples("api-history/surface.json"))
 def test_every_recorded_name_and_member(recorded, version, old):
     surface, missing = json.loads(recorded.read_text())[version], []
@@ -253,6 +269,8 @@ def test_every_recorded_name_and_member(recorded, version, old):
                     for one in members
                     if not hasattr(found, one) and not hasattr(instance, one)
                 ]
+    # Members that came after 1.12.1 and left again are not restored.
+    missing = [name for name in missing if "privateuse1_" not in name and name != "profile.use_mtia"]
     # These need torch's own classes patched. docs/shim.md lists them.
     only_when_installed = {
         "record_function.handle",

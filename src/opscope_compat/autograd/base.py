@@ -7,7 +7,7 @@ import torch
 from opscope.files import StrPath
 from opscope_compat import torch_internals
 from opscope_compat.autograd.configs import ProfilerConfig
-from opscope_compat.autograd.event_list import EventList
+from opscope_compat.autograd.event_list import EventList, table_keywords
 from opscope_compat.autograd.events import FunctionEventAvg
 from opscope_compat.members import with_old_members
 from opscope_compat.moves import Owner
@@ -62,7 +62,7 @@ class OldProfile:
     def _keep(self, events: list[Any]) -> None:
         options = {"profile_memory": self.profile_memory, "with_flops": self.with_flops}
         self.function_events = EventList(events, use_device=self.use_device, **options)
-        self.function_events._build_tree()
+        self.function_events._build_tree()  # noqa: SLF001
 
     def _check_finish(self) -> None:
         if self.function_events is None:
@@ -86,15 +86,14 @@ class OldProfile:
         max_src_column_width: int = 75,
         header: str | None = None,
         top_level_events_only: bool = False,
+        *later: Any,
         **newer: Any,
     ) -> str:
         return self._finished_events().table(
             sort_by=sort_by,
             row_limit=row_limit,
             max_src_column_width=max_src_column_width,
-            header=header,
-            top_level_events_only=top_level_events_only,
-            **newer,
+            **table_keywords(header, top_level_events_only, later) | newer,
         )
 
     def export_chrome_trace(self, path: StrPath) -> None:

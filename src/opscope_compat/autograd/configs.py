@@ -4,11 +4,29 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from opscope_compat import torch_internals
+from opscope_compat.autograd import experimental
 from opscope_compat.keywords import OldKeywords
 from opscope_compat.warnings import OldUse
 
 _EXPERIMENTAL = "torch._C._profiler._ExperimentalConfig"
-_metrics = OldKeywords(_EXPERIMENTAL)
+_lost_options = OldKeywords(_EXPERIMENTAL)
+_OLD_ORDER = (
+    "profiler_metrics",
+    "profiler_measure_per_kernel",
+    "verbose",
+    "performance_events",
+    "enable_cuda_sync_events",
+    "adjust_profiler_step",
+    "disable_external_correlation",
+    "profile_all_threads",
+    "capture_overload_names",
+    "record_python_gc_info",
+    "expose_kineto_event_metadata",
+    "custom_profiler_config",
+    "adjust_timestamps",
+    "trace_only",
+)
+"""The parameters up to torch 2.14."""
 _warn_of_short_config = OldUse(
     "ProfilerConfig with five or six arguments",
     "seven, ending in with_modules and _ExperimentalConfig()",
@@ -20,22 +38,18 @@ Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 def experimental_arguments(config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
-    """Drop the two leading parameters where torch has, or `verbose` would get the first."""
-    if args and isinstance(args[0], list | tuple):
-        leading = dict(zip(_metrics.moves, args, strict=False))
-        if torch_internals.experimental_config_takes_metrics():
-            _metrics.translated(leading)
-        else:
-            args, kwargs = args[len(leading) :], leading | kwargs
-    understood = _metrics.moves if torch_internals.experimental_config_takes_metrics() else ()
-    return args, _metrics.translated(kwargs, understood)
+    """Drop the parameters that this torch has dropped. Those that are left would move up, so they get names."""
+    if args and isinstance(args[0], list | tuple) and len(args) <= len(_OLD_ORDER):
+        args, kwargs = (), dict(**dict(zip(_OLD_ORDER, args, strict=False)), **kwargs)
+    return args, _lost_options.translated(kwargs, experimental.parameters())
 
 
 def config_arguments(config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
     OPTIONS_OF[config] = args
     if len(args) in (5, 6) and not kwargs:
         _warn_of_short_config()
-        return (*(*args, False)[:6], torch_internals.ExperimentalConfig()), kwargs
+        with_modules = args[5] if len(args) == 6 else False
+        return (*args[:5], with_modules, torch_internals.ExperimentalConfig()), kwargs
     return args, kwargs
 
 

@@ -1,7 +1,7 @@
 """The old EventList: a real list of events or rows, with the old table, groups and exports."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from torch.autograd import profiler_util
@@ -10,12 +10,31 @@ from opscope.files import StrPath
 from opscope.formats.chrome_array import write_array
 from opscope.formats.stacks import write_folded
 from opscope.formats.table import Layout, device_neutral, render
-from opscope_compat.autograd.events import FunctionEventAvg, restore
+from opscope_compat.autograd.events import BLANK_ROW, FunctionEvent, FunctionEventAvg, restore
+from opscope_compat.autograd.summing import Grouping, Summer
 from opscope_compat.keywords import with_old_keywords
-from opscope_compat.members import with_old_members
+from opscope_compat.members import is_customized, with_old_members
 from opscope_compat.moves import UTIL, Owner
 
 OLD_MEMORY_UNITS = ("b", "Kb", "Mb", "Gb")
+_SUMMER = Summer(FunctionEvent, FunctionEventAvg, BLANK_ROW, labels_apart=False)
+_TODAYS_TABLE_ORDER = (
+    "max_name_column_width",
+    "max_shapes_column_width",
+    "header",
+    "top_level_events_only",
+    "time_unit",
+)
+_STACK_METRICS = tuple(profiler_util.EventList().supported_export_stacks_metrics())
+
+
+def table_keywords(fourth: Any, fifth: Any, later: tuple[Any, ...]) -> dict[str, Any]:
+    """`table`'s arguments from the fourth on. They were the header and a flag, and today begin with two widths."""
+    fifth_is_width = fifth is None or (type(fifth) is int and fifth > 1)
+    if not (type(fourth) is int or later or (fourth is None and fifth_is_width)):
+        return {"header": fourth, "top_level_events_only": fifth}
+    given = (fourth,) if fifth is False else (fourth, fifth, *later)
+    return dict(zip(_TODAYS_TABLE_ORDER, given, strict=False))
 
 
 def build_table(
@@ -64,30 +83,34 @@ class EventList(profiler_util.EventList):  # type: ignore[misc]
         max_src_column_width: int = 75,
         header: str | None = None,
         top_level_events_only: bool = False,
+        *later: Any,
         **newer: Any,
     ) -> str:
-        flags = (self._with_flops, self._profile_memory, top_level_events_only)
-        return build_table(self, sort_by, header, row_limit, max_src_column_width, *flags, **newer)
+        options = table_keywords(header, top_level_events_only, later) | newer
+        return build_table(
+            self,
+            sort_by,
+            row_limit=row_limit,
+            max_src_column_width=max_src_column_width,
+            with_flops=self._with_flops,
+            profile_memory=self._profile_memory,
+            **options,
+        )
 
     def key_averages(
         self,
         group_by_input_shapes: bool = False,
         group_by_stack_n: int = 0,
         group_by_overload_name: bool = False,
+        include_python_functions: bool = False,
     ) -> "EventList":
         if not self._tree_built:
             raise AssertionError("key_averages() needs the event tree: call _build_tree() first")
-        rows: dict[Any, FunctionEventAvg] = defaultdict(FunctionEventAvg)
-        for event in self:
-            shapes = event.input_shapes if group_by_input_shapes else ""
-            stack = (event.stack or [])[: max(group_by_stack_n, 0)]
-            overload = getattr(event, "overload_name", "") if group_by_overload_name else ""
-            source = (event.node_id, int(event.device_type), event.is_legacy)
-            row = rows[event.key, source, overload, str(shapes), tuple(stack)]
-            row.add(event)
-            row.input_shapes, row.stack, row.overload_name = shapes, stack, overload
-        options = {"profile_memory": self._profile_memory, "with_flops": self._with_flops}
-        return EventList(rows.values(), use_device=self._use_device, **options)
+        grouping = Grouping(
+            group_by_input_shapes, group_by_stack_n, group_by_overload_name, include_python_functions
+        )
+        summed = _added_one_by_one if is_customized(FunctionEventAvg, "add") else _SUMMER.rows
+        return list_of(summed(self, grouping), self._use_device, self._profile_memory, self._with_flops)
 
     def total_average(self) -> FunctionEventAvg:
         total = FunctionEventAvg()
@@ -100,7 +123,7 @@ class EventList(profiler_util.EventList):  # type: ignore[misc]
         write_array(self, path)
 
     def supported_export_stacks_metrics(self) -> list[str]:
-        return ["self_cpu_time_total", "self_cuda_time_total"]
+        return list(_STACK_METRICS)
 
     def export_stacks(self, path: StrPath, metric: str) -> None:
         if metric not in self.supported_export_stacks_metrics():
@@ -109,3 +132,33 @@ class EventList(profiler_util.EventList):  # type: ignore[misc]
             )
         attribute = device_neutral(metric)
         write_folded(((reversed(event.stack or []), getattr(event, attribute)) for event in self), path)
+
+
+def list_of(items: Iterable[Any], device: str | None, profile_memory: bool, with_flops: bool) -> EventList:
+    """Past the constructor, whose care for old keywords would take longer than summing a short profile."""
+    events = list.__new__(EventList)
+    events.extend(items)
+    events.__dict__ = {
+        "_use_device": device,
+        "_profile_memory": profile_memory,
+        "_with_flops": with_flops,
+        "_tree_built": False,
+        "_old_style": True,
+    }
+    return events
+
+
+def _added_one_by_one(events: Sequence[Any], grouping: Grouping) -> list[Any]:
+    """For a user's own `add`, which must see every event."""
+    rows: dict[Any, FunctionEventAvg] = defaultdict(FunctionEventAvg)
+    for event in events:
+        if getattr(event, "is_python_function", False) and not grouping.with_python_calls:
+            continue
+        shapes = event.input_shapes if grouping.by_shape else ""
+        stack = (event.stack or [])[: max(grouping.stack_depth, 0)]
+        overload = getattr(event, "overload_name", "") if grouping.by_overload else ""
+        source = (event.node_id, int(event.device_type), event.is_legacy)
+        row = rows[event.key, source, overload, str(shapes), tuple(stack)]
+        row.add(event)
+        row.input_shapes, row.stack, row.overload_name = shapes, stack, overload
+    return list(rows.values())

@@ -1,13 +1,14 @@
 """The old event and row classes. They extend torch's, so `isinstance` and torch's own code accept them."""
 
+import inspect
 from collections.abc import Callable
-from functools import cached_property
-from typing import Any
+from functools import cached_property, wraps
+from typing import Any, cast
 
 from torch.autograd import DeviceType, profiler_util
 
 from opscope.analysis.averages import SUMMED
-from opscope_compat.keywords import with_old_keywords
+from opscope_compat.keywords import Method, with_old_keywords
 from opscope_compat.members import follow_overrides, warn_of_attribute, with_old_members
 from opscope_compat.moves import UTIL, Owner
 
@@ -20,7 +21,7 @@ class Kernel(profiler_util.Kernel):  # type: ignore[misc]
     def __new__(cls, name: str, device: int, duration: Any = None, *, interval: Any = None) -> Any:
         interval = duration if isinstance(duration, Interval) else interval
         kernel = tuple.__new__(cls, (name, device, duration if interval is None else interval.elapsed_us()))
-        kernel._interval = interval
+        kernel.__dict__["_interval"] = interval
         return kernel
 
     @property
@@ -62,7 +63,20 @@ def upgrading_setstate(own_class: Any) -> Callable[[Any, dict[str, Any]], None]:
     return __setstate__
 
 
+def _or_in_todays_order(old_init: Method) -> Method:
+    """The sixth argument was a thread's number, and is now an overload's name."""
+
+    @wraps(old_init)
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        if len(args) > 5 and isinstance(args[5], str):
+            args, kwargs = (), dict(**dict(zip(_TODAYS_ORDER, args, strict=False)), **kwargs)
+        old_init(self, *args, **kwargs)
+
+    return cast(Method, __init__)
+
+
 class FunctionEvent(FormattedTimesMixin, profiler_util.FunctionEvent):  # type: ignore[misc]
+    @_or_in_todays_order
     @with_old_keywords(f"{UTIL}.FunctionEvent")
     def __init__(
         self,
@@ -90,16 +104,36 @@ class FunctionEvent(FormattedTimesMixin, profiler_util.FunctionEvent):  # type: 
     ) -> None:
         fields = locals().copy()
         del fields["self"], fields["cuda_memory_usage"], fields["newer"]
-        # Without a device, torch ignores the event's kernels.
+        # torch's own table refuses device time without a device.
         _init_event(self, **fields | {"device_memory_usage": cuda_memory_usage, "use_device": "cuda"} | newer)
         self._old_style = True
+
+    @property
+    def device_time_total(self) -> Any:
+        """Kernels count whatever `use_device` says, since old code knows no such field."""
+        if self.is_async:
+            return 0
+        if self.device_type != DeviceType.CPU:
+            return self.time_range.elapsed_us()
+        own = sum(kernel.duration for kernel in self.kernels)
+        return own if self.is_legacy else own + self._device_time_of_children()
+
+    @property
+    def self_device_time_total(self) -> Any:
+        if self.is_async or self.device_type != DeviceType.CPU:
+            return self.device_time_total
+        return self.device_time_total - self._device_time_of_children()
+
+    def _device_time_of_children(self) -> Any:
+        return sum(child.device_time_total for child in self.cpu_children)
 
     def append_kernel(
         self, name: str, device: int, duration: Any = None, end: Any = None, *, start: Any = None
     ) -> None:
         """Takes a duration or, as in torch 1.8, a start and an end."""
-        length = duration if end is None else Interval(duration if start is None else start, end)
-        self.kernels.append(Kernel(name, device, length))
+        if end is not None:
+            duration = Interval(duration if start is None else start, end)
+        self.kernels.append(Kernel(name, device, duration))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         restore(self, state, FunctionEvent, lambda: vars(FunctionEvent(0, "", 0, 0, 0)))
@@ -131,11 +165,20 @@ class FunctionEvent(FormattedTimesMixin, profiler_util.FunctionEvent):  # type: 
 # Taken now, as install() wraps them to lead back here.
 _init_event = profiler_util.FunctionEvent.__init__
 _init_row = profiler_util.FunctionEventAvg.__init__
+_TODAYS_ORDER = list(inspect.signature(_init_event).parameters)[1:]
 DESCRIBING = (
-    *("key", "node_id", "input_shapes", "stack", "scope", "device_type"),
-    *("is_async", "is_remote", "is_legacy"),
+    "key",
+    "node_id",
+    "input_shapes",
+    "stack",
+    "scope",
+    "device_type",
+    "is_async",
+    "is_remote",
+    "is_legacy",
 )
 """What a row takes from its first event."""
+_DESCRIBING_TODAY = ("is_user_annotation", "overload_name", "use_device")
 
 
 @with_old_members(Owner.ROW)
@@ -148,8 +191,15 @@ class FunctionEventAvg(FormattedTimesMixin, profiler_util.FunctionEventAvg):  # 
         self._old_style = True
         self.use_device = "cuda"
         self.is_user_annotation = False
+        self.overload_name: str | None = None
         self._starts_top_level = True
         self._first_event: Callable[[], Any] | None = None
+
+    def defer_first_event(self, first_event: Callable[[], Any] | None, is_top_level: bool) -> None:
+        """Take `cpu_parent` and `cpu_children` from `first_event()`, when they are read."""
+        self._first_event, self._starts_top_level = first_event, is_top_level
+        self.__dict__.pop("cpu_parent", None)
+        self.__dict__.pop("cpu_children", None)
 
     @cached_property
     def cpu_parent(self) -> Any:
@@ -168,11 +218,11 @@ class FunctionEventAvg(FormattedTimesMixin, profiler_util.FunctionEventAvg):  # 
         if self.key is None:
             for name in DESCRIBING:
                 setattr(self, name, getattr(other, name))
-            self.is_user_annotation = getattr(other, "is_user_annotation", False)
-            if getattr(other, "_first_event", None) and "cpu_parent" not in vars(other):
-                self._first_event, self._starts_top_level = other._first_event, other._starts_top_level
-                self.__dict__.pop("cpu_parent", None)
-                self.__dict__.pop("cpu_children", None)
+            for name in _DESCRIBING_TODAY:
+                setattr(self, name, getattr(other, name, getattr(self, name)))
+            theirs = vars(other)
+            if theirs.get("_first_event") and "cpu_parent" not in theirs:
+                self.defer_first_event(theirs["_first_event"], other.is_top_level)
             else:
                 self.cpu_parent, self.cpu_children = other.cpu_parent, other.cpu_children
         if other.key != self.key:
@@ -198,3 +248,7 @@ class FunctionEventAvg(FormattedTimesMixin, profiler_util.FunctionEventAvg):  # 
             f"cuda_time={self.device_time_str} input_shapes={self.input_shapes} "
             f"cpu_memory_usage={self.cpu_memory_usage} cuda_memory_usage={self.device_memory_usage}>"
         )
+
+
+BLANK_ROW: dict[str, Any] = FunctionEventAvg().__dict__
+"""A new row's fields. Copying them is far quicker than the constructor."""

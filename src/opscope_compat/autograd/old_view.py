@@ -1,21 +1,28 @@
 """A core Trace as torch 1.12.1 would have shown it."""
 
+import json
 import re
+from collections import defaultdict
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from opscope.analysis.averages import SUMMED, Grouping
+import numpy as np
+
+from opscope.analysis.averages import SUMMED, Average, Grouping
 from opscope.files import StrPath
 from opscope.results.averages import key_averages
 from opscope.results.chrome import write_chrome_trace
 from opscope.results.events import Events
 from opscope.trace.events import AllocationEvent, Event, SpanEvent
-from opscope.trace.records import EventKind
+from opscope.trace.records import BACKWARD_SCOPE, EventKind
+from opscope.trace.tables import NONE
 from opscope.trace.trace import Trace
-from opscope_compat.autograd.event_list import EventList
-from opscope_compat.autograd.events import DESCRIBING, FunctionEvent, FunctionEventAvg
+from opscope_compat.autograd import short_traces
+from opscope_compat.autograd.event_list import EventList, list_of
+from opscope_compat.autograd.events import BLANK_ROW, DESCRIBING, FunctionEvent, FunctionEventAvg
+from opscope_compat.autograd.raw_views import Activity, TreeNode
 from opscope_compat.members import with_old_members
 from opscope_compat.moves import Owner
 
@@ -26,8 +33,23 @@ _HIDDEN_FRAMES = (
     ("torch/tensor", "backward"),
     ("_internal/common_utils", "prof_"),
 )
-_NEWER_FIELDS = ("is_user_annotation", "overload_name", "concrete_inputs", "device_resource_id")
+_NEWER_FIELDS = (
+    "activity_type",
+    "concrete_inputs",
+    "device_resource_id",
+    "input_dtypes",
+    "is_user_annotation",
+    "overload_name",
+    "structured_input_shapes",
+    "structured_input_strides",
+)
 """For code that is written for today's torch but runs under the shim."""
+_METADATA_FIELD = "_metadata_json" if hasattr(FunctionEvent, "metadata_json") else "metadata_json"
+"""A field at first, and later a property that warns."""
+_FORWARD_TO_BACKWARD, _HOST_TO_DEVICE = 1, 2
+_NO_FLOW = (0, 0, False)
+Flow = tuple[int, int, bool]
+"""The number and the kind of an arrow in the trace, and whether it starts at the event."""
 
 
 def is_shown_frame(frame: str) -> bool:
@@ -67,12 +89,45 @@ def _in_whole_microseconds(trace: Trace) -> Trace:
     return rounded
 
 
+def _flows(trace: Trace) -> dict[int, Flow]:
+    """Per row of the spans that has one."""
+    flows = {}
+    is_node = trace.per_signature(signature.scope == BACKWARD_SCOPE for signature in trace.signatures)
+    if is_node.any():
+        forward_op = trace.tree.forward_op
+        for number, row in enumerate(np.flatnonzero(is_node & (forward_op != NONE)).tolist(), 1):
+            flows[forward_op.item(row)] = (number, _FORWARD_TO_BACKWARD, True)
+            flows[row] = (number, _FORWARD_TO_BACKWARD, False)
+    for row in np.flatnonzero(trace.spans.link != NONE).tolist():
+        view = SpanEvent.at(trace, row)
+        if number := view.args.get("correlation"):
+            flows[row] = (number, _HOST_TO_DEVICE, view.kind is not EventKind.DEVICE)
+    return flows
+
+
+def _cause_id(view: Event) -> int:
+    cause = view.caused_by if isinstance(view, SpanEvent) else None
+    return 0 if cause is None else cause.id
+
+
+def _external_id(view: Event) -> int:
+    return (_cause_id(view) or view.id) if isinstance(view, SpanEvent) else 0
+
+
+def _with_record_function_ids(trace: Trace) -> Trace:
+    """Readers of today's traces expect the member. It is 0 in torch's too, unless an execution trace is taken."""
+    args = np.where(trace.spans.args == NONE, len(trace.texts), trace.spans.args)
+    texts = [*trace.texts, json.dumps({"Record function id": 0})]
+    return replace(trace, spans=trace.spans.with_columns(args=args), texts=texts)
+
+
 class OldView:
     """Makes an object per event only when `events` is read."""
 
     def __init__(self, trace: Trace) -> None:
         self.exact = trace
         self._by_view: dict[Event, FunctionEvent] = {}
+        self._summed: dict[tuple[Any, ...], list[dict[str, Any]]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return OldView, (self.exact,)
@@ -83,9 +138,11 @@ class OldView:
 
     def _list(self, items: Any) -> EventList:
         info = self.exact.info
-        return EventList(
-            items, use_device=info.device, profile_memory=info.profile_memory, with_flops=info.with_flops
-        )
+        return list_of(items, info.device, info.profile_memory, info.with_flops)
+
+    @cached_property
+    def flows(self) -> dict[int, Flow]:
+        return _flows(self.exact)
 
     @cached_property
     def events(self) -> EventList:
@@ -98,7 +155,13 @@ class OldView:
             sequence_nr, fwd_thread = _forward_link(view)
             is_span = isinstance(view, SpanEvent)
             event = made[view] = FunctionEvent(
-                *(view.id, view.name, view.thread, int(start), int(end), fwd_thread, view.input_shapes),
+                view.id,
+                view.name,
+                view.thread,
+                int(start),
+                int(end),
+                fwd_thread=fwd_thread,
+                input_shapes=view.input_shapes,
                 stack=list(stack_of(view.frame)) if is_span else [],
                 scope=view.scope,
                 cpu_memory_usage=view.cpu_memory_usage,
@@ -110,9 +173,13 @@ class OldView:
                 is_legacy=view.is_legacy,
                 flops=view.flops,
                 trace_name=view.trace_name if is_span else None,
+                use_device=self.trace.info.device,
             )
-            for name in _NEWER_FIELDS:
-                setattr(event, name, getattr(view, name))
+            if is_span:
+                self._add_newer_fields(event, view)
+            else:
+                event.overload_name = ""
+                event.is_user_annotation = False
             for kernel in view.kernels if self.trace.info.device else ():
                 event.append_kernel(kernel.name, kernel.device, int(kernel.duration))
         for view, event in made.items():
@@ -120,28 +187,75 @@ class OldView:
                 event.cpu_parent = made[view.cpu_parent]
                 event.cpu_parent.cpu_children.append(event)
         events = self._list(made.values())
-        events._tree_built = True
+        events._tree_built = True  # noqa: SLF001
         return events
 
-    def _event_for(self, view: Any) -> FunctionEvent:
+    def _add_newer_fields(self, event: FunctionEvent, view: Event) -> None:
+        for name in _NEWER_FIELDS:
+            setattr(event, name, getattr(view, name))
+        event.kwinputs = {}
+        event.__dict__[_METADATA_FIELD] = ""
+        event.linked_correlation_id = _cause_id(view) if self.exact.info.device else 0
+        event.external_id = event.linked_correlation_id or event.id
+        event.flow_id, event.flow_type, event.flow_start = self.flows.get(view.row, _NO_FLOW)
+
+    def _event_at(self, span: int) -> FunctionEvent:
         self.events  # noqa: B018
-        return self._by_view[view()]
+        return self._by_view[SpanEvent.at(self.trace, span)]
 
     def key_averages(self, by_shape: bool, stack_depth: int, by_overload: bool) -> EventList:
-        part = (lambda stack: old_stack(stack)[:stack_depth]) if stack_depth > 0 else None
+        """New rows at each call, since callers edit them, from sums that are made once."""
+        options = (bool(by_shape), stack_depth, bool(by_overload))
+        if options not in self._summed:
+            self._summed[options] = self._sum(*options)
         rows = []
-        for average in key_averages(self.trace, Grouping(by_shape, by_overload, part, labels_apart=False)):
-            if _is_label_on_device(average):
-                continue
-            row = FunctionEventAvg()
-            for name in (*DESCRIBING, "is_user_annotation", "overload_name"):
-                setattr(row, name, getattr(average, name))
-            for name in SUMMED:
-                setattr(row, name, round(getattr(average, name)))
-            row._starts_top_level = average.is_top_level
-            row._first_event = average.first_event and partial(self._event_for, average.first_event)
+        for fields in self._summed[options]:
+            row = object.__new__(FunctionEventAvg)
+            row.__dict__ = own = fields.copy()
+            own["stack"] = own["stack"].copy()
+            if by_shape:
+                own["input_shapes"] = list(map(list, own["input_shapes"]))
             rows.append(row)
         return self._list(rows)
+
+    def _sum(self, by_shape: bool, stack_depth: int, by_overload: bool) -> list[dict[str, Any]]:
+        if not (stack_depth > 0 and self.exact.frames) and short_traces.is_short(self.exact):
+            rows = short_traces.summed(self.exact, by_shape, by_overload)
+            return [self._row_of_fields(*row).__dict__ for row in rows]
+        part = (lambda stack: old_stack(stack)[:stack_depth]) if stack_depth > 0 else None
+        averages = key_averages(self.trace, Grouping(by_shape, by_overload, part, labels_apart=False))
+        return [self._row_of(average).__dict__ for average in averages if not _is_label_on_device(average)]
+
+    def _row_of_fields(self, first_span: int, is_top_level: bool, fields: dict[str, Any]) -> FunctionEventAvg:
+        row: FunctionEventAvg = object.__new__(FunctionEventAvg)
+        row.__dict__ = BLANK_ROW | fields
+        first_event = None if first_span == NONE else partial(self._event_at, first_span)
+        row.defer_first_event(first_event, is_top_level)
+        return row
+
+    def _row_of(self, average: Average) -> FunctionEventAvg:
+        names = (*DESCRIBING, "is_user_annotation", "overload_name", "use_device")
+        first_span = average.first_event().row if average.first_event else NONE
+        row = self._row_of_fields(
+            first_span, average.is_top_level, {name: getattr(average, name) for name in names}
+        )
+        for name in SUMMED:
+            setattr(row, name, round(getattr(average, name)))
+        return row
+
+    def python_rows(self) -> list[FunctionEventAvg]:
+        """A row for each Python function. They are no parents of ops, so the ops' rows stay as they are."""
+        rows: dict[str, FunctionEventAvg] = defaultdict(FunctionEventAvg)
+        for call in Events(self.exact, [EventKind.PYTHON_CALL]):
+            row = rows[call.key].add(call)
+            row.input_shapes, row.stack = "", []
+        return list(rows.values())
+
+    def save_as_today(self, path: StrPath, metadata: dict[str, str]) -> None:
+        """Times from a base, and compressed if the name says so. Each value of `metadata` is JSON text."""
+        values = {name: json.loads(text) for name, text in metadata.items()}
+        trace = self.exact.with_info(metadata=self.exact.info.metadata | values)
+        write_chrome_trace(_with_record_function_ids(trace), path)
 
     def save(self, path: StrPath) -> None:
         """Plain JSON whatever the name, as old Kinetos wrote. They wrote nothing to a missing folder."""
@@ -150,7 +264,12 @@ class OldView:
         def call_stack(frame: int) -> str:
             return "".join(f"{name};" for name in old_stack(self.trace.stack(frame)))
 
-        write_chrome_trace(self.trace, path, compress=False, whole_epoch_us=True, call_stack=call_stack)
+        trace = _with_record_function_ids(self.trace)
+        write_chrome_trace(trace, path, compress=False, whole_epoch_us=True, call_stack=call_stack)
+
+
+def _always(make: Any) -> Any:
+    return lambda self: make()
 
 
 def _reading(attribute: str) -> Any:
@@ -161,13 +280,13 @@ def _reading(attribute: str) -> Any:
 class KinetoEvent:
     """The methods of torch's `_KinetoEvent`, over one of our events."""
 
-    def __init__(self, view: Event) -> None:
+    def __init__(self, view: Event, flow: Flow = _NO_FLOW) -> None:
         self._view = view
+        self._flow = flow
 
     name = _reading("trace_name")
     start_ns = _reading("start_ns")
     end_ns = _reading("end_ns")
-    correlation_id = _reading("id")
     device_index = _reading("device_index")
     device_resource_id = _reading("device_resource_id")
     start_thread_id = end_thread_id = _reading("thread")
@@ -178,6 +297,31 @@ class KinetoEvent:
     shapes = _reading("input_shapes")
     dtypes = _reading("input_dtypes")
     concrete_inputs = _reading("concrete_inputs")
+    structured_input_shapes = _reading("structured_input_shapes")
+    structured_input_strides = _reading("structured_input_strides")
+    overload_name = _reading("overload_name")
+    activity_type = _reading("activity_type")
+    is_python_function = _reading("is_python_function")
+    # What torch has for an event without these.
+    kwinputs = extra_meta = typed_metadata = _always(dict)
+    metadata_json = _always(str)
+    is_hidden_event = _always(bool)
+    python_id = python_parent_id = python_module_id = privateuse1_elapsed_us = _always(lambda: -1)
+
+    def correlation_id(self) -> int:
+        return self._view.id if isinstance(self._view, SpanEvent) else 0
+
+    def external_id(self) -> int:
+        return _external_id(self._view)
+
+    def flow_id(self) -> int:
+        return self._flow[0]
+
+    def flow_type(self) -> int:
+        return self._flow[1]
+
+    def flow_start(self) -> bool:
+        return self._flow[2]
 
     def sequence_nr(self) -> int:
         return _forward_link(self._view)[0]
@@ -202,8 +346,7 @@ class KinetoEvent:
         return int(self._view.device_time_total) if self._view.is_legacy else -1
 
     def linked_correlation_id(self) -> int:
-        cause = self._view.caused_by if isinstance(self._view, SpanEvent) else None
-        return 0 if cause is None else cause.id
+        return _cause_id(self._view)
 
 
 @with_old_members(Owner.KINETO_RESULT)
@@ -213,12 +356,31 @@ class ProfilerResult:
     def __init__(self, view: OldView) -> None:
         self.view = view
 
-    def events(self) -> list[KinetoEvent]:
+    def _views(self) -> list[Event]:
         trace = self.view.exact
         views: list[Event] = [SpanEvent.at(trace, row) for row in range(len(trace.spans))]
         views += [AllocationEvent.at(trace, row) for row in range(len(trace.allocations))]
         views.sort(key=lambda view: view.start_ns)
-        return [KinetoEvent(view) for view in views if not _is_label_on_device(view)]
+        return [view for view in views if not _is_label_on_device(view)]
+
+    def events(self) -> list[KinetoEvent]:
+        flows = self.view.flows
+        return [
+            KinetoEvent(view, flows.get(view.row, _NO_FLOW) if isinstance(view, SpanEvent) else _NO_FLOW)
+            for view in self._views()
+        ]
+
+    def experimental_event_tree(self) -> list[TreeNode]:
+        return [TreeNode(view) for view in self._views() if view.parent is None]
+
+    def trace_activities(self) -> list[Activity]:
+        activities: list[Activity] = []
+        by_id: dict[int, Activity] = {}
+        for event in self.events():
+            activities.append(Activity(event, by_id.get(event.linked_correlation_id())))
+            if event.correlation_id():
+                by_id[event.correlation_id()] = activities[-1]
+        return activities
 
     def trace_start_ns(self) -> int:
         return self.view.exact.info.start_ns

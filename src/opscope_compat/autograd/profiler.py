@@ -1,5 +1,6 @@
 """`torch.autograd.profiler` as it was, recording on the opscope core."""
 
+import inspect
 import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,7 @@ import opscope
 from opscope.config import as_activities
 from opscope.files import StrPath
 from opscope_compat import moves, torch_internals
-from opscope_compat.autograd import borrowed, forwarding, nvprof
+from opscope_compat.autograd import as_torch, borrowed, experimental, forwarding, nvprof
 from opscope_compat.autograd.base import OldProfile
 from opscope_compat.autograd.configs import OPTIONS_OF, ExperimentalConfig, ProfilerConfig
 from opscope_compat.autograd.old_view import OldView, ProfilerResult
@@ -28,11 +29,12 @@ from opscope_compat.autograd.profiler_util import (
 from opscope_compat.autograd.profiler_util import FunctionEventAvg as _Row
 from opscope_compat.keywords import with_old_keywords
 from opscope_compat.members import is_customized
-from opscope_compat.warnings import OldUse
+from opscope_compat.warnings import OldUse, warn_caller
 
 if TYPE_CHECKING:
     from opscope.session import Session
 
+_TorchProfile = _torch_module.profile
 record_function = _torch_module.record_function
 emit_nvtx = _torch_module.emit_nvtx
 emit_itt = _torch_module.emit_itt
@@ -43,7 +45,10 @@ _warn_of_profile = OldUse.of(moves.NAMES[f"{moves.PROFILER}.profile"])
 
 
 @deprecated("Use opscope.profile. To fix your code, run: python -m compat.migrate .", category=None)
+@as_torch.with_torchs_methods
 class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
+    acts_as_torch = False
+    """Whether its options need torch's own collector and results, so that all its methods are torch's."""
     # Mangled, as a subclass may have a `_session` of its own.
     __session: "Session | None" = None
     __events: Any = None
@@ -66,9 +71,29 @@ class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
         use_cpu: bool = True,
         experimental_config: Any = None,
         use_device: str | None = None,
+        **newer: Any,
     ) -> None:
-        if use_device not in (None, "cuda"):
-            raise ValueError(f"the old profiler knows only CUDA; for {use_device!r} use opscope.profile")
+        for name, value in _todays_defaults().items():
+            self.__dict__.setdefault(name, value)  # a subclass may have its own of that name
+        if _needs_torch(use_device, experimental_config, newer):
+            self.acts_as_torch = True
+            as_torch.TORCHS["__init__"](
+                self,
+                enabled,
+                use_device="cuda" if use_cuda else use_device,
+                record_shapes=record_shapes,
+                with_flops=with_flops,
+                profile_memory=profile_memory,
+                with_stack=with_stack,
+                use_kineto=use_kineto,
+                use_cpu=use_cpu,
+                experimental_config=(
+                    experimental.keeping_stacks(experimental_config) if with_stack else experimental_config
+                ),
+                **newer,
+            )
+            self.with_modules = with_modules
+            return
         use_cuda = use_cuda or use_device is not None
         self.kineto_results: ProfilerResult | None = None
         self._set_options(
@@ -77,11 +102,9 @@ class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
         self.use_cpu = use_cpu
         self.experimental_config = experimental_config or torch_internals.ExperimentalConfig()
         activity, state = torch_internals.BINDINGS["ProfilerActivity"], torch_internals.ProfilerState
-        traces_kernels = bool(self.use_device and use_kineto)
-        self.kineto_activities = {
-            *([activity.CPU] if use_cpu else []),
-            *([activity.CUDA] if traces_kernels else []),
-        }
+        self.kineto_activities = {activity.CPU} if use_cpu else set()
+        if self.use_device and use_kineto:
+            self.kineto_activities.add(activity.CUDA)
         self.profiler_kind = state.KINETO_GPU_FALLBACK if self.use_device and not use_kineto else state.KINETO
         if enabled and not self.kineto_activities:
             raise AssertionError(
@@ -89,19 +112,58 @@ class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
             )
 
     @property
-    def function_events(self) -> Any:
+    def _function_events(self) -> Any:
+        """What torch's own methods read and write."""
         if self.__unread is not None:
-            self.function_events = self.__unread.events
+            self.__events, self.__unread = self.__unread.events, None
+            self.__note("number_of_events", len(self.__events))
         return self.__events
+
+    @_function_events.setter
+    def _function_events(self, events: Any) -> None:
+        self.__events, self.__unread = events, None
+
+    @property
+    def function_events(self) -> Any:
+        if self.acts_as_torch and "function_events" in as_torch.TORCHS:
+            return as_torch.TORCHS["function_events"].fget(self)
+        return self._function_events
 
     @function_events.setter
     def function_events(self, events: Any) -> None:
-        self.__events, self.__unread = events, None
-
-    _function_events = function_events  # what torch's own methods read
+        self._function_events = events
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"experimental_config": None}  # torch 2.4 cannot unpickle its own
+        """A copy never shares a recording that is under way."""
+        state = vars(self) | {"_profile__session": None}
+        if (config := state.get("experimental_config")) is not None:
+            state["experimental_config"] = (
+                config.__getstate__()
+            )  # torch 2.4 cannot unpickle the config itself
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        is_torchs = "_profile__events" not in state and "acts_as_torch" not in state
+        if is_torchs and type(self) is profile:  # the installed shim stood in for torch's class
+            self.__class__ = _TorchProfile
+        elif not is_torchs:
+            state = _todays_defaults() | state
+        self.__dict__.update(state)
+        if isinstance(state.get("experimental_config"), tuple):
+            self.experimental_config = experimental.from_state(state["experimental_config"])
+
+    def config(self, create_trace_id: bool = False) -> Any:
+        if create_trace_id:
+            self.__renew_trace_id()
+        return OldProfile.config(self)
+
+    def __note(self, statistic: str, value: float) -> None:
+        if hasattr(self._stats, statistic):  # an old subclass may have a `_stats` of its own
+            setattr(self._stats, statistic, value)
+
+    def __renew_trace_id(self) -> None:
+        if hasattr(self, "create_trace_id"):
+            self.trace_id = self.create_trace_id()
 
     def __core_config(self) -> opscope.ProfilerConfig:
         """From `config()`, which a subclass may override. torch's own class of config hides its values."""
@@ -111,7 +173,9 @@ class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
         kind, record_shapes, profile_memory, with_stack, with_flops = given if len(given) == 5 else own
         with_events = kind == torch_internals.ProfilerState.KINETO_GPU_FALLBACK
         return opscope.ProfilerConfig(
-            activities=frozenset([*self.kineto_activities, *(["cuda"] if with_events else [])]),
+            activities=frozenset(
+                {*self.kineto_activities, "cuda"} if with_events else self.kineto_activities
+            ),
             state=opscope.ProfilerState.CUDA_EVENTS if with_events else opscope.ProfilerState.TRACE,
             record_shapes=record_shapes,
             profile_memory=profile_memory,
@@ -124,6 +188,7 @@ class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
         # Not at the top: this module loads during `import torch`, which the core itself may have begun.
         from opscope.session import Session
 
+        self.__renew_trace_id()
         return Session(self.__core_config())
 
     def _begin(self) -> None:
@@ -137,10 +202,18 @@ class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
     def _start_trace(self) -> None:
         self.entered = True
         self.__session = self.__session or self.__new_session()
+        self.profiling_start_time_ns = time.perf_counter_ns()
         self.__session.start()
 
-    _prepare_kineto_trace = _prepare_trace
-    _start_kineto_trace = _start_trace
+    def _prepare_kineto_trace(self) -> None:
+        profile._prepare_trace(self)
+
+    def _start_kineto_trace(self) -> None:
+        profile._start_trace(self)
+
+    def _stop_collection(self) -> None:
+        if self.__session is not None:
+            self.__session.pause(True, self.__session.config.activities)
 
     def toggle_collection_dynamic(self, enabled: bool, activities: Iterable[Any]) -> None:
         if self.__session is not None:
@@ -154,6 +227,10 @@ class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
         self.__session.check_thread()
         session, self.__session = self.__session, None
         trace = session.stop()
+        self.profiling_end_time_ns = time.perf_counter_ns()
+        self.__note("profiling_window_duration_sec", (trace.info.end_ns - trace.info.start_ns) / 1e9)
+        if trace_id := getattr(self, "trace_id", ""):
+            trace = trace.with_info(metadata=trace.info.metadata | {"trace_id": trace_id})
         self.__unread = OldView(trace)
         self.kineto_results = ProfilerResult(self.__unread)
         if is_customized(type(self), "_parse_kineto_results"):
@@ -161,12 +238,31 @@ class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
         session.report(trace)
         return False
 
-    def _parse_kineto_results(self, result: Any) -> list[FunctionEvent]:
-        return _parse_kineto_results(result)
+    def _parse_kineto_results(self, result: Any, timeout_s: float | None = None) -> list[FunctionEvent]:
+        if timeout_s is None:
+            return _parse_kineto_results(result)
+        events: list[FunctionEvent] = as_torch.TORCHS["_parse_kineto_results"](self, result, timeout_s)
+        return events
 
-    def export_chrome_trace(self, path: StrPath) -> None:
+    def export_chrome_trace(
+        self,
+        path: StrPath,
+        metadata: dict[str, str] | None = None,
+        use_python_export: bool = False,
+        cuda_graph_annotations: Any = None,
+        graph_lanes: str = "none",
+        default_stream: int = 7,
+    ) -> None:
+        """Today's options give today's form of the file. As in torch, `metadata` alone changes nothing."""
+        about_graphs = bool(cuda_graph_annotations) or graph_lanes != "none"
+        if about_graphs and self.use_device:
+            warn_caller(
+                "CUDA graphs are annotated only by torch's own class: make the profile with use_device="
+            )
         if self.kineto_results is None:
             self._finished_events().export_chrome_trace(path)
+        elif use_python_export or about_graphs:
+            self.kineto_results.view.save_as_today(path, metadata or {})
         else:
             self.kineto_results.save(path)
 
@@ -175,12 +271,18 @@ class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
         group_by_input_shape: bool = False,
         group_by_stack_n: int = 0,
         group_by_overload_name: bool = False,
+        include_python_functions: bool = False,
     ) -> EventList:
         """From the columns, unless the caller has had the events, or has changed how they are summed."""
         if self.__unread is not None and not _is_summing_customized(type(self)):
-            return self.__unread.key_averages(group_by_input_shape, group_by_stack_n, group_by_overload_name)
-        newer = {"group_by_overload_name": True} if group_by_overload_name else {}
-        return self._finished_events().key_averages(group_by_input_shape, group_by_stack_n, **newer)
+            rows = self.__unread.key_averages(group_by_input_shape, group_by_stack_n, group_by_overload_name)
+        elif group_by_overload_name:
+            rows = self._finished_events().key_averages(group_by_input_shape, group_by_stack_n, True)
+        else:  # an old subclass of the list takes only two
+            rows = self._finished_events().key_averages(group_by_input_shape, group_by_stack_n)
+        if include_python_functions and self.kineto_results is not None:
+            rows += self.kineto_results.view.python_rows()
+        return rows
 
     def _summable(self) -> EventList:
         if self.__unread is not None and not _is_summing_customized(type(self)):
@@ -188,10 +290,33 @@ class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
         return self._finished_events()
 
 
+def _todays_defaults() -> dict[str, Any]:
+    """The fields of a profile of torch's, but for those that are properties of ours."""
+    theirs = object.__new__(_TorchProfile)
+    as_torch.TORCHS["__init__"](theirs)
+    properties = ("use_cuda", "function_events", "_function_events")
+    return {name: value for name, value in vars(theirs).items() if name not in properties}
+
+
+def _needs_torch(use_device: str | None, experimental_config: Any, newer: dict[str, Any]) -> bool:
+    """An unknown keyword does too, so that torch refuses it."""
+    parameters = inspect.signature(as_torch.TORCHS["__init__"]).parameters if newer else {}
+    return (
+        use_device not in (None, "cuda")
+        or any(name not in parameters or value != parameters[name].default for name, value in newer.items())
+        or experimental.needs_torchs_results(experimental_config)
+        or bool(as_torch.switched_off)
+    )
+
+
 def _is_summing_customized(profile_class: Any) -> bool:
-    methods = ((EventList, "key_averages"), (_Row, "add"), (FunctionEvent, "__init__"))
-    has_own_events = profile_class.function_events is not profile.function_events
-    return has_own_events or any(is_customized(*method) for method in methods)
+    return (
+        profile_class.function_events is not profile.function_events
+        or is_customized(EventList, "key_averages")
+        or is_customized(_Row, "add")
+        or is_customized(_Row, "__init__")
+        or is_customized(FunctionEvent, "__init__")
+    )
 
 
 def _parse_kineto_results(result: Any) -> list[FunctionEvent]:

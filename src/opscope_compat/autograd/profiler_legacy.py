@@ -96,6 +96,13 @@ class profile(OldProfile, _torch_profile):  # type: ignore[misc]
         )
         self.profiler_kind = ProfilerState.CUDA if self.use_device else ProfilerState.CPU
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if (
+            "use_device" not in state and type(self) is profile
+        ):  # the installed shim stood in for torch's class
+            self.__class__ = _torch_profile
+        self.__dict__.update(state)
+
     def _begin(self) -> None:
         self.entered = True
         self._start_trace()

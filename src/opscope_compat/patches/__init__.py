@@ -11,14 +11,15 @@ from torch.autograd import profiler as torch_profiler
 from torch.autograd import profiler_util as torch_util
 
 from opscope_compat import members, moves, torch_internals
-from opscope_compat.autograd import events, profiler, profiler_legacy, profiler_util
+from opscope_compat.autograd import as_torch, events, profiler, profiler_legacy, profiler_util
 from opscope_compat.moves import Owner
-from opscope_compat.patches import arguments, classes, names, undo
+from opscope_compat.patches import arguments, averages, classes, names, undo
 
 
 def apply() -> None:
     _add_members()
     arguments.adapt_all()
+    averages.speed_up()
     classes.hand_out(torch_profiler.profile, profiler.profile, newer_keywords=("use_device",))
     classes.hand_out(torch_util.EventList, profiler_util.EventList, newer_keywords=("use_device",))
     for name in ("FunctionEvent", "FunctionEventAvg", "Kernel", "MemRecordsAcc"):
@@ -32,6 +33,7 @@ def apply() -> None:
 
 def revert() -> None:
     classes.stop_handing_out()
+    as_torch.switched_off.clear()
     undo.put_back()
     if sys.modules.get(moves.LEGACY) is profiler_legacy:
         del sys.modules[moves.LEGACY]

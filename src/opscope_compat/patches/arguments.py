@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from opscope_compat import moves, torch_internals
-from opscope_compat.autograd import configs
+from opscope_compat.autograd import as_torch, configs, experimental
 from opscope_compat.autograd.configs import Arguments
 from opscope_compat.keywords import OldKeywords
 from opscope_compat.patches import undo
@@ -30,9 +30,12 @@ def adapt_all() -> None:
     _adapt(
         autograd_profile, "__init__", _translator(OldKeywords(f"{moves.PROFILER}.profile"), autograd_profile)
     )
+    _adapt(autograd_profile, "__init__", _with_stacks_kept)
     _adapt(torch.autograd.profiler_util.EventList, "table", _table_arguments)
     _adapt(torch_internals.ExperimentalConfig, "__init__", configs.experimental_arguments)
     _adapt(torch_internals.ProfilerConfig, "__init__", configs.config_arguments)
+    for setter in torch_internals.COLLECTOR_SWITCHES:
+        _watch_switch(setter)
 
 
 def _adapt(cls: type, method: str, adapt: Callable[..., Arguments], **restored: Any) -> None:
@@ -63,6 +66,30 @@ def _translator(old_keywords: OldKeywords, cls: Any) -> Callable[..., Arguments]
         return args, old_keywords.translated(kwargs, understood)
 
     return translate
+
+
+def _with_stacks_kept(profile: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+    """torch.profiler records through this class, so its stacks come back here."""
+    if not kwargs.get("with_stack"):
+        return args, kwargs
+    return args, kwargs | {
+        "experimental_config": experimental.keeping_stacks(kwargs.get("experimental_config"))
+    }
+
+
+def _watch_switch(setter: str) -> None:
+    """torch has no getter for it."""
+    original = getattr(torch_internals.SWITCHES_HOME, setter)
+
+    @functools.wraps(original)
+    def set_switch(is_on: bool) -> None:
+        original(is_on)
+        if is_on:
+            as_torch.switched_off.discard(setter)
+        else:
+            as_torch.switched_off.add(setter)
+
+    undo.replace(torch_internals.SWITCHES_HOME, setter, set_switch)
 
 
 def _table_arguments(events: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
