@@ -171,7 +171,7 @@ class OldView:
                 device_type=view.device_type,
                 device_index=view.device_index if view.kind is EventKind.DEVICE else 0,
                 is_legacy=view.is_legacy,
-                flops=view.flops,
+                flops=view.flops if is_span else None,
                 trace_name=view.trace_name if is_span else None,
                 use_device=self.trace.info.device,
             )
