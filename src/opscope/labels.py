@@ -2,16 +2,19 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-import torch
-from torch.compiler import is_dynamo_compiling
 from torch.profiler import record_function as _torch_label
 
 from opscope import torch_internals
-from opscope.torch_internals import ENABLED_FLAG, flags, thread_is_profiled
+from opscope.torch_internals import ENABLED_FLAG, compiled_as, flag_values, never_compile, thread_is_profiled
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _as_torchs(name: str, args: str | None = None):  # type: ignore[no-untyped-def]
+    """TorchScript infers the return type."""
+    return _torch_label(name, args)
 
 
 class Label:
@@ -24,12 +27,14 @@ class Label:
         self.args = args
         self._open: Any = None  # the innermost open range and those around it, as nested pairs
 
+    @compiled_as(lambda self: self)
     def __enter__(self) -> "Label":
-        if not is_dynamo_compiling() and (getattr(flags, ENABLED_FLAG) or thread_is_profiled()):
+        if flag_values[ENABLED_FLAG] or thread_is_profiled():
             arguments = () if self.args is None else (self.args,)
             self._open = (torch_internals.begin_label(self.name, *arguments), self._open)
         return self
 
+    @never_compile
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         if self._open is not None:
             label, self._open = self._open
@@ -53,10 +58,19 @@ class Label:
         return torch_internals.end_label_with_future(label, future)
 
 
-def record_function(name: str, args: str | None = None):  # type: ignore[no-untyped-def]
+class _BareLabel(Label):
+    """Made without running any Python code, which would be a third of an idle label's cost."""
+
+    __slots__ = ()
+    if not TYPE_CHECKING:
+        __init__ = object.__init__
+
+
+@compiled_as(_as_torchs)
+def record_function(name: str, args: str | None = None) -> Label:
     """Name a block, or a function if used as a decorator, for opscope and for torch.profiler."""
-    # TorchScript infers the return type, and compiles only the branch that it can prove it takes.
-    if torch.jit.is_scripting():
-        return _torch_label(name, args)
-    else:
-        return _torch_label(name, args) if is_dynamo_compiling() else Label(name, args)
+    label = _BareLabel()  # type: ignore[call-arg]
+    label.name = name
+    label.args = args
+    label._open = None  # noqa: SLF001
+    return label

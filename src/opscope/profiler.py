@@ -1,19 +1,30 @@
 """`opscope.profile`: the context manager, its schedule and its metadata."""
 
+import copy
+import inspect
 import json
 import uuid
 from collections.abc import Callable, Iterable
-from typing import Any
+from dataclasses import replace
+from typing import Any, SupportsIndex, TypeVar
 
 from typing_extensions import Self
 
+from opscope import torch_internals
 from opscope.config import DEFAULT_MAX_EVENTS, ProfilerActivity, ProfilerConfig, ProfilerState, as_activities
 from opscope.errors import ProfilerError
+from opscope.interrupts import WatchedExit, completed, if_exit_is_lost
 from opscope.labels import Label
+from opscope.results.averages import Averages
+from opscope.results.cycles import Cycles
 from opscope.results.profile import Profile
+from opscope.running import Run
 from opscope.scheduling import ProfilerAction, as_action
 from opscope.session import Session, present_devices, without_absent_devices
-from opscope.trace.trace import Trace, concatenate
+from opscope.torch_internals import outside_dynamo
+from opscope.trace.trace import Trace
+
+Class = TypeVar("Class", bound=type)
 
 _RECORDING = (ProfilerAction.RECORD, ProfilerAction.RECORD_AND_SAVE)
 
@@ -23,6 +34,14 @@ def supported_activities() -> set[ProfilerActivity]:
     return {ProfilerActivity.CPU, *present_devices()}
 
 
+def _public_methods_outside_dynamo(cls: Class) -> Class:
+    for name, method in inspect.getmembers(cls, inspect.isfunction):
+        if not name.startswith("_"):
+            setattr(cls, name, outside_dynamo(method))
+    return cls
+
+
+@_public_methods_outside_dynamo
 class profile(Profile):
     """Record the ops of a block. The keywords are torch.profiler.profile's, and these:
 
@@ -34,6 +53,7 @@ class profile(Profile):
     `with_modules` and `post_processing_timeout_s` are accepted and have no effect.
     """
 
+    @outside_dynamo
     def __init__(
         self,
         *,
@@ -75,12 +95,9 @@ class profile(Profile):
         self.custom_trace_id_callback = custom_trace_id_callback
         self.step_num = 0
         self.current_action = self._action_at(0)
-        self._started = False
-        self._prepared: Session | None = None
-        self._recording: Session | None = None
-        self._step_label: Label | None = None
-        self._cycles: list[Trace] = []
+        self._cycles = Cycles()
         self._metadata: dict[str, Any] = {}
+        self._run = Run()
 
     activities = property(lambda self: set(self.config.activities))
     record_shapes = property(lambda self: self.config.record_shapes)
@@ -94,40 +111,66 @@ class profile(Profile):
         return None if device is None else str(device.value)
 
     @property
+    @outside_dynamo
     def has_result(self) -> bool:
-        return bool(self._cycles)
+        session = self._run.recording
+        if (
+            session is not None and not session.is_live
+        ):  # after an interrupt, or torch's `_disable_profiler()`
+            with self._run.lock():
+                self._keep_cycle()
+        return bool(self._cycles.traces)
 
     @property
+    @outside_dynamo
     def trace(self) -> Trace:
         """The last finished cycle, or with `acc_events` all of them."""
-        if not self._cycles:
+        self._check_result()
+        trace = self._cycles.joined()
+        trace.info.metadata.update(self._metadata)
+        return trace
+
+    def key_averages(
+        self,
+        group_by_input_shape: bool = False,
+        group_by_stack_n: int = 0,
+        group_by_overload_name: bool = False,
+    ) -> Averages:
+        """One row per name, or per name and input shapes, or per name and innermost `n` frames."""
+        options = (group_by_input_shape, group_by_stack_n, group_by_overload_name)
+        self._check_result()
+        return self._cycles.key_averages(*options) if self.acc_events else super().key_averages(*options)
+
+    def _check_result(self) -> None:
+        if not self.has_result:
             raise ProfilerError(f"there is no profile to read: {self._why_empty()}")
-        self._cycles = [concatenate(self._cycles)]
-        self._cycles[0].info.metadata.update(self._metadata)
-        return self._cycles[0]
 
     def _why_empty(self) -> str:
         if not self.enabled:
             return "the profiler was made with enabled=False"
-        if self._recording is not None:
+        if self._run.recording is not None:
             return "the profiler is still running"
         if self.schedule is not None:
             return f"the schedule has recorded nothing by step {self.step_num}; is step() being called?"
         return "the profiler has not been started"
 
+    @outside_dynamo
     def __enter__(self) -> Self:
+        if not self._run.is_live:
+            self._run.cancel_watch = if_exit_is_lost(self, self._run.halt)
         self.start()
         return self if self.enabled else None  # type: ignore[return-value]
 
+    @WatchedExit
+    @outside_dynamo
     def __exit__(self, *exception: object) -> None:
         self.stop()
+        self._run.cancel_watch()
         if self.execution_trace_observer is not None:
             self.execution_trace_observer.cleanup()
 
     def __repr__(self) -> str:
-        return (
-            f"<opscope.profile {f'of {len(self.trace):,} events' if self.has_result else 'with no result'}>"
-        )
+        return repr(self.events()) if self.has_result else "<unfinished opscope.profile>"
 
     def __str__(self) -> str:
         return self.table() if self.has_result else repr(self)
@@ -135,44 +178,86 @@ class profile(Profile):
     def _repr_html_(self) -> str | None:
         return super()._repr_html_() if self.has_result else None
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Profile, (self.trace,)
+    def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
+        printer.text(self.report() if self.has_result else repr(self))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy is never running."""
+        config = self.config
+        if not torch_internals.asks_for_torch_collector(config.experimental_config):
+            all_threads = torch_internals.is_option_set(config.experimental_config, "profile_all_threads")
+            # torch 2.4 cannot unpickle its own config.
+            config = replace(config, experimental_config=None, all_threads=config.all_threads or all_threads)
+        cycles = Cycles()
+        cycles.traces = list(self._cycles.traces) if self.has_result else []
+        return vars(self) | {
+            "config": config,
+            "_cycles": cycles,
+            "_metadata": dict(self._metadata),
+            "_run": Run(),
+        }
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        """A result travels alone, so that it opens with no torch and none of the caller's functions."""
+        return (Profile, (self.trace,)) if self.has_result else super().__reduce_ex__(protocol)
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(self.__getstate__())
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = self.__copy__()
+        for name, value in vars(twin).items():
+            if name not in ("config", "execution_trace_observer", "_cycles", "_run"):
+                vars(twin)[name] = copy.deepcopy(value, memo)
+        return twin
 
     def start(self) -> None:
         if not self.enabled:
             return
-        if self._started:
-            raise ProfilerError("this profiler is already running")
-        self._begin_step()
-        self._started = True
+        run = self._run
+        with run.lock():
+            if run.is_live:
+                raise ProfilerError("this profiler is already running")
+            try:
+                run.halt()
+                self._keep_cycle()
+                self._begin_step()
+                run.is_started = True
+            except BaseException:
+                run.halt()
+                raise
 
     def step(self) -> None:
         """End one step of the schedule and begin the next."""
-        action = self._action_at(self.step_num + 1)
-        if self._started:
-            self._end_step()
-        ends_cycle = self.current_action is ProfilerAction.RECORD_AND_SAVE or action not in _RECORDING
-        self.step_num += 1
-        self.current_action = action
-        if self._started:
-            if ends_cycle:
+        run = self._run
+        with run.lock():
+            action = self._action_at(self.step_num + 1)
+            if run.recording is not None:
+                run.recording.check_thread_for_step()
+            run.end_label()
+            ends_cycle = self.current_action is ProfilerAction.RECORD_AND_SAVE or action not in _RECORDING
+            self.step_num += 1
+            self.current_action = action
+            if run.is_started and ends_cycle:
                 self._end_cycle()
-            self._begin_step()
+            if run.is_started:  # the handler may have stopped it
+                self._begin_step()
 
     def stop(self) -> None:
-        """Does nothing if the profiler is not running."""
-        if self._started:
-            self._end_step()
-            self._started = False
-            if self._prepared is not None:
-                self._prepared.discard()
-                self._prepared = None
+        """On any thread. Does nothing if the profiler is not running."""
+        run = self._run
+        with run.lock():
+            if run.recording is not None:
+                run.recording.check_thread()
+            completed(run.halt)
             self._end_cycle()
 
     def toggle_collection_dynamic(self, enable: bool, activities: Iterable[Any]) -> None:
         """Pause or resume the recording of some activities."""
-        if self._recording is not None:
-            self._recording.pause(not enable, as_activities(activities))
+        if self._run.recording is not None:
+            self._run.recording.pause(not enable, as_activities(activities))
 
     def add_metadata(self, key: str, value: str) -> None:
         """Put a string into the top level of exported traces."""
@@ -196,35 +281,38 @@ class profile(Profile):
         return ProfilerAction.RECORD if self.schedule is None else as_action(self.schedule(step))
 
     def _begin_step(self) -> None:
-        if self.current_action is not ProfilerAction.NONE and self._recording is None:
-            self._prepared = self._prepared or Session(self.config)
+        run = self._run
+        if self.current_action is not ProfilerAction.NONE and run.recording is None:
+            run.prepared = run.prepared or Session(self.config)
             if self.current_action in _RECORDING:
                 new_id = self.custom_trace_id_callback or (lambda: uuid.uuid4().hex.upper())
                 self._metadata["trace_id"] = new_id()
-                if self.execution_trace_observer is not None:
-                    self.execution_trace_observer.start()
-                session, self._prepared = self._prepared, None
-                session.start()
-                self._recording = session
-        if self.schedule is not None and self._recording is not None:
-            self._step_label = Label(f"ProfilerStep#{self.step_num}", None).__enter__()
+                run.start_prepared(self.execution_trace_observer)
+        if self.schedule is not None and run.recording is not None:
+            run.label = Label(f"ProfilerStep#{self.step_num}", None)
+            run.label.__enter__()
 
-    def _end_step(self) -> None:
-        if self._recording is not None:
-            self._recording.check_thread()
-        if self._step_label is not None:
-            self._step_label.__exit__(None, None, None)
-            self._step_label = None
+    def _keep_cycle(self) -> Session | None:
+        """Take the events of the session that has recorded, if there is one."""
+        run = self._run
+        session = run.recording
+        if session is None:
+            return None
+        try:
+            run.end_recording()
+            trace = session.stop()
+        except ProfilerError:  # its events are lost
+            run.recording = None
+            session.discard()
+            raise
+        cycles = self._cycles if self.acc_events else Cycles()
+        if not cycles.traces or cycles.traces[-1] is not trace:
+            cycles.traces.append(trace)
+        self._cycles, run.recording = cycles, None
+        session.report(trace)
+        return session
 
     def _end_cycle(self) -> None:
-        session, self._recording = self._recording, None
-        if session is None:
-            return
-        if not self.acc_events:
-            self._cycles = []
-        self._cycles.append(session.stop())
-        if self.execution_trace_observer is not None:
-            self.execution_trace_observer.stop()
-        session.report(self._cycles[-1])
-        if self.on_trace_ready is not None and not session.forked:
+        session = self._keep_cycle()
+        if session is not None and not session.forked and self.on_trace_ready is not None:
             self.on_trace_ready(self)

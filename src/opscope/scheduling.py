@@ -4,6 +4,8 @@ import os
 import socket
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -35,28 +37,42 @@ def schedule(
         raise ValueError(
             "a schedule needs active >= 1, and none of wait, warmup, repeat or skip_first below 0"
         )
-    length = wait + warmup + active
+    return _Schedule(wait, warmup, active, repeat, skip_first, skip_first_wait)
 
-    def action_at(step: int) -> ProfilerAction:
-        cycle, position = divmod(step - skip_first + (wait if skip_first_wait else 0), length)
-        if step < skip_first or 0 < repeat <= cycle or position < wait:
+
+@dataclass(frozen=True)
+class _Schedule:
+    """A class, so that a profiler that holds one can be pickled."""
+
+    wait: int
+    warmup: int
+    active: int
+    repeat: int
+    skip_first: int
+    skip_first_wait: int
+
+    def __call__(self, step: int) -> ProfilerAction:
+        length = self.wait + self.warmup + self.active
+        head_start = self.wait if self.skip_first_wait else 0
+        cycle, position = divmod(step - self.skip_first + head_start, length)
+        if step < self.skip_first or 0 < self.repeat <= cycle or position < self.wait:
             return ProfilerAction.NONE
-        if position < wait + warmup:
+        if position < self.wait + self.warmup:
             return ProfilerAction.WARMUP
         return ProfilerAction.RECORD_AND_SAVE if position == length - 1 else ProfilerAction.RECORD
-
-    return action_at
 
 
 def tensorboard_trace_handler(
     dir_name: str | os.PathLike[str], worker_name: str | None = None, use_gzip: bool = False
 ) -> Callable[[Any], None]:
     """An `on_trace_ready` that writes each cycle's Chrome trace under the name TensorBoard looks for."""
+    return partial(_write_for_tensorboard, dir_name, worker_name, use_gzip)
 
-    def write(prof: Any) -> None:
-        Path(dir_name).mkdir(parents=True, exist_ok=True)
-        worker = worker_name or f"{socket.gethostname()}_{os.getpid()}"
-        suffix = ".gz" if use_gzip else ""
-        prof.export_chrome_trace(Path(dir_name, f"{worker}.{time.time_ns()}.pt.trace.json{suffix}"))
 
-    return write
+def _write_for_tensorboard(
+    folder: str | os.PathLike[str], worker_name: str | None, use_gzip: bool, prof: Any
+) -> None:
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    worker = worker_name or f"{socket.gethostname()}_{os.getpid()}"
+    suffix = ".gz" if use_gzip else ""
+    prof.export_chrome_trace(Path(folder, f"{worker}.{time.time_ns()}.pt.trace.json{suffix}"))

@@ -1,8 +1,10 @@
 """One recording: the activity profilers that take part, from start to Trace."""
 
+import gc
 import os
 import socket
 import threading
+import weakref
 from dataclasses import replace
 
 import torch
@@ -12,10 +14,12 @@ from opscope.activity_profilers import registry
 from opscope.activity_profilers.plugin_runner import PluginRunner
 from opscope.config import DEVICES, Activity, ProfilerActivity, ProfilerConfig
 from opscope.errors import ProfilerError, warn
+from opscope.interrupts import completed
 from opscope.trace.trace import OPTION_FLAGS, Trace
 
-_running: "Session | None" = None
-_starting = threading.Lock()
+_PROCESS = "this process"
+_running: "dict[str, _Recording]" = {}
+"""At most one. `setdefault` claims the place in one step, so there is no lock for an interrupt to leave held."""
 
 
 def present_devices() -> list[ProfilerActivity]:
@@ -37,77 +41,169 @@ def without_absent_devices(config: ProfilerConfig) -> ProfilerConfig:
     return replace(config, activities=config.activities.difference(absent) | {ProfilerActivity.CPU})
 
 
+class _Recording:
+    """The part of a session that is hooked into the process, and so may outlive the session's owner."""
+
+    def __init__(self, config: ProfilerConfig) -> None:
+        self.name, self.recorder = registry.configure_main(config)
+        self.plugins = PluginRunner(config)
+        self.thread: threading.Thread | None = None
+        self._stops_tried = 0
+        self.is_forgotten = False
+        self.is_forked = False
+        self._halting = threading.RLock()
+
+    @property
+    def holds_the_place(self) -> bool:
+        return _running.get(_PROCESS) is self
+
+    @property
+    def is_live(self) -> bool:
+        """False too once torch's `_disable_profiler()` has ended it."""
+        if not self.holds_the_place or self.is_forked:
+            return False
+        is_recording = getattr(self.recorder, "is_recording", None)
+        return self.thread is None or is_recording is None or bool(is_recording())
+
+    @property
+    def is_on_own_thread(self) -> bool:
+        return self.thread is None or self.thread is threading.current_thread() or not self.thread.is_alive()
+
+    @property
+    def can_halt_here(self) -> bool:
+        return self.is_on_own_thread or getattr(self.recorder, "stops_on_any_thread", False)
+
+    def start(self) -> None:
+        _make_way()
+        if _running.setdefault(_PROCESS, self) is not self:
+            raise _refusal("another opscope profile")
+        self.plugins.start()
+        self.recorder.start()
+        torch_internals.announce_profiler(True)
+        self.thread = threading.current_thread()
+
+    def halt(self) -> None:
+        """Unhook whatever has been started. It may be called at any point, and again."""
+        with self._halting:
+            completed(self._halt)
+
+    def _halt(self) -> None:
+        if not self.holds_the_place:
+            return
+        # A recorder whose stop fails twice must not keep the place for ever.
+        self._stops_tried += 1
+        try:
+            self.recorder.stop()
+        except Exception:
+            if self._stops_tried == 1:
+                raise
+        torch_internals.announce_profiler(torch_internals.thread_is_profiled())
+        if not self.is_forked:
+            self.plugins.stop()
+        del _running[_PROCESS]
+
+    def discard(self) -> None:
+        try:
+            self.halt()
+        finally:
+            if not self.is_forked:
+                self.plugins.release()
+
+    def leave_to_parent(self) -> None:
+        self.is_forked = True
+        self._halting = threading.RLock()  # a thread that is gone may have held it
+        self.recorder.abandon()
+        torch_internals.announce_profiler(False)
+
+    def forget(self) -> None:
+        """Its owner is gone. A collector that is bound to a thread waits for the next start instead."""
+        self.is_forgotten = True
+        if getattr(self.recorder, "stops_on_any_thread", False):
+            self.discard()
+
+
 class Session:
     """Making one does the slow work, such as building the observer, so that `start` is quick."""
 
     def __init__(self, config: ProfilerConfig) -> None:
-        _refuse_second_profiler()
+        _make_way()
+        if torch_internals.is_option_set(config.experimental_config, "profile_all_threads"):
+            config = replace(config, all_threads=True)
         self.config = config
-        self._name, self._main = registry.configure_main(config)
-        self._plugins = PluginRunner(config)
-        self._thread: threading.Thread | None = None
-        self.forked = False
+        self._recording = _Recording(config)
+        self._trace: Trace | None = None
+        self._if_forgotten = weakref.finalize(self, self._recording.forget)
+        self._if_forgotten.atexit = False
+
+    @property
+    def forked(self) -> bool:
         """True in a child that was forked during the recording, where nothing is recorded."""
+        return self._recording.is_forked
+
+    @property
+    def is_live(self) -> bool:
+        return self._recording.is_live
 
     def start(self) -> None:
-        global _running
-        with _starting:
-            try:
-                _refuse_second_profiler()
-            except ProfilerError:
-                self.discard()
-                raise
-            self._plugins.start()
-            try:
-                self._main.start()
-            except BaseException:
-                self._plugins.stop()
-                self._plugins.release()
-                raise
-            torch_internals.announce_profiler(True)
-            self._thread = threading.current_thread()
-            _running = self
+        try:
+            self._recording.start()
+        except BaseException:
+            self.discard()
+            raise
 
     def discard(self) -> None:
-        """Let go of a session that will never start."""
-        self._plugins.release()
+        """Let go of a session, started or not, whose events are not wanted."""
+        self._recording.discard()
+        self._if_forgotten.detach()
 
     def check_thread(self) -> None:
-        """torch keeps profiler state per thread, and only that thread can take it away."""
-        starter = self._thread
-        if starter is not None and starter is not threading.current_thread() and starter.is_alive():
-            raise ProfilerError(
-                f"the profiler was started on thread {starter.name!r} and must be stepped and stopped there; "
-                "it is still running"
+        """Raise unless this thread can stop the session."""
+        if self.is_live and not self._recording.can_halt_here:
+            raise self._wrong_thread(
+                f"the {self._recording.name} profiler stops elsewhere only with all_threads=True"
             )
 
+    def check_thread_for_step(self) -> None:
+        """A step's label, and the next cycle, would be recorded on the wrong thread."""
+        if self.is_live and not self._recording.is_on_own_thread and not self.config.all_threads:
+            raise self._wrong_thread("stepping elsewhere needs all_threads=True")
+        self.check_thread()
+
+    @property
+    def is_on_own_thread(self) -> bool:
+        return self._recording.is_on_own_thread
+
+    def _wrong_thread(self, reason: str) -> ProfilerError:
+        name = self._recording.thread and self._recording.thread.name
+        return ProfilerError(
+            f"the profiler was started on thread {name!r}, and {reason}; it is still running"
+        )
+
     def pause(self, paused: bool, activities: frozenset[Activity]) -> None:
-        self._main.pause(paused, activities)
+        if self.is_live:
+            self._recording.recorder.pause(paused, activities)
+
+    def halt(self) -> None:
+        """End the recording. Its events wait for `stop`."""
+        if not self.forked:
+            self._recording.halt()
 
     def stop(self) -> Trace:
-        global _running
+        """If it is interrupted, it can be called again."""
         if self.forked:
             return Trace()
-        self.check_thread()
-        try:
-            try:
-                self._main.stop()
-            finally:
-                torch_internals.announce_profiler(False)
-                _running = None
-                self._plugins.stop()
-            trace = self._plugins.join(self._described(self._main.collect()))
-        finally:
-            self._plugins.release()
-        return trace
-
-    def abandon(self) -> None:
-        self.forked = True
-        self._main.abandon()
+        if self._trace is None:
+            self.check_thread()
+            recording = self._recording
+            recording.halt()
+            self._trace = recording.plugins.join(self._described(recording.recorder.collect()))
+        self.discard()
+        return self._trace
 
     def report(self, trace: Trace) -> None:
         """Warn of what went wrong. Call it once the trace is kept, as warnings may be errors."""
-        for failure in self._plugins.take_failures():
+        recording = self._recording
+        for failure in [*getattr(recording.recorder, "notes", ()), *recording.plugins.take_failures()]:
             warn(failure)
         if trace.info.truncated:
             warn(
@@ -122,7 +218,7 @@ class Session:
         elif os.environ.get("RANK", "").isdigit() and os.environ.get("WORLD_SIZE", "").isdigit():
             rank, world_size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
         return trace.with_info(
-            profiler=self._name,
+            profiler=self._recording.name,
             device=config.device and torch_internals.device_name(config.device),
             host=socket.gethostname(),
             rank=rank,
@@ -131,21 +227,34 @@ class Session:
         )
 
 
-def _refuse_second_profiler() -> None:
-    if _running is not None or torch_internals.thread_is_profiled():
-        which = "torch's profiler" if _running is None else "another opscope profile"
-        raise ProfilerError(f"Profiler is already enabled: {which} is running, and profiles cannot be nested")
+def _refusal(which: str) -> ProfilerError:
+    return ProfilerError(
+        f"Profiler is already enabled: {which} is running, and profiles cannot be nested. If it was left "
+        "running by mistake, call its stop(), or torch.autograd._disable_profiler()"
+    )
 
 
-def _forget_in_forked_child() -> None:
+def _make_way() -> None:
+    """Clear away a recording that has ended or that nobody can reach, and refuse any other."""
+    other = _running.get(_PROCESS)
+    if other is not None and other.is_live and not other.is_forgotten:
+        gc.collect()  # its owner may be garbage in a cycle
+    if other is not None and (not other.is_live or (other.is_forgotten and other.can_halt_here)):
+        if other.is_forgotten:
+            other.discard()
+        else:
+            other.halt()
+    if _running:
+        raise _refusal("another opscope profile")
+    if torch_internals.thread_is_profiled():
+        raise _refusal("torch's profiler")
+
+
+def _silence_in_forked_child() -> None:
     """A DataLoader worker would otherwise go on recording events that nobody collects."""
-    global _running, _starting
-    _starting = threading.Lock()
-    if _running is not None:
-        session, _running = _running, None
-        session.abandon()
-        torch_internals.announce_profiler(False)
+    if recording := _running.get(_PROCESS):
+        recording.leave_to_parent()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_in_forked_child)
+    os.register_at_fork(after_in_child=_silence_in_forked_child)

@@ -1,24 +1,32 @@
 """Every private name of torch's that the core's recording uses. Dynamo's are in guards/dynamo.py."""
 
+import pkgutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache, wraps
+from itertools import starmap
+from operator import methodcaller
 from types import CodeType
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import torch
 import torch.autograd.profiler as _autograd_profiler
 from torch._C import _autograd, _profiler
 
+import opscope
 from opscope.config import ProfilerActivity, ProfilerConfig, ProfilerState
 from opscope.errors import ProfilerError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 thread_is_profiled: Callable[[], bool] = _autograd._profiler_enabled
 begin_label: Callable[..., Any] = _autograd._record_function_with_args_enter
 end_label: Callable[[Any], None] = _autograd._record_function_with_args_exit
 flags = _autograd_profiler
+flag_values = vars(_autograd_profiler)
 ENABLED_FLAG = "_is_profiler_enabled"
-"""What torch's Python code, and our labels, look at in `flags`."""
+"""What torch's Python code, and our labels, look at in `flag_values`."""
 EventType = _profiler._EventType
 MODULE_CALL_CODE: CodeType = torch.nn.Module.__call__.__code__
 OPTIMIZER_STEP_CODE: CodeType = torch.optim.Optimizer.profile_hook_step(lambda: None).__code__
@@ -86,12 +94,94 @@ def set_eval_frame() -> Callable[[Any], Any]:
     return switch
 
 
+def never_compile(function: Function) -> Function:
+    """Dynamo leaves the function's own frame alone, but may still inline it."""
+    frames = torch._C._dynamo.eval_frame
+    if hasattr(frames, "skip_code"):
+        frames.skip_code(function.__code__)
+    else:
+        strategy = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.DEFAULT)
+        frames.set_code_exec_strategy(function.__code__, strategy)
+    return function
+
+
+def compiled_as(stand_in: Callable[..., Any]) -> Callable[[Function], Function]:
+    """Dynamo and TorchScript take `stand_in` for the function, which then need not ask who is calling."""
+
+    def mark(function: Function) -> Function:
+        vars(function).update(_torchdynamo_inline=stand_in, __prepare_scriptable__=lambda: stand_in)
+        return never_compile(function)
+
+    return mark
+
+
+@cache
+def _add_to_skipped(rules: Any) -> None:
+    """Dynamo would run the results' NumPy code as torch's. Only labels are meant to be inlined."""
+    for module in pkgutil.iter_modules(opscope.__path__):
+        if module.name != "labels":
+            rules.add(f"opscope.{module.name}")
+
+
+def outside_dynamo(function: Function) -> Function:
+    """As `torch.compiler.disable`, without the second that importing Dynamo takes."""
+    switch = set_eval_frame()
+
+    @wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        earlier = switch(None)
+        try:
+            if hasattr(rules := sys.modules.get("torch._dynamo.trace_rules"), "add"):
+                _add_to_skipped(rules)
+            return function(*arguments, **keywords)
+        finally:
+            switch(earlier)
+
+    call._torchdynamo_disable = True  # type: ignore[attr-defined]
+    return cast(Function, never_compile(call))
+
+
+def _takes_option(name: str) -> bool:
+    return name in _profiler._ExperimentalConfig.__init__.__doc__
+
+
+@cache
+def _positions_in_state() -> dict[str, int]:
+    """An `_ExperimentalConfig` shows its options only as an unnamed tuple, which differs between versions."""
+    plain, positions = _profiler._ExperimentalConfig().__getstate__(), {}
+    for name in filter(_takes_option, ("verbose", "profile_all_threads", "trace_only")):
+        state = _profiler._ExperimentalConfig(**{name: True}).__getstate__()
+        for at, value in enumerate(state):
+            if value != plain[at]:
+                positions[name] = at
+    return positions
+
+
+def is_option_set(experimental_config: Any, name: str) -> bool:
+    at = _positions_in_state().get(name)
+    return experimental_config is not None and at is not None and bool(experimental_config.__getstate__()[at])
+
+
 def asks_for_torch_collector(experimental_config: Any) -> bool:
-    """Whether the options go beyond `verbose=True`, which only makes torch keep stacks."""
+    """Whether the options go beyond keeping stacks, recording all threads, and making no objects for events."""
     if experimental_config is None:
         return False
-    harmless = (_profiler._ExperimentalConfig(verbose=verbose) for verbose in (False, True))
-    return all(experimental_config.__getstate__() != config.__getstate__() for config in harmless)
+    plain, ours = _profiler._ExperimentalConfig().__getstate__(), _positions_in_state().values()
+    return any(
+        value != plain[at] for at, value in enumerate(experimental_config.__getstate__()) if at not in ours
+    )
+
+
+def _with_options(experimental_config: Any, **options: bool) -> Any:
+    state = list(experimental_config.__getstate__())
+    for name, value in options.items():
+        if name in _positions_in_state():
+            state[_positions_in_state()[name]] = value
+    if tuple(state) == experimental_config.__getstate__():
+        return experimental_config
+    changed = _profiler._ExperimentalConfig.__new__(_profiler._ExperimentalConfig)
+    changed.__setstate__(tuple(state))
+    return changed
 
 
 class Collector:
@@ -112,19 +202,18 @@ class Collector:
 
     @staticmethod
     def _experimental(config: ProfilerConfig) -> Any:
-        if config.experimental_config is not None and asks_for_torch_collector(config.experimental_config):
-            if config.all_threads:
-                raise ValueError(
-                    "with experimental_config, set its profile_all_threads instead of all_threads"
-                )
-            return config.experimental_config
-        if not config.all_threads:
-            return _profiler._ExperimentalConfig()
-        if "profile_all_threads" not in _profiler._ExperimentalConfig.__init__.__doc__:
+        if config.all_threads and not _takes_option("profile_all_threads"):
             raise ProfilerError(
                 f"all_threads needs the native profiler: torch {torch.__version__} cannot do it"
             )
-        return _profiler._ExperimentalConfig(profile_all_threads=True)
+        if asks_for_torch_collector(config.experimental_config):
+            # With trace_only, torch would hand over no events.
+            return _with_options(
+                config.experimental_config, profile_all_threads=config.all_threads, trace_only=False
+            )
+        if config.all_threads:
+            return _profiler._ExperimentalConfig(profile_all_threads=True)
+        return _profiler._ExperimentalConfig()
 
     def prepare(self) -> None:
         _autograd._prepare_profiler(self._config, self._activities)
@@ -134,6 +223,21 @@ class Collector:
 
     def stop(self) -> Any:
         return _autograd._disable_profiler()
+
+    def prepare_and_start(self) -> None:
+        """With no bytecode in between: a trace that is prepared and never started spoils the next one."""
+        arguments = (self._config, self._activities)
+        steps = (_autograd._prepare_profiler, _autograd._enable_profiler)
+        list(map(methodcaller("__call__", *arguments), steps))
+
+    def stop_into(self, results: list[Any]) -> None:
+        """A pending Ctrl-C would take a returned result with it. Nothing is added if the collector is gone."""
+        if not results:
+            try:
+                results.extend(starmap(_autograd._disable_profiler, [()]))
+            except RuntimeError as error:
+                if "not running" not in str(error):
+                    raise
 
     def pause(self, paused: bool, activities: frozenset[Any]) -> None:
         if not hasattr(_autograd, "_toggle_collection_dynamic"):
@@ -145,3 +249,7 @@ class Collector:
     def silence_thread() -> None:
         _autograd._enable_record_function(False)
         sys.setprofile(None)
+
+    @staticmethod
+    def resume_thread() -> None:
+        _autograd._enable_record_function(True)

@@ -34,6 +34,18 @@ def test_no_graph_break(x):
 
 
 @pytest.mark.filterwarnings("ignore")
+def test_a_label_made_outside_compiled_code_can_be_entered_inside(x):
+    early = opscope.record_function("made early")
+
+    def both(x):
+        with early:
+            return x + 1
+
+    with opscope.profile():
+        assert torch.equal(torch.compile(both, backend="eager")(x), x + 1)
+
+
+@pytest.mark.filterwarnings("ignore")
 @pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
 def test_scripting(x):
     scripted = torch.jit.script(labelled)

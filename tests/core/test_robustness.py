@@ -80,15 +80,6 @@ def test_torchs_inside_ours(profiler):
     )
 
 
-def test_stop_from_another_thread_is_refused(x):
-    with opscope.profile() as prof:
-        (error,) = in_thread(prof.stop)
-        x @ x
-    assert isinstance(error, opscope.ProfilerError)
-    assert "MainThread" in str(error) or "must be stepped and stopped there" in str(error)
-    assert counts(prof)["aten::mm"] == 1
-
-
 def test_stop_after_the_starting_thread_ended(native, x):
     prof = opscope.profile(with_stack=True)
     assert in_thread(lambda: (prof.start(), x @ x)) == []

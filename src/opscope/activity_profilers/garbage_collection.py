@@ -3,6 +3,10 @@
 import gc
 import threading
 import time
+from collections.abc import Iterator
+from functools import partial
+from itertools import pairwise
+from typing import Any
 
 from opscope.activity_profilers.interface import ActivityEvent
 from opscope.config import ProfilerConfig
@@ -17,24 +21,38 @@ class GarbageCollectionProfiler:
 
 
 class GarbageCollectionSession:
-    def __init__(self) -> None:
-        self._events: list[ActivityEvent] = []
-        self._began_ns: int | None = None
+    """Its callbacks are built-ins. Python prints and drops whatever one raises, and so would a Ctrl-C in ours."""
 
-    def _on_collection(self, phase: str, details: dict[str, int]) -> None:
-        began, self._began_ns = self._began_ns, time.time_ns()
-        if phase == "stop" and began is not None:
-            name, cause = f"gc: generation {details['generation']}", (threading.get_native_id(), began)
-            args = {"collected": details["collected"]}
-            self._events.append(
-                ActivityEvent(name, began, max(began, self._began_ns), caused_at=cause, args=args)
-            )
+    def __init__(self) -> None:
+        details: dict[str, dict[str, int]] = {}
+        self._readings: list[tuple[int, int, dict[str, dict[str, int]]]] = []
+        now = zip(
+            iter(time.time_ns, None),
+            iter(threading.get_native_id, None),
+            iter(details.copy, None),
+            strict=True,
+        )
+        take_reading = property(partial(next, map(self._readings.append, now)))
+        phases = type("Phases", (), {"start": take_reading, "stop": take_reading})()
+        # Each is called with the phase, "start" or "stop", and the collection's details.
+        self._callbacks: list[Any] = [details.__setitem__, partial(getattr, phases)]
 
     def start(self) -> None:
-        gc.callbacks.append(self._on_collection)
+        gc.callbacks.extend(self._callbacks)
 
     def stop(self) -> None:
-        gc.callbacks.remove(self._on_collection)
+        gc.callbacks[:] = [one for one in gc.callbacks if not any(one is own for own in self._callbacks)]
 
-    def collect(self) -> list[ActivityEvent]:
-        return self._events
+    close = stop
+
+    def collect(self) -> Iterator[ActivityEvent]:
+        for (began, thread, before), (ended, _, after) in pairwise(self._readings):
+            if after.get("stop") is not before.get("stop"):
+                details = after["stop"]
+                yield ActivityEvent(
+                    f"gc: generation {details['generation']}",
+                    began,
+                    max(began, ended),
+                    caused_at=(thread, began),
+                    args={"collected": details["collected"]},
+                )

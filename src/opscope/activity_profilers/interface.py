@@ -46,7 +46,12 @@ class ActivityProfiler(Protocol):
 
 
 class OpSession(ActivitySession, Protocol):
-    """A recorder's session: the one that records torch's ops, of which a recording has exactly one."""
+    """A recorder's session: the one that records torch's ops, of which a recording has exactly one.
+
+    After an interrupt, `stop` and `collect` are called again, and `stop` even if `start` was cut short.
+    It may have `stops_on_any_thread = True`, an `is_recording()` that is false once something else has ended
+    it, and a list of `notes` to warn of.
+    """
 
     def collect(self) -> Trace: ...
 

@@ -1,6 +1,7 @@
 """The `kineto` activity profiler: torch's own collector, read into our columns."""
 
 import sys
+import threading
 import time
 from typing import Any
 
@@ -24,42 +25,61 @@ class KinetoSession:
     def __init__(self, config: ProfilerConfig) -> None:
         self._config = config
         self._collector = torch_internals.Collector(config)
-        self._result: Any = None
+        self._results: list[Any] = []
+        self._is_synchronized = False
         self._end_ns = 0
         self._earlier_hook: Any = None
+        self._starter: threading.Thread | None = None
+        self._is_silenced = False
+        self.stops_on_any_thread = config.all_threads
 
     def start(self) -> None:
         self._earlier_hook = sys.getprofile() if self._config.with_stack else None
         if self._earlier_hook is not None:
             warn("the kineto profiler suspends the other sys.setprofile user until it stops")
             sys.setprofile(None)  # or Python 3.10 reports a return from a call that torch never saw
-        self._collector.prepare()
-        self._collector.start()
+        self._starter = threading.current_thread()
+        self._collector.prepare_and_start()
+
+    def is_recording(self) -> bool:
+        """Only the starting thread can tell, and only of a collector that is its own."""
+        can_tell = self._starter is threading.current_thread() and not self._config.all_threads
+        return not can_tell or torch_internals.thread_is_profiled()
 
     def pause(self, paused: bool, activities: frozenset[Activity]) -> None:
         self._collector.pause(paused, activities)
 
     def stop(self) -> None:
-        if not self._config.all_threads and not torch_internals.thread_is_profiled():
-            raise ProfilerError(
-                "the events are lost: torch's collector was taken over by a profiler started inside this one, "
-                "or the thread that started this one has ended"
-            )
-        try:
-            if self._config.device is not None:
-                torch_internals.device_module(self._config.device).synchronize()
-        finally:
-            self._end_ns = time.time_ns()
-            self._result = self._collector.stop()
-            if callable(self._earlier_hook):
-                sys.setprofile(self._earlier_hook)
-            elif hasattr(self._earlier_hook, "enable"):  # cProfile, before Python 3.12
-                self._earlier_hook.enable()
+        if self._starter is None:
+            return
+        if self._is_silenced:
+            self._collector.resume_thread()
+        elif self._config.device is not None:
+            self._synchronize(self._config.device)
+        self._end_ns = self._end_ns or time.time_ns()
+        if self._config.all_threads or (self._starter is threading.current_thread() and self.is_recording()):
+            self._collector.stop_into(self._results)
+        if callable(self._earlier_hook):
+            sys.setprofile(self._earlier_hook)
+        elif hasattr(self._earlier_hook, "enable"):  # cProfile, before Python 3.12
+            self._earlier_hook.enable()
+        self._starter = None
+
+    def _synchronize(self, device: ProfilerActivity) -> None:
+        """Once: after a device's error, the second try at a stop must get past this."""
+        if not self._is_synchronized:
+            self._is_synchronized = True
+            torch_internals.device_module(device).synchronize()
 
     def abandon(self) -> None:
+        self._is_silenced = True
         self._collector.silence_thread()
 
     def collect(self) -> Trace:
-        result, self._result = self._result, None
+        if not self._results:
+            raise ProfilerError(
+                "the events are lost: torch's collector was taken over by a profiler started inside this one or "
+                "by _disable_profiler(), or the thread that started this one has ended"
+            )
         reader = KinetoReader(self._config, self._collector.times_with_events)
-        return without_own_frames(reader.read(result, self._end_ns))
+        return without_own_frames(reader.read(self._results[0], self._end_ns))

@@ -11,11 +11,14 @@ from opscope.activity_profilers import build
 from opscope.activity_profilers.frame_names import FrameNames, without_own_frames
 from opscope.activity_profilers.owners import Owners
 from opscope.config import Activity, ProfilerActivity, ProfilerConfig
-from opscope.errors import warn
-from opscope.trace import identity
 from opscope.trace.records import Frame, Signature, Track
 from opscope.trace.tables import Allocations, Calls, Sightings, Spans
 from opscope.trace.trace import Trace, TraceInfo, nested
+
+_NOTES = {
+    "displaced": "another profiler was started inside this one: allocations and labels may be missing",
+    "disabled_by_torch": "torch's _disable_profiler() ended the recording; the profile holds what came before",
+}
 
 
 class NativeProfiler:
@@ -29,13 +32,15 @@ class NativeProfiler:
 
 
 class NativeSession:
+    stops_on_any_thread = True
+
     def __init__(self, config: ProfilerConfig, observer: ModuleType) -> None:
         self._config = config
         self._observer = observer
         self._recorded: dict[str, Any] = {}
         self._owners = Owners()
-        self._hooks_new_threads = config.with_stack and config.all_threads
         self._thread_hook: Any = None
+        self.notes: list[str] = []
 
     def start(self) -> None:
         config = self._config
@@ -47,14 +52,12 @@ class NativeSession:
             config.profile_memory and config.record_shapes and config.with_stack,
             config.max_events,
         )
-        if self._hooks_new_threads:
+        if config.with_stack and config.all_threads:
             self._thread_hook = threading.getprofile()
             threading.setprofile(self._hook_new_thread)
         if config.with_stack:
             codes = torch_internals.MODULE_CALL_CODE, torch_internals.OPTIMIZER_STEP_CODE
-            self._observer.trace_python(
-                *codes, self._owners.identify, identity, torch_internals.set_eval_frame()
-            )
+            self._observer.trace_python(*codes, self._owners.identify, torch_internals.set_eval_frame())
 
     def _hook_new_thread(self, *event: Any) -> None:
         sys.setprofile(self._thread_hook)  # the observer keeps this one, and passes events on to it
@@ -64,16 +67,23 @@ class NativeSession:
         if ProfilerActivity.CPU in activities:
             self._observer.pause(paused)
 
+    def is_recording(self) -> bool:
+        return bool(self._observer.is_recording())
+
     def stop(self) -> None:
-        self._recorded = self._observer.stop()
-        if self._hooks_new_threads:
-            threading.setprofile(self._thread_hook)
+        self._observer.stop(self._recorded)
+        self._unhook_new_threads()
 
     def abandon(self) -> None:
         self._observer.abandon()
+        self._unhook_new_threads()
+
+    def _unhook_new_threads(self) -> None:
+        if threading.getprofile() == self._hook_new_thread:
+            threading.setprofile(self._thread_hook)
 
     def collect(self) -> Trace:
-        recorded, self._recorded = self._recorded, {}
+        recorded = self._recorded
         spans = Spans(recorded["spans"])
         trace = Trace(
             info=TraceInfo(
@@ -89,8 +99,7 @@ class NativeSession:
             frames=self._frames(recorded["frames"]) if "frames" in recorded else (),
             texts=recorded["values"],
         )
-        if recorded["displaced"]:
-            warn("another profiler was started inside this one: allocations and labels may be missing")
+        self.notes = [note for flag, note in _NOTES.items() if recorded[flag]] + self._owners.notes
         return without_own_frames(trace)
 
     def _frames(self, recorded: tuple[tuple[CodeType | str, int, int, int], ...]) -> list[Frame]:

@@ -3,13 +3,16 @@
 import time
 import weakref
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from typing import Any
 
 import torch
 
 from opscope import torch_internals
+from opscope.interrupts import failure_of
 from opscope.trace.identity import (
     ClassId,
     InstanceId,
@@ -32,7 +35,8 @@ def _generation(thing: object) -> int:
     """The same number for as long as `thing` lives, across recordings."""
     address = id(thing)
     if address not in _generations:
-        forget = weakref.ref(thing, lambda _, known=_generations: known.pop(address, None))  # type: ignore[misc]
+        # A callback written in Python would swallow a Ctrl-C that arrived just then.
+        forget = weakref.ref(thing, partial(_generations.pop, address))
         _generations[address] = forget, next(_next_generation)
     return _generations[address][1]
 
@@ -42,44 +46,64 @@ class Owners:
         """`end_ns` is given if the recording is already over."""
         self._end_ns = end_ns
         self.infos: list[Owner] = []
-        self._numbers: dict[InstanceId, int] = {}
-        self._alive: list[Any] = []
+        self._numbers: dict[tuple[int, int], int] = {}
+        self._described: set[int] = set()
+        self._placed: set[int] = set()
+        self._failures: dict[str, str] = {}
+        self._alive: dict[int, Any] = {}
         self._call_names: dict[int, str] = {}
         self._instances: Counter[str] = Counter()
         self._pins: dict[int, Any] = {}
         self._sightings: list[tuple[int, ...]] = []
 
     def identify(self, thing: Any, self_ptr: InstanceId | None = None, cls_ptr: ClassId | None = None) -> int:
-        """Number a module or an optimizer that is being called for the first time."""
+        """Number a module or an optimizer that is being called for the first time. Its ids are worked out here."""
         if not isinstance(thing, torch.nn.Module | torch.optim.Optimizer):
             return NONE
-        known = InstanceId(self_ptr or id(thing), _generation(thing)) in self._numbers
-        number = self._number(thing, cls_ptr)
+        number = self._number(thing)
         if isinstance(thing, torch.nn.Module):
             name = type(thing).__name__
             self._call_names[number] = f"nn.Module: {name}_{self._instances[name]}"
             self._instances[name] += 1
-            if not known:
-                self._place_inside(thing)
+            if number not in self._placed:
+                self._try(partial(self._place_inside, thing), number)
+        self._describe_once(number)
         return number
+
+    @property
+    def notes(self) -> list[str]:
+        return [
+            f"the parameters or submodules of {name} are left out, as reading them raised {error}"
+            for name, error in self._failures.items()
+        ]
+
+    def _try(self, step: Callable[[], None], number: int) -> None:
+        """An odd module must not raise in the program that calls it."""
+        if error := failure_of(step):
+            self._failures.setdefault(self.infos[number].cls_name, repr(error))
+
+    def _describe_once(self, number: int) -> None:
+        if number not in self._described:
+            self._try(partial(self._look_at, number), number)
+            self._described.add(number)
 
     def call_name(self, number: int) -> str | None:
         return self._call_names.get(number)
 
-    def _number(self, thing: Any, cls_address: int | None = None) -> int:
+    def _number(self, thing: Any) -> int:
         self_ptr, cls = InstanceId(id(thing), _generation(thing)), type(thing)
-        if self_ptr not in self._numbers:
+        if self_ptr.key not in self._numbers:
             kind = ModuleInfo if isinstance(thing, torch.nn.Module) else OptimizerInfo
-            cls_ptr = ClassId(cls_address or id(cls), _generation(cls))
-            self._look_at(self.add(kind(self_ptr, cls_ptr, cls.__name__), thing))
-        return self._numbers[self_ptr]
+            self.add(kind(self_ptr, ClassId(id(cls), _generation(cls)), cls.__name__), thing)
+        return self._numbers[self_ptr.key]
 
     def add(self, info: Owner, thing: object = None) -> int:
         """`thing` is None for one that has died."""
-        self._numbers[info.self_ptr] = len(self.infos)
+        number = len(self.infos)
+        self._alive[number] = (lambda: None) if thing is None else weakref.ref(thing)
         self.infos.append(info)
-        self._alive.append((lambda: None) if thing is None else weakref.ref(thing))
-        return len(self.infos) - 1
+        self._numbers[info.self_ptr.key] = number
+        return number
 
     def _place_inside(self, root: Any) -> None:
         """Name the modules inside `root`. One that an earlier root holds too keeps its first path."""
@@ -89,6 +113,8 @@ class Owners:
             info = self.infos[number := self._number(module)]
             assert isinstance(info, ModuleInfo)
             placed[path] = info.self_ptr
+            self._describe_once(number)
+            self._placed.add(number)
             if path and (info.parent_ptr is None or info.parent_ptr in adopted):
                 self.infos[number] = replace(info, path=path, parent_ptr=placed[path.rpartition(".")[0]])
                 adopted.add(info.self_ptr)
@@ -144,7 +170,7 @@ class Owners:
         """Look once more at all that is still alive, for the gradients and the state made meanwhile."""
         self._end_ns = end_ns
         for number in range(len(self.infos)):
-            self._look_at(number)
+            self._try(partial(self._look_at, number), number)
         self._pins.clear()
         names = ("time", "address", "bytes", "device_type", "role", "owner")
         return Sightings(dict(zip(names, zip(*self._sightings, strict=True), strict=False)))

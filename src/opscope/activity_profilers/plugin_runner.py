@@ -22,6 +22,7 @@ from opscope.trace.trace import Trace, TraceInfo, concatenate
 class _Plugin:
     name: str
     session: ActivitySession | None = None
+    is_started: bool = False
 
 
 class PluginRunner:
@@ -65,12 +66,14 @@ class PluginRunner:
             if plugin.session is not None:
                 with self._guard(plugin, "start()"):
                     plugin.session.start()
+                    plugin.is_started = True
 
     def stop(self) -> None:
         for plugin in reversed(self._plugins):
-            if plugin.session is not None:
+            if plugin.session is not None and plugin.is_started:
                 with self._guard(plugin, "stop()"):
                     plugin.session.stop()
+                    plugin.is_started = False
 
     def join(self, ops: Trace) -> Trace:
         """Add the plug-ins' events to the trace of the ops."""

@@ -102,7 +102,13 @@ class Average(Timed):
         return vars(self) | {"first_event": None}  # rows are sent between ranks: leave the trace behind
 
     def __repr__(self) -> str:
-        return f"<Average {self.key} count={self.count} self_cpu_time={self.self_cpu_time_total_str}>"
+        """As torch's was when it still said `cuda`, since migrated code prints rows."""
+        return (
+            f"<FunctionEventAvg key={self.key} self_cpu_time={self.self_cpu_time_total_str} "
+            f"cpu_time={self.cpu_time_str}  self_cuda_time={self.self_device_time_total_str} "
+            f"cuda_time={self.device_time_str} input_shapes={self.input_shapes} "
+            f"cpu_memory_usage={self.cpu_memory_usage} cuda_memory_usage={self.device_memory_usage}>"
+        )
 
 
 @dataclass(frozen=True)

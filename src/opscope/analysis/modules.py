@@ -9,7 +9,7 @@ import numpy as np
 
 from opscope import old_paths
 from opscope.errors import ProfilerError
-from opscope.trace.identity import InstanceId, ModuleInfo
+from opscope.trace.identity import ModuleInfo
 from opscope.trace.tables import NONE, Array
 from opscope.trace.trace import Trace
 
@@ -81,19 +81,23 @@ def _modules(trace: Trace) -> list[ModuleInfo]:
 
 
 def module_tree(trace: Trace) -> list[ModuleRow]:
-    modules = {module.self_ptr: module for module in _modules(trace)}
-    children: dict[InstanceId | None, list[ModuleInfo]] = defaultdict(list)
+    modules = {module.self_ptr.key: module for module in _modules(trace)}
+
+    def parent_of(module: ModuleInfo) -> ModuleInfo | None:
+        return None if module.parent_ptr is None else modules.get(module.parent_ptr.key)
+
+    children: dict[ModuleInfo | None, list[ModuleInfo]] = defaultdict(list)
     for module in modules.values():
-        children[module.parent_ptr if module.parent_ptr in modules else None].append(module)
+        children[parent_of(module)].append(module)
 
     def in_order(level: Iterable[ModuleInfo], depth: int) -> Iterator[tuple[Hashable, ModuleRow]]:
         for module in level:
-            yield module.self_ptr, ModuleRow(module.path or module.cls_name, module.cls_name, module, depth)
-            yield from in_order(children[module.self_ptr], depth + 1)
+            yield module, ModuleRow(module.path or module.cls_name, module.cls_name, module, depth)
+            yield from in_order(children[module], depth + 1)
 
     def with_ancestors(module: ModuleInfo) -> list[Hashable]:
-        parent = modules.get(module.parent_ptr) if module.parent_ptr is not None else None
-        return [module.self_ptr, *(with_ancestors(parent) if parent else ())]
+        parent = parent_of(module)
+        return [module] if parent is None else [module, *with_ancestors(parent)]
 
     rows = dict(in_order(children[None], 0))
     _accumulate(trace, rows, with_ancestors)
@@ -102,9 +106,9 @@ def module_tree(trace: Trace) -> list[ModuleRow]:
 
 def module_classes(trace: Trace) -> list[ModuleRow]:
     rows: dict[Hashable, ModuleRow] = {
-        one.cls_ptr: ModuleRow(one.cls_name, one.cls_name) for one in _modules(trace)
+        one.cls_ptr.key: ModuleRow(one.cls_name, one.cls_name) for one in _modules(trace)
     }
-    _accumulate(trace, rows, lambda module: [module.cls_ptr])
+    _accumulate(trace, rows, lambda module: [module.cls_ptr.key])
     called = (row for row in rows.values() if row.calls)
     return sorted(called, key=lambda row: -row.forward_time - row.backward_time)
 

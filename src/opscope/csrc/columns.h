@@ -130,18 +130,20 @@ inline Ref call_columns(const core::Recording& recording, Tracer::Session& sessi
   Column<int64_t> start(table, "start", length), end(table, "end", length);
   Column<int32_t> frame(table, "frame", length), parent(table, "parent", length),
       track(table, "track", length);
+  std::unordered_map<uint64_t, size_t> track_of_thread;
+  for (const core::ThreadEvents& thread : recording.threads) {
+    track_of_thread.emplace(thread.thread, track_of_thread.size());
+  }
   size_t first_row = 0;
   for (ThreadCalls& thread : session.threads) {
-    const auto log = std::find_if(
-        recording.threads.begin(), recording.threads.end(),
-        [&](const auto& events) { return events.thread == thread.thread; });
+    const size_t own_track = track_of_thread.at(thread.thread);
     const size_t rows = thread.calls.size();
     thread.calls.drain([&](const Call& call) {
       start.push(to_ns(call.start));
       end.push(to_ns(call.end == core::kStillOpen ? recording.stop.ticks : call.end));
       frame.push(call.frame);
       parent.push(shifted(call.parent, first_row));
-      track.push(log - recording.threads.begin());
+      track.push(own_track);
     });
     first_row += rows;
   }
@@ -198,6 +200,7 @@ inline Ref to_python(core::Recording& recording, const core::Options& options, T
   put(result, "end_ns", own(PyLong_FromLongLong(to_ns(recording.stop.ticks))));
   put(result, "hit_limit", own(PyBool_FromLong(recording.hit_limit)));
   put(result, "displaced", own(PyBool_FromLong(recording.displaced)));
+  put(result, "disabled_by_torch", own(PyBool_FromLong(recording.disabled_by_torch)));
   return result;
 }
 

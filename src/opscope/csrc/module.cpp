@@ -32,13 +32,12 @@ PyObject* start(PyObject*, PyObject* arguments) {
 
 PyObject* trace_python(PyObject*, PyObject* arguments) {
   return guarded([&] {
-    PyObject *module = nullptr, *optimizer = nullptr, *identify = nullptr, *classes = nullptr,
-             *evaluator = nullptr;
-    if (!PyArg_ParseTuple(arguments, "OOOOO", &module, &optimizer, &identify, &classes, &evaluator)) {
+    PyObject *module = nullptr, *optimizer = nullptr, *identify = nullptr, *evaluator = nullptr;
+    if (!PyArg_ParseTuple(arguments, "OOOO", &module, &optimizer, &identify, &evaluator)) {
       throw Error{};
     }
     Tracer::get().start(
-        {share(module), share(optimizer), share(identify), share(classes), share(evaluator)}, hook_handle,
+        {share(module), share(optimizer), share(identify), share(evaluator)}, hook_handle,
         options.all_threads);
     return share(Py_None);
   });
@@ -53,16 +52,26 @@ PyObject* profile_hook(PyObject*, PyObject*) {
   });
 }
 
-PyObject* stop(PyObject*, PyObject*) {
-  return guarded([] {
+// The result goes into a dict of the caller's: a pending Ctrl-C would take a returned one with it.
+PyObject* stop(PyObject*, PyObject* into) {
+  return guarded([&] {
     const auto calls = Tracer::get().stop();
     AllThreadsAllocator::uninstall();
-    core::Recording recording = [] {
-      const WithoutGil released;
-      return core::Recorder::get().stop();
-    }();
-    return to_python(recording, options, calls.get());
+    if (core::Recorder::get().is_started()) {
+      core::Recording recording = [] {
+        const WithoutGil released;
+        return core::Recorder::get().stop();
+      }();
+      if (PyDict_Update(into, to_python(recording, options, calls.get()).get()) < 0) {
+        throw Error{};
+      }
+    }
+    return share(Py_None);
   });
+}
+
+PyObject* is_recording(PyObject*, PyObject*) {
+  return PyBool_FromLong(core::Recorder::get().is_started() && core::Recorder::get().is_hooked());
 }
 
 PyObject* abandon(PyObject*, PyObject*) {
@@ -97,7 +106,8 @@ PyMethodDef methods[] = {
     {"start", start, METH_VARARGS, "start(shapes, flops, memory, all_threads, sightings, max_events)"},
     {"trace_python", trace_python, METH_VARARGS, "trace_python(*the fields of OwnerHooks)"},
     {"profile_hook", profile_hook, METH_VARARGS, "profile_hook(frame, event, arg)"},
-    {"stop", stop, METH_NOARGS, "stop() -> dict"},
+    {"stop", stop, METH_O, "stop(into)"},
+    {"is_recording", is_recording, METH_NOARGS, "is_recording() -> bool"},
     {"abandon", abandon, METH_NOARGS, "abandon()"},
     {"pause", pause, METH_O, "pause(paused)"},
     {nullptr, nullptr, 0, nullptr},

@@ -30,6 +30,7 @@ struct ThreadCalls {
     bool builtin;
     int32_t frame;
     int32_t row;
+    Call* call;
   };
 
   core::Seat seat{0, nullptr};
@@ -39,21 +40,13 @@ struct ThreadCalls {
   int64_t credit = 0;
 };
 
-// How modules and optimizers are recognised. `identify(object, self_ptr, cls_ptr)` numbers one on first
-// sight.
+// How modules and optimizers are recognised. `identify(object)` numbers one on first sight.
 struct OwnerHooks {
   Ref module_code;
   Ref optimizer_code;
   Ref identify;
-  Ref identity_classes;
   Ref set_eval_frame; // keeps Dynamo from compiling `identify` when a compiled function calls a module
 };
-
-template <typename Kind>
-Ref to_python(core::Identity<Kind> identity, const Ref& classes) {
-  return own(PyObject_CallMethod(
-      classes.get(), Kind::name, "K", static_cast<unsigned long long>(identity.address())));
-}
 
 class Tracer {
  public:
@@ -110,9 +103,12 @@ class Tracer {
 
   static int on_event(PyObject*, PyFrameObject* frame, int what, PyObject* argument) {
     Tracer& tracer = get();
-    if (tracer.session_) {
+    const bool is_recording = tracer.session_ && core::Recorder::get().is_hooked();
+    if (is_recording) {
       try {
         tracer.record(frame, what, argument);
+      } catch (const Interrupted&) {
+        return -1;
       } catch (...) {
         PyErr_Clear(); // a lost frame must not raise in the user's code
       }
@@ -124,13 +120,16 @@ class Tracer {
         status = found->second.function(found->second.argument.get(), frame, what, argument);
       }
     }
-    if (!tracer.session_) {
+    if (!is_recording && status == 0) {
       tracer.restore_hook();
     }
     return status;
   }
 
  private:
+  // A signal's handler raised while our Python code ran. That exception is the program's.
+  struct Interrupted {};
+
   struct Hook {
     Py_tracefunc function = nullptr;
     Ref argument;
@@ -233,7 +232,7 @@ class Tracer {
       ThreadCalls& thread, PyFrameObject* at, bool builtin, const void* function, int32_t owner, int32_t line,
       Describe&& describe) {
     const ThreadCalls::Open outer = thread.open.empty()
-                                        ? ThreadCalls::Open{nullptr, false, core::kNone, core::kNone}
+                                        ? ThreadCalls::Open{nullptr, false, core::kNone, core::kNone, nullptr}
                                         : thread.open.back();
     const uint64_t place = uint64_t{static_cast<uint32_t>(outer.frame)} << 32 | static_cast<uint32_t>(owner);
     const uint64_t mixed =
@@ -254,12 +253,13 @@ class Tracer {
     }
     const int32_t frame = recent.frame;
     int32_t row = core::kNone;
+    Call* call = nullptr;
     core::Recorder& recorder = core::Recorder::get();
     if (!recorder.paused() && recorder.budget().take(thread.credit)) {
       row = static_cast<int32_t>(thread.calls.size());
-      thread.calls.append({core::ticks(), core::kStillOpen, frame, outer.row});
+      call = &thread.calls.append({core::ticks(), core::kStillOpen, frame, outer.row});
     }
-    thread.open.emplace_back() = {at, builtin, frame, row};
+    thread.open.emplace_back() = {at, builtin, frame, row, call};
     thread.seat.log->frame.store(frame, std::memory_order_relaxed);
   }
 
@@ -276,12 +276,29 @@ class Tracer {
   }
 
   static void leave(ThreadCalls& thread) {
-    if (thread.open.back().row != core::kNone) {
-      thread.calls[thread.open.back().row].end = core::ticks();
+    if (Call* call = thread.open.back().call) {
+      call->end = core::ticks();
     }
     thread.open.pop_back();
     thread.seat.log->frame.store(
         thread.open.empty() ? core::kNone : thread.open.back().frame, std::memory_order_relaxed);
+  }
+
+  // `identify` keeps its own failures to itself, but may find no room on the stack to begin.
+  static int32_t identify(const OwnerHooks& hooks, const Ref& object) {
+    const Ref evaluator = own(PyObject_CallOneArg(hooks.set_eval_frame.get(), Py_None));
+    const Ref answer(PyObject_CallOneArg(hooks.identify.get(), object.get()));
+    PyObject *kind = nullptr, *error = nullptr, *traceback = nullptr;
+    PyErr_Fetch(&kind, &error, &traceback);
+    Py_XDECREF(PyObject_CallOneArg(hooks.set_eval_frame.get(), evaluator.get()));
+    PyErr_Restore(kind, error, traceback);
+    if (answer) {
+      return static_cast<int32_t>(PyLong_AsLong(answer.get()));
+    }
+    if (PyErr_ExceptionMatches(PyExc_RecursionError)) {
+      throw Error{};
+    }
+    throw Interrupted{};
   }
 
   // The weak reference tells a new object at an old address from the old object.
@@ -293,15 +310,7 @@ class Tracer {
     if (known != session.owners.end() && refers_to(known->second.first.get(), object.get())) {
       return known->second.second;
     }
-    const OwnerHooks& hooks = session.hooks;
-    const Ref instance = to_python(core::InstanceId(object.get()), hooks.identity_classes);
-    const Ref type = to_python(core::ClassId(Py_TYPE(object.get())), hooks.identity_classes);
-    const Ref evaluator = own(PyObject_CallOneArg(hooks.set_eval_frame.get(), Py_None));
-    const Ref answer(PyObject_CallFunctionObjArgs(
-        hooks.identify.get(), object.get(), instance.get(), type.get(), nullptr));
-    PyErr_Clear();
-    own(PyObject_CallOneArg(hooks.set_eval_frame.get(), evaluator.get()));
-    const auto number = answer ? static_cast<int32_t>(PyLong_AsLong(answer.get())) : core::kNone;
+    const int32_t number = identify(session.hooks, object);
     session.owners[object.get()] = {own(PyWeakref_NewRef(object.get(), nullptr)), number};
     return number;
   }

@@ -19,6 +19,8 @@ from opscope.trace.records import EventKind
 from opscope.trace.tables import Array, blocks
 from opscope.trace.trace import Trace
 
+_MOST_IN_REPR = 20_000
+
 
 class Events(Sequence[Event], Tabular):
     """Events in order of their start.
@@ -96,7 +98,11 @@ class Events(Sequence[Event], Tabular):
         return isinstance(other, Events | list) and len(self) == len(other) and list(self) == list(other)
 
     def __repr__(self) -> str:
-        return f"<{len(self):,} events>"
+        """A list's, as torch's is. A debugger or a crash report may ask, so there is an end to it."""
+        shown = list(map(repr, self[:_MOST_IN_REPR]))
+        if len(self) > len(shown):
+            shown.append(f"... and {len(self) - len(shown):,} more")
+        return f"[{', '.join(shown)}]"
 
     def __str__(self) -> str:
         return self.table()

@@ -109,6 +109,10 @@ class Profile(Tabular):
     def to_arrow(self) -> Any:
         return data_frames.to_arrow(self.trace)
 
+    def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
+        """IPython would otherwise show, or store beside the HTML, every event."""
+        printer.text(self.report())
+
     def _repr_html_(self) -> str | None:
         return notebook_table(self.key_averages())
 

@@ -93,7 +93,16 @@ class Event(Timed):
         return type(self).at, (self.trace, self.row)
 
     def __repr__(self) -> str:
-        return f"<{self.kind.value} {self.name} id={self.id} cpu_time={self.cpu_time_str}>"
+        """As torch's was when it still said `cuda`, since migrated code prints events."""
+        start, end = self.time_range
+        return (
+            f"<FunctionEvent id={self.id} name={self.name} device_type={self.device_type} node_id={self.node_id} "
+            f"cpu_time={self.cpu_time_str} start_us={start} end_us={end} "
+            f"cpu_children={[child.id for child in self.cpu_children]} cuda_time={self.device_time_str} "
+            f"name={self.name} thread={self.thread} input_shapes={self.input_shapes} "
+            f"cpu_memory_usage={self.cpu_memory_usage} cuda_memory_usage={self.device_memory_usage} "
+            f"is_async={self.is_async} is_remote={self.is_remote} seq_nr={self.sequence_nr} is_legacy={self.is_legacy}>"
+        )
 
     kind: EventKind = _of_signature("kind")
     name: str = _of_signature("key")

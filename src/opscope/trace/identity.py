@@ -27,6 +27,11 @@ class Identity(int):
 
     __hash__ = int.__hash__
 
+    @property
+    def key(self) -> tuple[int, int]:
+        """For dicts: identities of one address share a hash, and short-lived objects share an address."""
+        return int(self), self.generation
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({int(self):#x})"
 
@@ -79,7 +84,7 @@ class Owner:
         return isinstance(other, Owner) and self.self_ptr == other.self_ptr
 
     def __hash__(self) -> int:
-        return hash(self.self_ptr)
+        return hash(self.self_ptr.key)
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,9 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cstddef>
+#include <cstdlib>
 #include <memory>
 #include <new>
 #include <type_traits>
@@ -11,18 +13,26 @@
 
 namespace opscope::core {
 
-// Chunks are mapped, not malloc'ed, so that draining gives memory back at once: a recording and
-// the columns made from it never both exist in full.
+// Chunks double in length, so a thread that records little takes little. The longest are mapped, so
+// that draining gives memory back at once: a recording and its columns never both exist in full.
 template <typename T>
 class Chunks {
   static_assert(std::is_trivially_destructible_v<T>);
-  static constexpr size_t kLength = size_t{1} << 11;
+  static constexpr size_t kShortest = 16;
+  static constexpr size_t kLongest = 2048;
 
-  struct Unmap {
+  struct Release {
+    size_t length;
+
     void operator()(T* chunk) const {
-      munmap(chunk, kLength * sizeof(T));
+      if (length == kLongest) {
+        munmap(chunk, length * sizeof(T));
+      } else {
+        std::free(chunk);
+      }
     }
   };
+  using Chunk = std::unique_ptr<T, Release>;
 
  public:
   size_t size() const {
@@ -30,13 +40,18 @@ class Chunks {
   }
 
   T& operator[](size_t index) {
-    return chunks_[index / kLength].get()[index % kLength];
+    size_t chunk = 0;
+    for (; length_of(chunk) < kLongest && index >= length_of(chunk); ++chunk) {
+      index -= length_of(chunk);
+    }
+    return chunks_[chunk + index / kLongest].get()[index % kLongest];
   }
 
   [[gnu::always_inline]] T& append(const T& value) {
-    if (size_++ % kLength == 0) {
+    if (__builtin_expect(next_ == end_, 0)) {
       grow();
     }
+    ++size_;
     __builtin_prefetch(reinterpret_cast<char*>(next_) + 256, 1);
     return *new (next_++) T(value);
   }
@@ -44,33 +59,46 @@ class Chunks {
   // Visits each element in order, and leaves the list empty.
   template <typename Visit>
   void drain(Visit&& visit) {
-    for (size_t index = 0; index < size_; ++index) {
-      visit((*this)[index]);
-      if ((index + 1) % kLength == 0) {
-        chunks_[index / kLength].reset();
+    for (Chunk& chunk : chunks_) {
+      const size_t length = std::min(size_, chunk.get_deleter().length);
+      for (size_t index = 0; index < length; ++index) {
+        visit(chunk.get()[index]);
       }
+      size_ -= length;
+      chunk.reset();
     }
-    chunks_.clear();
-    size_ = 0;
+    *this = {};
   }
 
  private:
-  [[gnu::noinline]] void grow() {
+  static size_t length_of(size_t chunk) {
+    return std::min(kShortest << std::min<size_t>(chunk, 16), kLongest);
+  }
+
+  static void* map(size_t bytes) {
     int flags = MAP_PRIVATE | MAP_ANONYMOUS;
 #ifdef MAP_POPULATE
     flags |= MAP_POPULATE; // cheaper than a fault per page
 #endif
-    void* memory = mmap(nullptr, kLength * sizeof(T), PROT_READ | PROT_WRITE, flags, -1, 0);
-    if (memory == MAP_FAILED) {
-      --size_;
-      throw std::bad_alloc();
-    }
-    next_ = chunks_.emplace_back(static_cast<T*>(memory)).get();
+    void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags, -1, 0);
+    return memory == MAP_FAILED ? nullptr : memory;
   }
 
-  std::vector<std::unique_ptr<T, Unmap>> chunks_;
-  size_t size_ = 0;
+  [[gnu::noinline]] void grow() {
+    const size_t length = length_of(chunks_.size());
+    void* memory = length == kLongest ? map(length * sizeof(T)) : std::malloc(length * sizeof(T));
+    if (memory == nullptr) {
+      throw std::bad_alloc();
+    }
+    chunks_.push_back(Chunk(static_cast<T*>(memory), Release{length}));
+    next_ = chunks_.back().get();
+    end_ = next_ + length;
+  }
+
   T* next_ = nullptr;
+  T* end_ = nullptr;
+  size_t size_ = 0;
+  std::vector<Chunk> chunks_;
 };
 
 } // namespace opscope::core

@@ -156,7 +156,7 @@ class KeyTable {
     slots_[at] = slot;
   }
 
-  std::vector<Slot> slots_ = std::vector<Slot>(256);
+  std::vector<Slot> slots_ = std::vector<Slot>(16);
   std::vector<uint64_t> words_{~uint64_t{0}, 0, kNoEntry}; // no key has the size of kNoEntry
   size_t last_ = kNoEntry;
   int32_t count_ = 0;

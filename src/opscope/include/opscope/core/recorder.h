@@ -30,6 +30,7 @@ struct Recording {
   bool hit_limit = false;
   // Another profiler took torch's profiler slot meanwhile, so allocations may be missing.
   bool displaced = false;
+  bool disabled_by_torch = false;
 };
 
 // A thread's place in one recording. Trivial, so it is still valid while the thread exits.
@@ -50,25 +51,31 @@ class Recorder {
     if (state_ || torch_internals::profiler_enabled()) {
       throw std::runtime_error("a profiler is already running");
     }
+    remove_thread_callbacks_but(0);
     options_ = options;
     budget_.reset(options.max_events);
     used_logs_ = 0;
     paused_ = false;
     state_ = std::make_shared<State>(options.shapes, options.memory);
-    c10::ThreadLocalDebugInfo::_push(c10::DebugInfoKind::PROFILER_STATE, state_);
-    const auto callback = at::RecordFunctionCallback(&on_begin, &on_end).needsInputs(options.shapes);
+    slot_ = torch_internals::Slot(state_);
+    auto callback = at::RecordFunctionCallback(options.all_threads ? &on_begin_anywhere : &on_begin, &on_end);
+    callback.needsInputs(options.shapes);
     callback_ = options.all_threads ? at::addGlobalCallback(callback) : at::addThreadLocalCallback(callback);
-    starter_ = system_thread_id();
+    state_->setCallbackHandle(callback_);
+    starter_ = at::RecordFunction::currentThreadId();
     started_ = ClockReading::now();
     recording_ = ++last_recording_;
+    thread_recording_ = options.all_threads ? kNoRecording : last_recording_;
   }
 
+  // On any thread.
   Recording stop() {
     std::lock_guard guard(*mutex_);
     if (!state_) {
       throw std::runtime_error("no profiler is running");
     }
     recording_ = 0;
+    thread_recording_ = kNoRecording;
     Recording result;
     for (size_t index = 0; index < used_logs_; ++index) {
       result.threads.push_back((*logs_)[index].detach());
@@ -76,19 +83,31 @@ class Recorder {
     result.start = started_;
     result.stop = ClockReading::now();
     result.hit_limit = budget_.spent();
-    const bool on_starter = starter_ == system_thread_id();
-    result.displaced = on_starter && torch_internals::current_state() != state_.get();
-    unhook(on_starter);
+    result.disabled_by_torch = !state_->has_callback();
+    const bool on_starter = starter_ == at::RecordFunction::currentThreadId();
+    result.displaced =
+        on_starter && state_->has_callback() && torch_internals::current_state() != state_.get();
+    unhook();
     return result;
+  }
+
+  bool is_started() const {
+    return recording_ != 0;
+  }
+
+  // Not to be called during `stop`.
+  bool is_hooked() const {
+    return state_ && state_->has_callback();
   }
 
   // For a forked child: stops without waiting for locks that vanished threads may hold.
   void abandon() {
     recording_ = 0;
+    thread_recording_ = kNoRecording;
     mutex_ = new std::mutex;
     logs_ = new std::deque<ThreadLog>;
     if (state_) {
-      unhook(torch_internals::current_state() == state_.get());
+      unhook();
     }
   }
 
@@ -115,7 +134,7 @@ class Recorder {
     return mine.recording == recording_.load(std::memory_order_acquire) ? mine : thread_seat() = take_seat();
   }
 
-  void end_range(const void* range) {
+  [[gnu::always_inline]] void end_range(const void* range) {
     const int64_t now = ticks();
     const Seat mine = thread_seat();
     if (mine.log == nullptr || !mine.log->end(mine.recording, range, now, true)) {
@@ -128,11 +147,11 @@ class Recorder {
     using LabelStateV1::LabelStateV1;
 
     EndLabel begin_label(const void* label, const char* name, size_t length) override {
-      const Seat seat = Recorder::get().seat();
-      if (seat.log == nullptr || Recorder::get().paused()) {
+      const Seat seat = has_callback() ? Recorder::get().seat() : Seat{0, nullptr};
+      if (seat.log == nullptr) {
         return nullptr;
       }
-      seat.log->begin_label(seat.recording, label, {name, length});
+      seat.log->begin_label(seat.recording, label, {name, length}, Recorder::get().paused());
       return [](const void* ending) { Recorder::get().end_range(ending); };
     }
 
@@ -145,9 +164,8 @@ class Recorder {
       report(nullptr, bytes, allocated, reserved, device, true);
     }
 
-    static void report(
-        void* block, int64_t bytes, size_t allocated, size_t reserved, c10::Device on, bool failed) {
-      const Seat seat = Recorder::get().seat();
+    void report(void* block, int64_t bytes, size_t allocated, size_t reserved, c10::Device on, bool failed) {
+      const Seat seat = has_callback() ? Recorder::get().seat() : Seat{0, nullptr};
       if (seat.log != nullptr && !Recorder::get().paused()) {
         seat.log->add(
             seat.recording,
@@ -165,9 +183,21 @@ class Recorder {
   // A range is known by its address, which saves allocating a context for it.
   static std::unique_ptr<at::ObserverContext> on_begin(const at::RecordFunction& call) {
     Recorder& recorder = get();
+    Seat seat = thread_seat();
+    if (seat.recording != recorder.thread_recording_.load(std::memory_order_acquire)) {
+      seat = recorder.seat_if_hooked();
+    }
+    if (seat.log != nullptr) {
+      seat.log->begin(seat.recording, call, recorder.paused());
+    }
+    return nullptr;
+  }
+
+  static std::unique_ptr<at::ObserverContext> on_begin_anywhere(const at::RecordFunction& call) {
+    Recorder& recorder = get();
     const Seat seat = recorder.seat();
-    if (seat.log != nullptr && !recorder.paused()) {
-      seat.log->begin(seat.recording, call);
+    if (seat.log != nullptr) {
+      seat.log->begin(seat.recording, call, recorder.paused());
     }
     return nullptr;
   }
@@ -202,29 +232,52 @@ class Recorder {
     return {recording_, &log};
   }
 
-  // Thread-local hooks can be removed only by their own thread; they vanish when it exits.
-  void unhook(bool on_starter) {
-    if (on_starter || options_.all_threads) {
+  // A thread's callback may be left from a recording that another thread stopped.
+  [[gnu::noinline]] Seat seat_if_hooked() {
+    const bool is_hooked =
+        remove_thread_callbacks_but(thread_recording_ == kNoRecording ? 0 : callback_.load());
+    return is_hooked ? seat() : Seat{0, nullptr};
+  }
+
+  // True if the thread has `kept`.
+  static bool remove_thread_callbacks_but(at::CallbackHandle kept) {
+    bool has_kept = false;
+    for (const at::CallbackHandle handle : torch_internals::thread_callbacks(&on_begin)) {
+      if (handle == kept) {
+        has_kept = true;
+      } else {
+        at::removeCallback(handle);
+      }
+    }
+    return has_kept;
+  }
+
+  // Another thread's callback stays until its next op, since only that thread can remove it.
+  void unhook() {
+    if (options_.all_threads && state_->has_callback()) {
       at::removeCallback(callback_);
     }
-    if (torch_internals::current_state() == state_.get()) {
-      c10::ThreadLocalDebugInfo::_pop(c10::DebugInfoKind::PROFILER_STATE);
-    }
+    remove_thread_callbacks_but(0);
     state_->retire();
+    slot_.vacate();
     state_.reset();
   }
+
+  static constexpr uint64_t kNoRecording = ~uint64_t{0};
 
   std::mutex* mutex_ = new std::mutex;
   std::deque<ThreadLog>* logs_ = new std::deque<ThreadLog>;
   size_t used_logs_ = 0;
   std::atomic<uint64_t> recording_{0};
+  std::atomic<uint64_t> thread_recording_{kNoRecording}; // the same, while its callback is thread-local
   std::atomic<bool> paused_{false};
   uint64_t last_recording_ = 0;
   Options options_;
   Budget budget_;
   std::shared_ptr<State> state_;
-  at::CallbackHandle callback_ = 0;
-  int64_t starter_ = 0;
+  torch_internals::Slot slot_;
+  std::atomic<at::CallbackHandle> callback_{0};
+  uint64_t starter_ = 0;
   ClockReading started_;
 };
 

@@ -1,0 +1,76 @@
+// What a recording holds for each thread.
+#pragma once
+
+#include <opscope/core/chunks.h>
+#include <opscope/core/identity.h>
+#include <opscope/core/inputs.h>
+
+#include <limits>
+
+namespace opscope::core {
+
+struct Options {
+  bool shapes = false;
+  bool flops = false;
+  bool memory = false;
+  bool all_threads = false;
+  bool sightings = false;
+  int64_t max_events = std::numeric_limits<int32_t>::max();
+};
+
+// What calls of one op with the same shapes have in common.
+struct Signature {
+  std::string name;
+  at::RecordScope scope;
+  std::vector<Input> inputs;
+  int64_t flops;
+};
+
+constexpr int32_t kNone = -1;
+constexpr int64_t kStillOpen = std::numeric_limits<int64_t>::min();
+
+struct Span {
+  int64_t start;
+  int64_t end;
+  int64_t sequence;
+  int32_t signature;
+  int32_t parent;
+  int32_t frame;
+  int32_t values;
+  int32_t forward_thread;
+  bool is_async;
+};
+
+struct Allocation {
+  int64_t time;
+  uint64_t address;
+  int64_t bytes;
+  int64_t total_allocated;
+  int64_t total_reserved;
+  int32_t frame;
+  c10::DeviceType device_type;
+  c10::DeviceIndex device_index;
+  bool failed;
+};
+
+// A storage that an outermost op read: how tensors older than the recording become known.
+struct Sighting {
+  int64_t time;
+  StorageId storage;
+  int64_t bytes;
+  c10::DeviceType device_type;
+};
+
+struct ThreadEvents {
+  uint64_t thread = 0; // torch's number for it
+  int64_t system_thread = 0;
+  Chunks<Span> spans;
+  Chunks<Allocation> allocations;
+  Chunks<Sighting> sightings;
+  std::vector<Signature> signatures;
+  std::vector<std::string> values;
+  // False once a range ended out of order or elsewhere: `parent` is then only a hint.
+  bool well_nested = true;
+};
+
+} // namespace opscope::core

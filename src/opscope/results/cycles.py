@@ -1,0 +1,61 @@
+"""The cycles of a schedule, read as one profile."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from opscope.analysis.averages import Average, Grouping, sum_events
+from opscope.results.averages import Averages
+from opscope.trace.events import SpanEvent
+from opscope.trace.trace import Trace, concatenate
+
+
+@dataclass
+class _Sums:
+    rows: dict[Hashable, Average] = field(default_factory=dict)
+    cycles: int = 0
+    spans: int = 0
+
+
+class Cycles:
+    """Sums are kept from one reading to the next, so a handler may ask for averages after every cycle."""
+
+    def __init__(self) -> None:
+        self.traces: list[Trace] = []
+        self._joined: list[Trace] = []
+        self._cycles_joined = 0
+        self._sums: dict[tuple[bool, int, bool], _Sums] = {}
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Cycles, (), {"traces": self.traces}
+
+    def joined(self) -> Trace:
+        if new := self.traces[self._cycles_joined :]:
+            self._joined, self._cycles_joined = [concatenate(self._joined + new)], len(self.traces)
+        return self._joined[0]
+
+    def key_averages(self, by_shape: bool, stack_depth: int, by_overload: bool) -> Averages:
+        options = (by_shape, stack_depth, by_overload)
+        sums = self._sums.pop(options, _Sums())  # taken out, so that an interrupt leaves no half-made sums
+        for trace in self.traces[sums.cycles :]:
+            self._add(sums, trace, Grouping.of(*options))
+        self._sums[options] = sums
+        info = self.traces[0].info
+        copies = (replace(row, stack=list(row.stack)) for row in sums.rows.values())
+        return Averages(copies, profile_memory=info.profile_memory, with_flops=info.with_flops)
+
+    def _add(self, sums: _Sums, trace: Trace, grouping: Grouping) -> None:
+        for identity, row in sum_events(trace, grouping).items():
+            if identity in sums.rows:
+                sums.rows[identity].add(row)
+                continue
+            if row.first_event is not None:
+                row.first_event = partial(self._event, sums.spans + row.first_event().row)
+            sums.rows[identity] = row
+        if len(self.traces) > 1:
+            trace.release()
+        sums.cycles += 1
+        sums.spans += len(trace.spans)
+
+    def _event(self, row: int) -> SpanEvent:
+        return SpanEvent.at(self.joined(), row)
