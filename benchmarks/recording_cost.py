@@ -49,13 +49,27 @@ def take_turns(make, work, connection):
     work()  # a new fork first has to copy the pages that it writes
     with make():
         while connection.recv():
-            started = time.perf_counter()
+            started = time.thread_time()
             work()
-            connection.send(time.perf_counter() - started)
+            connection.send(time.thread_time() - started)
         os._exit(0)  # stopping is not measured here, and takes torch long
 
 
-def seconds_per_turn(contenders, work, turns):
+def take_short_turns(make, work, connection):
+    """A recording of its own in each turn, so that torch reuses the memory of the last."""
+    for _ in range(3):
+        with make():
+            work()
+    while connection.recv():
+        with make():
+            started = time.thread_time()
+            work()
+            taken = time.thread_time() - started
+        connection.send(taken)
+    os._exit(0)
+
+
+def seconds_per_turn(contenders, work, turns, take_turns=take_turns):
     fork, connections, workers = multiprocessing.get_context("fork"), {}, []
     for name, make in contenders.items():
         connections[name], far_end = fork.Pipe()
@@ -72,10 +86,11 @@ def seconds_per_turn(contenders, work, turns):
     return {name: statistics.mean(seconds[1:]) for name, seconds in taken.items()}
 
 
-def added_seconds(contenders, work, turns, repeats):
+def added_seconds(contenders, work, turns, repeats, take_turns=take_turns):
     """Per turn, as the median of several recordings: what each contender adds, and under "off" the work itself."""
     runs = [
-        seconds_per_turn({"off": contextlib.nullcontext, **contenders}, work, turns) for _ in range(repeats)
+        seconds_per_turn({"off": contextlib.nullcontext, **contenders}, work, turns, take_turns)
+        for _ in range(repeats)
     ]
     added = {name: statistics.median(run[name] - run["off"] for run in runs) for name in contenders}
     return added | {"off": statistics.median(run["off"] for run in runs)}
@@ -94,6 +109,16 @@ def transformer_step():
 
     step()
     return step
+
+
+def report_per_op(results, name, per_turn, ops):
+    added = {who: seconds * 1e9 / ops for who, seconds in per_turn.items()}
+    for options in ("default", "everything"):
+        results.ratio(
+            f"{name}, {options}: added per op", added["torch", options], added["opscope", options], "ns", 1.5
+        )
+    ours, floor = added["opscope", "default"], added["floor"]
+    results.limit(f"{name}: against an empty callback, which adds {floor:.0f} ns", ours / floor, "times", 1.3)
 
 
 def main():
@@ -121,11 +146,9 @@ def main():
     ops = events_per_call(twenty_steps)
     for events, repeats in ((100_000, 15), (1_000_000, 5)):
         per_turn = added_seconds(contenders, twenty_steps, events // ops, repeats)
-        added = {name: seconds * 1e9 / ops for name, seconds in per_turn.items()}
-        for options, target in (("default", 1.4), ("everything", 1.5)):
-            theirs, ours = added["torch", options], added["opscope", options]
-            results.ratio(f"{events:,} ops, {options}: added per op", theirs, ours, "ns", target)
-        results.limit(f"{events:,} ops: added per op by an empty callback", added["floor"], "ns")
+        report_per_op(results, f"{events:,} ops", per_turn, ops)
+    per_turn = added_seconds(contenders, lambda: (twenty_steps(), twenty_steps()), 30, 5, take_short_turns)
+    report_per_op(results, f"recordings of {2 * ops:,} ops", per_turn, 2 * ops)
 
     added = added_seconds(contenders, transformer_step(), turns=20, repeats=5)
     for options in ("default", "everything"):
@@ -133,8 +156,9 @@ def main():
         results.limit(f"slowdown of a transformer step, {options}", ours, "%", peer=theirs)
 
     def idle(label):
+        """The best of many tries, since the target is a time and the machine's speed drifts."""
         return (
-            min(timeit.repeat("with label('x'): pass", number=10_000, repeat=10, globals={"label": label}))
+            min(timeit.repeat("with label('x'): pass", number=10_000, repeat=200, globals={"label": label}))
             * 100
         )
 
@@ -142,7 +166,7 @@ def main():
         "a label with no profiler",
         idle(opscope.record_function),
         "us",
-        1,
+        0.3,
         idle(torch.profiler.record_function),
     )
 

@@ -22,7 +22,7 @@ from interrupting import interrupted
 
 IS_NATIVE = os.environ.get("OPSCOPE_PROFILER") != "kineto"
 WORKERS = [ThreadPoolExecutor(1), ThreadPoolExecutor(1)]
-# torch's collector belongs to one thread, and Kineto refuses any but the first that used it.
+# torch's collector can be stopped only by the thread that started it.
 THREADS = st.sampled_from([None, 0, 1] if IS_NATIVE else [None])
 OPTIONS = st.fixed_dictionaries(
     {},

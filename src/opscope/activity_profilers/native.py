@@ -51,6 +51,7 @@ class NativeSession:
             config.all_threads,
             config.profile_memory and config.record_shapes and config.with_stack,
             config.max_events,
+            config.with_stack,
         )
         if config.with_stack and config.all_threads:
             self._thread_hook = threading.getprofile()

@@ -13,14 +13,14 @@ PyObject* hook_handle = nullptr;
 
 PyObject* start(PyObject*, PyObject* arguments) {
   return guarded([&] {
-    int shapes = 0, flops = 0, memory = 0, all_threads = 0, sightings = 0;
+    int shapes = 0, flops = 0, memory = 0, all_threads = 0, sightings = 0, stacks = 0;
     long long max_events = 0;
     if (!PyArg_ParseTuple(
-            arguments, "pppppL", &shapes, &flops, &memory, &all_threads, &sightings, &max_events)) {
+            arguments, "pppppLp", &shapes, &flops, &memory, &all_threads, &sightings, &max_events, &stacks)) {
       throw Error{};
     }
-    const core::Options wanted{shapes != 0,      flops != 0,     memory != 0,
-                               all_threads != 0, sightings != 0, max_events};
+    const core::Options wanted{shapes != 0,    flops != 0, memory != 0, all_threads != 0,
+                               sightings != 0, max_events, stacks != 0};
     core::Recorder::get().start(wanted);
     options = wanted;
     if (options.memory && options.all_threads) {
@@ -103,7 +103,8 @@ PyObject* timed_calls(PyObject*, PyObject* arguments) {
 PyMethodDef methods[] = {
     {"make_probe", make_probe, METH_O, "make_probe(buffer) -> probe"},
     {"time_calls", timed_calls, METH_VARARGS, "time_calls(callables, argument, calls, rounds, evict_bytes)"},
-    {"start", start, METH_VARARGS, "start(shapes, flops, memory, all_threads, sightings, max_events)"},
+    {"start", start, METH_VARARGS,
+     "start(shapes, flops, memory, all_threads, sightings, max_events, stacks)"},
     {"trace_python", trace_python, METH_VARARGS, "trace_python(*the fields of OwnerHooks)"},
     {"profile_hook", profile_hook, METH_VARARGS, "profile_hook(frame, event, arg)"},
     {"stop", stop, METH_O, "stop(into)"},

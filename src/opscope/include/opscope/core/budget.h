@@ -27,6 +27,12 @@ class Budget {
     return true;
   }
 
+  // For when memory has run out.
+  void exhaust() {
+    left_ = 0;
+    spent_ = true;
+  }
+
   bool spent() const {
     return spent_;
   }

@@ -9,6 +9,7 @@
 #include <memory>
 #include <new>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 namespace opscope::core {
@@ -19,7 +20,7 @@ template <typename T>
 class Chunks {
   static_assert(std::is_trivially_destructible_v<T>);
   static constexpr size_t kShortest = 16;
-  static constexpr size_t kLongest = 2048;
+  static constexpr size_t kLongest = 4096;
 
   struct Release {
     size_t length;
@@ -39,14 +40,6 @@ class Chunks {
     return size_;
   }
 
-  T& operator[](size_t index) {
-    size_t chunk = 0;
-    for (; length_of(chunk) < kLongest && index >= length_of(chunk); ++chunk) {
-      index -= length_of(chunk);
-    }
-    return chunks_[chunk + index / kLongest].get()[index % kLongest];
-  }
-
   [[gnu::always_inline]] T& append(const T& value) {
     if (__builtin_expect(next_ == end_, 0)) {
       grow();
@@ -56,18 +49,16 @@ class Chunks {
     return *new (next_++) T(value);
   }
 
+  class Reader;
+
   // Visits each element in order, and leaves the list empty.
   template <typename Visit>
   void drain(Visit&& visit) {
-    for (Chunk& chunk : chunks_) {
-      const size_t length = std::min(size_, chunk.get_deleter().length);
-      for (size_t index = 0; index < length; ++index) {
-        visit(chunk.get()[index]);
-      }
-      size_ -= length;
-      chunk.reset();
+    const size_t length = size_;
+    Reader reader(*this);
+    for (size_t index = 0; index < length; ++index) {
+      visit(reader.next());
     }
-    *this = {};
   }
 
  private:
@@ -99,6 +90,30 @@ class Chunks {
   T* end_ = nullptr;
   size_t size_ = 0;
   std::vector<Chunk> chunks_;
+};
+
+// Takes a list's elements and reads them in order, freeing each chunk when it is done with it.
+template <typename T>
+class Chunks<T>::Reader {
+ public:
+  explicit Reader(Chunks& list) : chunks_(std::exchange(list, {}).chunks_) {}
+
+  const T& next() {
+    if (next_ == end_) {
+      if (chunk_ > 0) {
+        chunks_[chunk_ - 1].reset();
+      }
+      next_ = chunks_[chunk_].get();
+      end_ = next_ + length_of(chunk_++);
+    }
+    return *next_++;
+  }
+
+ private:
+  std::vector<Chunk> chunks_;
+  size_t chunk_ = 0;
+  const T* next_ = nullptr;
+  const T* end_ = nullptr;
 };
 
 } // namespace opscope::core

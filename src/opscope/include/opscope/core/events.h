@@ -4,6 +4,7 @@
 #include <opscope/core/chunks.h>
 #include <opscope/core/identity.h>
 #include <opscope/core/inputs.h>
+#include <opscope/core/span_list.h>
 
 #include <limits>
 
@@ -16,6 +17,7 @@ struct Options {
   bool all_threads = false;
   bool sightings = false;
   int64_t max_events = std::numeric_limits<int32_t>::max();
+  bool stacks = false;
 };
 
 // What calls of one op with the same shapes have in common.
@@ -24,21 +26,6 @@ struct Signature {
   at::RecordScope scope;
   std::vector<Input> inputs;
   int64_t flops;
-};
-
-constexpr int32_t kNone = -1;
-constexpr int64_t kStillOpen = std::numeric_limits<int64_t>::min();
-
-struct Span {
-  int64_t start;
-  int64_t end;
-  int64_t sequence;
-  int32_t signature;
-  int32_t parent;
-  int32_t frame;
-  int32_t values;
-  int32_t forward_thread;
-  bool is_async;
 };
 
 struct Allocation {
@@ -64,7 +51,7 @@ struct Sighting {
 struct ThreadEvents {
   uint64_t thread = 0; // torch's number for it
   int64_t system_thread = 0;
-  Chunks<Span> spans;
+  SpanList spans;
   Chunks<Allocation> allocations;
   Chunks<Sighting> sightings;
   std::vector<Signature> signatures;

@@ -181,7 +181,7 @@ class Recorder {
   }
 
   // A range is known by its address, which saves allocating a context for it.
-  static std::unique_ptr<at::ObserverContext> on_begin(const at::RecordFunction& call) {
+  [[gnu::flatten]] static std::unique_ptr<at::ObserverContext> on_begin(const at::RecordFunction& call) {
     Recorder& recorder = get();
     Seat seat = thread_seat();
     if (seat.recording != recorder.thread_recording_.load(std::memory_order_acquire)) {
@@ -193,7 +193,8 @@ class Recorder {
     return nullptr;
   }
 
-  static std::unique_ptr<at::ObserverContext> on_begin_anywhere(const at::RecordFunction& call) {
+  [[gnu::flatten]] static std::unique_ptr<at::ObserverContext> on_begin_anywhere(
+      const at::RecordFunction& call) {
     Recorder& recorder = get();
     const Seat seat = recorder.seat();
     if (seat.log != nullptr) {

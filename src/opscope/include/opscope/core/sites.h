@@ -4,7 +4,6 @@
 #include <opscope/core/events.h>
 #include <opscope/core/torch_internals.h>
 
-#include <array>
 #include <utility>
 
 namespace opscope::core {
@@ -15,26 +14,32 @@ struct Site {
   int32_t values;
 };
 
+// A call with no regard to its inputs.
+struct Name {
+  uint64_t word = 0; // the address of an ATen schema, which is never unregistered, or else the name's hash
+  int32_t signature = kNone;
+  uint16_t next = 0; // the slot that was used after this one, last time
+  bool is_engine_range = false;
+};
+
 class Sites {
  public:
   std::vector<Signature> signatures;
   std::vector<std::string> values;
 
-  // Programs repeat themselves, so the name that followed the last one before is tried first.
-  [[gnu::always_inline]] int32_t of_name(const at::RecordFunction& call) {
-    const int32_t guess = names_[last_].next;
-    const Name& expected = names_[guess];
+  [[gnu::always_inline]] const Name& of_name(const at::RecordFunction& call) {
     const c10::FunctionSchema* schema = torch_internals::schema_of(call);
-    if (schema != nullptr && schema == expected.schema) {
-      __builtin_prefetch(&names_[expected.next]);
-      last_ = guess;
-      return expected.signature;
+    if (schema == nullptr) {
+      return of_text(torch_internals::name_of(call), call.scope());
     }
-    return of_other_name(torch_internals::name_of(call), call.scope(), schema);
+    const Name& recent = slot_for(reinterpret_cast<uintptr_t>(schema));
+    return recent.word == reinterpret_cast<uintptr_t>(schema) ? recent : of_schema(call);
   }
 
-  int32_t of_label(std::string_view text) {
-    return of_other_name(text, at::RecordScope::USER_SCOPE, nullptr);
+  [[gnu::noinline]] const Name& of_text(std::string_view text, at::RecordScope scope) {
+    const uint64_t word = hash_of(text, scope);
+    const Name& recent = slot_for(word);
+    return recent.word == word ? recent : look_up(text, scope, word);
   }
 
   // The signature is kNone for inputs that `add` has not had yet.
@@ -68,39 +73,81 @@ class Sites {
   }
 
  private:
-  // An op's name with one of its schemas, or any other name.
-  struct Name {
-    const c10::FunctionSchema* schema; // only ATen's, which are never unregistered
-    int32_t signature;
-    int32_t next; // the one that came after it, last time
-  };
+  static constexpr int kFewBits = 4;
+  static constexpr int kManyBits = 10;
+
+  // Odd, unlike an address. With 63 bits, two of a million names are alike in one run of twenty million.
+  static uint64_t hash_of(std::string_view text, at::RecordScope scope) {
+    uint64_t state = text.size() << 8 | static_cast<uint64_t>(scope);
+    const auto mix = [&](uint64_t letters) {
+      const auto product =
+          static_cast<__uint128_t>(state ^ letters ^ 0x2d358dccaa6c78a5ULL) * 0x9e3779b97f4a7c15ULL;
+      state = static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64);
+    };
+    mix(0);
+    uint64_t letters = 0;
+    for (size_t at = 0; at + 8 < text.size(); at += 8) {
+      std::memcpy(&letters, text.data() + at, 8);
+      mix(letters);
+    }
+    if (text.size() >= 8) {
+      std::memcpy(&letters, text.data() + text.size() - 8, 8);
+    } else {
+      text.copy(reinterpret_cast<char*>(&letters), 8);
+    }
+    mix(letters);
+    return state | 1;
+  }
+
+  // torch's own work pushes the table out of the CPU's cache between one use of a slot and the next.
+  [[gnu::always_inline]] const Name& slot_for(uint64_t word) {
+    const auto slot = static_cast<uint16_t>(slot_of(word));
+    recent_[std::exchange(last_slot_, slot)].next = slot;
+    __builtin_prefetch(&recent_[recent_[slot].next]);
+    return recent_[slot];
+  }
+
+  size_t slot_of(uint64_t word) const {
+    return word * 0x9e3779b97f4a7c15ULL >> shift_;
+  }
 
   int32_t add_signature(Signature signature) {
     signatures.push_back(std::move(signature));
     return static_cast<int32_t>(signatures.size()) - 1;
   }
 
-  [[gnu::noinline]] int32_t of_other_name(
-      std::string_view text, at::RecordScope scope, const c10::FunctionSchema* schema) {
-    const bool is_lasting = schema != nullptr && text.substr(0, 6) == "aten::";
-    key_.clear();
-    if (is_lasting) {
-      key_.add(uint64_t{reinterpret_cast<uintptr_t>(schema)});
-    } else {
-      key_.add(static_cast<uint64_t>(scope));
-      key_.add(text);
+  [[gnu::noinline]] const Name& of_schema(const at::RecordFunction& call) {
+    const std::string_view text = call.name();
+    if (text.substr(0, 6) != "aten::") {
+      return of_text(text, call.scope());
     }
-    int32_t found = name_ids_.find(key_);
-    if (found == KeyTable::kMissing) {
-      found = name_ids_.insert(key_);
-      names_.push_back({is_lasting ? schema : nullptr, add_signature({std::string(text), scope, {}, 0}), 0});
-    }
-    last_ = names_[last_].next = found + 1;
-    return names_[last_].signature;
+    const c10::FunctionSchema* schema = torch_internals::schema_of(call);
+    return look_up(text, call.scope(), reinterpret_cast<uintptr_t>(schema));
   }
 
-  std::vector<Name> names_{{nullptr, kNone, 0}}; // the first stands for none
-  int32_t last_ = 0;
+  [[gnu::noinline]] const Name& look_up(std::string_view text, at::RecordScope scope, uint64_t word) {
+    key_.clear();
+    key_.add(static_cast<uint64_t>(scope));
+    key_.add(text);
+    int32_t found = name_ids_.find(key_);
+    if (found == KeyTable::kMissing) {
+      named_.push_back(add_signature({std::string(text), scope, {}, 0}));
+      found = name_ids_.insert(key_);
+    }
+    // A thread that makes only a few calls never pays for the large cache.
+    if (++misses_ == 64) {
+      recent_.assign(1 << kManyBits, {});
+      shift_ = 64 - kManyBits;
+    }
+    return recent_[slot_of(word)] = {
+               word, named_[found], 0, text.rfind("autograd::engine::evaluate_function", 0) == 0};
+  }
+
+  std::vector<Name> recent_ = std::vector<Name>(1 << kFewBits); // a cache in front of name_ids_
+  uint16_t last_slot_ = 0;
+  int shift_ = 64 - kFewBits;
+  size_t misses_ = 0;
+  std::vector<int32_t> named_;
   Key key_;
   Key site_key_;
   KeyTable name_ids_;

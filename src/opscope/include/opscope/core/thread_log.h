@@ -47,10 +47,10 @@ class alignas(64) ThreadLog {
   ThreadEvents detach() {
     std::lock_guard guard(lock_);
     recording_ = 0;
-    const int64_t now = ticks();
-    for (const OpenRange& open : open_) {
-      Span& span = *open.span;
-      span.end = span.parent == kNone ? now : std::max(span.start, events_.spans[span.parent].end);
+    int64_t around = ticks();
+    for (OpenRange& open : open_) {
+      around = open.end = std::max(open.start, open.end == kStillOpen ? around : open.end);
+      events_.spans.finish(open);
     }
     events_.signatures = std::move(sites_.signatures);
     events_.values = std::move(sites_.values);
@@ -66,7 +66,8 @@ class alignas(64) ThreadLog {
     if (!takes(recording, &call, paused)) {
       return;
     }
-    Site site{sites_.of_name(call), kNone};
+    const Name name = sites_.of_name(call);
+    Site site{name.signature, kNone};
     if (options_.shapes) {
       site = site_of(call, site.signature, guard);
       if (site.signature == kNone) {
@@ -74,27 +75,29 @@ class alignas(64) ThreadLog {
       }
     }
     const auto forward_thread = static_cast<int32_t>(call.forwardThreadId());
-    if (call.scope() == at::RecordScope::BACKWARD_FUNCTION) {
-      link_engine_range(call.seqNr(), forward_thread);
+    if (call.scope() == at::RecordScope::BACKWARD_FUNCTION && !open_.empty() &&
+        open_.back().is_engine_range) {
+      // The autograd engine's range around a backward node carries the node's link to its forward op.
+      open_.back().sequence = call.seqNr();
+      open_.back().forward_thread = forward_thread;
     }
-    Span span{
-        0,
-        kStillOpen,
-        call.seqNr(),
-        site.signature,
-        kNone,
-        kNone,
-        site.values,
-        forward_thread,
-        torch_internals::is_async(call)};
-    open(&call, call.scope() == at::RecordScope::USER_SCOPE, span);
+    OpenRange& span = open(&call, site, call.scope() == at::RecordScope::USER_SCOPE, name.is_engine_range);
+    span.sequence = call.seqNr();
+    span.forward_thread = forward_thread;
+    if (torch_internals::is_async(call)) {
+      span.is_async = true;
+      events_.well_nested = false;
+    }
+    events_.spans.start(span, ticks()); // last, so that the work above is not the op's time
   }
 
   // `range` is any address that stands for the label until it ends.
   void begin_label(uint64_t recording, const void* range, std::string_view name, bool paused) {
     std::lock_guard guard(lock_);
     if (takes(recording, range, paused)) {
-      open(range, true, {0, kStillOpen, -1, sites_.of_label(name), kNone, kNone, kNone, 0, false});
+      const Site site{sites_.of_text(name, at::RecordScope::USER_SCOPE).signature, kNone};
+      OpenRange& span = open(range, site, true, false);
+      events_.spans.start(span, ticks());
     }
   }
 
@@ -105,8 +108,9 @@ class alignas(64) ThreadLog {
       return false;
     }
     if (same_thread && !open_.empty() && open_.back().range == range) {
-      Span& span = *open_.back().span;
+      OpenRange& span = open_.back();
       span.end = std::max(now, span.start);
+      events_.spans.finish(span);
       open_.pop_back();
       return true;
     }
@@ -128,11 +132,10 @@ class alignas(64) ThreadLog {
   std::atomic<int32_t> frame{kNone};
 
  private:
-  struct OpenRange {
+  struct OpenRange : SpanList::Pending {
     const void* range;
-    Span* span;
-    int32_t row;
     bool is_label;
+    bool is_engine_range;
   };
 
   static constexpr int kSightedBits = 10;
@@ -156,10 +159,14 @@ class alignas(64) ThreadLog {
   [[gnu::noinline]] bool end_out_of_order(const void* range, int64_t now, bool same_thread) {
     for (size_t depth = open_.size(); depth-- > 0;) {
       if (open_[depth].range == range) {
-        Span& span = *open_[depth].span;
+        OpenRange& span = open_[depth];
         span.end = std::max(now, span.start);
         span.is_async |= !same_thread;
+        events_.spans.finish(span);
         events_.well_nested = false;
+        if (depth + 1 < open_.size() && open_[depth + 1].end == kStillOpen) {
+          open_[depth + 1].end = span.end; // in case it never ends itself
+        }
         open_.erase(open_.begin() + static_cast<ptrdiff_t>(depth));
         return true;
       }
@@ -233,28 +240,29 @@ class alignas(64) ThreadLog {
     }
   }
 
-  // The autograd engine's range around a backward node carries the node's link to its forward op.
-  [[gnu::noinline]] void link_engine_range(int64_t sequence, int32_t forward_thread) {
-    if (open_.empty()) {
-      return;
+  [[gnu::always_inline]] OpenRange& open(const void* range, Site site, bool is_label, bool is_engine_range) {
+    const auto depth = static_cast<uint32_t>(open_.size());
+    // Field by field: a copy of a whole one would wait for the stores that made it.
+    OpenRange& span = open_.emplace_back();
+    span.end = kStillOpen;
+    span.sequence = -1;
+    span.signature = site.signature;
+    span.depth = depth;
+    span.range = range;
+    span.is_label = is_label;
+    span.is_engine_range = is_engine_range;
+    try {
+      if (options_.shapes || options_.stacks) {
+        events_.spans.add_details(frame.load(std::memory_order_relaxed), site.values);
+      }
+      events_.spans.reserve(span);
+    } catch (const std::bad_alloc&) {
+      open_.pop_back();
+      budget_->exhaust();
+      credit_ = 0;
+      throw;
     }
-    Span& outer = *open_.back().span;
-    if (sites_.signatures[outer.signature].name.rfind("autograd::engine::evaluate_function", 0) == 0) {
-      outer.sequence = sequence;
-      outer.forward_thread = forward_thread;
-    }
-  }
-
-  [[gnu::always_inline]] void open(const void* range, bool is_label, Span span) {
-    const auto row = static_cast<int32_t>(events_.spans.size());
-    span.parent = open_.empty() ? kNone : open_.back().row;
-    span.frame = frame.load(std::memory_order_relaxed);
-    if (span.is_async) {
-      events_.well_nested = false;
-    }
-    Span& stored = events_.spans.append(span);
-    open_.push_back({range, &stored, row, is_label});
-    stored.start = ticks(); // last, so that the work above is not the op's time
+    return span;
   }
 
   // What every op touches comes first: torch's own work pushes it out of the cache in between.
