@@ -284,3 +284,56 @@ def test_compiling_inside_a_profile(native, x):
     with opscope.profile(with_flops=True, profile_memory=True, with_stack=True) as prof:
         function(x)
     assert any("Compiled Region" in name for name in counts(prof))
+
+
+def test_spans_that_do_not_fit_the_short_record(native, x):
+    """Deeper than 255, and longer than 32 bits of clock ticks."""
+    weight = torch.ones(2, requires_grad=True)
+
+    def nest(depth):
+        with opscope.record_function(f"depth {depth}"):
+            return nest(depth + 1) if depth < 300 else weight * 2
+
+    with opscope.profile() as prof:
+        with opscope.record_function("long"):
+            time.sleep(4.5)
+        nest(0).sum().backward()
+    events = {event.name: event for event in prof.events()}
+    assert events["long"].cpu_time_total >= 4.5e6
+    assert 0 <= events["depth 0"].start_ns - events["long"].end_ns < 1e9
+    assert all(events[f"depth {depth + 1}"].cpu_parent is events[f"depth {depth}"] for depth in range(300))
+    assert events["MulBackward0"].forward_op.cpu_parent is events["depth 300"]
+
+
+def test_labels_with_nearly_the_same_name_stay_apart(native):
+    names = [
+        "",
+        "a",
+        "b",
+        *("x" * length for length in range(1, 40)),
+        *(f"{n:05}-long name of a label" for n in range(3000)),
+    ]
+    with opscope.profile() as prof:
+        for name in names * 2:
+            with opscope.record_function(name):
+                pass
+    assert [event.name for event in prof.events()] == names * 2
+
+
+def test_short_lived_modules_do_not_share_a_hash(native, x):
+    with opscope.profile(with_stack=True) as prof:
+        for _ in range(200):
+            torch.nn.MSELoss()(x, x)
+    assert len({int(row.module.self_ptr) for row in prof.modules()}) < 100
+    assert len({hash(row.module) for row in prof.modules()}) == 200
+
+
+def test_threads_share_their_signatures(native, x):
+    with opscope.profile(all_threads=True, record_shapes=True) as prof:
+        for _ in range(20):
+            in_thread(lambda: x.add(2))
+    assert counts(prof)["aten::add"] == 20
+    assert len(set(prof.trace.signatures)) == len(prof.trace.signatures)
+    assert {tuple(event.concrete_inputs) for event in prof.events() if event.name == "aten::add"} == {
+        (None, None, 1)
+    }

@@ -41,7 +41,49 @@ size_t total_size(const Threads& threads, Member member) {
   return total;
 }
 
-inline Ref span_columns(core::Recording& recording, const core::Options& options, bool stacks) {
+// A list that holds each distinct object once, however many threads have it.
+class Distinct {
+ public:
+  template <typename Items, typename Convert>
+  std::vector<int32_t> positions_of(const Items& items, Convert&& convert) {
+    std::vector<int32_t> positions;
+    for (const auto& item : items) {
+      const Ref next = own(PyLong_FromSsize_t(PyDict_Size(positions_.get())));
+      const Ref position =
+          own(share(PyDict_SetDefault(positions_.get(), convert(item).get(), next.get())).release());
+      positions.push_back(static_cast<int32_t>(PyLong_AsLong(position.get())));
+    }
+    return positions;
+  }
+
+  Ref list() const {
+    return own(PyDict_Keys(positions_.get()));
+  }
+
+ private:
+  Ref positions_ = own(PyDict_New());
+};
+
+inline Ref signature_tuple(const core::Signature& signature) {
+  const auto per_input = [&](std::vector<int64_t> core::TensorShape::* member) {
+    const auto of_tensor = [&](const core::TensorShape& tensor) {
+      return tuple(tensor.*member, [](int64_t size) { return own(PyLong_FromLongLong(size)); });
+    };
+    return tuple(signature.inputs, [&](const core::Input& input) {
+      return input.kind == core::InputKind::Tensor ? of_tensor(input.tensors[0])
+                                                   : tuple(input.tensors, of_tensor);
+    });
+  };
+  const Ref name = text(signature.name);
+  const Ref sizes = per_input(&core::TensorShape::sizes), strides = per_input(&core::TensorShape::strides);
+  const Ref dtypes = tuple(signature.inputs, [](const core::Input& input) { return text(input.dtype); });
+  return own(Py_BuildValue(
+      "OiOOOL", name.get(), static_cast<int>(signature.scope), sizes.get(), strides.get(), dtypes.get(),
+      static_cast<long long>(signature.flops)));
+}
+
+inline Ref span_columns(
+    core::Recording& recording, const core::Options& options, Distinct& signatures, Distinct& texts) {
   const core::TickConverter to_ns(recording.start, recording.stop);
   const size_t length = total_size(recording.threads, &core::ThreadEvents::spans);
   const bool well_nested = std::all_of(
@@ -53,27 +95,28 @@ inline Ref span_columns(core::Recording& recording, const core::Options& options
   Column<int32_t> signature(table, "signature", length), forward_thread(table, "forward_thread", length);
   Column<int32_t> parent(table, "parent", length, well_nested);
   Column<int32_t> track(table, "track", length, recording.threads.size() > 1);
-  Column<int32_t> frame(table, "frame", length, stacks), values(table, "values", length, options.shapes);
+  Column<int32_t> frame(table, "frame", length, options.stacks),
+      values(table, "values", length, options.shapes);
   Column<bool> is_async(table, "is_async", length, !well_nested);
-  size_t track_number = 0, first_row = 0, first_signature = 0, first_values = 0;
+  size_t track_number = 0, first_row = 0;
   for (core::ThreadEvents& thread : recording.threads) {
     const size_t rows = thread.spans.size();
+    const auto signature_at = signatures.positions_of(std::exchange(thread.signatures, {}), signature_tuple);
+    const auto values_at = texts.positions_of(std::exchange(thread.values, {}), text);
     thread.spans.drain([&](const core::Span& span) {
       start.push(to_ns(span.start));
       end.push(to_ns(span.end));
       sequence.push(span.sequence);
-      signature.push(shifted(span.signature, first_signature));
+      signature.push(signature_at[span.signature]);
       forward_thread.push(span.forward_thread);
       parent.push(shifted(span.parent, first_row));
       track.push(track_number);
       frame.push(span.frame);
-      values.push(shifted(span.values, first_values));
+      values.push(span.values == core::kNone ? core::kNone : values_at[span.values]);
       is_async.push(span.is_async);
     });
     ++track_number;
     first_row += rows;
-    first_signature += thread.signatures.size();
-    first_values += thread.values.size();
   }
   return table;
 }
@@ -150,41 +193,15 @@ inline Ref call_columns(const core::Recording& recording, Tracer::Session& sessi
   return table;
 }
 
-inline Ref signature_tuple(const core::Signature& signature) {
-  const auto per_input = [&](std::vector<int64_t> core::TensorShape::* member) {
-    const auto of_tensor = [&](const core::TensorShape& tensor) {
-      return tuple(tensor.*member, [](int64_t size) { return own(PyLong_FromLongLong(size)); });
-    };
-    return tuple(signature.inputs, [&](const core::Input& input) {
-      return input.kind == core::InputKind::Tensor ? of_tensor(input.tensors[0])
-                                                   : tuple(input.tensors, of_tensor);
-    });
-  };
-  const Ref name = text(signature.name);
-  const Ref sizes = per_input(&core::TensorShape::sizes), strides = per_input(&core::TensorShape::strides);
-  const Ref dtypes = tuple(signature.inputs, [](const core::Input& input) { return text(input.dtype); });
-  return own(Py_BuildValue(
-      "OiOOOL", name.get(), static_cast<int>(signature.scope), sizes.get(), strides.get(), dtypes.get(),
-      static_cast<long long>(signature.flops)));
-}
-
 // The keys are read by opscope.activity_profilers.native.
 inline Ref to_python(core::Recording& recording, const core::Options& options, Tracer::Session* session) {
   Ref result = own(PyDict_New());
-  put(result, "spans", span_columns(recording, options, session != nullptr));
+  Distinct signatures, values;
+  put(result, "spans", span_columns(recording, options, signatures, values));
   put(result, "allocations", allocation_columns(recording));
   put(result, "sightings", sighting_columns(recording));
-  const Ref signatures = own(PyList_New(0)), values = own(PyList_New(0));
-  for (const core::ThreadEvents& thread : recording.threads) {
-    for (const core::Signature& signature : thread.signatures) {
-      append(signatures, signature_tuple(signature));
-    }
-    for (const std::string& json : thread.values) {
-      append(values, text(json));
-    }
-  }
-  put(result, "signatures", signatures);
-  put(result, "values", values);
+  put(result, "signatures", signatures.list());
+  put(result, "values", values.list());
   put(result, "threads", tuple(recording.threads, [](const core::ThreadEvents& thread) {
         return own(Py_BuildValue(
             "LL", static_cast<long long>(thread.thread), static_cast<long long>(thread.system_thread)));

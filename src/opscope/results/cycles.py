@@ -37,8 +37,9 @@ class Cycles:
     def key_averages(self, by_shape: bool, stack_depth: int, by_overload: bool) -> Averages:
         options = (by_shape, stack_depth, by_overload)
         sums = self._sums.pop(options, _Sums())  # taken out, so that an interrupt leaves no half-made sums
-        for trace in self.traces[sums.cycles :]:
-            self._add(sums, trace, Grouping.of(*options))
+        if new := self.traces[sums.cycles :]:
+            self._add(sums, concatenate(new) if sums.cycles else self.joined(), Grouping.of(*options))
+            sums.cycles = len(self.traces)
         self._sums[options] = sums
         info = self.traces[0].info
         copies = (replace(row, stack=list(row.stack)) for row in sums.rows.values())
@@ -52,9 +53,8 @@ class Cycles:
             if row.first_event is not None:
                 row.first_event = partial(self._event, sums.spans + row.first_event().row)
             sums.rows[identity] = row
-        if len(self.traces) > 1:
+        if sums.cycles:
             trace.release()
-        sums.cycles += 1
         sums.spans += len(trace.spans)
 
     def _event(self, row: int) -> SpanEvent:
