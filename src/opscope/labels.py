@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from torch.profiler import record_function as _torch_label
 
 from opscope import torch_internals
-from opscope.torch_internals import ENABLED_FLAG, compiled_as, flag_values, never_compile, thread_is_profiled
+from opscope.torch_internals import ENABLED_FLAG, flag_values, thread_is_profiled
+from opscope.uncompiled import compiled_as, never_compile
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -21,8 +21,8 @@ from opscope.results.profile import Profile
 from opscope.running import Run
 from opscope.scheduling import ProfilerAction, as_action
 from opscope.session import Session, present_devices, without_absent_devices
-from opscope.torch_internals import outside_dynamo
 from opscope.trace.trace import Trace
+from opscope.uncompiled import outside_dynamo
 
 Class = TypeVar("Class", bound=type)
 

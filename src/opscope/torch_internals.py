@@ -1,24 +1,20 @@
-"""Every private name of torch's that the core's recording uses. Dynamo's are in guards/dynamo.py."""
+"""Every private name of torch's that the core's recording uses. Dynamo's are in uncompiled.py and guards/."""
 
-import pkgutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, wraps
+from functools import cache
 from itertools import starmap
 from operator import methodcaller
 from types import CodeType
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import torch
 import torch.autograd.profiler as _autograd_profiler
 from torch._C import _autograd, _profiler
 
-import opscope
 from opscope.config import ProfilerActivity, ProfilerConfig, ProfilerState
 from opscope.errors import ProfilerError
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 thread_is_profiled: Callable[[], bool] = _autograd._profiler_enabled
 begin_label: Callable[..., Any] = _autograd._record_function_with_args_enter
@@ -86,59 +82,6 @@ def is_present(device: ProfilerActivity) -> bool:
 
 def can_trace(device: ProfilerActivity) -> bool:
     return any(device == supported for supported in _autograd._supported_activities())
-
-
-def set_eval_frame() -> Callable[[Any], Any]:
-    """The switch that keeps Dynamo from compiling Python code which runs inside a compiled function."""
-    switch: Callable[[Any], Any] = torch._C._dynamo.eval_frame.set_eval_frame
-    return switch
-
-
-def never_compile(function: Function) -> Function:
-    """Dynamo leaves the function's own frame alone, but may still inline it."""
-    frames = torch._C._dynamo.eval_frame
-    if hasattr(frames, "skip_code"):
-        frames.skip_code(function.__code__)
-    else:
-        strategy = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.DEFAULT)
-        frames.set_code_exec_strategy(function.__code__, strategy)
-    return function
-
-
-def compiled_as(stand_in: Callable[..., Any]) -> Callable[[Function], Function]:
-    """Dynamo and TorchScript take `stand_in` for the function, which then need not ask who is calling."""
-
-    def mark(function: Function) -> Function:
-        vars(function).update(_torchdynamo_inline=stand_in, __prepare_scriptable__=lambda: stand_in)
-        return never_compile(function)
-
-    return mark
-
-
-@cache
-def _add_to_skipped(rules: Any) -> None:
-    """Dynamo would run the results' NumPy code as torch's. Only labels are meant to be inlined."""
-    for module in pkgutil.iter_modules(opscope.__path__):
-        if module.name != "labels":
-            rules.add(f"opscope.{module.name}")
-
-
-def outside_dynamo(function: Function) -> Function:
-    """As `torch.compiler.disable`, without the second that importing Dynamo takes."""
-    switch = set_eval_frame()
-
-    @wraps(function)
-    def call(*arguments: Any, **keywords: Any) -> Any:
-        earlier = switch(None)
-        try:
-            if hasattr(rules := sys.modules.get("torch._dynamo.trace_rules"), "add"):
-                _add_to_skipped(rules)
-            return function(*arguments, **keywords)
-        finally:
-            switch(earlier)
-
-    call._torchdynamo_disable = True  # type: ignore[attr-defined]
-    return cast(Function, never_compile(call))
 
 
 def _takes_option(name: str) -> bool:

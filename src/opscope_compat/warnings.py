@@ -9,7 +9,14 @@ from typing import Any
 from opscope_compat import usage
 from opscope_compat.moves import Kind, Move, Owner
 
-_PASSED_THROUGH = ("opscope_compat.", "compat.autograd.", "importlib.", "_frozen_importlib.", "functools.")
+_PASSED_THROUGH = (
+    "opscope.uncompiled.",
+    "opscope_compat.",
+    "compat.autograd.",
+    "importlib.",
+    "_frozen_importlib.",
+    "functools.",
+)
 _NOT_USERS = ("torch.", "inspect.", "pickle.", "copy.", "pydoc.", "unittest.mock.")
 """Modules that touch old names on someone's behalf, or touch every name."""
 

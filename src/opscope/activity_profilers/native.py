@@ -14,6 +14,7 @@ from opscope.config import Activity, ProfilerActivity, ProfilerConfig
 from opscope.trace.records import Frame, Signature, Track
 from opscope.trace.tables import Allocations, Calls, Sightings, Spans
 from opscope.trace.trace import Trace, TraceInfo, nested
+from opscope.uncompiled import set_eval_frame
 
 _NOTES = {
     "displaced": "another profiler was started inside this one: allocations and labels may be missing",
@@ -58,7 +59,7 @@ class NativeSession:
             threading.setprofile(self._hook_new_thread)
         if config.with_stack:
             codes = torch_internals.MODULE_CALL_CODE, torch_internals.OPTIMIZER_STEP_CODE
-            self._observer.trace_python(*codes, self._owners.identify, torch_internals.set_eval_frame())
+            self._observer.trace_python(*codes, self._owners.identify, set_eval_frame())
 
     def _hook_new_thread(self, *event: Any) -> None:
         sys.setprofile(self._thread_hook)  # the observer keeps this one, and passes events on to it

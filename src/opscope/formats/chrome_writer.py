@@ -130,14 +130,14 @@ class _Writer:
             [*times, *map(Number, (external_id, spans.sequence, spans.forward_thread, spans.device_ns))],
         )
 
-    def flows(self, category: str, sources: Array, targets: Array) -> Iterator[bytes]:
+    def flows(self, category: str, sources: Array, targets: Array, ids: Array) -> Iterator[bytes]:
         spans = self.trace.spans
         for phase, rows in (({"ph": "s"}, sources), ({"ph": "f", "bp": "e"}, targets)):
             head = _members_of({**phase, "cat": category, "name": category})
             yield from formatted(
                 lambda track, head=head: f'{{{head},{self.place(track)},"ts":{PUT},"id":{PUT}}}',
                 [spans.track[rows]],
-                [self.times(spans.start[rows] - self.base_ns), Number(targets + self.first_id)],
+                [self.times(spans.start[rows] - self.base_ns), Number(ids + self.first_id)],
             )
 
     def arrows(self) -> Iterator[bytes]:
@@ -145,9 +145,9 @@ class _Writer:
         is_node = trace.per_signature(signature.scope == BACKWARD_SCOPE for signature in trace.signatures)
         if is_node.any():
             nodes = np.flatnonzero(is_node & (tree.forward_op != NONE))
-            yield from self.flows("fwdbwd", tree.forward_op[nodes], nodes)
+            yield from self.flows("fwdbwd", tree.forward_op[nodes], nodes, np.arange(len(nodes)))
         caused = np.flatnonzero((trace.spans.link != NONE) & ~tree.is_torch_range)
-        yield from self.flows("ac2g", trace.spans.link[caused], caused)
+        yield from self.flows("ac2g", trace.spans.link[caused], caused, caused)
 
     def allocations(self) -> Iterator[bytes]:
         def template(track: int, failed: int) -> str:

@@ -7,6 +7,9 @@ from typing import Any, TypeVar
 
 from torch.autograd import profiler
 
+from opscope.interrupts import WatchedExit
+from opscope.uncompiled import outside_dynamo
+
 Class = TypeVar("Class", bound=type)
 TORCHS = dict(vars(profiler.profile))
 """torch's own members, taken before `install()` leads them to ours."""
@@ -21,6 +24,14 @@ def with_torchs_methods(cls: Class) -> Class:
         ours = inspect.getattr_static(cls, name)
         if inspect.isfunction(theirs) and ours is not theirs and name not in _HAVE_NO_TORCH_FORM:
             setattr(cls, name, _either(ours, theirs))
+    return cls
+
+
+def with_guarded_block(cls: Class) -> Class:
+    """Keeps Dynamo out of a `with` statement, and lets `__enter__` learn that an interrupt took `__exit__`."""
+    for name in ("__init__", "__enter__", "__exit__"):
+        method: Any = outside_dynamo(getattr(cls, name))
+        setattr(cls, name, WatchedExit(method) if name == "__exit__" else method)
     return cls
 
 

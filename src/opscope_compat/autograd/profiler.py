@@ -2,7 +2,7 @@
 
 import inspect
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -12,6 +12,7 @@ from typing_extensions import deprecated
 import opscope
 from opscope.config import as_activities
 from opscope.files import StrPath
+from opscope.interrupts import completed, if_exit_is_lost
 from opscope_compat import moves, torch_internals
 from opscope_compat.autograd import as_torch, borrowed, experimental, forwarding, nvprof
 from opscope_compat.autograd.base import OldProfile
@@ -45,12 +46,14 @@ _warn_of_profile = OldUse.of(moves.NAMES[f"{moves.PROFILER}.profile"])
 
 
 @deprecated("Use opscope.profile. To fix your code, run: python -m compat.migrate .", category=None)
+@as_torch.with_guarded_block
 @as_torch.with_torchs_methods
 class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
     acts_as_torch = False
     """Whether its options need torch's own collector and results, so that all its methods are torch's."""
     # Mangled, as a subclass may have a `_session` of its own.
     __session: "Session | None" = None
+    __cancel_watch: Callable[[], object] | None = None
     __events: Any = None
     __unread: OldView | None = None
     """The recording, until someone asks for `function_events` or replaces them."""
@@ -135,7 +138,7 @@ class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy never shares a recording that is under way."""
-        state = vars(self) | {"_profile__session": None}
+        state = vars(self) | {"_profile__session": None, "_profile__cancel_watch": None}
         if (config := state.get("experimental_config")) is not None:
             state["experimental_config"] = (
                 config.__getstate__()
@@ -192,8 +195,17 @@ class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
         return Session(self.__core_config())
 
     def _begin(self) -> None:
-        self._prepare_trace()
-        self._start_trace()
+        self.__cancel_watch = if_exit_is_lost(self, self.__halt)
+        try:
+            self._prepare_trace()
+            self._start_trace()
+        except BaseException:
+            self.__halt()
+            raise
+
+    def __halt(self) -> None:
+        if self.__session is not None:
+            self.__session.halt()
 
     def _prepare_trace(self) -> None:
         self.__session = self.__new_session()
@@ -224,8 +236,12 @@ class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
             return None
         if self.__session is None:
             raise RuntimeError("Can't disable Kineto profiler when it's not running")  # old code matches this
-        self.__session.check_thread()
-        session, self.__session = self.__session, None
+        session = self.__session
+        session.check_thread()
+        completed(session.halt)
+        if self.__cancel_watch is not None:
+            self.__cancel_watch()
+        self.__session = self.__cancel_watch = None
         trace = session.stop()
         self.profiling_end_time_ns = time.perf_counter_ns()
         self.__note("profiling_window_duration_sec", (trace.info.end_ns - trace.info.start_ns) / 1e9)

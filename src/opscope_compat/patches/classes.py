@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from opscope.interrupts import WatchedExit
 from opscope_compat.patches import undo
 from opscope_compat.warnings import called_by_torch
 
@@ -73,6 +74,9 @@ def _share_method(theirs: Any, ours: Any, name: str) -> None:
     It calls `Base.method(self)` by name, reads its signature, and replaces it to hook or mock it.
     """
     original, replacement = inspect.getattr_static(theirs, name, None), inspect.getattr_static(ours, name)
+    is_watched = isinstance(replacement, WatchedExit)
+    if is_watched:
+        replacement = getattr(ours, name)
     if replacement is original or name in _PICKLING or not inspect.isfunction(replacement):
         return
     if original is None:
@@ -91,7 +95,7 @@ def _share_method(theirs: Any, ours: Any, name: str) -> None:
         return bound(*args, **kwargs)
 
     undo.replace(theirs, name, shared)
-    undo.replace(ours, name, unless_replaced)
+    undo.replace(ours, name, WatchedExit(unless_replaced) if is_watched else unless_replaced)
 
 
 def _by_instance(ours: type, replacement: Any, original: Any) -> Any:

@@ -1,0 +1,71 @@
+"""Keeps torch.compile out of our code. Dynamo's private names for that are here."""
+
+import pkgutil
+import sys
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Any, TypeVar, cast
+
+import opscope
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _eval_frame() -> Any:
+    import torch  # not at the top: the shim needs this module whole while torch is being imported
+
+    return torch._C._dynamo.eval_frame
+
+
+def set_eval_frame() -> Callable[[Any], Any]:
+    """The switch that keeps Dynamo from compiling Python code which runs inside a compiled function."""
+    switch: Callable[[Any], Any] = _eval_frame().set_eval_frame
+    return switch
+
+
+def never_compile(function: Function) -> Function:
+    """Dynamo leaves the function's own frame alone, but may still inline it."""
+    frames = _eval_frame()
+    if hasattr(frames, "skip_code"):
+        frames.skip_code(function.__code__)
+    else:
+        strategy = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.DEFAULT)
+        frames.set_code_exec_strategy(function.__code__, strategy)
+    return function
+
+
+def compiled_as(stand_in: Callable[..., Any]) -> Callable[[Function], Function]:
+    """Dynamo and TorchScript take `stand_in` for the function, which then need not ask who is calling."""
+
+    def mark(function: Function) -> Function:
+        vars(function).update(_torchdynamo_inline=stand_in, __prepare_scriptable__=lambda: stand_in)
+        return never_compile(function)
+
+    return mark
+
+
+@cache
+def _add_to_skipped(rules: Any) -> None:
+    """Dynamo would run the results' NumPy code as torch's. Only labels are meant to be inlined."""
+    for module in pkgutil.iter_modules(opscope.__path__):
+        if module.name != "labels":
+            rules.add(f"opscope.{module.name}")
+    rules.add("opscope_compat")
+
+
+def outside_dynamo(function: Function) -> Function:
+    """As `torch.compiler.disable`, without the second that importing Dynamo takes."""
+    switch = set_eval_frame()
+
+    @wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        earlier = switch(None)
+        try:
+            if hasattr(rules := sys.modules.get("torch._dynamo.trace_rules"), "add"):
+                _add_to_skipped(rules)
+            return function(*arguments, **keywords)
+        finally:
+            switch(earlier)
+
+    call._torchdynamo_disable = True  # type: ignore[attr-defined]
+    return cast(Function, never_compile(call))
