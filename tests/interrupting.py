@@ -7,8 +7,11 @@ import sys
 from opscope.errors import is_own_file
 
 
-def interrupted(function, at, error=KeyboardInterrupt):
-    """Raise at the `at`-th place in our code where a signal's handler could run. False if there are fewer."""
+def interrupted(function, at, error=KeyboardInterrupt, handler=None):
+    """Raise at the `at`-th place in our code where a signal's handler could run. False if there are fewer.
+
+    A `handler` is called there instead.
+    """
     places = itertools.count()
     fired = []
 
@@ -20,7 +23,9 @@ def interrupted(function, at, error=KeyboardInterrupt):
         is_place = event == "call" or (event == "line" and not _line_of(frame).startswith("with "))
         if is_place and next(places) == at:
             fired.append(True)
-            raise error
+            if handler is None:
+                raise error
+            handler()
         return trace
 
     sys.settrace(trace)
@@ -30,8 +35,8 @@ def interrupted(function, at, error=KeyboardInterrupt):
         return True
     finally:
         sys.settrace(None)
-    assert not fired, f"the interrupt at {at} was swallowed"
-    return False
+    assert handler or not fired, f"the interrupt at {at} was swallowed"
+    return bool(fired)
 
 
 def _line_of(frame):

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from enum import Enum
 
 DEFAULT_MAX_EVENTS = 50_000_000
+DEFAULT_DEVICE_BUFFER_MB = 1024
+LARGEST_DEVICE_BUFFER_MB = 2**20
 LARGEST_MAX_EVENTS = 2**31 - 1  # rows are numbered in 32 bits
 
 
@@ -72,6 +74,7 @@ class ProfilerConfig:
     max_events: int = DEFAULT_MAX_EVENTS
     experimental_config: object = None
     """torch's own `_ExperimentalConfig`, which only its collector understands."""
+    device_buffer_mb: int = DEFAULT_DEVICE_BUFFER_MB
 
     def __post_init__(self) -> None:
         def settle(name: str, value: object) -> None:
@@ -88,9 +91,20 @@ class ProfilerConfig:
             settle("activities", self.activities | {ProfilerActivity.CPU})
         if not isinstance(self.max_events, int) or not 0 < self.max_events <= LARGEST_MAX_EVENTS:
             raise ValueError(f"max_events must be from 1 to {LARGEST_MAX_EVENTS}, not {self.max_events!r}")
+        if (
+            not isinstance(self.device_buffer_mb, int)
+            or not 0 < self.device_buffer_mb <= LARGEST_DEVICE_BUFFER_MB
+        ):
+            raise ValueError(
+                f"device_buffer_mb must be from 1 to {LARGEST_DEVICE_BUFFER_MB}, not {self.device_buffer_mb!r}"
+            )
         if self.state is ProfilerState.CUDA_EVENTS and ProfilerActivity.CPU not in self.activities:
             raise ValueError("ProfilerState.CUDA_EVENTS times ops, so it needs ProfilerActivity.CPU")
 
     @property
+    def devices(self) -> list[ProfilerActivity]:
+        return [device for device in DEVICES if device in self.activities]
+
+    @property
     def device(self) -> ProfilerActivity | None:
-        return next((device for device in DEVICES if device in self.activities), None)
+        return next(iter(self.devices), None)

@@ -1,12 +1,16 @@
 """Ctrl-C, or any signal's handler, may raise between any two bytecodes. These help to live with that."""
 
+import ctypes
 import threading
+import warnings
 import weakref
 from collections.abc import Callable
 from functools import partial
+from itertools import starmap
 from typing import Any
 
 _latest = threading.local()
+_watches: "set[_Watch]" = set()
 
 
 def completed(step: Callable[[], object]) -> None:
@@ -29,6 +33,40 @@ def failure_of(step: Callable[[], object]) -> Exception | None:
             return again
         raise
     return None
+
+
+class _Watch:
+    """Python ignores what a finalizer raises, a Ctrl-C too. So on the main thread, where signals are handled, the
+    finalizer is C code alone, and has the interpreter test this object's truth once it is back in the program.
+    """
+
+    def __init__(self, watched: object, clean_up: Callable[[], object]) -> None:
+        self._clean_up = clean_up
+        api = ctypes.pythonapi
+        calls: Any = map(bool, [self])
+        if threading.current_thread() is threading.main_thread():
+            calls = starmap(api.Py_AddPendingCall, [(api.PyObject_IsTrue, ctypes.py_object(self))])
+        self._reference: weakref.ref[object] | None = weakref.ref(watched, partial(next, calls))
+
+    def __bool__(self) -> bool:
+        try:
+            if error := failure_of(partial(completed, self._clean_up)):
+                warnings.warn(f"a profiler that was dropped could not be stopped: {error}", stacklevel=2)
+        finally:
+            _watches.discard(self)
+        return False
+
+    def cancel(self) -> None:
+        """Once the object is gone, the interpreter holds this one's address, so it must stay."""
+        if self._reference is not None and self._reference() is not None:
+            self._reference = None
+            _watches.discard(self)
+
+
+def when_dropped(watched: object, clean_up: Callable[[], object]) -> Callable[[], None]:
+    """Call `clean_up`, which may be repeated, once `watched` is gone. The result calls that off."""
+    _watches.add(watch := _Watch(watched, clean_up))
+    return watch.cancel
 
 
 class WatchedExit:
@@ -56,6 +94,4 @@ def if_exit_is_lost(instance: object, clean_up: Callable[[], object]) -> Callabl
     bound = _latest.exit() if hasattr(_latest, "exit") else None
     if bound is None or bound.args[0] is not instance:
         return lambda: None
-    watch = weakref.finalize(bound, clean_up)
-    watch.atexit = False
-    return watch.detach
+    return when_dropped(bound, clean_up)

@@ -4,13 +4,14 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from torch.profiler import record_function as _torch_label
+import torch
 
 from opscope import torch_internals
 from opscope.torch_internals import ENABLED_FLAG, flag_values, thread_is_profiled
 from opscope.uncompiled import compiled_as, never_compile
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_torch_label = torch.profiler.record_function
 
 
 def _as_torchs(name: str, args: str | None = None):  # type: ignore[no-untyped-def]
@@ -37,8 +38,9 @@ class Label:
 
     @never_compile
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        if self._open is not None:
-            label, self._open = self._open
+        innermost = self._open
+        if innermost is not None:
+            label, self._open = innermost
             torch_internals.end_label(label)
 
     def __call__(self, function: Function) -> Function:

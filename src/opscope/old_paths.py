@@ -40,6 +40,7 @@ _MOVED_NAMES = {
     },
     "opscope.formats.html": {"details_of": "results.page", "write_report": "results.page"},
     "opscope.formats.table": {"plain_table": "formats.renderers"},
+    "opscope.torch_internals": {"set_eval_frame": "uncompiled"},
 }
 
 

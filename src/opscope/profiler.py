@@ -11,7 +11,14 @@ from typing import Any, SupportsIndex, TypeVar
 from typing_extensions import Self
 
 from opscope import torch_internals
-from opscope.config import DEFAULT_MAX_EVENTS, ProfilerActivity, ProfilerConfig, ProfilerState, as_activities
+from opscope.config import (
+    DEFAULT_DEVICE_BUFFER_MB,
+    DEFAULT_MAX_EVENTS,
+    ProfilerActivity,
+    ProfilerConfig,
+    ProfilerState,
+    as_activities,
+)
 from opscope.errors import ProfilerError
 from opscope.interrupts import WatchedExit, completed, if_exit_is_lost
 from opscope.labels import Label
@@ -49,6 +56,7 @@ class profile(Profile):
     all_threads: record every thread, not only this one and those that torch runs on its behalf.
     state: whether a CUDA device is traced, or timed with events around each op.
     max_events: recording stops, with a warning, after so many ops, allocations and Python calls.
+    device_buffer_mb: the most that a device's tracer may hold unread, before it drops records.
 
     `with_modules` and `post_processing_timeout_s` are accepted and have no effect.
     """
@@ -74,6 +82,7 @@ class profile(Profile):
         all_threads: bool = False,
         state: ProfilerState | str = ProfilerState.TRACE,
         max_events: int = DEFAULT_MAX_EVENTS,
+        device_buffer_mb: int = DEFAULT_DEVICE_BUFFER_MB,
     ) -> None:
         config = ProfilerConfig(
             activities=as_activities(supported_activities() if activities is None else activities),
@@ -84,6 +93,7 @@ class profile(Profile):
             with_flops=with_flops,
             all_threads=all_threads,
             max_events=max_events,
+            device_buffer_mb=device_buffer_mb,
             experimental_config=experimental_config,
         )
         self.enabled = enabled
@@ -184,7 +194,8 @@ class profile(Profile):
     def __getstate__(self) -> dict[str, Any]:
         """A copy is never running."""
         config = self.config
-        if not torch_internals.asks_for_torch_collector(config.experimental_config):
+        syncs = torch_internals.is_option_set(config.experimental_config, "enable_cuda_sync_events")
+        if not syncs and not torch_internals.asks_for_torch_collector(config.experimental_config):
             all_threads = torch_internals.is_option_set(config.experimental_config, "profile_all_threads")
             # torch 2.4 cannot unpickle its own config.
             config = replace(config, experimental_config=None, all_threads=config.all_threads or all_threads)
@@ -234,8 +245,8 @@ class profile(Profile):
         run = self._run
         with run.lock():
             action = self._action_at(self.step_num + 1)
-            if run.recording is not None:
-                run.recording.check_thread_for_step()
+            if (session := run.recording) is not None:
+                session.check_thread_for_step()
             run.end_label()
             ends_cycle = self.current_action is ProfilerAction.RECORD_AND_SAVE or action not in _RECORDING
             self.step_num += 1
@@ -244,13 +255,16 @@ class profile(Profile):
                 self._end_cycle()
             if run.is_started:  # the handler may have stopped it
                 self._begin_step()
+                if not run.is_started:  # and so may a signal's handler, before all of the step was begun
+                    run.halt()
+                    run.recording = None
 
     def stop(self) -> None:
         """On any thread. Does nothing if the profiler is not running."""
         run = self._run
         with run.lock():
-            if run.recording is not None:
-                run.recording.check_thread()
+            if (session := run.recording) is not None:
+                session.check_thread()
             completed(run.halt)
             self._end_cycle()
 
@@ -283,14 +297,19 @@ class profile(Profile):
     def _begin_step(self) -> None:
         run = self._run
         if self.current_action is not ProfilerAction.NONE and run.recording is None:
-            run.prepared = run.prepared or Session(self.config)
+            session = run.prepared = run.prepared or Session(self.config)
             if self.current_action in _RECORDING:
                 new_id = self.custom_trace_id_callback or (lambda: uuid.uuid4().hex.upper())
                 self._metadata["trace_id"] = new_id()
                 run.start_prepared(self.execution_trace_observer)
+            else:
+                session.warm_up()
+        elif run.recording is None and (unused := run.prepared) is not None:
+            unused.cool_down()
         if self.schedule is not None and run.recording is not None:
-            run.label = Label(f"ProfilerStep#{self.step_num}", None)
-            run.label.__enter__()
+            label = run.label = Label(f"ProfilerStep#{self.step_num}", None)
+            label.__enter__()
+            run.label = label
 
     def _keep_cycle(self) -> Session | None:
         """Take the events of the session that has recorded, if there is one."""

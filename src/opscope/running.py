@@ -36,7 +36,8 @@ class Run:
 
     def start_prepared(self, execution_trace_observer: Any) -> None:
         session = self.prepared
-        assert session is not None
+        if session is None:  # a signal's handler has called stop()
+            return
         try:
             self._observer = execution_trace_observer
             if self._observer is not None:
@@ -50,27 +51,27 @@ class Run:
             raise
 
     def end_label(self) -> None:
-        if self.label is not None:
-            self.label.__exit__(None, None, None)
+        if (label := self.label) is not None:
+            label.__exit__(None, None, None)
             self.label = None
 
     def end_recording(self) -> None:
-        if self.recording is not None:
+        if (session := self.recording) is not None:
             # Ended from another thread first, the step's label would be taken out of the tree.
-            if self.recording.is_on_own_thread:
+            if session.is_on_own_thread:
                 self.end_label()
-            self.recording.halt()
+            session.halt()
         self.end_label()
         self._stop_observer()
 
     def _stop_observer(self) -> None:
-        if self._observer is not None:
-            self._observer.stop()
+        if (observer := self._observer) is not None:
+            observer.stop()
             self._observer = None
 
     def halt(self) -> None:
         self.is_started = False
         self.end_recording()
-        if self.prepared is not None:
-            self.prepared.discard()
+        if (session := self.prepared) is not None:
+            session.discard()
             self.prepared = None

@@ -14,12 +14,14 @@ from opscope.activity_profilers import registry
 from opscope.activity_profilers.plugin_runner import PluginRunner
 from opscope.config import DEVICES, Activity, ProfilerActivity, ProfilerConfig
 from opscope.errors import ProfilerError, warn
-from opscope.interrupts import completed
+from opscope.interrupts import completed, when_dropped
 from opscope.trace.trace import OPTION_FLAGS, Trace
 
 _PROCESS = "this process"
 _running: "dict[str, _Recording]" = {}
 """At most one. `setdefault` claims the place in one step, so there is no lock for an interrupt to leave held."""
+_warming: "list[_Recording]" = []
+"""At most one, which has a device's tracer on and gives way to any profile that starts."""
 
 
 def present_devices() -> list[ProfilerActivity]:
@@ -44,14 +46,18 @@ def without_absent_devices(config: ProfilerConfig) -> ProfilerConfig:
 class _Recording:
     """The part of a session that is hooked into the process, and so may outlive the session's owner."""
 
-    def __init__(self, config: ProfilerConfig) -> None:
+    def __init__(self, config: ProfilerConfig, owner: object) -> None:
+        self._owner = weakref.ref(owner)
         self.name, self.recorder = registry.configure_main(config)
         self.plugins = PluginRunner(config)
         self.thread: threading.Thread | None = None
         self._stops_tried = 0
-        self.is_forgotten = False
         self.is_forked = False
         self._halting = threading.RLock()
+
+    @property
+    def is_forgotten(self) -> bool:
+        return self._owner() is None
 
     @property
     def holds_the_place(self) -> bool:
@@ -73,14 +79,27 @@ class _Recording:
     def can_halt_here(self) -> bool:
         return self.is_on_own_thread or getattr(self.recorder, "stops_on_any_thread", False)
 
+    def warm_up(self) -> None:
+        if hasattr(self.recorder, "warm_up") and self not in _warming and not _running:
+            _make_way()
+            _warming.append(self)
+            self.recorder.warm_up()
+
+    def cool_down(self) -> None:
+        if self in _warming:
+            completed(self.recorder.cool_down)  # type: ignore[attr-defined]
+            _warming.clear()
+
     def start(self) -> None:
-        _make_way()
+        _make_way(but_for=self)
         if _running.setdefault(_PROCESS, self) is not self:
             raise _refusal("another opscope profile")
+        _warming.clear()
         self.plugins.start()
         self.recorder.start()
         torch_internals.announce_profiler(True)
         self.thread = threading.current_thread()
+        _running.setdefault(_PROCESS, self)  # a signal's handler may have called stop() before all was hooked
 
     def halt(self) -> None:
         """Unhook whatever has been started. It may be called at any point, and again."""
@@ -100,10 +119,12 @@ class _Recording:
         torch_internals.announce_profiler(torch_internals.thread_is_profiled())
         if not self.is_forked:
             self.plugins.stop()
-        del _running[_PROCESS]
+        if self.holds_the_place:  # else a signal's handler has called stop() meanwhile
+            _running.pop(_PROCESS, None)
 
     def discard(self) -> None:
         try:
+            self.cool_down()
             self.halt()
         finally:
             if not self.is_forked:
@@ -117,7 +138,6 @@ class _Recording:
 
     def forget(self) -> None:
         """Its owner is gone. A collector that is bound to a thread waits for the next start instead."""
-        self.is_forgotten = True
         if getattr(self.recorder, "stops_on_any_thread", False):
             self.discard()
 
@@ -130,10 +150,9 @@ class Session:
         if torch_internals.is_option_set(config.experimental_config, "profile_all_threads"):
             config = replace(config, all_threads=True)
         self.config = config
-        self._recording = _Recording(config)
+        self._recording = _Recording(config, self)
         self._trace: Trace | None = None
-        self._if_forgotten = weakref.finalize(self, self._recording.forget)
-        self._if_forgotten.atexit = False
+        self._cancel_watch = when_dropped(self, self._recording.forget)
 
     @property
     def forked(self) -> bool:
@@ -143,6 +162,13 @@ class Session:
     @property
     def is_live(self) -> bool:
         return self._recording.is_live
+
+    def warm_up(self) -> None:
+        """Turn a device's tracer on ahead of `start`, so that its start-up is not in the profile."""
+        self._recording.warm_up()
+
+    def cool_down(self) -> None:
+        self._recording.cool_down()
 
     def start(self) -> None:
         try:
@@ -154,7 +180,7 @@ class Session:
     def discard(self) -> None:
         """Let go of a session, started or not, whose events are not wanted."""
         self._recording.discard()
-        self._if_forgotten.detach()
+        self._cancel_watch()
 
     def check_thread(self) -> None:
         """Raise unless this thread can stop the session."""
@@ -209,12 +235,20 @@ class Session:
             warn(
                 f"recording stopped at max_events={self.config.max_events:,}; the profile holds what came before"
             )
+        if trace.info.device_is_partial:
+            warn(
+                f"{trace.info.gaps[-1]}, so kernels are missing; if the buffers filled, record fewer steps or raise "
+                f"device_buffer_mb={self.config.device_buffer_mb}, which a KINETO_CONFIG file overrides"
+            )
 
     def _described(self, trace: Trace) -> Trace:
         config = self.config
         rank = world_size = None
+        metadata = dict(trace.info.metadata)
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             rank, world_size = torch.distributed.get_rank(), torch.distributed.get_world_size()
+            if config.device is not None:
+                metadata["distributedInfo"] = torch_internals.process_groups()
         elif os.environ.get("RANK", "").isdigit() and os.environ.get("WORLD_SIZE", "").isdigit():
             rank, world_size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
         return trace.with_info(
@@ -223,6 +257,7 @@ class Session:
             host=socket.gethostname(),
             rank=rank,
             world_size=world_size,
+            metadata=metadata,
             **{flag: getattr(config, flag) for flag in OPTION_FLAGS},
         )
 
@@ -234,7 +269,7 @@ def _refusal(which: str) -> ProfilerError:
     )
 
 
-def _make_way() -> None:
+def _make_way(but_for: _Recording | None = None) -> None:
     """Clear away a recording that has ended or that nobody can reach, and refuse any other."""
     other = _running.get(_PROCESS)
     if other is not None and other.is_live and not other.is_forgotten:
@@ -248,10 +283,13 @@ def _make_way() -> None:
         raise _refusal("another opscope profile")
     if torch_internals.thread_is_profiled():
         raise _refusal("torch's profiler")
+    for warm in [one for one in _warming if one is not but_for]:
+        warm.cool_down()
 
 
 def _silence_in_forked_child() -> None:
     """A DataLoader worker would otherwise go on recording events that nobody collects."""
+    _warming.clear()
     if recording := _running.get(_PROCESS):
         recording.leave_to_parent()
 

@@ -1,18 +1,24 @@
 """Every private name of torch's that the core's recording uses. Dynamo's are in uncompiled.py and guards/."""
 
+import ctypes
+import json
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from itertools import starmap
 from operator import methodcaller
+from pathlib import Path
 from types import CodeType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.autograd.profiler as _autograd_profiler
+from packaging.version import Version
 from torch._C import _autograd, _profiler
 
+from opscope import old_paths
 from opscope.config import ProfilerActivity, ProfilerConfig, ProfilerState
 from opscope.errors import ProfilerError
 
@@ -76,8 +82,66 @@ def device_module(device: ProfilerActivity) -> Any:
 
 
 def is_present(device: ProfilerActivity) -> bool:
+    """A forked child cannot use a device that its parent has."""
     module = device_module(device)
-    return module is not None and bool(module.is_available())
+    return (
+        module is not None and bool(module.is_available()) and not getattr(module, "_is_in_bad_fork", bool)()
+    )
+
+
+def synchronize(device: ProfilerActivity) -> None:
+    """Wait for the current device, and for each other CUDA device that the process has used."""
+    module = device_module(device)
+    if device is ProfilerActivity.CUDA and module.is_initialized():
+        for index in range(module.device_count()):
+            if index != module.current_device() and torch._C._cuda_hasPrimaryContext(index):
+                module.synchronize(index)
+    module.synchronize()
+
+
+def device_buffers_filled() -> bool:
+    return bool(getattr(_autograd, "_is_kineto_stopped", bool)())
+
+
+class _SymbolInfo(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_char_p) for name in ("library", "library_base", "symbol", "symbol_address")]
+
+
+@cache
+def _cupti() -> ctypes.CDLL | None:
+    """The copy that Kineto calls, found as the linker finds it. A process may hold several."""
+    libtorch = Path(torch.__file__).parent / "lib/libtorch_cpu.so"
+    for place in [None, str(libtorch)] if libtorch.exists() else []:
+        function, found = getattr(ctypes.CDLL(place), "cuptiActivityRegisterCallbacks", None), _SymbolInfo()
+        if function is not None and ctypes.CDLL(str(libtorch)).dladdr(function, ctypes.byref(found)):
+            return ctypes.CDLL(os.fsdecode(found.library))
+    return None
+
+
+def take_dropped_record_count() -> int:
+    """Since the last call. Only for when the buffers have filled: a CUPTI that never started crashes on it."""
+    count, counter = ctypes.c_size_t(0), getattr(_cupti(), "cuptiActivityGetNumDroppedRecords", None)
+    return count.value if counter is not None and counter(None, 0, ctypes.byref(count)) == 0 else 0
+
+
+def protect_cuda_graphs() -> None:
+    """As torch.profiler does: before CUDA 12.6, tearing CUPTI down crashes a process that has CUDA graphs."""
+    if torch.version.cuda is None or Version(torch.version.cuda) >= Version("12.6"):
+        return
+    inductor = sys.modules.get("torch._inductor.config")
+    if os.environ.get("TORCHINDUCTOR_CUDAGRAPHS") == "1" if inductor is None else inductor.triton.cudagraphs:
+        os.environ.update(DISABLE_CUPTI_LAZY_REINIT="1", TEARDOWN_CUPTI="0")
+
+
+def overhead_names(torchs_profile: Any) -> set[str]:
+    """Of the tracer's own events in a finished torch.profiler, which look like ops there."""
+    events = torchs_profile.profiler.kineto_results.events()
+    return {one.name() for one in events if one.device_index() < 0 and not one.correlation_id()}
+
+
+def process_groups() -> Any:
+    """The `distributedInfo` of torch's traces, whose ranks may be NumPy's integers."""
+    return json.loads(json.dumps(torch.profiler.profile._get_distributed_info(None), default=int))
 
 
 def can_trace(device: ProfilerActivity) -> bool:
@@ -88,11 +152,15 @@ def _takes_option(name: str) -> bool:
     return name in _profiler._ExperimentalConfig.__init__.__doc__
 
 
+_NATIVE_OPTIONS = ("verbose", "profile_all_threads", "trace_only", "enable_cuda_sync_events")
+_DETAILS_OPTION = "expose_kineto_event_metadata"
+
+
 @cache
 def _positions_in_state() -> dict[str, int]:
     """An `_ExperimentalConfig` shows its options only as an unnamed tuple, which differs between versions."""
     plain, positions = _profiler._ExperimentalConfig().__getstate__(), {}
-    for name in filter(_takes_option, ("verbose", "profile_all_threads", "trace_only")):
+    for name in filter(_takes_option, (*_NATIVE_OPTIONS, _DETAILS_OPTION)):
         state = _profiler._ExperimentalConfig(**{name: True}).__getstate__()
         for at, value in enumerate(state):
             if value != plain[at]:
@@ -106,10 +174,11 @@ def is_option_set(experimental_config: Any, name: str) -> bool:
 
 
 def asks_for_torch_collector(experimental_config: Any) -> bool:
-    """Whether the options go beyond keeping stacks, recording all threads, and making no objects for events."""
+    """Whether the options go beyond stacks, all threads, synchronizations, and making no objects for events."""
     if experimental_config is None:
         return False
-    plain, ours = _profiler._ExperimentalConfig().__getstate__(), _positions_in_state().values()
+    plain = _profiler._ExperimentalConfig().__getstate__()
+    ours = [_positions_in_state().get(name) for name in _NATIVE_OPTIONS]
     return any(
         value != plain[at] for at, value in enumerate(experimental_config.__getstate__()) if at not in ours
     )
@@ -138,10 +207,16 @@ class Collector:
             config.state is ProfilerState.CUDA_EVENTS or not can_trace(device)
         ):
             state, activities = _profiler.ProfilerState.KINETO_GPU_FALLBACK, [ProfilerActivity.CPU]
+        self._steps_done: list[object] = []
+        self._is_paused = False
         self.times_with_events = state != _profiler.ProfilerState.KINETO
         self._activities = {getattr(_profiler.ProfilerActivity, activity.name) for activity in activities}
         options = (config.record_shapes, config.profile_memory, config.with_stack, config.with_flops, False)
-        self._config = _profiler.ProfilerConfig(state, *options, self._experimental(config))
+        more = []
+        if device is not None and "trace_id" in _profiler.ProfilerConfig.__init__.__doc__:
+            # torch pastes the id into Kineto's settings, a line each, and offers no other way in.
+            more.append(f"opscope\nACTIVITIES_MAX_GPU_BUFFER_SIZE_MB={config.device_buffer_mb}")
+        self._config = _profiler.ProfilerConfig(state, *options, self._experimental(config), *more)
 
     @staticmethod
     def _experimental(config: ProfilerConfig) -> Any:
@@ -149,14 +224,17 @@ class Collector:
             raise ProfilerError(
                 f"all_threads needs the native profiler: torch {torch.__version__} cannot do it"
             )
-        if asks_for_torch_collector(config.experimental_config):
+        given = config.experimental_config
+        options = {
+            "profile_all_threads": config.all_threads,
+            "enable_cuda_sync_events": is_option_set(given, "enable_cuda_sync_events"),
+            _DETAILS_OPTION: config.device is not None or is_option_set(given, _DETAILS_OPTION),
+        }
+        if asks_for_torch_collector(given):
             # With trace_only, torch would hand over no events.
-            return _with_options(
-                config.experimental_config, profile_all_threads=config.all_threads, trace_only=False
-            )
-        if config.all_threads:
-            return _profiler._ExperimentalConfig(profile_all_threads=True)
-        return _profiler._ExperimentalConfig()
+            return _with_options(given, **options, trace_only=False)
+        chosen = (name for name, is_set in options.items() if is_set and _takes_option(name))
+        return _profiler._ExperimentalConfig(**dict.fromkeys(chosen, True))
 
     def prepare(self) -> None:
         _autograd._prepare_profiler(self._config, self._activities)
@@ -167,11 +245,31 @@ class Collector:
     def stop(self) -> Any:
         return _autograd._disable_profiler()
 
-    def prepare_and_start(self) -> None:
-        """With no bytecode in between: a trace that is prepared and never started spoils the next one."""
+    @property
+    def is_warm(self) -> bool:
+        return len(self._steps_done) == 1
+
+    def _advance_to(self, steps: int) -> None:
+        """With no bytecode in between, so that an interrupt cannot hide how far it got."""
         arguments = (self._config, self._activities)
-        steps = (_autograd._prepare_profiler, _autograd._enable_profiler)
-        list(map(methodcaller("__call__", *arguments), steps))
+        prepare, enable = (
+            partial(one, *arguments) for one in (_autograd._prepare_profiler, _autograd._enable_profiler)
+        )
+        remaining = [prepare, enable, _autograd._disable_profiler][len(self._steps_done) : steps]
+        self._steps_done.extend(map(methodcaller("__call__"), remaining))
+
+    def warm_up(self) -> None:
+        self._advance_to(1)
+
+    def cool_down(self) -> None:
+        """A trace that is prepared spoils the next one, and Kineto lets go of it only by a start and a stop."""
+        if self.is_warm:
+            self._advance_to(3)
+        if len(self._steps_done) == 3:
+            self._steps_done.clear()
+
+    def prepare_and_start(self) -> None:
+        self._advance_to(2)
 
     def stop_into(self, results: list[Any]) -> None:
         """A pending Ctrl-C would take a returned result with it. Nothing is added if the collector is gone."""
@@ -187,6 +285,17 @@ class Collector:
             raise ProfilerError(f"pausing needs the native profiler: torch {torch.__version__} cannot do it")
         chosen = {own for own in self._activities if any(activity == own for activity in activities)}
         _autograd._toggle_collection_dynamic(not paused, chosen)
+        if ProfilerActivity.CPU in activities:
+            self._is_paused = paused
+
+    def leave_to_parent(self) -> None:
+        """In a forked child. Where torch can pause, its own profiler still works there."""
+        if hasattr(_autograd, "_toggle_collection_dynamic") and thread_is_profiled():
+            if not self._is_paused:
+                self.pause(True, frozenset([ProfilerActivity.CPU]))
+            sys.setprofile(None)
+        else:
+            self.silence_thread()
 
     @staticmethod
     def silence_thread() -> None:
@@ -196,3 +305,7 @@ class Collector:
     @staticmethod
     def resume_thread() -> None:
         _autograd._enable_record_function(True)
+
+
+if not TYPE_CHECKING:
+    __getattr__ = old_paths.moved_names(__name__)

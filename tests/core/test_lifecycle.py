@@ -88,6 +88,7 @@ def test_no_signal_is_swallowed(native, error, activities, x):
         gc.collect(0)
 
     layer = torch.nn.Linear(8, 8)
+    gc.collect()  # earlier tests' garbage may have finalizers in Python, which swallow whatever is raised in them
     earlier = signal.signal(signal.SIGVTALRM, handler)
     try:
         for attempt in range(40):
@@ -99,6 +100,79 @@ def test_no_signal_is_swallowed(native, error, activities, x):
             assert prof.has_result
     finally:
         signal.signal(signal.SIGVTALRM, earlier)
+
+
+@pytest.mark.parametrize("warmup", [0, 1])
+def test_a_signals_handler_may_stop_it_anywhere_in_a_step(warmup, profiler, x):
+    def steps():
+        for _ in range(2):
+            x.neg()
+            prof.step()
+
+    for at in itertools.count():
+        prof = opscope.profile(schedule=opscope.schedule(wait=0, warmup=warmup, active=1))
+        prof.start()
+        if not interrupted(steps, at, handler=prof.stop):
+            break
+        assert not torch.autograd._profiler_enabled(), at
+        assert not torch.autograd.profiler._is_profiler_enabled, at
+        prof.stop()
+    prof.stop()
+    assert at > 100
+    check_nothing_is_left()
+
+
+def test_a_signal_while_a_forgotten_profiler_is_dropped(native):
+    done = run_code("""
+        import signal, time, torch, opscope
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+
+        def forget():
+            prof = opscope.profile(with_stack=True)
+            prof.start()
+            for _ in range(30_000):
+                x.neg()
+            signal.setitimer(signal.ITIMER_REAL, 0.0003)
+
+        x = torch.ones(4)
+        for _ in range(5):
+            try:
+                forget()
+                time.sleep(1)
+            except KeyboardInterrupt:
+                print("raised")
+        print(torch.autograd._profiler_enabled())
+    """)
+    assert done.stdout.split() == ["raised"] * 5 + ["False"]
+
+
+def test_ops_get_no_stale_stack_once_the_hook_is_taken(native, x):
+    with (
+        pytest.warns(opscope.ProfilerWarning, match="took the hook"),
+        opscope.profile(with_stack=True) as prof,
+    ):
+        x.neg()
+        sys.setprofile(None)
+        x.exp()
+    assert {event.name: bool(event.stack) for event in prof.events()} == {
+        "aten::neg": True,
+        "aten::exp": False,
+    }
+
+
+@needs_new_options
+def test_torchs_profiler_works_in_a_forked_child(profiler):
+    done = run_code("""
+        import os, torch, opscope
+        with opscope.profile():
+            if not os.fork():
+                with torch.profiler.profile() as prof:
+                    torch.empty(2)
+                print(*(event.name for event in prof.events()), flush=True)
+                os._exit(0)
+            os.wait()
+    """)
+    assert done.stdout == "aten::empty\n"
 
 
 def test_a_signal_during_a_blocks_last_op(profiler):

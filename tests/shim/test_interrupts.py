@@ -8,6 +8,7 @@ import torch
 import opscope
 from interrupting import interrupted
 from opscope.errors import is_own_file
+from support import python
 
 
 def test_an_interrupt_anywhere_in_a_with_statement(old, x):
@@ -50,3 +51,14 @@ def test_dynamo_traces_none_of_the_shim(old, x, monkeypatch):
     assert "aten::mul" in table
     assert profiling.__code__ in traced
     assert not [code for code in traced if is_own_file(code.co_filename)]
+
+
+def test_disable_profiler_returns_the_events(profiler):
+    code = """
+import torch
+prof = torch.autograd.profiler.profile(use_kineto=True)
+prof.__enter__()
+torch.empty(2)
+print(*(event.name() for event in torch.autograd._disable_profiler().events()))
+"""
+    assert python("-m", "compat.run", "-c", code).stdout == "aten::empty\n"

@@ -29,7 +29,17 @@ from opscope.activity_profilers import process_group
 from opscope.errors import BuildError
 
 _SOURCES = Path(__file__).parents[1] / "csrc"
-_MODULE = "opscope_native"
+
+
+class Part(NamedTuple):
+    """An extension module. Each is built alone, so that one which fails costs nothing of the other."""
+
+    module: str
+    source: str
+
+
+OBSERVER = Part("opscope_native", "module.cpp")
+DEVICE_TRACER = Part("opscope_device", "device_module.cpp")
 
 
 class _Loaded(NamedTuple):
@@ -62,10 +72,10 @@ def _extra_flags() -> list[str]:
     return shlex.split(os.environ.get("OPSCOPE_CXXFLAGS", ""))
 
 
-def _binary_stem() -> str:
+def _binary_stem(part: Part) -> str:
     """A name that changes with everything that the binary depends on."""
     facts = [torch.version.git_version, torch_internals.uses_cxx11_abi(), platform.libc_ver(), _extra_flags()]
-    digest = hashlib.sha256(repr(facts).encode())
+    digest = hashlib.sha256(repr([part, *facts]).encode())
     for source in [*sorted(_SOURCES.iterdir()), *sorted(Path(get_include()).rglob("*.h"))]:
         digest.update(source.read_bytes())
     python = f"{sys.implementation.cache_tag}{sys.abiflags}"
@@ -86,15 +96,15 @@ def _compiler() -> list[str]:
     )
 
 
-def _compile(scratch: Path) -> bytes:
-    compiler, output = _compiler(), scratch / f"{_MODULE}.so"
+def _compile(part: Part, scratch: Path) -> bytes:
+    compiler, output = _compiler(), scratch / f"{part.module}.so"
     flags = ["-O2", "-fno-tree-vectorize"]  # the hot loops go round two or three times
     flags += ["-DNDEBUG", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-plt"]
     if sys.platform == "darwin":
         flags += ["-undefined", "dynamic_lookup"]
     flags += [*torch_compile_flags(), f"-I{get_include()}", f"-I{sysconfig.get_path('include')}"]
-    flags += _extra_flags()
-    command = [*compiler, *flags, str(_SOURCES / "module.cpp"), "-o", str(output), *torch_link_flags()]
+    flags += ["-isystem", str(Path(torch.__file__).parent / "include/kineto"), *_extra_flags()]
+    command = [*compiler, *flags, str(_SOURCES / part.source), "-o", str(output), *torch_link_flags()]
     # A compiler that is killed cannot remove its temporary files, so they go where we will.
     status, messages = process_group.run(command, os.environ | {"TMPDIR": str(scratch)})
     if status or not output.exists():
@@ -103,8 +113,8 @@ def _compile(scratch: Path) -> bytes:
     return output.read_bytes()
 
 
-def _import(binary: Path) -> _Loaded:
-    spec = importlib.util.spec_from_file_location(_MODULE, binary)
+def _import(part: Part, binary: Path) -> _Loaded:
+    spec = importlib.util.spec_from_file_location(part.module, binary)
     assert spec is not None
     try:
         return _Loaded(binary, importlib.util.module_from_spec(spec))
@@ -112,30 +122,30 @@ def _import(binary: Path) -> _Loaded:
         raise BuildError(f"it was built, but cannot be loaded: {error}") from error
 
 
-def _from_cache(folder: Path, stem: str) -> _Loaded | None:
+def _from_cache(part: Part, folder: Path, stem: str) -> _Loaded | None:
     """One that does not load stays, since it may be right for another machine."""
     for binary in sorted(folder.glob(f"{stem}.*.so")):
         with suppress(OSError, BuildError):
             # Loading a damaged library can kill the process, so its checksum is compared first.
             if binary.name == _binary_name(stem, binary.read_bytes()):
-                return _import(binary)
+                return _import(part, binary)
     return None
 
 
-def _add_to_cache(folder: Path, stem: str) -> _Loaded:
+def _add_to_cache(part: Part, folder: Path, stem: str) -> _Loaded:
     """Only for the holder of the lock."""
     for leftover in folder.glob(f"{stem}.draft*"):
         shutil.rmtree(leftover, ignore_errors=True)
     with tempfile.TemporaryDirectory(
         dir=folder, prefix=f"{stem}.draft", ignore_cleanup_errors=True
     ) as scratch:
-        content = _compile(Path(scratch).absolute())
+        content = _compile(part, Path(scratch).absolute())
     binary = folder / _binary_name(stem, content)
     is_new = not binary.exists()
     with files.replacing(binary) as file:
         file.write(content)
     try:
-        return _import(binary)
+        return _import(part, binary)
     except BuildError:
         if is_new:  # else another machine made the same one, and could load it
             binary.unlink()
@@ -169,47 +179,47 @@ class _LastFailure:
             files.write_text(self._path, f"{uuid.uuid4()}\n{error}")
 
 
-def _load_or_build(folder: Path) -> _Loaded:
+def _load_or_build(part: Part, folder: Path) -> _Loaded:
     if sys.platform not in ("linux", "darwin") or sysconfig.get_config_var("Py_GIL_DISABLED"):
         raise BuildError("it needs Linux or macOS, and a Python with the GIL")
-    stem = _binary_stem()
-    if loaded := _from_cache(folder, stem):
+    stem = _binary_stem(part)
+    if loaded := _from_cache(part, folder, stem):
         return loaded
     folder.mkdir(parents=True, exist_ok=True)
     last_failure = _LastFailure(folder, stem)
     # The system releases this lock when its holder dies, so a killed rank blocks nobody.
     with FileLock(folder / f"{stem}.lock"):
-        if loaded := _from_cache(folder, stem):
+        if loaded := _from_cache(part, folder, stem):
             return loaded
         last_failure.raise_if_new()
         try:
-            return _add_to_cache(folder, stem)
+            return _add_to_cache(part, folder, stem)
         except BuildError as error:
             last_failure.record(error)
             raise
 
 
-def build(folder: Path) -> Path:
+def build(folder: Path, part: Part = OBSERVER) -> Path:
     """A binary in `folder` that this process has loaded. It is built first if there is none that loads."""
-    return _load_or_build(folder).binary
+    return _load_or_build(part, folder).binary
 
 
 @cache
-def _load_once() -> ModuleType | BuildError:
+def _load_once(part: Part) -> ModuleType | BuildError:
     try:
         try:
-            return _load_or_build(cache_folder()).module
+            return _load_or_build(part, cache_folder()).module
         except OSError:  # the cache cannot be written: build for this process alone
             with tempfile.TemporaryDirectory(prefix="opscope", ignore_cleanup_errors=True) as scratch:
-                return _load_or_build(Path(scratch)).module
+                return _load_or_build(part, Path(scratch)).module
     except OSError as error:
         return BuildError(f"there is nowhere to build it: {error}")
     except BuildError as error:
         return error
 
 
-def load() -> ModuleType:
-    outcome = _load_once()
+def load(part: Part = OBSERVER) -> ModuleType:
+    outcome = _load_once(part)
     if isinstance(outcome, BuildError):
         raise BuildError(str(outcome))
     return outcome

@@ -14,7 +14,7 @@ import torch
 
 from opscope.trace.nesting import nearest_marked
 from opscope.trace.records import Frame
-from opscope.trace.tables import NONE
+from opscope.trace.tables import NONE, Allocations, Array, Spans
 from opscope.trace.trace import Trace
 
 _OWN_FRAME = re.compile(r"(.*/)?opscope(_compat)?/[\w/]+\.py\(\d+\): ")
@@ -67,4 +67,20 @@ def without_own_frames(trace: Trace) -> Trace:
         calls=calls,
         spans=spans.with_columns(frame=renumber[spans.frame]),
         allocations=allocations.with_columns(frame=renumber[allocations.frame]),
+    )
+
+
+def without_stale_stacks(trace: Trace, track: int) -> Trace:
+    """For a thread whose hook was taken, in the last call that was recorded. It seems never to have returned."""
+    calls, spans, allocations = trace.calls, trace.spans, trace.allocations
+    taken = calls.start[calls.track == track].max()
+
+    def frames(rows: Spans | Allocations, times: Array) -> Array:
+        return np.where((rows.track == track) & (times > taken), NONE, rows.frame)
+
+    return replace(
+        trace,
+        calls=calls.with_columns(end=np.where(calls.track == track, np.minimum(calls.end, taken), calls.end)),
+        spans=spans.with_columns(frame=frames(spans, spans.start)),
+        allocations=allocations.with_columns(frame=frames(allocations, allocations.time)),
     )

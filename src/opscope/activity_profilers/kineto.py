@@ -3,10 +3,13 @@
 import sys
 import threading
 import time
+from dataclasses import replace
 from typing import Any
 
 from opscope import torch_internals
+from opscope.activity_profilers.device_watch import DeviceWatch
 from opscope.activity_profilers.frame_names import without_own_frames
+from opscope.activity_profilers.kineto_device import cuda_properties
 from opscope.activity_profilers.kineto_reader import KinetoReader
 from opscope.config import Activity, ProfilerActivity, ProfilerConfig
 from opscope.errors import ProfilerError, warn
@@ -26,20 +29,33 @@ class KinetoSession:
         self._config = config
         self._collector = torch_internals.Collector(config)
         self._results: list[Any] = []
-        self._is_synchronized = False
+        self._watch = None if config.device is None else DeviceWatch(config.device)
+        self._traces_device = config.device is not None and not self._collector.times_with_events
         self._end_ns = 0
         self._earlier_hook: Any = None
         self._starter: threading.Thread | None = None
         self._is_silenced = False
         self.stops_on_any_thread = config.all_threads
 
+    def warm_up(self) -> None:
+        if self._watch is not None and self._traces_device and not self._collector.is_warm:
+            self._watch.prepare()
+            self._collector.warm_up()
+
+    def cool_down(self) -> None:
+        self._collector.cool_down()
+
     def start(self) -> None:
+        self.warm_up()
         self._earlier_hook = sys.getprofile() if self._config.with_stack else None
         if self._earlier_hook is not None:
             warn("the kineto profiler suspends the other sys.setprofile user until it stops")
             sys.setprofile(None)  # or Python 3.10 reports a return from a call that torch never saw
         self._starter = threading.current_thread()
         self._collector.prepare_and_start()
+        self._starter = (
+            threading.current_thread()
+        )  # again, in case a signal's handler called stop() just before
 
     def is_recording(self) -> bool:
         """Only the starting thread can tell, and only of a collector that is its own."""
@@ -47,33 +63,37 @@ class KinetoSession:
         return not can_tell or torch_internals.thread_is_profiled()
 
     def pause(self, paused: bool, activities: frozenset[Activity]) -> None:
+        self._count_losses()
         self._collector.pause(paused, activities)
 
+    def _count_losses(self) -> None:
+        if self._watch is not None and self._traces_device and not self._results and not self._is_silenced:
+            self._watch.count_losses()
+
     def stop(self) -> None:
+        if not self._is_silenced:
+            self.cool_down()
         if self._starter is None:
             return
         if self._is_silenced:
             self._collector.resume_thread()
-        elif self._config.device is not None:
-            self._synchronize(self._config.device)
+        elif self._watch is not None:
+            self._watch.synchronize()
+        self._count_losses()
         self._end_ns = self._end_ns or time.time_ns()
         if self._config.all_threads or (self._starter is threading.current_thread() and self.is_recording()):
             self._collector.stop_into(self._results)
+        if self._watch is not None and self._traces_device:
+            self._watch.note_full_buffers()
         if callable(self._earlier_hook):
             sys.setprofile(self._earlier_hook)
         elif hasattr(self._earlier_hook, "enable"):  # cProfile, before Python 3.12
             self._earlier_hook.enable()
         self._starter = None
 
-    def _synchronize(self, device: ProfilerActivity) -> None:
-        """Once: after a device's error, the second try at a stop must get past this."""
-        if not self._is_synchronized:
-            self._is_synchronized = True
-            torch_internals.device_module(device).synchronize()
-
     def abandon(self) -> None:
         self._is_silenced = True
-        self._collector.silence_thread()
+        self._collector.leave_to_parent()
 
     def collect(self) -> Trace:
         if not self._results:
@@ -82,4 +102,10 @@ class KinetoSession:
                 "by _disable_profiler(), or the thread that started this one has ended"
             )
         reader = KinetoReader(self._config, self._collector.times_with_events)
-        return without_own_frames(reader.read(self._results[0], self._end_ns))
+        trace = without_own_frames(reader.read(self._results[0], self._end_ns))
+        if self._watch is None:
+            return trace
+        metadata = (
+            {"deviceProperties": cuda_properties()} if self._config.device is ProfilerActivity.CUDA else {}
+        )
+        return replace(trace, info=replace(self._watch.described(trace.info), metadata=metadata))

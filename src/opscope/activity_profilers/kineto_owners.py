@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from opscope.activity_profilers.owners import Owners
+from opscope.activity_profilers.owners import Owners, place_of
 from opscope.trace.identity import (
     ClassId,
     InstanceId,
@@ -16,7 +16,7 @@ from opscope.trace.identity import (
     TensorId,
     TensorInfo,
 )
-from opscope.trace.records import Role, device_number
+from opscope.trace.records import Role
 from opscope.trace.tables import NONE
 
 
@@ -27,7 +27,7 @@ def _tensor_info(metadata: Any) -> TensorInfo | None:
     reach = 1 + sum((size - 1) * stride for size, stride in zip(sizes, metadata.strides, strict=True))
     ids = TensorId(metadata.impl_ptr or 0), StorageId(metadata.storage_data_ptr)
     nbytes = 0 if 0 in sizes else reach * metadata.dtype.itemsize
-    return TensorInfo(*ids, tuple(sizes), nbytes, device_number(metadata.device.type))
+    return TensorInfo(*ids, tuple(sizes), nbytes, *place_of(metadata.device))
 
 
 class KinetoOwners(Owners):

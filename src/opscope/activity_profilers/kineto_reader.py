@@ -5,7 +5,9 @@ import os
 from dataclasses import replace
 from typing import Any
 
+from opscope.activity_profilers.device_activities import collective_details
 from opscope.activity_profilers.frame_names import without_address
+from opscope.activity_profilers.kineto_device import ActivityReader, category_of
 from opscope.activity_profilers.kineto_owners import KinetoOwners
 from opscope.config import ProfilerConfig
 from opscope.torch_internals import OPTIMIZER_STEP_CODE, EventType
@@ -14,7 +16,6 @@ from opscope.trace.records import (
     MEMORY_NAME,
     OUT_OF_MEMORY_NAME,
     USER_SCOPE,
-    EventKind,
     Frame,
     Signature,
     Track,
@@ -25,20 +26,17 @@ from opscope.trace.tables import NONE
 from opscope.trace.trace import Trace, TraceInfo
 
 _STEP_NAME = f"optimizer.py({OPTIMIZER_STEP_CODE.co_firstlineno}): {OPTIMIZER_STEP_CODE.co_name}"
+_COLLECTIVE = "record_param_comms"
 _NO_THREAD = 2**31  # torch puts a larger number where it does not know the thread
-
-
-def _device_category(name: str) -> str:
-    return (
-        "gpu_memcpy" if name.startswith("Memcpy") else "gpu_memset" if name.startswith("Memset") else "kernel"
-    )
 
 
 class KinetoReader:
     def __init__(self, config: ProfilerConfig, times_with_events: bool) -> None:
         self._config = config
         self._times_with_events = times_with_events
+        self._traces_device = config.device is not None
         self._builder = TraceBuilder()
+        self._activities = ActivityReader()
         self._signatures: dict[Any, int] = {}
         self._values: dict[str, int] = {}
         self._tracks: dict[int, int] = {}
@@ -57,12 +55,17 @@ class KinetoReader:
         if config.with_stack or config.profile_memory:
             for event in events:  # the tree does not know the system's thread ids
                 thread = event.start_thread_id()
-                if thread not in self._tracks and thread < _NO_THREAD and not int(event.device_type()):
+                if thread not in self._tracks and thread < _NO_THREAD and self._knows_its_thread(event):
                     self._track(event)
             self._read_tree(result.experimental_event_tree(), events[-1].start_ns() if truncated else None)
         self._read_spans(events)
         trace = builder.build(TraceInfo(start_ns=result.trace_start_ns(), end_ns=end_ns, truncated=truncated))
-        return replace(trace, sightings=self._owners.finish(end_ns), owners=self._owners.infos)
+        trace = replace(trace, sightings=self._owners.finish(end_ns), owners=self._owners.infos)
+        return self._activities.join(trace)
+
+    def _knows_its_thread(self, event: Any) -> bool:
+        """torch gives a runtime call outside any op the number of the thread that stops the profiler."""
+        return not int(event.device_type()) and not (self._traces_device and category_of(event, event.name()))
 
     def _track(self, event: Any) -> int:
         thread = event.start_thread_id()
@@ -73,9 +76,7 @@ class KinetoReader:
         return track
 
     def _read_spans(self, events: list[Any]) -> None:
-        builder, config = self._builder, self._config
-        row_of_op: dict[int, int] = {}
-        linked = []
+        builder = self._builder
         for event in events:
             start = event.start_ns()
             if start in self._python_starts and not event.correlation_id():
@@ -92,11 +93,11 @@ class KinetoReader:
                 )
             if name in (MEMORY_NAME, OUT_OF_MEMORY_NAME):
                 continue
-            if config.device is not None:
-                if event.linked_correlation_id() or int(event.device_type()):
-                    linked.append(event)
+            if self._traces_device:
+                if category := category_of(event, name):
+                    self._activities.add(event, name, category)
                     continue
-                row_of_op.setdefault(event.correlation_id(), len(builder.spans))
+                builder.correlations[len(builder.spans)] = event.correlation_id()
             length = event.duration_ns()
             end = start + length if 0 <= length <= self._end_ns else max(start, self._end_ns)  # or left open
             end_thread = event.end_thread_id()
@@ -117,10 +118,13 @@ class KinetoReader:
                 forward_thread=event.fwd_thread_id() if sequence >= 0 else 0,
                 is_async=is_async,
                 values=values,
+                args=self._collective_args(event) if name == _COLLECTIVE else NONE,
                 device_ns=device_ns,
             )
-        for event in linked:
-            self._read_device_activity(event, row_of_op.get(event.linked_correlation_id() or NONE))
+
+    def _collective_args(self, event: Any) -> int:
+        facts = event.extra_meta() if hasattr(event, "extra_meta") else None
+        return self._builder.texts[json.dumps(collective_details(facts))] if facts else NONE
 
     def _signature(self, event: Any, name: str, timed_by_events: bool) -> tuple[int, int]:
         config, scope = self._config, event.scope()
@@ -154,32 +158,6 @@ class KinetoReader:
                 NONE if all(number is None for number in numbers) else self._builder.texts[text]
             )
         return self._values[key]
-
-    def _read_device_activity(self, event: Any, op: int | None) -> None:
-        """A kernel or a copy, or the runtime call on the CPU that launched one."""
-        builder, name, device_type = self._builder, event.name(), int(event.device_type())
-        category = event.activity_type() if hasattr(event, "activity_type") else None
-        if device_type:
-            annotation = hasattr(event, "is_user_annotation") and event.is_user_annotation()
-            category = category or ("gpu_user_annotation" if annotation else _device_category(name))
-            signature = Signature(name, EventKind.DEVICE, category, device_type=device_type)
-            stream = event.device_resource_id()
-            track = builder.tracks[Track(event.device_index(), stream, name=f"stream {stream}")]
-            args = {"device": event.device_index(), "stream": stream}
-        else:
-            signature, args = Signature(name, category=category or "cuda_runtime"), {}
-            track = self._track(event) if op is None else builder.track_of(op)
-        start = event.start_ns()
-        row = builder.add_span(
-            start=start,
-            end=start + max(0, event.duration_ns()),
-            signature=builder.signatures[signature],
-            track=track,
-            is_async=bool(device_type),
-            args=builder.texts[json.dumps(args | {"correlation": event.correlation_id()})],
-        )
-        if op is not None:
-            builder.links[row] = op
 
     def _read_tree(self, roots: list[Any], until: int | None) -> None:
         """Addresses and Python calls are only in the event tree."""

@@ -1,18 +1,22 @@
-"""The `native` activity profiler: our own at::RecordFunction observer, which records the CPU."""
+"""The `native` activity profiler: our own at::RecordFunction observer, which records the CPU and CUDA."""
 
+import json
 import os
 import sys
 import threading
 from types import CodeType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from opscope import torch_internals
-from opscope.activity_profilers import build
-from opscope.activity_profilers.frame_names import FrameNames, without_own_frames
+from opscope.activity_profilers import build, cuda
+from opscope.activity_profilers.device_activities import collective_details
+from opscope.activity_profilers.frame_names import FrameNames, without_own_frames, without_stale_stacks
 from opscope.activity_profilers.owners import Owners
 from opscope.config import Activity, ProfilerActivity, ProfilerConfig
 from opscope.trace.records import Frame, Signature, Track
-from opscope.trace.tables import Allocations, Calls, Sightings, Spans
+from opscope.trace.tables import NONE, Allocations, Calls, Sightings, Spans, positions_in
 from opscope.trace.trace import Trace, TraceInfo, nested
 from opscope.uncompiled import set_eval_frame
 
@@ -20,31 +24,49 @@ _NOTES = {
     "displaced": "another profiler was started inside this one: allocations and labels may be missing",
     "disabled_by_torch": "torch's _disable_profiler() ended the recording; the profile holds what came before",
 }
+_HOOK_TAKEN = "cProfile or another user of sys.setprofile took the hook: later ops have no stacks or modules"
 
 
 class NativeProfiler:
     name = "native"
-    activities = (ProfilerActivity.CPU,)
+    activities = (ProfilerActivity.CPU, ProfilerActivity.CUDA)
 
     def configure(self, config: ProfilerConfig) -> "NativeSession | None":
-        if config.device is not None or torch_internals.asks_for_torch_collector(config.experimental_config):
+        if torch_internals.asks_for_torch_collector(config.experimental_config):
             return None
-        return NativeSession(config, build.load())
+        if config.device is None:
+            return NativeSession(config, build.load())
+        return (
+            NativeSession(config, build.load(), cuda.CudaTracer(config)) if cuda.can_record(config) else None
+        )
 
 
 class NativeSession:
     stops_on_any_thread = True
 
-    def __init__(self, config: ProfilerConfig, observer: ModuleType) -> None:
+    def __init__(
+        self, config: ProfilerConfig, observer: ModuleType, device: cuda.CudaTracer | None = None
+    ) -> None:
         self._config = config
         self._observer = observer
+        self._device = device
         self._recorded: dict[str, Any] = {}
         self._owners = Owners()
         self._thread_hook: Any = None
         self.notes: list[str] = []
 
+    def warm_up(self) -> None:
+        if self._device is not None:
+            self._device.prepare()
+
+    def cool_down(self) -> None:
+        if self._device is not None:
+            self._device.stop()
+
     def start(self) -> None:
         config = self._config
+        records_ops = ProfilerActivity.CPU in config.activities
+        traces_python = config.with_stack and records_ops
         self._observer.start(
             config.record_shapes,
             config.with_flops,
@@ -52,12 +74,14 @@ class NativeSession:
             config.all_threads,
             config.profile_memory and config.record_shapes and config.with_stack,
             config.max_events,
-            config.with_stack,
+            traces_python,
+            records_ops,
+            None if self._device is None else self._device.start(),
         )
-        if config.with_stack and config.all_threads:
+        if traces_python and config.all_threads:
             self._thread_hook = threading.getprofile()
             threading.setprofile(self._hook_new_thread)
-        if config.with_stack:
+        if traces_python:
             codes = torch_internals.MODULE_CALL_CODE, torch_internals.OPTIMIZER_STEP_CODE
             self._observer.trace_python(*codes, self._owners.identify, set_eval_frame())
 
@@ -68,16 +92,25 @@ class NativeSession:
     def pause(self, paused: bool, activities: frozenset[Activity]) -> None:
         if ProfilerActivity.CPU in activities:
             self._observer.pause(paused)
+        if ProfilerActivity.CUDA in activities and self._device is not None:
+            self._device.pause(paused)
+            self._observer.update_device()
 
     def is_recording(self) -> bool:
         return bool(self._observer.is_recording())
 
     def stop(self) -> None:
+        if self._device is not None:
+            self._device.synchronize()
         self._observer.stop(self._recorded)
         self._unhook_new_threads()
+        if self._device is not None:
+            self._device.stop()
 
     def abandon(self) -> None:
         self._observer.abandon()
+        if self._device is not None:
+            self._device.abandon()
         self._unhook_new_threads()
 
     def _unhook_new_threads(self) -> None:
@@ -86,10 +119,12 @@ class NativeSession:
 
     def collect(self) -> Trace:
         recorded = self._recorded
-        spans = Spans(recorded["spans"])
+        spans, texts = _with_collectives(
+            Spans(recorded["spans"]), recorded["values"], recorded["collectives"]
+        )
         trace = Trace(
             info=TraceInfo(
-                start_ns=recorded["start_ns"], end_ns=recorded["end_ns"], truncated=recorded["hit_limit"]
+                start_ns=recorded["start_ns"], end_ns=recorded["end_ns"], truncated=recorded["limit_ns"] > 0
             ),
             spans=spans if "parent" in spans.stored else nested(spans),
             allocations=Allocations(recorded["allocations"]),
@@ -99,10 +134,17 @@ class NativeSession:
             signatures=[Signature.of_scope(*fields) for fields in recorded["signatures"]],
             tracks=[Track(os.getpid(), system_id, thread) for thread, system_id in recorded["threads"]],
             frames=self._frames(recorded["frames"]) if "frames" in recorded else (),
-            texts=recorded["values"],
+            texts=texts,
         )
         self.notes = [note for flag, note in _NOTES.items() if recorded[flag]] + self._owners.notes
-        return without_own_frames(trace)
+        unhooked = [
+            at for at, track in enumerate(trace.tracks) if track.thread == recorded.get("unhooked_thread")
+        ]
+        if unhooked and unhooked[0] in trace.calls.track and not recorded["disabled_by_torch"]:
+            self.notes.append(_HOOK_TAKEN)
+            trace = without_stale_stacks(trace, unhooked[0])
+        trace = without_own_frames(trace)
+        return trace if self._device is None else self._device.join(trace, recorded["limit_ns"])
 
     def _frames(self, recorded: tuple[tuple[CodeType | str, int, int, int], ...]) -> list[Frame]:
         names = FrameNames()
@@ -117,3 +159,14 @@ class NativeSession:
         return [
             Frame(name(function, owner, line), parent, owner) for function, parent, owner, line in recorded
         ]
+
+
+def _with_collectives(spans: Spans, texts: list[str], facts_by_id: dict[int, Any]) -> tuple[Spans, list[str]]:
+    if not facts_by_id:
+        return spans, texts
+    args = np.full(len(spans), NONE, np.int32)
+    args[positions_in(spans.correlation, np.array(list(facts_by_id)))] = len(texts) + np.arange(
+        len(facts_by_id)
+    )
+    details = [json.dumps(collective_details(facts)) for facts in facts_by_id.values()]
+    return spans.with_columns(args=args), texts + details

@@ -41,6 +41,11 @@ def _generation(thing: object) -> int:
     return _generations[address][1]
 
 
+def place_of(device: torch.device) -> tuple[int, int]:
+    """Its type's number and its index, as the columns have them."""
+    return device_number(device.type), -1 if device.index is None else device.index
+
+
 class Owners:
     def __init__(self, end_ns: int | None = None) -> None:
         """`end_ns` is given if the recording is already over."""
@@ -156,13 +161,21 @@ class Owners:
             return None
         impl, data, nbytes = facts
         return TensorInfo(
-            TensorId(impl), StorageId(data), tuple(tensor.shape), nbytes, device_number(tensor.device.type)
+            TensorId(impl), StorageId(data), tuple(tensor.shape), nbytes, *place_of(tensor.device)
         )
 
     def sight(self, tensor: TensorInfo | None, role: Role, owner: int, time_ns: int) -> TensorInfo | None:
         if tensor is not None and tensor.storage:
             self._sightings.append(
-                (time_ns, tensor.storage, tensor.nbytes, tensor.device_type, role.value, owner)
+                (
+                    time_ns,
+                    tensor.storage,
+                    tensor.nbytes,
+                    tensor.device_type,
+                    tensor.device_index,
+                    role.value,
+                    owner,
+                )
             )
         return tensor
 
@@ -172,5 +185,5 @@ class Owners:
         for number in range(len(self.infos)):
             self._try(partial(self._look_at, number), number)
         self._pins.clear()
-        names = ("time", "address", "bytes", "device_type", "role", "owner")
+        names = ("time", "address", "bytes", "device_type", "device_index", "role", "owner")
         return Sightings(dict(zip(names, zip(*self._sightings, strict=True), strict=False)))

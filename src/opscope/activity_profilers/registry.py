@@ -117,7 +117,7 @@ def _configure_chosen(name: str, recorders: list[ActivityProfiler], config: Prof
     session = by_name[name].configure(config)
     if session is None:
         raise ProfilerError(
-            f"the {name} profiler does not take these options, and devices and experimental_config need the "
-            f"kineto profiler: unset OPSCOPE_PROFILER={name}"
+            f"the {name} profiler does not take these options on this torch, and they need the kineto "
+            f"profiler: unset OPSCOPE_PROFILER={name}"
         )
     return cast(OpSession, session)

@@ -25,10 +25,15 @@ class Blocks:
     owner: Array
 
 
-def find_blocks(trace: Trace, device_type: int) -> Blocks:
+def find_blocks(trace: Trace, device_type: int, device_index: int | None = None) -> Blocks:
     made, seen = trace.allocations, trace.sightings
-    rows = np.flatnonzero((made.device_type == device_type) & ~made.failed)
-    sightings = np.flatnonzero(seen.device_type == device_type)
+    is_made, is_seen = (made.device_type == device_type) & ~made.failed, seen.device_type == device_type
+    if device_index is not None:
+        is_made &= made.device_index == device_index
+        # Files of version 1 do not say on which device a storage was seen.
+        is_here = (seen.device_index < 0) & np.isin(seen.address, made.address[is_made])
+        is_seen &= (seen.device_index == device_index) | is_here
+    rows, sightings = np.flatnonzero(is_made), np.flatnonzero(is_seen)
 
     # One history per address. A block begins at each allocation, and at anything else that has none to belong to.
     address = np.concatenate([made.address[rows], seen.address[sightings]])

@@ -10,7 +10,7 @@ from opscope import old_paths
 from opscope.analysis.lifetimes import AFTER, BEFORE, find_blocks
 from opscope.errors import ProfilerError
 from opscope.trace.identity import ModuleInfo, StorageId
-from opscope.trace.records import DeviceType, Role, device_number
+from opscope.trace.records import HOST_MEMORY, DeviceType, Role, device_number
 from opscope.trace.tables import NONE, Array
 from opscope.trace.trace import Trace
 
@@ -43,10 +43,29 @@ def has_history(trace: Trace) -> bool:
     return not missing_options(trace) and not trace.info.from_json
 
 
-class MemoryHistory:
-    """One kind of device's memory: by default the accelerator's, if it allocated anything."""
+def _indices_of(trace: Trace, device_type: int) -> list[int]:
+    tables = () if device_type in HOST_MEMORY else (trace.allocations, trace.sightings)
+    found = {
+        int(index)
+        for table in tables
+        for index in np.unique(table.device_index[table.device_type == device_type])
+    }
+    return sorted(found - {-1})
 
-    def __init__(self, trace: Trace, device: str | None = None) -> None:
+
+def memory_devices(trace: Trace, device_type: int | None = None) -> list[str]:
+    """The devices of one type, by default the accelerators if they allocated anything. One alone has no index."""
+    if device_type is None:
+        numbers = np.unique(trace.allocations.device_type).tolist()
+        device_type = max((one.value for one in DeviceType if one.value in numbers), default=0)
+    name, indices = DeviceType(device_type).name.lower(), _indices_of(trace, device_type)
+    return [f"{name}:{index}" for index in indices] if len(indices) > 1 else [name]
+
+
+class MemoryHistory:
+    """One device's memory. Of several that `device` may mean, it is the one with the highest peak."""
+
+    def __init__(self, trace: Trace, device: object = None) -> None:
         if missing := missing_options(trace):
             raise ProfilerError(
                 f"memory() needs a profile recorded with {', '.join(f'{name}=True' for name in missing)}"
@@ -55,13 +74,29 @@ class MemoryHistory:
             raise ProfilerError(
                 "memory() needs what a JSON trace does not hold: use a profile from prof.save()"
             )
-        if device is not None and device.lower() not in (member.name.lower() for member in DeviceType):
-            raise ValueError(f"device must be a type of device such as 'cpu' or 'cuda', not {device!r}")
         self._trace = trace
-        number = (
-            int(trace.allocations.device_type.max(initial=0)) if device is None else device_number(device)
-        )
-        self._blocks = find_blocks(trace, number)
+        self.devices = memory_devices(trace) if device is None else self._meant_by(str(device).lower())
+        """All that `device` may mean."""
+        self.device = self.devices[0]
+        if len(self.devices) > 1:
+            self.device = max(self.devices, key=lambda name: MemoryHistory(trace, name).peak)
+        name, _, index = self.device.partition(":")
+        self._blocks = find_blocks(trace, device_number(name), int(index) if index else None)
+
+    def _meant_by(self, device: str) -> list[str]:
+        name, colon, index = device.partition(":")
+        if name not in (member.name.lower() for member in DeviceType) or (colon and not index.isdecimal()):
+            raise ValueError(
+                f"device must be a type of device such as 'cpu' or 'cuda', or 'cuda:1', not {device!r}"
+            )
+        number = device_number(name)
+        if not index or number in HOST_MEMORY:
+            return memory_devices(self._trace, number)
+        present = _indices_of(self._trace, number)
+        if int(index) not in present:
+            others = ", ".join(f"{name}:{one}" for one in present) or f"no {name} device"
+            raise ValueError(f"the profile has no memory on {device}; it has some on {others}")
+        return [device] if len(present) > 1 else [name]
 
     def _module(self, owner: int) -> ModuleInfo | None:
         info = None if owner == NONE else self._trace.owners[owner]

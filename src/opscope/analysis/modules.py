@@ -43,10 +43,14 @@ def _per_frame(trace: Trace) -> dict[str, Array]:
     )
     flops = trace.per_signature((signature.flops for signature in trace.signatures), np.float64)
     made = np.where(trace.allocations.failed, 0, np.maximum(trace.allocations.bytes, 0))
+    bare = tree.kernels_of_no_op
+    device_ns = by(tree.frame, tree.self_device_ns * counted) + by(
+        tree.frame[tree.link[bare]], tree.device_ns[bare]
+    )
     return {
         "forward_time": by(calls.frame, calls.end - calls.start) / 1000,
         "backward_time": by(tree.frame, tree.cpu_ns * is_backward_root) / 1000,
-        "device_time": by(tree.frame, tree.self_device_ns * counted) / 1000,
+        "device_time": device_ns / 1000,
         "flops": by(tree.frame, flops * counted),
         "allocated": by(tree.allocation_frame, made),
     }

@@ -6,6 +6,7 @@ from itertools import groupby, islice
 from opscope.analysis import diff
 from opscope.cli.output import with_progress
 from opscope.formats.loading import read_trace
+from opscope.formats.table import gap_lines
 from opscope.results.diff import table
 
 
@@ -28,12 +29,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    found = diff.changes(*map(read_trace, with_progress([arguments.before, arguments.after], "Reading")))
+    paths = [arguments.before, arguments.after]
+    traces = list(map(read_trace, with_progress(paths, "Reading")))
+    found = diff.changes(*traces)
     grown = (change for change in found if change.name == diff.TOTAL or change.weight > 0)
     shown: list[diff.Change] = []
     for _, changes in groupby(grown, lambda change: change.measure):
         shown += islice(changes, max(arguments.limit, 0) + 1)  # and the total
-    print(table(shown), end="")
+    gaps = (f"{path}: {gap}" for path, trace in zip(paths, traces, strict=True) for gap in trace.info.gaps)
+    print(table(shown) + gap_lines(gaps), end="")
     if arguments.threshold is None:
         return 0
     over = diff.regressions(found, arguments.threshold, arguments.min_share)

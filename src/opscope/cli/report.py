@@ -11,7 +11,7 @@ from opscope.cli.output import with_progress
 from opscope.errors import FormatError, ProfilerError
 from opscope.formats.loading import read_trace
 from opscope.formats.renderers import RENDERERS
-from opscope.formats.table import check_sortable, one_line
+from opscope.formats.table import check_sortable, gap_lines, one_line
 from opscope.results.chrome import merged_trace
 from opscope.results.page import Page
 from opscope.results.printout import ROWS_FOR_PEOPLE, Printout
@@ -101,4 +101,5 @@ def run(arguments: argparse.Namespace) -> int:
         output.write(arguments.html, title, arguments.sort)
     else:
         sys.stdout.write(output.render(arguments.sort, arguments.limit))
+        sys.stderr.write(gap_lines(output.unsaid_gaps))
     return 0

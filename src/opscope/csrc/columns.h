@@ -1,32 +1,10 @@
 // Turns a finished recording into the columns of opscope.trace.tables, as bytes objects.
 #pragma once
 
+#include "column.h"
 #include "python_tracer.h"
 
 namespace opscope::python {
-
-// A column that is left out, if not `wanted`, and then ignores what is pushed.
-template <typename T>
-class Column {
- public:
-  Column(const Ref& table, const char* name, size_t length, bool wanted = true) {
-    if (wanted) {
-      const Ref bytes = own(PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(length * sizeof(T))));
-      put(table, name, bytes);
-      next_ = reinterpret_cast<T*>(PyBytes_AS_STRING(bytes.get()));
-    }
-  }
-
-  template <typename Value>
-  void push(Value value) {
-    if (next_ != nullptr) {
-      *next_++ = static_cast<T>(value);
-    }
-  }
-
- private:
-  T* next_ = nullptr;
-};
 
 inline int32_t shifted(int32_t index, size_t by) {
   return index == core::kNone ? index : index + static_cast<int32_t>(by);
@@ -98,6 +76,7 @@ inline Ref span_columns(
   Column<int32_t> frame(table, "frame", length, options.stacks),
       values(table, "values", length, options.shapes);
   Column<bool> is_async(table, "is_async", length, !well_nested);
+  Column<int64_t> correlation(table, "correlation", length, options.device != nullptr);
   size_t track_number = 0, first_row = 0;
   for (core::ThreadEvents& thread : recording.threads) {
     const size_t rows = thread.spans.size();
@@ -115,6 +94,10 @@ inline Ref span_columns(
       values.push(span.values == core::kNone ? core::kNone : values_at[span.values]);
       is_async.push(span.is_async);
     });
+    core::Chunks<int32_t>::Reader device_ids(thread.device_ids);
+    for (size_t row = 0; options.device != nullptr && row < rows; ++row) {
+      correlation.push(device_ids.next());
+    }
     ++track_number;
     first_row += rows;
   }
@@ -154,13 +137,14 @@ inline Ref sighting_columns(core::Recording& recording) {
   Ref table = own(PyDict_New());
   Column<int64_t> time(table, "time", length), address(table, "address", length),
       bytes(table, "bytes", length);
-  Column<int8_t> device_type(table, "device_type", length);
+  Column<int8_t> device_type(table, "device_type", length), device_index(table, "device_index", length);
   for (core::ThreadEvents& thread : recording.threads) {
     thread.sightings.drain([&](const core::Sighting& sighting) {
       time.push(to_ns(sighting.time));
       address.push(sighting.storage.address());
       bytes.push(sighting.bytes);
-      device_type.push(sighting.device_type);
+      device_type.push(sighting.device.type());
+      device_index.push(sighting.device.index());
     });
   }
   return table;
@@ -193,6 +177,22 @@ inline Ref call_columns(const core::Recording& recording, Tracer::Session& sessi
   return table;
 }
 
+inline Ref collectives_by_id(const core::Recording& recording) {
+  Ref found = own(PyDict_New());
+  for (const core::ThreadEvents& thread : recording.threads) {
+    for (const core::Collective& collective : thread.collectives) {
+      const Ref facts = own(PyDict_New());
+      for (const auto& [name, value] : collective.facts) {
+        put(facts, name.c_str(), text(value));
+      }
+      if (PyDict_SetItem(found.get(), own(PyLong_FromLong(collective.device_id)).get(), facts.get()) < 0) {
+        throw Error{};
+      }
+    }
+  }
+  return found;
+}
+
 // The keys are read by opscope.activity_profilers.native.
 inline Ref to_python(core::Recording& recording, const core::Options& options, Tracer::Session* session) {
   Ref result = own(PyDict_New());
@@ -200,6 +200,7 @@ inline Ref to_python(core::Recording& recording, const core::Options& options, T
   put(result, "spans", span_columns(recording, options, signatures, values));
   put(result, "allocations", allocation_columns(recording));
   put(result, "sightings", sighting_columns(recording));
+  put(result, "collectives", collectives_by_id(recording));
   put(result, "signatures", signatures.list());
   put(result, "values", values.list());
   put(result, "threads", tuple(recording.threads, [](const core::ThreadEvents& thread) {
@@ -207,6 +208,7 @@ inline Ref to_python(core::Recording& recording, const core::Options& options, T
             "LL", static_cast<long long>(thread.thread), static_cast<long long>(thread.system_thread)));
       }));
   if (session != nullptr) {
+    put(result, "unhooked_thread", own(PyLong_FromUnsignedLongLong(session->unhooked_thread)));
     put(result, "calls", call_columns(recording, *session));
     put(result, "frames", tuple(session->frames, [](const Frame& frame) {
           return own(Py_BuildValue("Oiii", frame.function.get(), frame.parent, frame.owner, frame.line));
@@ -215,7 +217,7 @@ inline Ref to_python(core::Recording& recording, const core::Options& options, T
   const core::TickConverter to_ns(recording.start, recording.stop);
   put(result, "start_ns", own(PyLong_FromLongLong(to_ns(recording.start.ticks))));
   put(result, "end_ns", own(PyLong_FromLongLong(to_ns(recording.stop.ticks))));
-  put(result, "hit_limit", own(PyBool_FromLong(recording.hit_limit)));
+  put(result, "limit_ns", own(PyLong_FromLongLong(recording.limit_ticks ? to_ns(recording.limit_ticks) : 0)));
   put(result, "displaced", own(PyBool_FromLong(recording.displaced)));
   put(result, "disabled_by_torch", own(PyBool_FromLong(recording.disabled_by_torch)));
   return result;

@@ -13,14 +13,23 @@ PyObject* hook_handle = nullptr;
 
 PyObject* start(PyObject*, PyObject* arguments) {
   return guarded([&] {
-    int shapes = 0, flops = 0, memory = 0, all_threads = 0, sightings = 0, stacks = 0;
+    int shapes = 0, flops = 0, memory = 0, all_threads = 0, sightings = 0, stacks = 0, ops = 1;
     long long max_events = 0;
+    PyObject* capsule = Py_None;
     if (!PyArg_ParseTuple(
-            arguments, "pppppLp", &shapes, &flops, &memory, &all_threads, &sightings, &max_events, &stacks)) {
+            arguments, "pppppLp|pO", &shapes, &flops, &memory, &all_threads, &sightings, &max_events, &stacks,
+            &ops, &capsule)) {
       throw Error{};
     }
-    const core::Options wanted{shapes != 0,    flops != 0, memory != 0, all_threads != 0,
-                               sightings != 0, max_events, stacks != 0};
+    core::Options wanted{shapes != 0,    flops != 0, memory != 0, all_threads != 0,
+                         sightings != 0, max_events, stacks != 0, ops != 0};
+    if (capsule != Py_None) {
+      wanted.device =
+          static_cast<core::DeviceLink*>(PyCapsule_GetPointer(capsule, core::DeviceLink::kCapsuleName));
+      if (wanted.device == nullptr) {
+        throw Error{};
+      }
+    }
     core::Recorder::get().start(wanted);
     options = wanted;
     if (options.memory && options.all_threads) {
@@ -88,6 +97,13 @@ PyObject* pause(PyObject*, PyObject* paused) {
   Py_RETURN_NONE;
 }
 
+PyObject* update_device(PyObject*, PyObject*) {
+  return guarded([] {
+    core::Recorder::get().update_device();
+    return share(Py_None);
+  });
+}
+
 PyObject* timed_calls(PyObject*, PyObject* arguments) {
   return guarded([&] {
     PyObject *callables = nullptr, *argument = nullptr;
@@ -104,13 +120,14 @@ PyMethodDef methods[] = {
     {"make_probe", make_probe, METH_O, "make_probe(buffer) -> probe"},
     {"time_calls", timed_calls, METH_VARARGS, "time_calls(callables, argument, calls, rounds, evict_bytes)"},
     {"start", start, METH_VARARGS,
-     "start(shapes, flops, memory, all_threads, sightings, max_events, stacks)"},
+     "start(shapes, flops, memory, all_threads, sightings, max_events, stacks, ops, device_link)"},
     {"trace_python", trace_python, METH_VARARGS, "trace_python(*the fields of OwnerHooks)"},
     {"profile_hook", profile_hook, METH_VARARGS, "profile_hook(frame, event, arg)"},
     {"stop", stop, METH_O, "stop(into)"},
     {"is_recording", is_recording, METH_NOARGS, "is_recording() -> bool"},
     {"abandon", abandon, METH_NOARGS, "abandon()"},
     {"pause", pause, METH_O, "pause(paused)"},
+    {"update_device", update_device, METH_NOARGS, "update_device()"},
     {nullptr, nullptr, 0, nullptr},
 };
 

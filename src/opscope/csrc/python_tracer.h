@@ -90,6 +90,7 @@ class Tracer {
     core::KeyTable frame_ids;
     std::array<RecentFrame, 2048> recent; // a cache in front of frame_ids
     std::unordered_map<PyObject*, std::pair<Ref, int32_t>> owners;
+    uint64_t unhooked_thread = 0; // torch's number for the stopping thread, if something took its hook
   };
 
   // Other threads put their earlier hook back themselves, on their next call.
@@ -97,6 +98,8 @@ class Tracer {
     ++generation_;
     if (PyThreadState_Get()->c_profilefunc == &on_event) {
       restore_hook();
+    } else if (session_) {
+      session_->unhooked_thread = at::RecordFunction::currentThreadId();
     }
     return std::move(session_);
   }

@@ -18,6 +18,7 @@ from opscope.trace.identity import ClassId, InstanceId, ModuleInfo
 from opscope.trace.nesting import enclosing
 from opscope.trace.numbering import Numbering
 from opscope.trace.records import (
+    LAUNCH_CATEGORIES,
     MEMORY_NAME,
     OUT_OF_MEMORY_NAME,
     USER_SCOPE,
@@ -32,9 +33,7 @@ from opscope.trace.tables import NONE
 from opscope.trace.trace import INFO_FLAGS, Trace, TraceInfo
 
 _OPS = {None, "", "cpu_op", "Operator"}
-_RUNTIME = {"cuda_runtime", "cuda_driver", "Runtime", "xpu_runtime", "mtia_runtime", "privateuse1_runtime"}
 _ON_DEVICE = {"kernel", "gpu_memcpy", "gpu_memset", "gpu_user_annotation", "Kernel", "Memcpy", "Memset"}
-_OUTSIDE_THE_TREE = {*_ON_DEVICE, "Trace"}  # the span of the recording itself is not time spent
 _NOT_METADATA = {
     "traceEvents",
     "traceName",
@@ -43,9 +42,11 @@ _NOT_METADATA = {
     "baseTimeNanoseconds",
     "opscope",
     "host_name",
+    "device_records_lost",
     *INFO_FLAGS,
 }
 _PLAIN_OP = {"External id", "Ev Idx", "Record function id", "Sequence number", "Fwd thread id"}
+_FROM_JSON = "Kineto JSON"
 _MODULE_PREFIX = "nn.Module: "
 _NO_ARGS: dict[str, Any] = {}
 
@@ -69,7 +70,8 @@ def _number(text: str) -> Any:
 
 
 class _Reader:
-    def __init__(self, base_ns: int) -> None:
+    def __init__(self, base_ns: int, on_device: set[str]) -> None:
+        self._on_device = on_device
         self._base_ns = base_ns
         self._builder = TraceBuilder()
         self._signatures: dict[Any, int] = {}
@@ -80,6 +82,7 @@ class _Reader:
         self._modules: Numbering[str] = Numbering()
         self._ops: dict[Any, int] = {}
         self._launches: dict[Any, int] = {}
+        self._labels: set[int] = set()
         self._caused: list[tuple[int, Any, Any, bool]] = []
 
     def read(self, events: list[dict[str, Any]]) -> None:
@@ -129,7 +132,9 @@ class _Reader:
         row, external_id = len(builder.spans), args.get("External id") or args.get("external id")
         if category in _OPS or category == "user_annotation":
             self._ops[external_id] = row
-        elif category in _RUNTIME:
+            if category == "user_annotation":
+                self._labels.add(row)
+        elif category in LAUNCH_CATEGORIES:
             self._launches[args.get("correlation")] = row
             self._caused.append((row, external_id, args.get("correlation"), True))
         else:
@@ -137,7 +142,8 @@ class _Reader:
         sequence, forward_thread = args.get("Sequence number", -1), args.get("Fwd thread id", 0)
         key: tuple[Any, ...] = (name, category)
         values = text = NONE
-        is_async, device_ns, inputs = category in _OUTSIDE_THE_TREE, 0, None
+        # The span of the recording itself is not time spent.
+        is_async, device_ns, inputs = category in self._on_device or category == "Trace", 0, None
         if not _PLAIN_OP.issuperset(args):
             rest = {field: value for field, value in args.items() if field not in _PLAIN_OP}
             is_async, device_ns = bool(rest.pop("Async", is_async)), rest.pop("Device time ns", 0)
@@ -147,12 +153,14 @@ class _Reader:
             ]
             key = (name, category, device_ns > 0, orjson.dumps(inputs))
             values = self._values_of(rest.pop("Concrete Inputs", ()))
+            if type(rest.get("correlation")) is int and 0 < rest["correlation"] < 2**63:
+                builder.correlations[row] = rest.pop("correlation")
             rest.pop("Call stack", None)  # the Python calls say the same
             text = builder.texts[orjson.dumps(rest).decode()] if rest else NONE
         signature = self._signatures.get(key)
         if signature is None:
             signature = self._signatures[key] = builder.signatures[
-                _signature(name, category, inputs, device_ns > 0)
+                _signature(name, category, inputs, device_ns > 0, category in self._on_device)
             ]
         builder.add_span(
             start=start,
@@ -175,7 +183,7 @@ class _Reader:
         return self._values[key]
 
     def _link(self) -> None:
-        """Give each runtime call the op around it, and each kernel the op of its launch."""
+        """Give each runtime call the op around it, and each kernel the op of its launch, or else the launch."""
         builder = self._builder
         self._ops.pop(None, None)
         self._launches.pop(None, None)
@@ -190,9 +198,8 @@ class _Reader:
             # Older traces repeat the correlation as the external id, where it names no op.
             named = self._ops.get(external_id, NONE) if external_id != correlation else NONE
             launch = row if is_launch else self._launches.get(correlation, NONE)
-            cause = next(
-                (one for one in (named, around.get(launch, NONE), launch) if one not in (NONE, row)), NONE
-            )
+            op = NONE if around.get(launch) in self._labels else around.get(launch, NONE)
+            cause = next((one for one in (named, op, launch) if one not in (NONE, row)), NONE)
             if cause != NONE:
                 builder.links[row] = cause
 
@@ -220,7 +227,9 @@ class _Reader:
         return replace(trace, tracks=tracks, owners=owners, info=_info(head, trace))
 
 
-def _signature(name: Any, category: Any, inputs: list[Any] | None, timed_by_events: bool) -> Signature:
+def _signature(
+    name: Any, category: Any, inputs: list[Any] | None, timed_by_events: bool, is_on_device: bool
+) -> Signature:
     dims, strides, dtypes, flops, scope, is_plugin = inputs or [None] * 6
     described = (as_tuples(dims or ()), as_tuples(strides or ()), tuple(dtypes or ()), int(flops or 0))
     if is_plugin:
@@ -228,9 +237,11 @@ def _signature(name: Any, category: Any, inputs: list[Any] | None, timed_by_even
     if category in _OPS or category == "user_annotation":
         scope = USER_SCOPE if category == "user_annotation" else scope or 0
         return Signature.of_scope(str(name), scope, *described, timed_by_events=timed_by_events)
-    if category in _ON_DEVICE:
+    if is_on_device:
         return Signature(str(name), EventKind.DEVICE, category, device_type=DeviceType.CUDA.value)
-    return Signature(str(name), EventKind.OP if category in _RUNTIME else EventKind.OTHER, str(category))
+    return Signature(
+        str(name), EventKind.OP if category in LAUNCH_CATEGORIES else EventKind.OTHER, str(category)
+    )
 
 
 def _info(head: dict[str, Any], trace: Trace) -> TraceInfo:
@@ -245,10 +256,12 @@ def _info(head: dict[str, Any], trace: Trace) -> TraceInfo:
     flags: dict[str, Any] = {flag: bool(head.get(flag) or found.get(flag)) for flag in INFO_FLAGS}
     has_device = any(signature.device_type or signature.timed_by_events for signature in trace.signatures)
     return TraceInfo(
-        profiler=own.get("profiler", "Kineto JSON"),
+        profiler=own.get("profiler", _FROM_JSON),
         start_ns=own.get("start_ns", int(starts.min()) if len(starts) else 0),
         end_ns=own.get("end_ns", int(ends.max(initial=0))),
         device="cuda" if has_device else None,
+        device_is_partial="device_records_lost" in head,
+        device_records_lost=int(head.get("device_records_lost", 0)),
         from_json=True,
         host=str(head.get("host_name", "")),
         rank=ranks.get("rank"),
@@ -267,7 +280,10 @@ def parse(text: bytes | bytearray) -> Trace:
     if not isinstance(head.get("traceEvents"), list):
         raise FormatError("it is JSON, but not a trace: it has no list of traceEvents")
     try:
-        reader = _Reader(int(head.get("baseTimeNanoseconds", 0)))
+        # A recording counts synchronizations as device work, as torch.profiler does, and so does its export.
+        was_recorded = head.get("opscope", {}).get("profiler", _FROM_JSON) != _FROM_JSON
+        on_device = _ON_DEVICE | {"cuda_sync"} if was_recorded else _ON_DEVICE
+        reader = _Reader(int(head.get("baseTimeNanoseconds", 0)), on_device)
         reader.read(head["traceEvents"])
         return reader.finish(head)
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:

@@ -60,6 +60,8 @@ class _Writer:
         head |= {"host_name": info.host, "displayTimeUnit": "ms", "traceName": name}
         if info.end_ns:
             head["opscope"] = {"profiler": info.profiler, "start_ns": info.start_ns, "end_ns": info.end_ns}
+        if info.device_is_partial:
+            head["device_records_lost"] = info.device_records_lost
         if not self.whole:
             head["baseTimeNanoseconds"] = self.base_ns
         head.pop("traceEvents", None)
@@ -84,7 +86,9 @@ class _Writer:
 
     def span_template(self, number: int, track: int, values: int, args: int, frame: int, bits: int) -> str:
         trace, signature = self.trace, self.trace.signatures[number]
-        is_async, has_id, has_sequence, has_device_time = (bits >> bit & 1 for bit in range(4))
+        is_async, has_id, has_sequence, has_device_time, has_correlation = (
+            bits >> bit & 1 for bit in range(5)
+        )
         details: dict[str, Any] = {} if args == NONE else json.loads(trace.texts[args])
         if signature.dims:
             numbers = json.loads(trace.texts[values]) if values != NONE else [None] * len(signature.dims)
@@ -106,6 +110,7 @@ class _Writer:
             ('"Sequence number":', has_sequence),
             ('"Fwd thread id":', has_sequence),
             ('"Device time ns":', has_device_time),
+            ('"correlation":', has_correlation),
         ]
         text, comma = "", ""
         for member, present in members:
@@ -118,16 +123,26 @@ class _Writer:
     def spans(self) -> Iterator[bytes]:
         trace, spans = self.trace, self.trace.spans
         own = trace.per_signature(s.category in ("cpu_op", "user_annotation") for s in trace.signatures)
-        external_id = np.where(own, np.arange(len(spans)), spans.link)
+        link = (
+            np.where(trace.tree.is_launch[spans.link], NONE, spans.link) if "link" in spans.stored else NONE
+        )
+        external_id = np.where(own, np.arange(len(spans)), link)
         external_id = np.where(external_id == NONE, 0, external_id + self.first_id)
-        flags = (spans.is_async, external_id > 0, spans.sequence >= 0, spans.device_ns > 0)
+        flags = (
+            spans.is_async,
+            external_id > 0,
+            spans.sequence >= 0,
+            spans.device_ns > 0,
+            spans.correlation > 0,
+        )
         bits = np.packbits(np.stack(flags), axis=0, bitorder="little")[0]
         frame = spans.frame if self.call_stack else np.broadcast_to(NONE, len(spans))
         times = [self.times(spans.start - self.base_ns), self.times(spans.end - spans.start)]
+        numbers = (external_id, spans.sequence, spans.forward_thread, spans.device_ns)
         yield from formatted(
             self.span_template,
             [spans.signature, spans.track, spans.values, spans.args, frame, bits],
-            [*times, *map(Number, (external_id, spans.sequence, spans.forward_thread, spans.device_ns))],
+            [*times, *map(Number, (*numbers, spans.correlation))],
         )
 
     def flows(self, category: str, sources: Array, targets: Array, ids: Array) -> Iterator[bytes]:
@@ -146,8 +161,11 @@ class _Writer:
         if is_node.any():
             nodes = np.flatnonzero(is_node & (tree.forward_op != NONE))
             yield from self.flows("fwdbwd", tree.forward_op[nodes], nodes, np.arange(len(nodes)))
-        caused = np.flatnonzero((trace.spans.link != NONE) & ~tree.is_torch_range)
-        yield from self.flows("ac2g", trace.spans.link[caused], caused, caused)
+        if "link" in trace.spans.stored or "correlation" in trace.spans.stored:
+            source = np.where(tree.launch != NONE, tree.launch, trace.spans.link)
+            is_label = trace.per_signature(signature.is_user_annotation for signature in trace.signatures)
+            caused = np.flatnonzero((source != NONE) & ~tree.is_torch_range & ~is_label)
+            yield from self.flows("ac2g", source[caused], caused, caused)
 
     def allocations(self) -> Iterator[bytes]:
         def template(track: int, failed: int) -> str:

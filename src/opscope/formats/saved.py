@@ -15,7 +15,7 @@ from opscope.trace.records import EventKind, Frame, Signature, Track, as_tuples
 from opscope.trace.tables import NONE, Allocations, Array, Calls, Sightings, Spans, Table
 from opscope.trace.trace import Trace, TraceInfo
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _HEADER = "opscope.json"
 _TABLES: dict[str, type[Table]] = {
     "spans": Spans,
@@ -23,7 +23,7 @@ _TABLES: dict[str, type[Table]] = {
     "calls": Calls,
     "sightings": Sightings,
 }
-_AS_DIFFERENCES = ("start", "time", "parent", "sequence")
+_AS_DIFFERENCES = ("start", "time", "parent", "sequence", "correlation")
 
 
 def _encode(table: Table, name: str) -> bytes:

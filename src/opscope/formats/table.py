@@ -47,6 +47,11 @@ def one_line(text: str) -> str:
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
+def gap_lines(gaps: Iterable[str]) -> str:
+    """What goes under any table of a partial profile."""
+    return "".join(f"Partial profile: {one_line(gap)}\n" for gap in gaps)
+
+
 def device_neutral(attribute: str) -> str:
     """`self_cuda_time_total` and its like mean `self_device_time_total`."""
     return re.sub("cuda|xpu|privateuse1", "device", attribute)

@@ -5,11 +5,12 @@ from collections.abc import Hashable, Iterable
 from typing import Any
 
 from opscope.analysis.averages import SUMMED, Average, Grouping, sum_events
+from opscope.errors import warn
 from opscope.files import StrPath, write_text
 from opscope.formats.data_frames import optional
 from opscope.formats.renderers import as_csv, as_json
 from opscope.formats.section import Column, Section
-from opscope.formats.table import Layout, device_neutral, render, sort_rows, up_to
+from opscope.formats.table import Layout, device_neutral, gap_lines, render, sort_rows, up_to
 from opscope.results.tabular import Tabular
 from opscope.trace.tables import Array
 from opscope.trace.trace import Trace
@@ -55,12 +56,21 @@ def row_records(rows: Iterable[Average]) -> list[dict[str, Any]]:
 class Averages(list[Average], Tabular):
     """The rows of `key_averages()`."""
 
+    gaps: tuple[str, ...] = ()
+    """What their profile lacks."""
+
     def __init__(
-        self, rows: Iterable[Average] = (), *, profile_memory: bool = False, with_flops: bool = False
+        self,
+        rows: Iterable[Average] = (),
+        *,
+        profile_memory: bool = False,
+        with_flops: bool = False,
+        gaps: tuple[str, ...] = (),
     ) -> None:
         super().__init__(rows)
         self.profile_memory = profile_memory
         self.with_flops = with_flops
+        self.gaps = gaps
 
     @property
     def self_cpu_time_total(self) -> float:
@@ -74,7 +84,9 @@ class Averages(list[Average], Tabular):
         return total
 
     def laid_out(self, sort_by: str | None, row_limit: int, layout: Layout) -> str:
-        return render(self, sort_by, row_limit, layout, self.profile_memory, self.with_flops)
+        return render(self, sort_by, row_limit, layout, self.profile_memory, self.with_flops) + gap_lines(
+            self.gaps
+        )
 
     def section(self, sort_by: str | None = None, row_limit: int = -1) -> Section:
         return Section(
@@ -95,16 +107,26 @@ class Averages(list[Average], Tabular):
 
     def to_csv(self, path: StrPath | None = None) -> str:
         """The rows as CSV, which is also written to `path` if one is given."""
-        return _also_written(as_csv(self.section().records()), path)
+        return _also_written(as_csv(self._records()), path)
 
     def to_json(self, path: StrPath | None = None) -> str:
-        return _also_written(as_json(self.section().records()), path)
+        return _also_written(as_json(self._records()), path)
 
     def to_pandas(self) -> Any:
-        return optional("pandas", "pandas").DataFrame(self.section().records())
+        return optional("pandas", "pandas").DataFrame(self._records())
 
     def to_arrow(self) -> Any:
-        return optional("pyarrow", "arrow").Table.from_pylist(self.section().records())
+        return optional("pyarrow", "arrow").Table.from_pylist(self._records())
+
+    def _records(self) -> list[dict[str, Any]]:
+        warn_of_gaps(self.gaps)
+        return self.section().records()
+
+
+def warn_of_gaps(gaps: Iterable[str]) -> None:
+    """For results that programs read, which have no place for a remark."""
+    for line in gap_lines(gaps).splitlines():
+        warn(line)
 
 
 def _also_written(text: str, path: StrPath | None) -> str:
@@ -119,7 +141,8 @@ def notebook_table(rows: Averages) -> str:
 
 def key_averages(trace: Trace, grouping: Grouping, selected: Array | None = None) -> Averages:
     rows = sum_events(trace, grouping, selected).values()
-    return Averages(rows, profile_memory=trace.info.profile_memory, with_flops=trace.info.with_flops)
+    info = trace.info
+    return Averages(rows, profile_memory=info.profile_memory, with_flops=info.with_flops, gaps=info.gaps)
 
 
 def default_order(rows: Averages) -> str:
@@ -132,7 +155,7 @@ class SummedRows:
 
     def __init__(self) -> None:
         self._rows: dict[Hashable, Average] = {}
-        self._options = {"profile_memory": False, "with_flops": False}
+        self._options: dict[str, Any] = {"profile_memory": False, "with_flops": False}
 
     def add(self, rows: Averages) -> None:
         self._options = {name: value or getattr(rows, name) for name, value in self._options.items()}

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from opscope.analysis.memory import MemoryHistory, has_history
+from opscope.analysis.memory import MemoryHistory, has_history, memory_devices
 from opscope.files import StrPath
 from opscope.formats.chrome_writer import Counter, trace_of_ranks, write_trace
 from opscope.trace.trace import Trace
@@ -14,8 +14,12 @@ _MAX_MEMORY_POINTS = 5000
 def _counters(trace: Trace) -> list[Counter]:
     if not has_history(trace):
         return []
-    timeline = MemoryHistory(trace).timeline(_MAX_MEMORY_POINTS)
-    return [Counter("Memory by role", timeline.time_us, timeline.bytes_by_role)]
+    devices, counters = memory_devices(trace), []
+    for device in devices:
+        timeline = MemoryHistory(trace, device).timeline(_MAX_MEMORY_POINTS)
+        name = "Memory by role" if len(devices) == 1 else f"Memory by role on {device}"
+        counters.append(Counter(name, timeline.time_us, timeline.bytes_by_role))
+    return counters
 
 
 def write_chrome_trace(

@@ -7,12 +7,13 @@ from functools import partial
 from opscope.analysis.averages import Average, Grouping, sum_events
 from opscope.results.averages import Averages
 from opscope.trace.events import SpanEvent
-from opscope.trace.trace import Trace, concatenate
+from opscope.trace.trace import Trace, TraceInfo, concatenate, joined_info
 
 
 @dataclass
 class _Sums:
     rows: dict[Hashable, Average] = field(default_factory=dict)
+    info: TraceInfo = field(default_factory=TraceInfo)
     cycles: int = 0
     spans: int = 0
 
@@ -41,9 +42,11 @@ class Cycles:
             self._add(sums, concatenate(new) if sums.cycles else self.joined(), Grouping.of(*options))
             sums.cycles = len(self.traces)
         self._sums[options] = sums
-        info = self.traces[0].info
+        info = sums.info
         copies = (replace(row, stack=list(row.stack)) for row in sums.rows.values())
-        return Averages(copies, profile_memory=info.profile_memory, with_flops=info.with_flops)
+        return Averages(
+            copies, profile_memory=info.profile_memory, with_flops=info.with_flops, gaps=info.gaps
+        )
 
     def _add(self, sums: _Sums, trace: Trace, grouping: Grouping) -> None:
         for identity, row in sum_events(trace, grouping).items():
@@ -53,6 +56,7 @@ class Cycles:
             if row.first_event is not None:
                 row.first_event = partial(self._event, sums.spans + row.first_event().row)
             sums.rows[identity] = row
+        sums.info = joined_info([sums.info, trace.info]) if sums.cycles else trace.info
         if sums.cycles:
             trace.release()
         sums.spans += len(trace.spans)

@@ -11,7 +11,7 @@ from opscope.analysis.averages import Average, Grouping, sum_events
 from opscope.files import StrPath
 from opscope.formats.chrome_array import write_array
 from opscope.formats.stacks import write_stacks
-from opscope.formats.table import Layout, check_sortable, render, up_to
+from opscope.formats.table import Layout, check_sortable, gap_lines, render, up_to
 from opscope.results.averages import Averages, key_averages
 from opscope.results.tabular import Tabular
 from opscope.trace.events import AllocationEvent, Event, PythonCall, SpanEvent
@@ -140,7 +140,8 @@ class Events(Sequence[Event], Tabular):
             numbers = self._descending(numbers, check_sortable(self[0], sort_by))
         shown = [self._view(number) for number in numbers[up_to(row_limit)].tolist()]
         info = self.trace.info
-        return render(shown, None, row_limit, layout, info.profile_memory, info.with_flops, self._summary())
+        table = render(shown, None, row_limit, layout, info.profile_memory, info.with_flops, self._summary())
+        return table + gap_lines(info.gaps)
 
     def _descending(self, numbers: Array, attribute: str) -> Array:
         keys = event_measures.sort_keys(self.trace, attribute)

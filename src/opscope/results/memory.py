@@ -1,12 +1,14 @@
 """What `memory()` returns, and the sections that it makes."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
-from opscope.analysis.memory import ROLES, MemoryHistory
+from opscope.analysis.memory import ROLES, MemoryHistory, memory_devices
 from opscope.formats.renderers import as_text
 from opscope.formats.section import Column, Section
-from opscope.formats.table import up_to
+from opscope.formats.table import gap_lines, up_to
 from opscope.trace.identity import ModuleInfo
+from opscope.trace.trace import Trace
 from opscope.units import format_memory
 
 
@@ -15,7 +17,7 @@ def _name_of(module: ModuleInfo | None) -> str:
 
 
 class Memory(MemoryHistory):
-    """One kind of device's memory: by default the accelerator's, if it allocated anything."""
+    """One device's memory: by default an accelerator's, if one allocated anything."""
 
     def role_section(self) -> Section:
         return Section(
@@ -43,6 +45,37 @@ class Memory(MemoryHistory):
         """The modules that held most at the peak, and each role's own peak."""
         section = self.peak_section(row_limit)
         own_peaks = {"module": "Each role's own peak", **self.peak_by_role()}
-        return as_text(replace(section, rows=[*section.rows, own_peaks]))
+        text = as_text(replace(section, rows=[*section.rows, own_peaks]))
+        if len(self.devices) > 1:
+            text += f"This is {self.device}, whose peak is the highest of {', '.join(self.devices)}.\n"
+        return text + gap_lines(self._trace.info.gaps)
 
     __str__ = table
+
+
+def _for_each_device(trace: Trace, section_of: Callable[[Memory], Section]) -> Section:
+    """Several devices are never summed: each has its own rows."""
+    devices = memory_devices(trace)
+    sections = {device: section_of(Memory(trace, device)) for device in devices}
+    first = sections[devices[0]]
+    if len(devices) == 1:
+        return first
+    name, *figures = first.columns
+    return replace(
+        first,
+        columns=[replace(name, title=name.key.capitalize()), Column("device", "Device"), *figures],
+        rows=[{**row, "device": device} for device, section in sections.items() for row in section.rows],
+        facts={
+            f"{fact} on {device}": text
+            for device, one in sections.items()
+            for fact, text in one.facts.items()
+        },
+    )
+
+
+def role_section(trace: Trace) -> Section:
+    return _for_each_device(trace, Memory.role_section)
+
+
+def peak_section(trace: Trace) -> Section:
+    return _for_each_device(trace, Memory.peak_section)

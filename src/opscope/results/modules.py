@@ -6,6 +6,7 @@ from typing import Any
 from opscope.analysis.modules import ModuleRow, module_classes, module_tree
 from opscope.formats.renderers import as_text
 from opscope.formats.section import Column, Section
+from opscope.formats.table import gap_lines
 from opscope.trace.trace import Trace
 from opscope.units import format_count, format_memory, format_time
 
@@ -29,6 +30,9 @@ def _cells(row: ModuleRow) -> dict[str, Any]:
 
 
 class ModuleRows(list[ModuleRow]):
+    gaps: tuple[str, ...] = ()
+    """What their profile lacks."""
+
     def section(self, max_depth: int | None = None) -> Section:
         return Section(
             name="modules",
@@ -40,17 +44,23 @@ class ModuleRows(list[ModuleRow]):
         )
 
     def table(self, max_depth: int | None = None) -> str:
-        return as_text(self.section(max_depth))
+        return as_text(self.section(max_depth)) + gap_lines(self.gaps)
 
     __str__ = table
 
 
+def _of(trace: Trace, rows: list[ModuleRow]) -> ModuleRows:
+    found = ModuleRows(rows)
+    found.gaps = trace.info.gaps
+    return found
+
+
 def by_module(trace: Trace) -> ModuleRows:
-    return ModuleRows(module_tree(trace))
+    return _of(trace, module_tree(trace))
 
 
 def by_class(trace: Trace) -> ModuleRows:
-    return ModuleRows(module_classes(trace))
+    return _of(trace, module_classes(trace))
 
 
 def class_section(trace: Trace) -> Section:

@@ -1,5 +1,6 @@
 """The HTML report: every report that the profiles allow, and the charts. It holds only aggregates."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -60,10 +61,19 @@ def details_of(trace: Trace, asked_for: str | None = None) -> dict[str, Any]:
     }
 
 
-def _write(path: StrPath, title: str, of_all: list[Section], details: dict[str, Any], is_job: bool) -> None:
+def _write(
+    path: StrPath,
+    title: str,
+    of_all: list[Section],
+    details: dict[str, Any],
+    is_job: bool,
+    gaps: Sequence[str],
+) -> None:
     facts = {"Wall time": format_time(details["charts"]["wall"]), "Events": format_count(details["events"])}
     if is_job:
         facts["Details from"] = "the first profile" if details["rank"] is None else f"rank {details['rank']}"
+    if gaps:
+        facts["Partial profile"] = "; ".join(gaps)
     by_name = {section.name: section for section in (*of_all, *details["sections"])}
     write_page(path, title, facts, list(by_name.values()), details["charts"])
 
@@ -84,7 +94,7 @@ class Page:
         self._of_all.add(trace, source)
 
     def write(self, path: StrPath, title: str, sort_by: str | None = None) -> None:
-        _write(path, title, self._of_all.sections(sort_by), self._details, self._is_job)
+        _write(path, title, self._of_all.sections(sort_by), self._details, self._is_job, self._of_all.gaps)
 
 
 def write_report(
@@ -94,4 +104,4 @@ def write_report(
     sections = [rows.section(default_order(rows))]
     if ranks:
         sections.append(ranks.section())
-    _write(path, title, sections, details, is_job=bool(ranks))
+    _write(path, title, sections, details, bool(ranks), rows.gaps)

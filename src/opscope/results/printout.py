@@ -4,6 +4,7 @@ from pathlib import Path
 
 from opscope.errors import ProfilerError
 from opscope.formats.renderers import RENDERERS
+from opscope.formats.table import gap_lines
 from opscope.results.reports import JOB_REPORTS, REPORTS, Reports
 from opscope.trace.trace import Trace
 
@@ -24,10 +25,17 @@ class Printout:
     def add(self, trace: Trace, source: Path | None = None) -> None:
         self._reports.add(trace, source)
 
+    @property
+    def unsaid_gaps(self) -> list[str]:
+        """What the profiles lack, if the format has no place to say it."""
+        return [] if self._renderer.is_for_people else self._reports.gaps
+
     def render(self, sort_by: str | None, row_limit: int | None) -> str:
         if row_limit is None:
             row_limit = ROWS_FOR_PEOPLE if self._renderer.is_for_people else -1
         sections = self._reports.sections(sort_by, row_limit)
         if not sections:
             raise ProfilerError(f"no profile has a {self._by} to report")
-        return self._renderer.render(sections)
+        return self._renderer.render(sections) + gap_lines(
+            self._reports.gaps if self._renderer.is_for_people else ()
+        )

@@ -11,7 +11,7 @@ from opscope.formats.loading import read_trace
 from opscope.formats.stacks import write_stacks
 from opscope.formats.table import Layout
 from opscope.results import modules
-from opscope.results.averages import Averages, key_averages, notebook_table
+from opscope.results.averages import Averages, key_averages, notebook_table, warn_of_gaps
 from opscope.results.chrome import write_chrome_trace
 from opscope.results.events import Events, counted_events
 from opscope.results.memory import Memory
@@ -54,8 +54,8 @@ class Profile(Tabular):
         """Calls, time, FLOPs and memory per module, as a tree, or per class. Needs `with_stack`."""
         return modules.by_class(self.trace) if by_class else modules.by_module(self.trace)
 
-    def memory(self, device: str | None = None) -> Memory:
-        """Memory by role and module. Needs `profile_memory`, `record_shapes` and `with_stack`."""
+    def memory(self, device: object = None) -> Memory:
+        """One device's memory by role and module. Needs `profile_memory`, `record_shapes` and `with_stack`."""
         return Memory(self.trace, device)
 
     def total_average(self) -> Average:
@@ -74,6 +74,7 @@ class Profile(Tabular):
         """What `opscope report --by BY --format FORMAT` prints."""
         printout = Printout(by, format)
         printout.add(self.trace)
+        warn_of_gaps(printout.unsaid_gaps)
         return printout.render(sort_by, row_limit)
 
     def __str__(self) -> str:
@@ -104,9 +105,11 @@ class Profile(Tabular):
 
     def to_pandas(self) -> Any:
         """A DataFrame with a row per op, label, device activity and plug-in event."""
+        warn_of_gaps(self.trace.info.gaps)
         return data_frames.to_pandas(self.trace)
 
     def to_arrow(self) -> Any:
+        warn_of_gaps(self.trace.info.gaps)
         return data_frames.to_arrow(self.trace)
 
     def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:

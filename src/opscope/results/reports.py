@@ -9,7 +9,7 @@ from opscope.analysis.memory import has_history
 from opscope.errors import ProfilerError
 from opscope.formats.section import Section
 from opscope.results.gatherers import AcrossRanks, EachProfile, Gatherer, SummedOps
-from opscope.results.memory import Memory
+from opscope.results.memory import peak_section, role_section
 from opscope.results.modules import by_module, class_section
 from opscope.trace.trace import Trace
 
@@ -47,11 +47,11 @@ REPORTS = {
     "module": Report(lambda: EachProfile(lambda trace: by_module(trace).section()), needs=("with_stack",)),
     "class": Report(lambda: EachProfile(class_section), needs=("with_stack",)),
     "memory": Report(
-        lambda: EachProfile(lambda trace: Memory(trace).role_section()),
+        lambda: EachProfile(role_section),
         is_on_page=_only_on_request,
         beside=("peak",),
     ),
-    "peak": Report(lambda: EachProfile(lambda trace: Memory(trace).peak_section()), is_on_page=has_history),
+    "peak": Report(lambda: EachProfile(peak_section), is_on_page=has_history),
     "rank": Report(AcrossRanks, is_on_page=_only_on_request),
 }
 JOB_REPORTS = ("rank",)
@@ -62,6 +62,7 @@ class Reports:
     """Some reports, being gathered."""
 
     def __init__(self, names: Iterable[str]) -> None:
+        self.gaps: list[str] = []
         self.gatherers: dict[str, Gatherer] = {}
         for name in names:
             if name not in REPORTS:
@@ -69,6 +70,7 @@ class Reports:
             self.gatherers[name] = REPORTS[name].gatherer()
 
     def add(self, trace: Trace, source: Path | None = None) -> None:
+        self.gaps += (gap if source is None else f"{source.name}: {gap}" for gap in trace.info.gaps)
         for name, gatherer in self.gatherers.items():
             if missing := REPORTS[name].missing_options(trace):
                 options = ", ".join(f"{option}=True" for option in missing)

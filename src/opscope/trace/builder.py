@@ -63,6 +63,8 @@ class TraceBuilder:
         self.calls: list[tuple[int, ...]] = []
         self.links: dict[int, int] = {}
         """From a position in `spans` to that of the op which caused it."""
+        self.correlations: dict[int, int] = {}
+        """From a position in `spans` to its value in that column."""
 
     def add_span(
         self,
@@ -118,10 +120,12 @@ class TraceBuilder:
 
     def build(self, info: TraceInfo) -> Trace:
         spans = Spans(_columns(self.SPAN_FIELDS, self.spans, Spans.schema()))
-        if self.links:
-            link = np.full(len(spans), NONE, np.int32)
-            link[list(self.links)] = list(self.links.values())
-            spans = spans.with_columns(link=link)
+        for name, sparse in (("link", self.links), ("correlation", self.correlations)):
+            if sparse:
+                spec = Spans.schema()[name]
+                values = np.full(len(spans), spec.default, spec.dtype)
+                values[list(sparse)] = list(sparse.values())
+                spans = spans.with_columns(**{name: values})
         trace = Trace(
             info=info,
             spans=nested(spans),

@@ -259,7 +259,9 @@ class SpanEvent(Event):
     def args(self) -> Any:
         """What else the source said of the event, such as a kernel's grid."""
         text = self._table.args.item(self.row)
-        return {} if text == NONE else json.loads(self.trace.texts[text])
+        found = {} if text == NONE else json.loads(self.trace.texts[text])
+        correlation = self._table.correlation.item(self.row)
+        return found | {"correlation": correlation} if correlation else found
 
     @property
     def cpu_parent(self) -> "SpanEvent | None":
@@ -271,8 +273,13 @@ class SpanEvent(Event):
 
     @property
     def caused_by(self) -> "SpanEvent | None":
-        """The op that launched this kernel, or that a plug-in's event is correlated to."""
+        """The op that launched this kernel, or else its launch; or the op of a plug-in's event."""
         return SpanEvent.at_or_none(self.trace, self.trace.tree.link.item(self.row))
+
+    @property
+    def launch(self) -> "SpanEvent | None":
+        """The runtime call that launched this kernel or copy."""
+        return SpanEvent.at_or_none(self.trace, self.trace.tree.launch.item(self.row))
 
     @property
     def forward_op(self) -> "SpanEvent | None":

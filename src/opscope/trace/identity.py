@@ -60,6 +60,7 @@ class TensorInfo:
     nbytes: int
     """Of the whole storage."""
     device_type: int
+    device_index: int = -1
 
 
 @dataclass(frozen=True)

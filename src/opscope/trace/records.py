@@ -11,6 +11,17 @@ USER_SCOPE = 7
 ENGINE_PREFIX = "autograd::engine::evaluate_function: "
 MEMORY_NAME = "[memory]"
 OUT_OF_MEMORY_NAME = "[OutOfMemory]"
+LAUNCH_CATEGORIES = (
+    "cuda_runtime",
+    "cuda_driver",
+    "Runtime",
+    "xpu_runtime",
+    "xpu_driver",
+    "mtia_runtime",
+    "privateuse1_runtime",
+    "privateuse1_driver",
+)
+"""Calls into a device's runtime. They run on the CPU, inside the op that makes them."""
 
 
 class EventKind(Enum):

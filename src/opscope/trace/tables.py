@@ -36,6 +36,16 @@ def blocks(length: int, rows: int = 1 << 15) -> Iterator[slice]:
     return (slice(start, min(start + rows, length)) for start in range(0, length, rows))
 
 
+def positions_in(ids: Array, wanted: Array) -> Array:
+    """Where each wanted id is among `ids`, or NONE. An id of 0 or less is no id."""
+    rows = np.flatnonzero(ids > 0)
+    if not len(rows):
+        return np.full(len(wanted), NONE, np.int32)
+    rows = rows[np.argsort(ids[rows], kind="stable")]
+    found = rows.take(ids[rows].searchsorted(wanted), mode="clip")
+    return np.where(ids[found] == wanted, found, NONE).astype(np.int32)
+
+
 class Table:
     """Columns of one length. A column that is left out holds its default and takes no memory."""
 
@@ -104,6 +114,8 @@ class Spans(Table):
     """Outside the tree: it ended on another thread, or it ran on a device."""
     device_ns: Array = column("int64")
     """The time between the CUDA events around the op."""
+    correlation: Array = column("int64")
+    """The id that a launch shares with what it launched, or 0."""
 
 
 class Allocations(Table):
@@ -138,5 +150,6 @@ class Sightings(Table):
     address: Array = column("int64")
     bytes: Array = column("int64")
     device_type: Array = column("int8")
+    device_index: Array = column("int8", -1)
     role: Array = column("int8", Role.INPUT.value)
     owner: Array = reference("owners")

@@ -35,11 +35,27 @@ class TraceInfo:
     all_threads: bool = False
     truncated: bool = False
     """Whether `max_events` ended the recording early."""
+    device_is_partial: bool = False
+    """Whether some of what the device did is missing."""
+    device_records_lost: int = 0
+    """How many records the tracer says that it dropped. A launch and its kernel are up to four."""
     from_json: bool = False
     host: str = ""
     rank: int | None = None
     world_size: int | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def gaps(self) -> tuple[str, ...]:
+        """What the profile lacks. Whatever shows its figures shows these too."""
+        found = []
+        if self.truncated:
+            found.append("recording stopped at max_events")
+        if self.device_records_lost:
+            found.append(f"at least {self.device_records_lost:,} device records were lost")
+        elif self.device_is_partial:
+            found.append("device records were lost, and the tracer did not say how many")
+        return tuple(found)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -93,14 +109,17 @@ class Trace:
         return names
 
 
-def nested(table: SomeTable) -> SomeTable:
-    """Sort spans or calls that came in any order, and give them parents."""
+def nested(table: SomeTable, order: Array | None = None) -> SomeTable:
+    """Sort spans or calls that came in any order, and give them parents. The caller may know their `order`."""
     rows: Any = table
-    order = nesting_order(rows.start, rows.end, rows.track)
+    if order is None:
+        order = nesting_order(rows.start, rows.end, rows.track)
     rows = rows.take(order)
     columns = {"parent": find_parents(rows.start, rows.end, rows.track, rows.stored.get("is_async"))}
     if "link" in rows.stored:
-        columns["link"] = np.append(np.argsort(order), NONE)[rows.link]
+        new_row = np.full(len(order) + 1, NONE, np.int32)
+        new_row[order] = np.arange(len(order), dtype=np.int32)
+        columns["link"] = new_row[rows.link]
     result: SomeTable = rows.with_columns(**columns)
     return result
 
@@ -147,17 +166,23 @@ class _Joiner:
         ]
 
 
+def joined_info(infos: Sequence[TraceInfo]) -> TraceInfo:
+    timed = [info for info in infos if info.end_ns]
+    return replace(
+        infos[0],
+        start_ns=min((info.start_ns for info in timed), default=0),
+        end_ns=max((info.end_ns for info in timed), default=0),
+        truncated=any(info.truncated for info in infos),
+        device_is_partial=any(info.device_is_partial for info in infos),
+        device_records_lost=sum(info.device_records_lost for info in infos),
+    )
+
+
 def concatenate(traces: Sequence[Trace]) -> Trace:
     """One trace with the events of all, described as the first is."""
     if len(traces) == 1:
         return traces[0]
-    timed = [trace.info for trace in traces if trace.info.end_ns]
-    info = replace(
-        traces[0].info,
-        start_ns=min((info.start_ns for info in timed), default=0),
-        end_ns=max((info.end_ns for info in timed), default=0),
-        truncated=any(trace.info.truncated for trace in traces),
-    )
+    info = joined_info([trace.info for trace in traces])
     joiner = _Joiner(traces)
     parts: dict[str, Any] = {name: list(items) for name, items in joiner.items.items()}
     for name in ("spans", "allocations", "calls", "sightings"):

@@ -9,8 +9,8 @@ from opscope import old_paths
 from opscope.trace.identity import ModuleInfo, OptimizerInfo
 from opscope.trace.nesting import enclosing, merge_repeats, nearest_marked, subtree_sums
 from opscope.trace.numbering import Numbering
-from opscope.trace.records import BACKWARD_SCOPE, ENGINE_PREFIX, HOST_MEMORY, EventKind
-from opscope.trace.tables import NONE, Array
+from opscope.trace.records import BACKWARD_SCOPE, ENGINE_PREFIX, HOST_MEMORY, LAUNCH_CATEGORIES, EventKind
+from opscope.trace.tables import NONE, Array, positions_in
 
 if TYPE_CHECKING:
     from opscope.trace.trace import Trace
@@ -130,16 +130,42 @@ class Tree:
         )
 
     @cached_property
+    def is_launch(self) -> Array:
+        return self.trace.per_signature(one.category in LAUNCH_CATEGORIES for one in self.trace.signatures)
+
+    @cached_property
+    def launch(self) -> Array:
+        """For each device activity, the runtime call that launched it."""
+        correlation = self.spans.correlation
+        found = np.full(len(correlation), NONE, np.int32)
+        rows = np.flatnonzero((correlation > 0) & ~self.is_launch)
+        found[rows] = positions_in(np.where(self.is_launch, correlation, 0), correlation[rows])
+        return found
+
+    @cached_property
+    def kernels_of_no_op(self) -> Array:
+        """The rows of those launched outside any op, such as a replayed graph's. They are linked to the launch."""
+        return np.flatnonzero(self.is_kernel & (self.link != NONE) & self.is_launch[self.link])
+
+    @cached_property
     def device_ns(self) -> Array:
-        """A device activity's length; for an op, the kernels under it or the time between its CUDA events."""
+        """A device activity's length; for an op, the kernels under it or the time between its CUDA events.
+
+        As in torch.profiler, a kernel that no op launched counts only in its own row.
+        """
         spans = self.spans
         if self.trace.info.device is None:
             return np.broadcast_to(np.int64(0), len(spans))
         length = spans.end - spans.start
         kernels = np.flatnonzero(self.is_kernel & (self.link != NONE))
+        kernels = kernels[~self.is_launch[self.link[kernels]]]
         own = np.bincount(self.link[kernels], length[kernels], len(spans)).astype(np.int64)
         launched = subtree_sums(spans.parent, np.where(spans.is_async, 0, own))
-        return np.select([self.on_device, spans.device_ns > 0], [length, spans.device_ns], launched)
+        if "device_ns" in spans.stored:
+            by_events, folded = spans.device_ns.copy(), np.flatnonzero(self.folded)
+            by_events[self.parent[folded]] = by_events[folded]  # torch keeps the innermost's time
+            launched = np.where(spans.device_ns > 0, by_events, launched)
+        return np.where(self.on_device, length, launched)
 
     @cached_property
     def self_device_ns(self) -> Array:

@@ -2,7 +2,8 @@
 
 import inspect
 import time
-from collections.abc import Callable, Iterable
+import weakref as _weakref
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -45,6 +46,23 @@ globals().update(torch_internals.BINDINGS)
 _warn_of_profile = OldUse.of(moves.NAMES[f"{moves.PROFILER}.profile"])
 
 
+_latest: "list[_weakref.ref[Session]]" = []
+
+
+def disabling_profiler(torchs_own: Any) -> Any:
+    """torch's `_disable_profiler()` ends a native recording, but has no result of it to return."""
+
+    def _disable_profiler() -> Any:
+        session = _latest[0]() if _latest else None
+        was_live = session is not None and session.is_live
+        result = torchs_own()
+        if result is None and session is not None and was_live and not session.is_live:
+            return ProfilerResult(OldView(session.stop()))
+        return result
+
+    return _disable_profiler
+
+
 @deprecated("Use opscope.profile. To fix your code, run: python -m compat.migrate .", category=None)
 @as_torch.with_guarded_block
 @as_torch.with_torchs_methods
@@ -53,7 +71,7 @@ class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
     """Whether its options need torch's own collector and results, so that all its methods are torch's."""
     # Mangled, as a subclass may have a `_session` of its own.
     __session: "Session | None" = None
-    __cancel_watch: Callable[[], object] | None = None
+    __cancel_watch: Any = None
     __events: Any = None
     __unread: OldView | None = None
     """The recording, until someone asks for `function_events` or replaces them."""
@@ -209,6 +227,7 @@ class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
 
     def _prepare_trace(self) -> None:
         self.__session = self.__new_session()
+        self.__session.warm_up()
         self.entered = True
 
     def _start_trace(self) -> None:
@@ -216,6 +235,7 @@ class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
         self.__session = self.__session or self.__new_session()
         self.profiling_start_time_ns = time.perf_counter_ns()
         self.__session.start()
+        _latest[:] = [_weakref.ref(self.__session)]
 
     def _prepare_kineto_trace(self) -> None:
         profile._prepare_trace(self)

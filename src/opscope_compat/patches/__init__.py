@@ -27,6 +27,8 @@ def apply() -> None:
     for name in ("EventList", "FunctionEvent", "FunctionEventAvg"):
         setstate = events.upgrading_setstate(getattr(profiler_util, name))
         undo.replace(getattr(torch_util, name), "__setstate__", setstate)
+    disable = profiler.disabling_profiler(vars(torch.autograd)["_disable_profiler"])
+    undo.replace(torch.autograd, "_disable_profiler", disable)
     _restore_legacy_profiler()
     names.restore_all()
 

@@ -1,6 +1,8 @@
 // The events that all threads together may still record.
 #pragma once
 
+#include <opscope/core/clock.h>
+
 #include <atomic>
 #include <cstdint>
 
@@ -10,7 +12,7 @@ class Budget {
  public:
   void reset(int64_t events) {
     left_ = events;
-    spent_ = false;
+    spent_at_ = 0;
   }
 
   // Taken in batches, to keep threads off each other's cache lines.
@@ -18,7 +20,7 @@ class Budget {
     if (credit <= 0) {
       const int64_t batch = left_ > 64 * kBatch ? kBatch : 1;
       if (left_.fetch_sub(batch) < batch) {
-        spent_ = true;
+        mark_spent();
         return false;
       }
       credit = batch;
@@ -30,17 +32,24 @@ class Budget {
   // For when memory has run out.
   void exhaust() {
     left_ = 0;
-    spent_ = true;
+    mark_spent();
   }
 
-  bool spent() const {
-    return spent_;
+  // In ticks, or 0 if some is left.
+  int64_t spent_at() const {
+    return spent_at_;
   }
 
  private:
+  void mark_spent() {
+    if (spent_at_ == 0) {
+      spent_at_ = ticks();
+    }
+  }
+
   static constexpr int64_t kBatch = 256;
   std::atomic<int64_t> left_{0};
-  std::atomic<bool> spent_{false};
+  std::atomic<int64_t> spent_at_{0};
 };
 
 } // namespace opscope::core

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <opscope/core/chunks.h>
+#include <opscope/core/device_link.h>
 #include <opscope/core/identity.h>
 #include <opscope/core/inputs.h>
 #include <opscope/core/span_list.h>
 
 #include <limits>
+#include <unordered_map>
 
 namespace opscope::core {
 
@@ -18,6 +20,8 @@ struct Options {
   bool sightings = false;
   int64_t max_events = std::numeric_limits<int32_t>::max();
   bool stacks = false;
+  bool ops = true; // false to record only allocations beside a device
+  DeviceLink* device = nullptr;
 };
 
 // What calls of one op with the same shapes have in common.
@@ -45,13 +49,21 @@ struct Sighting {
   int64_t time;
   StorageId storage;
   int64_t bytes;
-  c10::DeviceType device_type;
+  c10::Device device;
+};
+
+// The sizes and the group of a collective, as torch words them.
+struct Collective {
+  int32_t device_id;
+  std::unordered_map<std::string, std::string> facts;
 };
 
 struct ThreadEvents {
   uint64_t thread = 0; // torch's number for it
   int64_t system_thread = 0;
   SpanList spans;
+  Chunks<int32_t> device_ids; // one for each span, while a device is traced
+  std::vector<Collective> collectives;
   Chunks<Allocation> allocations;
   Chunks<Sighting> sightings;
   std::vector<Signature> signatures;

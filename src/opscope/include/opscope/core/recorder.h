@@ -27,7 +27,7 @@ struct Recording {
   std::vector<ThreadEvents> threads;
   ClockReading start;
   ClockReading stop;
-  bool hit_limit = false;
+  int64_t limit_ticks = 0; // when `max_events` ended it, or 0
   // Another profiler took torch's profiler slot meanwhile, so allocations may be missing.
   bool displaced = false;
   bool disabled_by_torch = false;
@@ -55,7 +55,7 @@ class Recorder {
     options_ = options;
     budget_.reset(options.max_events);
     used_logs_ = 0;
-    paused_ = false;
+    paused_ = !options.ops;
     state_ = std::make_shared<State>(options.shapes, options.memory);
     slot_ = torch_internals::Slot(state_);
     auto callback = at::RecordFunctionCallback(options.all_threads ? &on_begin_anywhere : &on_begin, &on_end);
@@ -64,6 +64,10 @@ class Recorder {
     state_->setCallbackHandle(callback_);
     starter_ = at::RecordFunction::currentThreadId();
     started_ = ClockReading::now();
+    if (options.device != nullptr) {
+      options.device->is_recording = [] { return get().is_started() && get().is_hooked(); };
+      options.device->announce_thread();
+    }
     recording_ = ++last_recording_;
     thread_recording_ = options.all_threads ? kNoRecording : last_recording_;
   }
@@ -82,7 +86,11 @@ class Recorder {
     }
     result.start = started_;
     result.stop = ClockReading::now();
-    result.hit_limit = budget_.spent();
+    result.limit_ticks = budget_.spent_at();
+    if (options_.device != nullptr) {
+      options_.device->start = result.start;
+      options_.device->stop = result.stop;
+    }
     result.disabled_by_torch = !state_->has_callback();
     const bool on_starter = starter_ == at::RecordFunction::currentThreadId();
     result.displaced =
@@ -112,7 +120,13 @@ class Recorder {
   }
 
   void pause(bool paused) {
-    paused_ = paused;
+    paused_ = paused || !options_.ops;
+  }
+
+  void update_device() {
+    if (const Seat mine = thread_seat(); mine.log != nullptr) {
+      mine.log->update_device(mine.recording);
+    }
   }
 
   bool paused() const {
@@ -166,7 +180,7 @@ class Recorder {
 
     void report(void* block, int64_t bytes, size_t allocated, size_t reserved, c10::Device on, bool failed) {
       const Seat seat = has_callback() ? Recorder::get().seat() : Seat{0, nullptr};
-      if (seat.log != nullptr && !Recorder::get().paused()) {
+      if (seat.log != nullptr && !(Recorder::get().paused() && Recorder::get().options_.ops)) {
         seat.log->add(
             seat.recording,
             {ticks(), reinterpret_cast<uintptr_t>(block), bytes, static_cast<int64_t>(allocated),

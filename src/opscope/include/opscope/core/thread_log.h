@@ -41,6 +41,7 @@ class alignas(64) ThreadLog {
     events_.thread = at::RecordFunction::currentThreadId();
     events_.system_thread = system_thread;
     frame = kNone;
+    pushed_.attach(options.device);
   }
 
   // A range that is still open ends with the one around it, or else now.
@@ -56,6 +57,9 @@ class alignas(64) ThreadLog {
     events_.values = std::move(sites_.values);
     sites_ = {};
     open_.clear();
+    if (pushed_.is_attached() && events_.thread == at::RecordFunction::currentThreadId()) {
+      pushed_.rebuild(open_);
+    }
     passed_over_.clear();
     sighted_ = std::vector<StorageId>();
     return std::exchange(events_, {});
@@ -84,6 +88,9 @@ class alignas(64) ThreadLog {
     OpenRange& span = open(&call, site, call.scope() == at::RecordScope::USER_SCOPE, name.is_engine_range);
     span.sequence = call.seqNr();
     span.forward_thread = forward_thread;
+    if (pushed_.is_attached()) {
+      tell_device(span, &call);
+    }
     if (torch_internals::is_async(call)) {
       span.is_async = true;
       events_.well_nested = false;
@@ -97,6 +104,9 @@ class alignas(64) ThreadLog {
     if (takes(recording, range, paused)) {
       const Site site{sites_.of_text(name, at::RecordScope::USER_SCOPE).signature, kNone};
       OpenRange& span = open(range, site, true, false);
+      if (pushed_.is_attached()) {
+        tell_device(span, nullptr);
+      }
       events_.spans.start(span, ticks());
     }
   }
@@ -111,10 +121,22 @@ class alignas(64) ThreadLog {
       OpenRange& span = open_.back();
       span.end = std::max(now, span.start);
       events_.spans.finish(span);
+      const int32_t device_id = span.device_id;
       open_.pop_back();
+      if (pushed_.is_attached()) {
+        take_from_device(device_id);
+      }
       return true;
     }
     return end_out_of_order(range, now, same_thread);
+  }
+
+  // On its own thread, after the device's tracer was resumed.
+  void update_device(uint64_t recording) {
+    std::lock_guard guard(lock_);
+    if (recording == recording_ && pushed_.is_attached()) {
+      pushed_.rebuild(open_);
+    }
   }
 
   void add(uint64_t recording, Allocation allocation) {
@@ -134,6 +156,7 @@ class alignas(64) ThreadLog {
  private:
   struct OpenRange : SpanList::Pending {
     const void* range;
+    int32_t device_id;
     bool is_label;
     bool is_engine_range;
   };
@@ -149,6 +172,25 @@ class alignas(64) ThreadLog {
       return false;
     }
     return true;
+  }
+
+  [[gnu::noinline]] void tell_device(OpenRange& span, const at::RecordFunction* call) {
+    if (pushed_.is_stale()) {
+      pushed_.rebuild(open_);
+    } else {
+      pushed_.push(span.device_id, span.is_label);
+    }
+    if (call != nullptr && torch_internals::is_collective(*call)) {
+      events_.collectives.push_back({span.device_id, torch_internals::collective_facts(*call)});
+    }
+  }
+
+  [[gnu::noinline]] void take_from_device(int32_t device_id) {
+    if (pushed_.is_stale()) {
+      pushed_.rebuild(open_);
+    } else {
+      pushed_.pop_if_on_top(device_id);
+    }
   }
 
   // Or its end would be looked for in every other thread's log.
@@ -168,6 +210,10 @@ class alignas(64) ThreadLog {
           open_[depth + 1].end = span.end; // in case it never ends itself
         }
         open_.erase(open_.begin() + static_cast<ptrdiff_t>(depth));
+        pushed_.mark_stale();
+        if (same_thread && pushed_.is_attached()) {
+          pushed_.rebuild(open_);
+        }
         return true;
       }
     }
@@ -234,8 +280,7 @@ class alignas(64) ThreadLog {
       // Not data(), which may warn or throw for the storages of traced tensors.
       const StorageId id(storage.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks().get());
       if (id.address() != 0 && is_news(id)) {
-        events_.sightings.append(
-            {ticks(), id, static_cast<int64_t>(storage.nbytes()), storage.device_type()});
+        events_.sightings.append({ticks(), id, static_cast<int64_t>(storage.nbytes()), storage.device()});
       }
     }
   }
@@ -255,6 +300,9 @@ class alignas(64) ThreadLog {
       if (options_.shapes || options_.stacks) {
         events_.spans.add_details(frame.load(std::memory_order_relaxed), site.values);
       }
+      if (pushed_.is_attached()) {
+        span.device_id = events_.device_ids.append(pushed_.new_id());
+      }
       events_.spans.reserve(span);
     } catch (const std::bad_alloc&) {
       open_.pop_back();
@@ -271,6 +319,7 @@ class alignas(64) ThreadLog {
   int64_t credit_ = 0;
   std::vector<OpenRange> open_;
   Options options_;
+  PushedIds pushed_;
   ThreadEvents events_;
   Sites sites_;
   Budget* budget_ = nullptr;

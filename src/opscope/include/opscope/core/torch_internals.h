@@ -154,6 +154,14 @@ inline std::vector<at::CallbackHandle> thread_callbacks(at::RecordFunctionCallba
   return found;
 }
 
+inline bool is_collective(const at::RecordFunction& call) {
+  return call.isNcclMeta();
+}
+
+inline std::unordered_map<std::string, std::string> collective_facts(const at::RecordFunction& call) {
+  return impl::saveNcclMeta(call);
+}
+
 inline int64_t count_flops(const at::RecordFunction& call) noexcept {
   try {
     const auto arguments = impl::saveExtraArgs(call);

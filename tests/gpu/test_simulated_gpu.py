@@ -1,0 +1,68 @@
+"""Runs each `on_gpu_*.py` in a process of its own, since the simulated GPU must be loaded before torch."""
+
+from pathlib import Path
+
+import pytest
+
+from simulated_gpu.build import cupti_headers
+from support import ROOT, python, run_code, torch_is_at_least
+
+pytestmark = pytest.mark.skipif(
+    not (cupti_headers() and torch_is_at_least("2.14")), reason="needs a CUDA 13 build of torch 2.14 or later"
+)
+WITH_GPU = {"PYTHONPATH": ROOT / "tests", "OPSCOPE_PROFILER": ""}
+PRELUDE = "from simulated_gpu import gpu; import os, torch, opscope\n"
+
+
+@pytest.mark.parametrize(
+    "file", sorted(Path(__file__).parent.glob("on_gpu_*.py")), ids=lambda file: file.stem
+)
+def test_on_gpu(file):
+    python("-m", "simulated_gpu", "pytest", "-q", "-p", "no:cacheprovider", file, cwd=ROOT, **WITH_GPU)
+
+
+def test_check_names_each_device():
+    lines = python("-m", "simulated_gpu", "opscope", "check", **WITH_GPU).stdout.splitlines()
+    assert [line.split()[0] for line in lines] == ["opscope", "cpu", "cuda:0", "cuda:1"]
+    assert all(line.endswith(": same as torch.profiler") for line in lines[1:])
+    assert "(Simulated GPU), native recorder" in lines[2] and "kernels and copies in" in lines[2]
+
+
+def test_kineto_takes_over_if_the_device_part_does_not_build(tmp_path):
+    compiler = tmp_path / "c++"
+    compiler.write_text(
+        '#!/bin/sh\ncase "$*" in *device_module*) echo "error: no" >&2; exit 1;; esac\nexec c++ "$@"\n'
+    )
+    compiler.chmod(0o755)
+    code = """
+from opscope.activity_profilers import build
+build.load()
+os.environ.update(CXX=os.environ["FAILING"], OPSCOPE_CACHE_DIR=os.environ["EMPTY"])
+for activities in (["cpu", "cuda"], ["cpu"]):
+    with opscope.profile(activities=activities) as prof:
+        gpu.launch("kernel")
+    print(prof.trace.profiler, len(prof.events("device")))
+"""
+    done = run_code(PRELUDE + code, FAILING=compiler, EMPTY=tmp_path / "cache", **WITH_GPU)
+    assert done.stdout == "kineto 1\nnative 0\n"
+    assert "using the slower kineto profiler" in done.stderr and "error: no" in done.stderr
+
+
+@pytest.mark.parametrize("recorder", ["native", "kineto"])
+def test_a_forked_child_and_an_exit_while_recording(recorder):
+    code = """
+prof = opscope.profile()
+prof.start()
+gpu.launch("before")
+if not os.fork():
+    prof.stop()
+    with opscope.profile(activities=["cpu"]) as own:
+        torch.empty(2)
+    os._exit(len(own.events()))
+status = os.waitstatus_to_exitcode(os.wait()[1])
+gpu.launch("after")
+prof.stop()
+print(status, *(event.name for event in prof.events("device")))
+prof.start()
+"""
+    assert run_code(PRELUDE + code, **WITH_GPU | {"OPSCOPE_PROFILER": recorder}).stdout == "1 before after\n"
