@@ -1,5 +1,7 @@
 import pytest
 
+pytest.register_assert_rewrite("gpu_support")
+
 
 @pytest.fixture(params=["native", "kineto"])
 def profiler(request, monkeypatch):

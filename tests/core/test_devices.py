@@ -1,4 +1,4 @@
-"""The arithmetic of device time, on made-up traces. The test against torch.profiler needs a GPU."""
+"""The arithmetic of device time, on made-up traces. tests/gpu has the simulated GPU; one test here needs a real one."""
 
 import pytest
 import torch
@@ -7,7 +7,9 @@ import opscope
 from opscope import EventKind
 from opscope.trace.builder import TraceBuilder
 from opscope.trace.records import Signature, Track
-from opscope.trace.trace import TraceInfo
+from opscope.trace.tables import Sightings
+from opscope.trace.trace import Trace, TraceInfo
+from support import python
 
 
 def profile_of(*spans, links=None):
@@ -78,3 +80,24 @@ def test_on_a_gpu_against_torch(state, monkeypatch):
     model(batch).sum().backward()
     theirs = timed_rows(torch.autograd.profiler.profile(use_device="cuda", use_kineto=state == "trace"))
     assert timed_rows(opscope.profile(activities=["cpu", "cuda"], state=state)) == theirs
+
+
+def test_memory_that_is_older_than_the_recording_stays_on_its_device():
+    seen = {
+        "time": [5, 5],
+        "address": [64, 64],
+        "bytes": [10, 30],
+        "device_type": [1, 1],
+        "device_index": [0, 1],
+    }
+    info = TraceInfo(record_shapes=True, profile_memory=True, with_stack=True, end_ns=10)
+    prof = opscope.Profile(Trace(info=info, sightings=Sightings(seen)))
+    assert [prof.memory(device).peak for device in ("cuda:0", "cuda:1", "cpu")] == [10, 30, 0]
+
+
+def test_check_says_what_it_ran_on(profiler):
+    done = python("-m", "opscope", "check", CUDA_VISIBLE_DEVICES="")
+    head, cpu, remark = done.stdout.splitlines()
+    assert torch.__version__ in head
+    assert f"{profiler} recorder" in cpu and cpu.endswith("same as torch.profiler")
+    assert "only the CPU was checked" in remark

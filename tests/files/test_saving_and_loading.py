@@ -65,15 +65,16 @@ def test_size(tmp_path):
     assert prof.save(tmp_path / "a").stat().st_size <= 25 * len(prof.events())
 
 
-def test_version_1_keeps_opening_and_needs_no_torch():
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_version_keeps_opening_and_needs_no_torch(version):
     done = run_code(f"""
         import sys
         sys.modules["torch"] = None
         import opscope
-        prof = opscope.load({str(DATA / "version-1.opscope")!r})
+        prof = opscope.load({str(DATA / f"version-{version}.opscope")!r})
         print(prof.key_averages(True, 2).table(row_limit=-1), prof.modules().table(), prof.memory().table())
     """)
-    assert done.stdout == (DATA / "version-1.txt").read_text()
+    assert done.stdout == (DATA / f"version-{version}.txt").read_text()
 
 
 @pytest.mark.parametrize("name", ["a.json", "a.json.gz"])
@@ -189,7 +190,7 @@ def zipped(header):
         (gzip.compress(b"[" + b" " * 10**6), "limit of 100,000"),
         (b"[" * 100_001, "limit of 100,000"),
         (zipped(("data.pkl", "")), "not a saved profile"),
-        (zipped(("opscope.json", '{"version": 2}')), "version 2 needs a newer"),
+        (zipped(("opscope.json", '{"version": 99}')), "version 99 needs a newer"),
         (zipped(("opscope.json", '{"version": 1}'))[:-9], "truncated"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -41,6 +41,7 @@ class KinetoReader:
         self._values: dict[str, int] = {}
         self._tracks: dict[int, int] = {}
         self._python_starts: set[int] = set()
+        self._allocation_times: set[int] = set()
         self._end_ns = 0
         self._last_step, self._step_frame = NONE, ""
 
@@ -82,14 +83,15 @@ class KinetoReader:
             if start in self._python_starts and not event.correlation_id():
                 continue
             name = event.name()
-            if name == OUT_OF_MEMORY_NAME:
+            # The tree has no roots on a device, so it lacks what was allocated there outside any op or call.
+            if name == OUT_OF_MEMORY_NAME or (name == MEMORY_NAME and start not in self._allocation_times):
                 builder.add_allocation(
                     time=start,
                     track=self._track(event),
                     nbytes=event.nbytes(),
                     device_type=int(event.device_type()),
                     device_index=event.device_index(),
-                    failed=True,
+                    failed=name == OUT_OF_MEMORY_NAME,
                 )
             if name in (MEMORY_NAME, OUT_OF_MEMORY_NAME):
                 continue
@@ -216,6 +218,7 @@ class KinetoReader:
     def _read_allocation(self, node: Any) -> None:
         fields = node.extra_fields
         device = fields.device
+        self._allocation_times.add(node.start_time_ns)
         self._builder.add_allocation(
             time=node.start_time_ns,
             track=self._track_of_node(node),
