@@ -125,6 +125,9 @@ def _record(make: Callable[..., Any], activity: ProfilerActivity, step: Callable
 def _compare_once(activity: ProfilerActivity, device: str, step: Callable[[], None]) -> Outcome:
     theirs, ours = (_record(make, activity, step) for make in (torch.profiler.profile, profile))
     overhead = torch_internals.overhead_names(theirs) | {event.name for event in ours.events("other")}
+    overhead.add(
+        "cudaDeviceSynchronize"
+    )  # our stop waits for every device that was used, and torch's for one
     mine, expected = _read(ours, overhead), _read(theirs, overhead)
     differences = [*ours.trace.info.gaps, *_differences(mine, expected)]
     if activity is not ProfilerActivity.CPU and not mine.kernels:

@@ -1,6 +1,6 @@
 """What to record."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum
 
@@ -57,7 +57,25 @@ def as_activity(value: object) -> Activity:
 def as_activities(values: Iterable[object]) -> frozenset[Activity]:
     if isinstance(values, str) or not isinstance(values, Iterable):
         raise TypeError(f"activities must be a list, such as [{values!r}]")
-    return frozenset(map(as_activity, values))
+    entries = (value if isinstance(value, Mapping) else [value] for value in values)
+    return frozenset(as_activity(value) for entry in entries for value in entry)
+
+
+class ActivitySet(set[Activity]):
+    """Finds and equals torch's members too, whose hashes are other than ours."""
+
+    def __contains__(self, wanted: object) -> bool:
+        return any(own == wanted for own in self)
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, set | frozenset)
+            and len(self) == len(other)
+            and all(one in self for one in other)
+        )
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +93,10 @@ class ProfilerConfig:
     experimental_config: object = None
     """torch's own `_ExperimentalConfig`, which only its collector understands."""
     device_buffer_mb: int = DEFAULT_DEVICE_BUFFER_MB
+    opaque_files: tuple[str, ...] = ()
+    """The endings of the names of Python files, of whose calls `native` records only the outermost."""
+    device_categories: frozenset[str] | None = None
+    """Those to keep of a device's events, or None for all."""
 
     def __post_init__(self) -> None:
         def settle(name: str, value: object) -> None:

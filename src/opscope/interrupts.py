@@ -40,18 +40,18 @@ class _Watch:
     finalizer is C code alone, and has the interpreter test this object's truth once it is back in the program.
     """
 
-    def __init__(self, watched: object, clean_up: Callable[[], object]) -> None:
+    def __init__(self, watched: object, clean_up: Callable[[], object], is_for_main_thread: bool) -> None:
         self._clean_up = clean_up
         api = ctypes.pythonapi
         calls: Any = map(bool, [self])
-        if threading.current_thread() is threading.main_thread():
+        if is_for_main_thread or threading.current_thread() is threading.main_thread():
             calls = starmap(api.Py_AddPendingCall, [(api.PyObject_IsTrue, ctypes.py_object(self))])
         self._reference: weakref.ref[object] | None = weakref.ref(watched, partial(next, calls))
 
     def __bool__(self) -> bool:
         try:
             if error := failure_of(partial(completed, self._clean_up)):
-                warnings.warn(f"a profiler that was dropped could not be stopped: {error}", stacklevel=2)
+                warnings.warn(f"a profiler could not be stopped: {error}", stacklevel=2)
         finally:
             _watches.discard(self)
         return False
@@ -63,9 +63,20 @@ class _Watch:
             _watches.discard(self)
 
 
-def when_dropped(watched: object, clean_up: Callable[[], object]) -> Callable[[], None]:
+def on_main_thread(call: Callable[[], object]) -> None:
+    """As soon as that thread next runs Python code."""
+    when_dropped(_Token(), call, is_for_main_thread=True)
+
+
+class _Token:
+    pass
+
+
+def when_dropped(
+    watched: object, clean_up: Callable[[], object], is_for_main_thread: bool = False
+) -> Callable[[], None]:
     """Call `clean_up`, which may be repeated, once `watched` is gone. The result calls that off."""
-    _watches.add(watch := _Watch(watched, clean_up))
+    _watches.add(watch := _Watch(watched, clean_up, is_for_main_thread))
     return watch.cancel
 
 

@@ -4,16 +4,18 @@ import copy
 import inspect
 import json
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, SupportsIndex, TypeVar
 
 from typing_extensions import Self
 
 from opscope import torch_internals
+from opscope.activity_types import wanted_categories
 from opscope.config import (
     DEFAULT_DEVICE_BUFFER_MB,
     DEFAULT_MAX_EVENTS,
+    ActivitySet,
     ProfilerActivity,
     ProfilerConfig,
     ProfilerState,
@@ -22,13 +24,16 @@ from opscope.config import (
 from opscope.errors import ProfilerError
 from opscope.interrupts import WatchedExit, completed, if_exit_is_lost
 from opscope.labels import Label
+from opscope.last_steps import LastSteps
 from opscope.results.averages import Averages
 from opscope.results.cycles import Cycles
 from opscope.results.profile import Profile
 from opscope.running import Run
 from opscope.scheduling import ProfilerAction, as_action
 from opscope.session import Session, present_devices, without_absent_devices
-from opscope.trace.trace import Trace
+from opscope.trace.records import STEP_PREFIX
+from opscope.trace.step_labels import uncrossed
+from opscope.trace.trace import OPTION_FLAGS, Trace, TraceInfo
 from opscope.uncompiled import outside_dynamo
 
 Class = TypeVar("Class", bound=type)
@@ -57,6 +62,7 @@ class profile(Profile):
     state: whether a CUDA device is traced, or timed with events around each op.
     max_events: recording stops, with a warning, after so many ops, allocations and Python calls.
     device_buffer_mb: the most that a device's tracer may hold unread, before it drops records.
+    keep_last: keep only so many whole steps, as `step()` ends them, in constant memory.
 
     `with_modules` and `post_processing_timeout_s` are accepted and have no effect.
     """
@@ -83,7 +89,14 @@ class profile(Profile):
         state: ProfilerState | str = ProfilerState.TRACE,
         max_events: int = DEFAULT_MAX_EVENTS,
         device_buffer_mb: int = DEFAULT_DEVICE_BUFFER_MB,
+        keep_last: int | None = None,
     ) -> None:
+        if keep_last is not None and (not isinstance(keep_last, int) or keep_last < 1):
+            raise ValueError(f"keep_last must be a number of steps, 1 or more, not {keep_last!r}")
+        if keep_last and (schedule is not None or acc_events):
+            raise ValueError("keep_last chooses the steps itself, so it takes no schedule and no acc_events")
+        if isinstance(activities, Iterator):
+            activities = list(activities)
         config = ProfilerConfig(
             activities=as_activities(supported_activities() if activities is None else activities),
             state=ProfilerState(state),
@@ -95,7 +108,10 @@ class profile(Profile):
             max_events=max_events,
             device_buffer_mb=device_buffer_mb,
             experimental_config=experimental_config,
+            device_categories=wanted_categories(activities or ()),
         )
+        self.keep_last = keep_last
+        self._last_steps = LastSteps(keep_last) if keep_last else None
         self.enabled = enabled
         self.config = without_absent_devices(config) if enabled else config
         self.schedule = schedule
@@ -109,7 +125,9 @@ class profile(Profile):
         self._metadata: dict[str, Any] = {}
         self._run = Run()
 
-    activities = property(lambda self: set(self.config.activities))
+    keep_last: int | None = None  # for a pickle from before there was one
+    _last_steps: LastSteps | None = None
+    activities = property(lambda self: ActivitySet(self.config.activities))
     record_shapes = property(lambda self: self.config.record_shapes)
     profile_memory = property(lambda self: self.config.profile_memory)
     with_stack = property(lambda self: self.config.with_stack)
@@ -140,16 +158,17 @@ class profile(Profile):
         trace.info.metadata.update(self._metadata)
         return trace
 
-    def key_averages(
-        self,
-        group_by_input_shape: bool = False,
-        group_by_stack_n: int = 0,
-        group_by_overload_name: bool = False,
-    ) -> Averages:
-        """One row per name, or per name and input shapes, or per name and innermost `n` frames."""
-        options = (group_by_input_shape, group_by_stack_n, group_by_overload_name)
+    @property
+    def unfinished_step(self) -> Profile | None:
+        """With `keep_last`, what followed the last whole step: after an error, the step that failed."""
         self._check_result()
-        return self._cycles.key_averages(*options) if self.acc_events else super().key_averages(*options)
+        trace = self._last_steps.unfinished() if self._last_steps else None
+        return None if trace is None else Profile(trace)
+
+    def _summed(self, by_shape: bool, stack_depth: int, by_overload: bool) -> Averages:
+        options = (by_shape, stack_depth, by_overload)
+        self._check_result()
+        return self._cycles.key_averages(*options) if self.acc_events else super()._summed(*options)
 
     def _check_result(self) -> None:
         if not self.has_result:
@@ -206,6 +225,7 @@ class profile(Profile):
             "_cycles": cycles,
             "_metadata": dict(self._metadata),
             "_run": Run(),
+            "_last_steps": LastSteps(self.keep_last) if self.keep_last else None,
         }
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
@@ -234,6 +254,7 @@ class profile(Profile):
             try:
                 run.halt()
                 self._keep_cycle()
+                self._last_steps = LastSteps(self.keep_last) if self.keep_last else None
                 self._begin_step()
                 run.is_started = True
             except BaseException:
@@ -249,6 +270,10 @@ class profile(Profile):
                 session.check_thread_for_step()
             run.end_label()
             ends_cycle = self.current_action is ProfilerAction.RECORD_AND_SAVE or action not in _RECORDING
+            if self._last_steps is not None and session is not None:
+                self._last_steps.finish_step(self.step_num)
+                if session.is_live and self._last_steps.wants_restart(session.size):
+                    self._keep_cycle(is_last=False)
             self.step_num += 1
             self.current_action = action
             if run.is_started and ends_cycle:
@@ -265,8 +290,13 @@ class profile(Profile):
         with run.lock():
             if (session := run.recording) is not None:
                 session.check_thread()
+            was_warming = run.is_started and self.current_action is ProfilerAction.WARMUP
             completed(run.halt)
             self._end_cycle()
+            if was_warming and not self._cycles.traces:  # as in torch, where frameworks go on to read it
+                flags = {flag: getattr(self.config, flag) for flag in OPTION_FLAGS}
+                info = TraceInfo(left_out=("the profiler was stopped during its warm-up",), **flags)
+                self._cycles.traces.append(Trace(info=info))
 
     def toggle_collection_dynamic(self, enable: bool, activities: Iterable[Any]) -> None:
         """Pause or resume the recording of some activities."""
@@ -284,6 +314,9 @@ class profile(Profile):
             raise ValueError(f"the metadata for {key!r} is not JSON: {error}") from None
 
     preset_metadata_json = add_metadata_json
+
+    def wait_for_exports(self) -> None:
+        """For torch's sake: every export is complete when it returns."""
 
     def set_custom_trace_id_callback(self, callback: Callable[[], str]) -> None:
         self.custom_trace_id_callback = callback
@@ -306,12 +339,12 @@ class profile(Profile):
                 session.warm_up()
         elif run.recording is None and (unused := run.prepared) is not None:
             unused.cool_down()
-        if self.schedule is not None and run.recording is not None:
-            label = run.label = Label(f"ProfilerStep#{self.step_num}", None)
+        if (self.schedule is not None or self.keep_last) and run.recording is not None:
+            label = run.label = Label(f"{STEP_PREFIX}{self.step_num}", None)
             label.__enter__()
             run.label = label
 
-    def _keep_cycle(self) -> Session | None:
+    def _keep_cycle(self, is_last: bool = True) -> Session | None:
         """Take the events of the session that has recorded, if there is one."""
         run = self._run
         session = run.recording
@@ -325,7 +358,10 @@ class profile(Profile):
             session.discard()
             raise
         cycles = self._cycles if self.acc_events else Cycles()
-        if not cycles.traces or cycles.traces[-1] is not trace:
+        if self._last_steps is not None:
+            self._last_steps.add(trace)
+            cycles.traces += [uncrossed(self._last_steps.whole())] if is_last else []
+        elif not cycles.traces or cycles.traces[-1] is not trace:
             cycles.traces.append(trace)
         self._cycles, run.recording = cycles, None
         session.report(trace)

@@ -6,12 +6,14 @@ import socket
 import threading
 import weakref
 from dataclasses import replace
+from typing import Protocol
 
 import torch
 
 from opscope import torch_internals
 from opscope.activity_profilers import registry
 from opscope.activity_profilers.plugin_runner import PluginRunner
+from opscope.activity_types import narrowed
 from opscope.config import DEVICES, Activity, ProfilerActivity, ProfilerConfig
 from opscope.errors import ProfilerError, warn
 from opscope.interrupts import completed, when_dropped
@@ -22,6 +24,17 @@ _running: "dict[str, _Recording]" = {}
 """At most one. `setdefault` claims the place in one step, so there is no lock for an interrupt to leave held."""
 _warming: "list[_Recording]" = []
 """At most one, which has a device's tracer on and gives way to any profile that starts."""
+
+
+class Host(Protocol):
+    """A recording of a whole program, which makes way for the program's own profilers."""
+
+    def give_way(self) -> None: ...
+
+    def come_back(self) -> None: ...
+
+
+hosts: list[Host] = []
 
 
 def present_devices() -> list[ProfilerActivity]:
@@ -181,6 +194,14 @@ class Session:
         """Let go of a session, started or not, whose events are not wanted."""
         self._recording.discard()
         self._cancel_watch()
+        for host in hosts:
+            host.come_back()
+
+    @property
+    def size(self) -> int | None:
+        """About how many events there are so far, if the recorder can tell."""
+        size: int | None = getattr(self._recording.recorder, "size", lambda: None)()
+        return size
 
     def check_thread(self) -> None:
         """Raise unless this thread can stop the session."""
@@ -222,7 +243,9 @@ class Session:
             self.check_thread()
             recording = self._recording
             recording.halt()
-            self._trace = recording.plugins.join(self._described(recording.recorder.collect()))
+            self._trace = recording.plugins.join(
+                self._described(narrowed(recording.recorder.collect(), self.config.device_categories))
+            )
         self.discard()
         return self._trace
 
@@ -262,6 +285,11 @@ class Session:
         )
 
 
+def is_taken() -> bool:
+    """Whether a profiler, ours or torch's, is running or warming up."""
+    return bool(_running or _warming) or torch_internals.thread_is_profiled()
+
+
 def _refusal(which: str) -> ProfilerError:
     return ProfilerError(
         f"Profiler is already enabled: {which} is running, and profiles cannot be nested. If it was left "
@@ -271,6 +299,8 @@ def _refusal(which: str) -> ProfilerError:
 
 def _make_way(but_for: _Recording | None = None) -> None:
     """Clear away a recording that has ended or that nobody can reach, and refuse any other."""
+    for host in hosts:
+        host.give_way()
     other = _running.get(_PROCESS)
     if other is not None and other.is_live and not other.is_forgotten:
         gc.collect()  # its owner may be garbage in a cycle

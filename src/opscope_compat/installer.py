@@ -17,6 +17,7 @@ from opscope_compat.moves import MODULES
 _unfinished_imports: list[str] = []
 _patching = threading.RLock()
 _is_patched = False
+_wants_fast = False
 
 
 class _AfterTorchImport:
@@ -78,7 +79,7 @@ def _patch_if_ready() -> None:
 
 def _patch() -> None:
     global _is_patched
-    if _is_patched or sys.modules.get("torch") is None:
+    if sys.modules.get("torch") is None or (_is_patched and not _wants_fast):
         return
     # Outside the lock, since an import may wait for another thread.
     with _importing("opscope_compat.patches"):
@@ -87,11 +88,18 @@ def _patch() -> None:
         if not _is_patched and _before_torch in sys.meta_path:
             _is_patched = True
             patches.apply()
+        if _is_patched and _wants_fast:
+            patches.make_fast()
 
 
-def install() -> None:
-    """Make the old API work under its `torch.*` spellings. Calling it again does nothing."""
+def install(fast: bool = False) -> None:
+    """Make the old API work under its `torch.*` spellings. Calling it again does nothing.
+
+    With `fast`, `torch.profiler.profile` records on opscope's core too, until `uninstall()`.
+    """
+    global _wants_fast
     with _patching:
+        _wants_fast |= fast
         if _before_torch not in sys.meta_path:
             sys.meta_path.insert(0, _before_torch)
             sys.meta_path.append(_explainer)
@@ -100,8 +108,9 @@ def install() -> None:
 
 def uninstall() -> None:
     """Give torch its own behaviour back. Objects made meanwhile keep theirs."""
-    global _is_patched
+    global _is_patched, _wants_fast
     with _patching:
+        _wants_fast = False
         if _before_torch not in sys.meta_path:
             return
         sys.meta_path.remove(_before_torch)

@@ -20,6 +20,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--opscope-compat-record", metavar="FILE", help="also append each old use that runs to FILE"
     )
+    fast = "also record torch.profiler.profile on opscope's core"
+    group.addoption("--opscope-compat-fast", "--opscope-fast", action="store_true", help=fast)
+    parser.addini("opscope_compat_fast", fast, type="bool", default=False)
     parser.addini("opscope_compat", "restore the old torch.autograd.profiler API", type="bool", default=False)
 
 
@@ -28,9 +31,10 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     """A conftest.py may itself import old names."""
     options = early_config.known_args_namespace
     record = options.opscope_compat_record
-    if not (record or options.opscope_compat or early_config.getini("opscope_compat")):
+    fast = options.opscope_compat_fast or early_config.getini("opscope_compat_fast")
+    if not (record or fast or options.opscope_compat or early_config.getini("opscope_compat")):
         return
-    opscope_compat.install()
+    opscope_compat.install(fast)
     early_config.add_cleanup(opscope_compat.uninstall)
     environment = pytest.MonkeyPatch()
     early_config.add_cleanup(environment.undo)
@@ -40,13 +44,13 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
         scratch = tempfile.TemporaryDirectory()
         early_config.add_cleanup(scratch.cleanup)
         record = os.path.join(scratch.name, "usage.jsonl")
-    for name in ("PYTHONPATH", usage.RECORD_VARIABLE):
+    for name in ("PYTHONPATH", usage.RECORD_VARIABLE, run.FAST_VARIABLE):
         environment.setenv(name, os.environ.get(name, ""))
     try:
         usage.begin_record(record)
     except OSError as error:
         raise pytest.UsageError(f"cannot write the record: {error}") from None
-    run.shim_children()
+    run.shim_children(fast)
     early_config.stash[_RECORD] = os.path.abspath(record), os.path.getsize(record)
 
 

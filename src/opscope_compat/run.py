@@ -12,8 +12,12 @@ from pathlib import Path
 
 from opscope_compat import usage
 
+FAST_VARIABLE = "OPSCOPE_FAST"
 
-def shim_children() -> None:
+
+def shim_children(fast: bool = False) -> None:
+    if fast:
+        os.environ[FAST_VARIABLE] = "1"
     bootstrap = str(Path(__file__).parent / "bootstrap")
     folders = [folder for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep) if folder != bootstrap]
     os.environ["PYTHONPATH"] = os.pathsep.join([bootstrap, *(folders if any(folders) else [])])
@@ -34,12 +38,15 @@ def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
 def main() -> int:
     parser = argparse.ArgumentParser(
         prog="opscope-compat",
-        usage="%(prog)s [--record FILE] (SCRIPT | -m MODULE) [ARG ...]",
+        usage="%(prog)s [--fast] [--record FILE] (SCRIPT | -m MODULE) [ARG ...]",
         description="Run a Python program with the old torch.autograd.profiler API restored.",
         allow_abbrev=False,
     )
     parser.add_argument(
         "--record", metavar="FILE", help="append each old use that runs to FILE, for compat.migrate"
+    )
+    parser.add_argument(
+        "--fast", action="store_true", help="record torch.profiler.profile on opscope's core too"
     )
     own, program = _split(sys.argv[1:])
     options = parser.parse_args(own)
@@ -54,7 +61,7 @@ def main() -> int:
             usage.begin_record(options.record)
         except OSError as error:
             parser.error(f"cannot write the record: {error}")
-    shim_children()
+    shim_children(options.fast)
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]  # noqa: SLF001
     unbuffered = ["-u"] if getattr(sys.stdout, "write_through", False) else []
     command = [sys.executable, *flags, *unbuffered, *program]

@@ -13,6 +13,7 @@ import pytest
 
 from support import python, run_code
 
+NOT_THE_DEVICE_PART = 'case "$*" in *device_module*) exit 1;; esac'
 PROFILE_TWICE = """
     import torch, opscope
     for _ in range(2):
@@ -51,7 +52,7 @@ def test_importing_builds_nothing_and_needs_no_torch(tmp_path):
 def test_racing_builders_a_killed_one_and_a_damaged_cache(tmp_path):
     cache, log = tmp_path / "cache", tmp_path / "compiles"
     wrapper = tmp_path / "cxx"
-    wrapper.write_text(f'#!/bin/sh\necho >> "{log}"\nexec c++ "$@"\n')
+    wrapper.write_text(f'#!/bin/sh\n{NOT_THE_DEVICE_PART}\necho >> "{log}"\nexec c++ "$@"\n')
     wrapper.chmod(0o755)
 
     def builder():
@@ -90,6 +91,7 @@ def test_a_cache_that_cannot_be_written(tmp_path):
 
 # Stands in for a machine's compiler: in a moment, it makes a module that needs that machine's runtime.
 MACHINE_COMPILER = """#!/bin/sh
+case "$*" in *device_module*) exit 1;; esac
 echo >> "{folder}/compiles"
 while [ -e "{folder}/hold" ]; do sleep 0.05; done
 while [ "$1" != -o ]; do shift; done

@@ -70,6 +70,28 @@ def test_the_memory_columns_are_torchs(profiler):
     assert "Self CUDA Mem" in ours.key_averages().table()
 
 
+def test_a_devices_allocations_are_recorded_only_on_request(profiler, x):
+    """CUDA's allocator, like this one, reports them whether or not anyone asked."""
+    with gpu.allocating():
+        ours, theirs = ours_and_torchs(lambda _: x @ x)
+    assert not ours.events("allocation")
+    assert_same(ours, theirs)
+
+
+@pytest.mark.parametrize("kind", ["cnn", "transformer"])
+def test_torchs_profiler_under_fast(kind):
+    step = training_step(kind)
+    theirs = recorded(torch.profiler.profile, lambda _: (step(), gpu.replay_graph("node", 2)))
+    opscope_compat.install(fast=True)
+    try:
+        ours = recorded(torch.profiler.profile, lambda _: (step(), gpu.replay_graph("node", 2)))
+        assert ours.profiler.result.trace.profiler == "native"
+        assert_same(ours, theirs)  # rows from the columns, and then events
+        assert_same(ours, theirs)  # rows from those events
+    finally:
+        opscope_compat.uninstall()
+
+
 def test_devices_are_not_summed(profiler, tmp_path):
     kept = []
     with gpu.allocating(), opscope.profile(**EVERYTHING) as recording:

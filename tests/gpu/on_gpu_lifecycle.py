@@ -13,7 +13,7 @@ from torch.profiler import record_function
 import opscope
 from gpu_support import BOTH, kernel_causes, recorded
 from interrupting import interrupted
-from opscope import comparison
+from opscope import comparison, last_steps
 from opscope.activity_profilers import cuda, device_activities, kineto_device
 from opscope.cli import main
 from simulated_gpu import gpu
@@ -153,6 +153,49 @@ def test_max_events_ends_the_device_too(native, x):
         5 < len(prof.events("device")) <= len([event for event in prof.events() if event.name == "aten::sum"])
     )
     assert set(kernel_causes(prof).values()) == {"aten::sum"}
+
+
+def test_at_max_events_ops_keep_the_kernels_of_a_device_that_lags(profiler, x):
+    with pytest.warns(opscope.ProfilerWarning, match="max_events"), opscope.profile(max_events=50) as prof:
+        gpu.launch("slow", 100_000_000)
+        for _ in range(100):
+            x @ x
+    products = [event for event in prof.events() if event.name == "aten::mm"]
+    assert len(products) > 5 and all(event.kernels for event in products[:-1])
+
+
+def test_threads_that_come_and_go_keep_their_launches(native):
+    def replay(number):
+        with record_function(f"thread{number}"):
+            gpu.replay_graph("node", 1)
+
+    with opscope.profile(all_threads=True) as prof:
+        for number in range(3):
+            thread = threading.Thread(target=replay, args=[number])
+            thread.start()
+            thread.join()
+    labels = [event.parent.name for event in prof.events() if event.name == "cudaGraphLaunch"]
+    assert labels == ["thread0", "thread1", "thread2"]
+
+
+def test_the_flight_recorder_keeps_its_steps_kernels(profiler, x, monkeypatch):
+    monkeypatch.setattr(last_steps, "_LEAST_EVENTS", 0)
+    with opscope.profile(keep_last=3) as prof:
+        for step in range(8):
+            gpu.launch(f"step{step}", 2_000_000)  # it ends in a later step
+            x @ x
+            prof.step()
+    assert kernel_causes(prof) == {GEMM: "aten::mm"} | {
+        f"step{step}": "cudaLaunchKernel" for step in (5, 6, 7)
+    }
+    assert [len(event.kernels) for event in prof.events() if event.name == "aten::mm"] == [1] * 3
+
+
+def test_activity_types_narrow_the_devices_events(x):
+    prof = recorded(
+        opscope.profile, lambda _: (x @ x).to("cuda"), activities=["cpu", {"cuda": ["GPU_MEMCPY"]}]
+    )
+    assert kernel_causes(prof) == {"Memcpy HtoD (Pageable -> Device)": "aten::_to_copy"}
 
 
 def test_only_what_a_thread_pushed_is_popped(native, x):

@@ -67,7 +67,7 @@ void wait_until(uint64_t time) {
 }
 
 bool is_traced() {
-  return buffers.enabled_kinds[CUPTI_ACTIVITY_KIND_RUNTIME];
+  return buffers.enabled_kinds[CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL];
 }
 
 std::vector<uint64_t>& ids_of(CUpti_ExternalCorrelationKind kind) {

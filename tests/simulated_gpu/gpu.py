@@ -114,7 +114,9 @@ def _show_to_torch():
     for module in (torch._C._autograd, torch.autograd, torch.autograd.profiler):
         module._supported_activities = lambda: set(activities)
     torch._C._cuda_hasPrimaryContext = _used_devices.__contains__
-    properties = SimpleNamespace(name="Simulated GPU", total_memory=2**34, multi_processor_count=100)
+    properties = SimpleNamespace(
+        name="Simulated GPU", total_memory=2**34, multi_processor_count=100, major=8, minor=0
+    )
     vars(torch.cuda).update(
         is_available=lambda: True,
         is_initialized=lambda: True,
@@ -122,6 +124,8 @@ def _show_to_torch():
         device_count=lambda: DEVICES,
         current_device=lambda: cupti.gpu_current_device(),
         device=using,
+        get_rng_state=lambda device=None: torch.get_rng_state(),
+        set_rng_state=lambda state, device=None: None,
         synchronize=_synchronize,
         get_device_properties=lambda device=None: properties,
         get_device_name=lambda device=None: properties.name,

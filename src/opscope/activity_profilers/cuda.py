@@ -1,5 +1,6 @@
 """The `native` recorder's tracing of CUDA devices: Kineto is driven for the device alone."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +9,7 @@ from packaging.version import Version
 
 from opscope import torch_internals
 from opscope.activity_profilers import build
-from opscope.activity_profilers.device_activities import Activities, json_or_text, with_activities
+from opscope.activity_profilers.device_activities import Activities, Source, json_or_text, with_activities
 from opscope.activity_profilers.device_watch import DeviceWatch
 from opscope.config import ProfilerActivity, ProfilerConfig, ProfilerState
 from opscope.errors import ProfilerError
@@ -17,6 +18,8 @@ from opscope.trace.trace import Trace
 
 TESTED_TORCHES = ((2, 14), (2, 16))
 """The releases on whose CUDA builds tests/gpu has passed."""
+_first_thread_at: dict[int, int] = {}
+"""By a pthread's address, which is all that CUPTI gives. Kineto calls later threads there by the first one's id."""
 
 
 def is_supported() -> bool:
@@ -86,14 +89,17 @@ class CudaTracer:
         """A forked child must leave its parent's tracer alone."""
         self._state.clear()
 
-    def join(self, ops: Trace, until_ns: int) -> Trace:
+    def join(self, ops: Trace, until_ns: int, pthreads: Sequence[int]) -> Trace:
         """`until_ns`, unless 0, is when `max_events` ended the recording."""
         if "activities" not in self._state:  # torch's profiler took the tracer, after ending the recording
             self._watch.has_lost = True
         activities = Activities(self._state.get("activities"))
-        if until_ns:
-            activities = activities.take(activities.start < until_ns)
         head = {name: json_or_text(text) for name, text in self._state.get("head", {}).items()}
         ops = replace(ops, info=replace(self._watch.described(ops.info), metadata=head))
         names, texts = self._state.get("names", ()), self._state.get("texts", ())
-        return with_activities(ops, activities, names, texts, DeviceType.CUDA.value)
+        aliases = [
+            _first_thread_at.setdefault(address, int(track.tid))
+            for address, track in zip(pthreads, ops.tracks, strict=True)
+        ]
+        source = Source(activities, names, texts, DeviceType.CUDA.value, aliases)
+        return with_activities(ops, source, until_ns)

@@ -1,16 +1,18 @@
 """Joins what a device's tracer reports to the ops that caused it. Both built-in recorders go through here."""
 
 import json
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
 
 from opscope.trace.nesting import enclosing
 from opscope.trace.numbering import Numbering
-from opscope.trace.records import LAUNCH_CATEGORIES, EventKind, Signature, Track
+from opscope.trace.records import COLLECTIVE_NAME, LAUNCH_CATEGORIES, EventKind, Signature, Track
+from opscope.trace.selection import caused_at, only
 from opscope.trace.tables import NONE, Array, Spans, Table, column, positions_in
 from opscope.trace.trace import Trace, nested
 
@@ -37,6 +39,15 @@ class Activities(Table):
     """A position in the texts that come with it."""
 
 
+class Source(NamedTuple):
+    activities: Activities
+    names: Sequence[str]
+    texts: Sequence[str]
+    device_type: int
+    thread_aliases: Sequence[int] = ()
+    """For each of the ops' tracks, another id by which the tracer may know that thread."""
+
+
 def json_or_text(text: str) -> Any:
     """torch and Kineto paste values into their files as they are given, so some are not JSON."""
     try:
@@ -61,11 +72,12 @@ def _distinct_pairs(first: Array, second: Array) -> tuple[list[tuple[int, int]],
 
 
 class _Joiner:
-    def __init__(
-        self, ops: Trace, activities: Activities, names: Sequence[str], texts: Sequence[str], device_type: int
-    ) -> None:
-        self._ops, self._activities, self._device_type = ops, activities, device_type
-        self._words, self._details = names, texts
+    def __init__(self, ops: Trace, source: Source) -> None:
+        self._ops, activities = ops, source.activities
+        self._activities, self._words, self._details, self._device_type, aliases = source
+        self._threads_called: dict[int | str, list[int]] = defaultdict(list)
+        for at, thread in [*enumerate(track.tid for track in ops.tracks), *enumerate(aliases)]:
+            self._threads_called[thread].append(at)
         self.signatures, self.tracks, self.texts = list(ops.signatures), list(ops.tracks), list(ops.texts)
         self._op = positions_in(ops.spans.correlation, activities.op_id)
         self._is_launch = self._is_of(*LAUNCH_CATEGORIES)
@@ -128,14 +140,16 @@ class _Joiner:
         track = np.where(self._is_launch, self._of_op(self._ops.spans.track), NONE)
         with_an_op = track != NONE
         rest = np.flatnonzero(~with_an_op)
-        places, position = _distinct_pairs(activities.device[rest], activities.resource[rest])
-        for number, (device, resource) in enumerate(places):
+        # In a container, a process and a thread may well have the numbers of a device and a stream.
+        owner = np.where(self._is_launch[rest], -2, activities.device[rest])
+        places, position = _distinct_pairs(owner, activities.resource[rest])
+        for number, (_, resource) in enumerate(places):
             rows = rest[position == number]
+            device = activities.device.item(rows[0])
             threads = []
             if self._is_launch[rows[0]]:
-                # Kineto keeps the id of the first thread that had a pthread's address.
                 threads = np.unique(track[with_an_op & (activities.resource == resource)]).tolist()
-                threads += [at for at, one in enumerate(self._ops.tracks) if one.tid == resource]
+                threads += self._threads_called[resource]
             if threads:
                 track[rows] = self._latest_begun(threads, activities.start[rows])
             else:
@@ -168,7 +182,9 @@ class _Joiner:
 
     def _args(self) -> Array:
         """A collective's kernels repeat its op's sizes and group, as in Kineto's files."""
-        of_op = np.where(self._is_of("kernel"), self._of_op(self._ops.spans.args), NONE)
+        is_collective = np.array([*(one.name == COLLECTIVE_NAME for one in self._ops.signatures), False])
+        inherits = self._is_of("kernel") & is_collective[self._of_op(self._ops.spans.signature)]
+        of_op = np.where(inherits, self._of_op(self._ops.spans.args), NONE)
         pairs, position = _distinct_pairs(self._activities.args, of_op)
         numbers = []
         for own, inherited in pairs:
@@ -193,22 +209,24 @@ class _Joiner:
         return frame
 
 
-def with_activities(
-    ops: Trace, activities: Activities, names: Sequence[str], texts: Sequence[str], device_type: int
-) -> Trace:
-    """Until now, the spans of `ops` hold their ids in the column `correlation`."""
+def with_activities(ops: Trace, source: Source, until_ns: int) -> Trace:
+    """Until now, the spans of `ops` hold their ids in the column `correlation`.
+
+    `until_ns`, unless 0, is when `max_events` ended the recording. What was launched later is left out.
+    """
     own = Spans({name: values for name, values in ops.spans.stored.items() if name != "correlation"})
-    if not len(activities):
+    if not len(source.activities):
         return replace(ops, spans=own)
-    joiner = _Joiner(ops, activities, names, texts, device_type)
+    joiner = _Joiner(ops, source)
     spans = own.followed_by(joiner.spans())
     # Ops are in order already, so the ends need no sorting. An annotation begins with its first kernel.
     comes_later = np.concatenate([np.zeros(len(own), bool), ~joiner.is_annotation])
     order = np.lexsort((comes_later, spans.start, spans.track))
-    return replace(
+    joined = replace(
         ops,
         spans=nested(spans, order),
         signatures=joiner.signatures,
         tracks=joiner.tracks,
         texts=joiner.texts,
     )
+    return replace(joined, spans=only(joined.spans, caused_at(joined) <= until_ns)) if until_ns else joined

@@ -51,7 +51,7 @@ class OpSession(ActivitySession, Protocol):
     After an interrupt, `stop` and `collect` are called again, and `stop` even if `start` was cut short.
     It may have `stops_on_any_thread = True`, an `is_recording()` that is false once something else has ended
     it, and a list of `notes` to warn of. If it has `warm_up()`, a schedule's warm-up calls that, and then
-    either `start()` or `cool_down()`.
+    either `start()` or `cool_down()`. A `size()`, the events so far, lets a flight recorder restart it less often.
     """
 
     def collect(self) -> Trace: ...

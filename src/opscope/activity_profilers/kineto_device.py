@@ -11,6 +11,7 @@ from opscope.activity_profilers.device_activities import (
     ANNOTATION,
     OVERHEAD,
     Activities,
+    Source,
     json_or_text,
     with_activities,
 )
@@ -103,7 +104,6 @@ class ActivityReader:
             ]
         return self._details[members]
 
-    def join(self, ops: Trace) -> Trace:
-        return with_activities(
-            ops, Activities(self._columns), list(self._names), list(self._texts), self._device_type
-        )
+    def join(self, ops: Trace, until_ns: int) -> Trace:
+        source = Source(Activities(self._columns), list(self._names), list(self._texts), self._device_type)
+        return with_activities(ops, source, until_ns)

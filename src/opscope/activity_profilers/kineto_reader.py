@@ -5,6 +5,8 @@ import os
 from dataclasses import replace
 from typing import Any
 
+import orjson
+
 from opscope.activity_profilers.device_activities import collective_details
 from opscope.activity_profilers.frame_names import without_address
 from opscope.activity_profilers.kineto_device import ActivityReader, category_of
@@ -13,6 +15,7 @@ from opscope.config import ProfilerConfig
 from opscope.torch_internals import OPTIMIZER_STEP_CODE, EventType
 from opscope.trace.builder import TraceBuilder
 from opscope.trace.records import (
+    COLLECTIVE_NAME,
     MEMORY_NAME,
     OUT_OF_MEMORY_NAME,
     USER_SCOPE,
@@ -26,7 +29,6 @@ from opscope.trace.tables import NONE
 from opscope.trace.trace import Trace, TraceInfo
 
 _STEP_NAME = f"optimizer.py({OPTIMIZER_STEP_CODE.co_firstlineno}): {OPTIMIZER_STEP_CODE.co_name}"
-_COLLECTIVE = "record_param_comms"
 _NO_THREAD = 2**31  # torch puts a larger number where it does not know the thread
 
 
@@ -34,7 +36,6 @@ class KinetoReader:
     def __init__(self, config: ProfilerConfig, times_with_events: bool) -> None:
         self._config = config
         self._times_with_events = times_with_events
-        self._traces_device = config.device is not None
         self._builder = TraceBuilder()
         self._activities = ActivityReader()
         self._signatures: dict[Any, int] = {}
@@ -49,24 +50,30 @@ class KinetoReader:
         config, builder = self._config, self._builder
         self._end_ns = end_ns
         self._owners = KinetoOwners(end_ns)
-        events = result.events()
+        events = self._without_activities(result.events()) if config.device else result.events()
         truncated = len(events) > config.max_events
         if truncated:
             events = sorted(events, key=lambda event: event.start_ns())[: config.max_events]
         if config.with_stack or config.profile_memory:
             for event in events:  # the tree does not know the system's thread ids
                 thread = event.start_thread_id()
-                if thread not in self._tracks and thread < _NO_THREAD and self._knows_its_thread(event):
+                if thread not in self._tracks and thread < _NO_THREAD and not int(event.device_type()):
                     self._track(event)
             self._read_tree(result.experimental_event_tree(), events[-1].start_ns() if truncated else None)
         self._read_spans(events)
         trace = builder.build(TraceInfo(start_ns=result.trace_start_ns(), end_ns=end_ns, truncated=truncated))
         trace = replace(trace, sightings=self._owners.finish(end_ns), owners=self._owners.infos)
-        return self._activities.join(trace)
+        return self._activities.join(trace, events[-1].start_ns() if truncated else 0)
 
-    def _knows_its_thread(self, event: Any) -> bool:
-        """torch gives a runtime call outside any op the number of the thread that stops the profiler."""
-        return not int(event.device_type()) and not (self._traces_device and category_of(event, event.name()))
+    def _without_activities(self, events: list[Any]) -> list[Any]:
+        rest = []
+        for event in events:
+            name = event.name()
+            if name not in (MEMORY_NAME, OUT_OF_MEMORY_NAME) and (category := category_of(event, name)):
+                self._activities.add(event, name, category)
+            else:
+                rest.append(event)
+        return rest
 
     def _track(self, event: Any) -> int:
         thread = event.start_thread_id()
@@ -95,10 +102,7 @@ class KinetoReader:
                 )
             if name in (MEMORY_NAME, OUT_OF_MEMORY_NAME):
                 continue
-            if self._traces_device:
-                if category := category_of(event, name):
-                    self._activities.add(event, name, category)
-                    continue
+            if self._config.device is not None:
                 builder.correlations[len(builder.spans)] = event.correlation_id()
             length = event.duration_ns()
             end = start + length if 0 <= length <= self._end_ns else max(start, self._end_ns)  # or left open
@@ -120,13 +124,17 @@ class KinetoReader:
                 forward_thread=event.fwd_thread_id() if sequence >= 0 else 0,
                 is_async=is_async,
                 values=values,
-                args=self._collective_args(event) if name == _COLLECTIVE else NONE,
+                args=self._args(event, name),
                 device_ns=device_ns,
             )
 
-    def _collective_args(self, event: Any) -> int:
-        facts = event.extra_meta() if hasattr(event, "extra_meta") else None
-        return self._builder.texts[json.dumps(collective_details(facts))] if facts else NONE
+    def _args(self, event: Any, name: str) -> int:
+        found = {}
+        if name == COLLECTIVE_NAME and hasattr(event, "extra_meta"):
+            found = collective_details(event.extra_meta())
+        elif self._config.record_shapes and not name.startswith("aten::") and hasattr(event, "kwinputs"):
+            found = event.kwinputs()
+        return self._builder.texts[orjson.dumps(found, lambda _: None).decode()] if found else NONE
 
     def _signature(self, event: Any, name: str, timed_by_events: bool) -> tuple[int, int]:
         config, scope = self._config, event.scope()

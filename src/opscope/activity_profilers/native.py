@@ -8,6 +8,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 import numpy as np
+import orjson
 
 from opscope import torch_internals
 from opscope.activity_profilers import build, cuda
@@ -16,7 +17,7 @@ from opscope.activity_profilers.frame_names import FrameNames, without_own_frame
 from opscope.activity_profilers.owners import Owners
 from opscope.config import Activity, ProfilerActivity, ProfilerConfig
 from opscope.trace.records import Frame, Signature, Track
-from opscope.trace.tables import NONE, Allocations, Calls, Sightings, Spans, positions_in
+from opscope.trace.tables import NONE, Allocations, Array, Calls, Sightings, Spans, positions_in
 from opscope.trace.trace import Trace, TraceInfo, nested
 from opscope.uncompiled import set_eval_frame
 
@@ -83,7 +84,7 @@ class NativeSession:
             threading.setprofile(self._hook_new_thread)
         if traces_python:
             codes = torch_internals.MODULE_CALL_CODE, torch_internals.OPTIMIZER_STEP_CODE
-            self._observer.trace_python(*codes, self._owners.identify, set_eval_frame())
+            self._observer.trace_python(*codes, self._owners.identify, set_eval_frame(), config.opaque_files)
 
     def _hook_new_thread(self, *event: Any) -> None:
         sys.setprofile(self._thread_hook)  # the observer keeps this one, and passes events on to it
@@ -98,6 +99,9 @@ class NativeSession:
 
     def is_recording(self) -> bool:
         return bool(self._observer.is_recording())
+
+    def size(self) -> int:
+        return int(self._observer.size())
 
     def stop(self) -> None:
         if self._device is not None:
@@ -119,9 +123,7 @@ class NativeSession:
 
     def collect(self) -> Trace:
         recorded = self._recorded
-        spans, texts = _with_collectives(
-            Spans(recorded["spans"]), recorded["values"], recorded["collectives"]
-        )
+        spans, texts = _spans_and_texts(recorded)
         trace = Trace(
             info=TraceInfo(
                 start_ns=recorded["start_ns"], end_ns=recorded["end_ns"], truncated=recorded["limit_ns"] > 0
@@ -144,7 +146,11 @@ class NativeSession:
             self.notes.append(_HOOK_TAKEN)
             trace = without_stale_stacks(trace, unhooked[0])
         trace = without_own_frames(trace)
-        return trace if self._device is None else self._device.join(trace, recorded["limit_ns"])
+        return (
+            trace
+            if self._device is None
+            else self._device.join(trace, recorded["limit_ns"], recorded["pthreads"])
+        )
 
     def _frames(self, recorded: tuple[tuple[CodeType | str, int, int, int], ...]) -> list[Frame]:
         names = FrameNames()
@@ -161,12 +167,27 @@ class NativeSession:
         ]
 
 
-def _with_collectives(spans: Spans, texts: list[str], facts_by_id: dict[int, Any]) -> tuple[Spans, list[str]]:
-    if not facts_by_id:
-        return spans, texts
-    args = np.full(len(spans), NONE, np.int32)
-    args[positions_in(spans.correlation, np.array(list(facts_by_id)))] = len(texts) + np.arange(
-        len(facts_by_id)
-    )
-    details = [json.dumps(collective_details(facts)) for facts in facts_by_id.values()]
-    return spans.with_columns(args=args), texts + details
+def _spans_and_texts(recorded: dict[str, Any]) -> tuple[Spans, list[str]]:
+    """With the columns that only some spans have a value in."""
+    spans, texts = Spans(recorded["spans"]), list(recorded["values"])
+
+    def sparse(name: str) -> list[Array]:
+        return [np.frombuffer(recorded[name][part], np.int64) for part in ("row", "value")]
+
+    rows, ids = sparse("record_ids")
+    if len(rows):
+        spans = spans.with_columns(record_id=np.zeros(len(spans), np.int64))
+        spans.record_id[rows] = ids
+    if recorded["collectives"] or recorded["keywords"]:
+        spans = spans.with_columns(args=np.full(len(spans), NONE, np.int32))
+        rows, numbers = sparse("keyword_numbers")
+        spans.args[rows] = len(texts) + numbers
+        texts += (
+            orjson.dumps(keywords, option=orjson.OPT_SORT_KEYS).decode() for keywords in recorded["keywords"]
+        )
+    if collectives := recorded["collectives"]:
+        spans.args[positions_in(spans.correlation, np.array(list(collectives)))] = len(texts) + np.arange(
+            len(collectives)
+        )
+        texts += (json.dumps(collective_details(facts)) for facts in collectives.values())
+    return spans, texts

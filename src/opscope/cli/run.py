@@ -2,21 +2,62 @@
 
 import argparse
 import importlib.util
+import math
 import os
-import runpy
+import re
+import subprocess
 import sys
-import traceback
+import time
+from collections.abc import Callable
 from pathlib import Path
 
-import opscope
-from opscope.errors import is_own_file
+from opscope.errors import ProfilerError
+from opscope.job.settings import BOOTSTRAP, VARIABLE, Settings, Window
 
 _FLAGS = {"shapes": "record_shapes", "memory": "profile_memory", "stack": "with_stack", "flops": "with_flops"}
+_SECONDS_IN = {"s": 1, "m": 60, "h": 3600}
+
+
+def _duration(text: str) -> float:
+    if not (match := re.fullmatch(r"(\d+\.?\d*|\.\d+)([smh]?)", text)):
+        raise argparse.ArgumentTypeError(f"expected seconds, or a time such as 90s, 5m or 1h, not {text!r}")
+    return float(match[1]) * _SECONDS_IN[match[2] or "s"]
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a whole number, not {text!r}")
+    return int(text)
+
+
+def _positive(parse: Callable[[str], float]) -> Callable[[str], float]:
+    def positive(text: str) -> float:
+        if not (value := parse(text)):
+            raise argparse.ArgumentTypeError("it must be more than 0")
+        return value
+
+    return positive
+
+
+def _window_of(parse: Callable[[str], float]) -> Callable[[str], Window]:
+    def window(text: str) -> Window:
+        first, colon, after = text.partition(":")
+        bounds = parse(first or "0"), parse(after) if after else math.inf
+        if not colon or bounds[0] >= bounds[1]:
+            raise argparse.ArgumentTypeError(f"expected A:B with A less than B, or A:, not {text!r}")
+        return bounds
+
+    return window
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("-o", "--output", metavar="PATH", help="a file, or under torchrun a folder (default: SCRIPT.opscope)")
+    add(
+        "-o",
+        "--output",
+        metavar="PATH",
+        help="a file, or for several processes a folder (default: SCRIPT.opscope)",
+    )
     for flag, option in _FLAGS.items():
         add(
             f"--{flag}",
@@ -27,56 +68,97 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         )
     add("--all", action="store_true", help="all four, which the module and memory reports need")
     add("--all-threads", action="store_true", help="record every thread")
+    add("--children", action="store_true", help="also write a file for each child process, all in one folder")
+    add("--internals", action="store_true", help="also record what happens inside imports and compilations")
+    part = parser.add_mutually_exclusive_group().add_argument
+    part("--steps", type=_window_of(_count), metavar="A:B", help="record steps A to B-1, counted from 0")
+    part(
+        "--seconds",
+        type=_window_of(_duration),
+        metavar="A:B",
+        help="record every thread for that time after the start",
+    )
+    part(
+        "--keep-last",
+        type=_positive(_count),
+        metavar="N",
+        help="keep the last N whole steps, in constant memory",
+    )
+    add(
+        "--step-on",
+        metavar="NAME",
+        help="a step ends with this record_function, not with an optimizer's step",
+    )
+    add(
+        "--save-every",
+        type=_positive(_duration),
+        metavar="SECONDS",
+        help="also save so often, in case of SIGKILL",
+    )
     add("--limit", type=int, default=20, metavar="N", help="rows to print (default: 20)")
     add("-m", dest="is_module", action="store_true", help="run SCRIPT as a module")
     add("script", metavar="SCRIPT")
     add("arguments", nargs=argparse.REMAINDER, metavar="ARG")
 
 
-def _execute(arguments: argparse.Namespace) -> int:
-    """Run the program, and return the status that Python would have exited with."""
-    try:
-        if arguments.is_module:
-            runpy.run_module(arguments.script, run_name="__main__", alter_sys=True)
-        else:
-            runpy.run_path(arguments.script, run_name="__main__")
-    except SystemExit as leaving:
-        if leaving.code is None or isinstance(leaving.code, int):
-            return leaving.code or 0
-        print(leaving.code, file=sys.stderr)
-        return 1
-    except BaseException as error:
-        frames = error.__traceback__
-        while frames and (
-            is_own_file(frames.tb_frame.f_code.co_filename) or frames.tb_frame.f_globals is vars(runpy)
-        ):
-            frames = frames.tb_next
-        traceback.print_exception(type(error), error, frames)
-        return 130 if isinstance(error, KeyboardInterrupt) else 1
-    return 0
+def _check_program(script: str, is_module: bool) -> None:
+    """Finding a submodule would run its packages' code, so only the top one is looked for."""
+    if is_module:
+        sys.path.insert(0, os.getcwd())
+    if not (importlib.util.find_spec(script.partition(".")[0]) if is_module else os.path.exists(script)):
+        raise FileNotFoundError(f"there is no {'module' if is_module else 'script'} {script}")
+    if sys.flags.ignore_environment or sys.flags.no_site:
+        raise ProfilerError("Python's -E, -I and -S would keep opscope out of the program")
+
+
+def _settled_output(arguments: argparse.Namespace, is_ranked: bool) -> tuple[Path, bool]:
+    """Before the program runs: it may change directory, and its profile must not be lost to a bad path."""
+    name = (
+        arguments.output
+        or f"{arguments.script if arguments.is_module else Path(arguments.script).stem}.opscope"
+    )
+    output = Path(os.path.abspath(name))
+    is_folder = is_ranked or arguments.children or name.endswith(os.sep) or output.is_dir()
+    if is_folder and output.is_file():
+        raise ProfilerError(
+            f"this run writes a folder, and {output} is a file: remove it, or choose another with -o"
+        )
+    folder = output if is_folder else output.parent
+    folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK) and not output.is_char_device():
+        raise PermissionError(f"cannot write in {folder}")
+    if arguments.children and not is_ranked:  # they are named by process, so this run would not replace them
+        for earlier in folder.glob("child-[0-9]*.opscope"):
+            earlier.unlink()
+    return output, is_folder
 
 
 def run(arguments: argparse.Namespace) -> int:
-    script = arguments.script
-    sys.argv = [script, *arguments.arguments]
-    sys.path[0] = os.getcwd() if arguments.is_module else os.path.dirname(os.path.realpath(script))
-    if not (importlib.util.find_spec(script) if arguments.is_module else os.path.exists(script)):
-        raise FileNotFoundError(f"there is no {'module' if arguments.is_module else 'script'} {script}")
-    # Settled before the program runs: it may change directory, and its profile must not be lost to a bad path.
-    name = arguments.output or f"{script if arguments.is_module else Path(script).stem}.opscope"
-    output = Path(os.path.abspath(name))
-    is_folder = (
-        "TORCHELASTIC_RUN_ID" in os.environ
-        or os.environ.get("WORLD_SIZE", "1") != "1"
-        or name.endswith(os.sep)
-    )
-    (output if is_folder else output.parent).mkdir(parents=True, exist_ok=True)
-
+    """The program gets an interpreter of its own, so its threads, exit and `__main__` are Python's own."""
+    _check_program(arguments.script, arguments.is_module)
+    is_ranked = "TORCHELASTIC_RUN_ID" in os.environ or os.environ.get("WORLD_SIZE", "1") != "1"
+    output, is_folder = _settled_output(arguments, is_ranked)
     options = {option: getattr(arguments, option) or arguments.all for option in _FLAGS.values()}
-    with opscope.profile(all_threads=arguments.all_threads, **options) as prof:
-        status = _execute(arguments)
-    saved = prof.save(output)
-    if not prof.trace.info.rank:
-        print(prof.report(row_limit=arguments.limit), end="")
-    print(f"opscope: saved {saved}", file=sys.stderr)
-    return status
+    passed_on = ("limit", "steps", "seconds", "step_on", "keep_last", "save_every", "children", "internals")
+    settings = Settings(
+        output=str(output),
+        is_folder=is_folder,
+        options=options | {"all_threads": arguments.all_threads},
+        started=time.time(),
+        root_has_rank=is_ranked,
+        **{name: getattr(arguments, name) for name in passed_on},
+    )
+    path = os.pathsep.join(filter(None, [BOOTSTRAP, os.environ.get("PYTHONPATH")]))
+    environment = os.environ | {VARIABLE: settings.to_text(), "PYTHONPATH": path}
+    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]  # noqa: SLF001
+    flags += ["-u"] if getattr(sys.stdout, "write_through", False) else []
+    command = [
+        sys.executable,
+        *flags,
+        "-m" if arguments.is_module else "--",
+        arguments.script,
+        *arguments.arguments,
+    ]
+    if os.name == "posix" and getattr(arguments, "owns_process", False):
+        os.execve(sys.executable, command, environment)
+    return subprocess.call(command, env=environment)

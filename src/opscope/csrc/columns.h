@@ -177,6 +177,50 @@ inline Ref call_columns(const core::Recording& recording, Tracer::Session& sessi
   return table;
 }
 
+inline Ref plain_value(const c10::IValue& value) {
+  if (value.isList()) {
+    return tuple(value.toListRef(), plain_value);
+  }
+  if (value.isString()) {
+    return text(value.toStringRef());
+  }
+  return own(
+      value.isBool()  ? PyBool_FromLong(value.toBool())
+      : value.isInt() ? PyLong_FromLongLong(value.toInt())
+                      : PyFloat_FromDouble(value.toDouble()));
+}
+
+inline Ref keyword_sets(const core::Recording& recording) {
+  Ref sets = own(PyList_New(0));
+  for (const core::ThreadEvents& thread : recording.threads) {
+    for (const auto& keywords : thread.keywords.sets) {
+      const Ref set = own(PyDict_New());
+      for (const auto& [name, value] : keywords) {
+        put(set, name.c_str(), plain_value(value));
+      }
+      append(sets, set);
+    }
+  }
+  return sets;
+}
+
+// Before the spans are drained. Keywords are numbered as in `keyword_sets`.
+inline Ref extra_columns(core::Recording& recording, core::Chunks<core::Extra> core::ThreadEvents::* extras) {
+  const size_t length = total_size(recording.threads, extras);
+  Ref table = own(PyDict_New());
+  Column<int64_t> row(table, "row", length), value(table, "value", length);
+  size_t first_row = 0, first_value = 0;
+  for (core::ThreadEvents& thread : recording.threads) {
+    (thread.*extras).drain([&](const core::Extra& extra) {
+      row.push(first_row + extra.row);
+      value.push(first_value + extra.value);
+    });
+    first_row += thread.spans.size();
+    first_value += extras == &core::ThreadEvents::keyword_numbers ? thread.keywords.sets.size() : 0;
+  }
+  return table;
+}
+
 inline Ref collectives_by_id(const core::Recording& recording) {
   Ref found = own(PyDict_New());
   for (const core::ThreadEvents& thread : recording.threads) {
@@ -197,6 +241,9 @@ inline Ref collectives_by_id(const core::Recording& recording) {
 inline Ref to_python(core::Recording& recording, const core::Options& options, Tracer::Session* session) {
   Ref result = own(PyDict_New());
   Distinct signatures, values;
+  put(result, "record_ids", extra_columns(recording, &core::ThreadEvents::record_ids));
+  put(result, "keyword_numbers", extra_columns(recording, &core::ThreadEvents::keyword_numbers));
+  put(result, "keywords", keyword_sets(recording));
   put(result, "spans", span_columns(recording, options, signatures, values));
   put(result, "allocations", allocation_columns(recording));
   put(result, "sightings", sighting_columns(recording));
@@ -206,6 +253,9 @@ inline Ref to_python(core::Recording& recording, const core::Options& options, T
   put(result, "threads", tuple(recording.threads, [](const core::ThreadEvents& thread) {
         return own(Py_BuildValue(
             "LL", static_cast<long long>(thread.thread), static_cast<long long>(thread.system_thread)));
+      }));
+  put(result, "pthreads", tuple(recording.threads, [](const core::ThreadEvents& thread) {
+        return own(PyLong_FromUnsignedLongLong(thread.pthread));
       }));
   if (session != nullptr) {
     put(result, "unhooked_thread", own(PyLong_FromUnsignedLongLong(session->unhooked_thread)));

@@ -41,12 +41,14 @@ PyObject* start(PyObject*, PyObject* arguments) {
 
 PyObject* trace_python(PyObject*, PyObject* arguments) {
   return guarded([&] {
-    PyObject *module = nullptr, *optimizer = nullptr, *identify = nullptr, *evaluator = nullptr;
-    if (!PyArg_ParseTuple(arguments, "OOOO", &module, &optimizer, &identify, &evaluator)) {
+    PyObject *module = nullptr, *optimizer = nullptr, *identify = nullptr, *evaluator = nullptr,
+             *opaque = nullptr;
+    if (!PyArg_ParseTuple(
+            arguments, "OOOOO!", &module, &optimizer, &identify, &evaluator, &PyTuple_Type, &opaque)) {
       throw Error{};
     }
     Tracer::get().start(
-        {share(module), share(optimizer), share(identify), share(evaluator)}, hook_handle,
+        {share(module), share(optimizer), share(identify), share(evaluator), share(opaque)}, hook_handle,
         options.all_threads);
     return share(Py_None);
   });
@@ -81,6 +83,10 @@ PyObject* stop(PyObject*, PyObject* into) {
 
 PyObject* is_recording(PyObject*, PyObject*) {
   return PyBool_FromLong(core::Recorder::get().is_started() && core::Recorder::get().is_hooked());
+}
+
+PyObject* size(PyObject*, PyObject*) {
+  return PyLong_FromLongLong(core::Recorder::get().budget().taken());
 }
 
 PyObject* abandon(PyObject*, PyObject*) {
@@ -125,6 +131,7 @@ PyMethodDef methods[] = {
     {"profile_hook", profile_hook, METH_VARARGS, "profile_hook(frame, event, arg)"},
     {"stop", stop, METH_O, "stop(into)"},
     {"is_recording", is_recording, METH_NOARGS, "is_recording() -> bool"},
+    {"size", size, METH_NOARGS, "size() -> about how many events there are so far"},
     {"abandon", abandon, METH_NOARGS, "abandon()"},
     {"pause", pause, METH_O, "pause(paused)"},
     {"update_device", update_device, METH_NOARGS, "update_device()"},

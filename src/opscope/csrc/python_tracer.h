@@ -15,6 +15,7 @@ struct Frame {
   Ref function; // a code object, or the name of a built-in
   int32_t owner; // the module or optimizer being called, as numbered by `identify`
   int32_t line; // for a function that was already running at the start, where it was; else 0
+  bool is_opaque; // what it calls is left out, but for modules
 };
 
 struct Call {
@@ -46,6 +47,7 @@ struct OwnerHooks {
   Ref optimizer_code;
   Ref identify;
   Ref set_eval_frame; // keeps Dynamo from compiling `identify` when a compiled function calls a module
+  Ref opaque_files; // a tuple of the endings of file names
 };
 
 class Tracer {
@@ -59,6 +61,7 @@ class Tracer {
   void start(OwnerHooks hooks, PyObject* handle, bool all_threads) {
     session_ = std::make_unique<Session>();
     session_->hooks = std::move(hooks);
+    has_opaque_files_ = PyTuple_GET_SIZE(session_->hooks.opaque_files.get()) > 0;
     ++generation_;
     if (!all_threads) {
       install(handle);
@@ -196,7 +199,11 @@ class Tracer {
     PyObject* code = code_of(frame);
     int32_t owner = core::kNone;
     const bool is_module = code == session_->hooks.module_code.get();
-    if (is_module || code == session_->hooks.optimizer_code.get()) {
+    const bool has_owner = is_module || code == session_->hooks.optimizer_code.get();
+    if (is_in_opaque(thread) && !(has_owner && is_importing(thread))) {
+      return true;
+    }
+    if (has_owner) {
       static PyObject* const self = PyUnicode_InternFromString("self");
       static PyObject* const args = PyUnicode_InternFromString("args");
       Ref object = local_variable(frame, is_module ? self : args);
@@ -215,8 +222,32 @@ class Tracer {
     return true;
   }
 
+  bool is_in_opaque(const ThreadCalls& thread) const {
+    return has_opaque_files_ && !thread.open.empty() && session_->frames[thread.open.back().frame].is_opaque;
+  }
+
+  static PyObject* file_of(const Ref& function) {
+    return reinterpret_cast<PyCodeObject*>(function.get())->co_filename;
+  }
+
+  // A program may well train while it is being imported, whereas a compiler only pretends to call modules.
+  bool is_importing(const ThreadCalls& thread) const {
+    const Frame& frame = session_->frames[thread.open.back().frame];
+    return PyUnicode_CompareWithASCIIString(file_of(frame.function), "<frozen importlib._bootstrap>") == 0;
+  }
+
+  bool is_opaque(const Ref& function) const {
+    PyObject* endings = session_->hooks.opaque_files.get();
+    for (Py_ssize_t at = 0; PyCode_Check(function.get()) && at < PyTuple_GET_SIZE(endings); ++at) {
+      if (PyUnicode_Tailmatch(file_of(function), PyTuple_GET_ITEM(endings, at), 0, PY_SSIZE_T_MAX, 1) == 1) {
+        return true;
+      }
+    }
+    return false;
+  }
+
   void enter_builtin(ThreadCalls& thread, PyFrameObject* frame, PyObject* callable) {
-    if (!PyCFunction_Check(callable)) {
+    if (!PyCFunction_Check(callable) || is_in_opaque(thread)) {
       return;
     }
     const auto* builtin = reinterpret_cast<PyCFunctionObject*>(callable);
@@ -249,7 +280,9 @@ class Tracer {
       key.add(static_cast<uint64_t>(line));
       int32_t found = session_->frame_ids.find(key);
       if (found == core::KeyTable::kMissing) {
-        session_->frames.push_back({outer.frame, describe(), owner, line});
+        Ref described = describe();
+        const bool opaque = is_opaque(described);
+        session_->frames.push_back({outer.frame, std::move(described), owner, line, opaque});
         found = session_->frame_ids.insert(key);
       }
       recent = {line == 0 ? function : nullptr, place, found};
@@ -320,6 +353,7 @@ class Tracer {
 
   std::shared_ptr<Session> session_;
   uint64_t generation_ = 0;
+  bool has_opaque_files_ = false;
   std::unordered_map<uint64_t, Hook> earlier_hooks_;
 };
 

@@ -43,6 +43,7 @@ _NOT_METADATA = {
     "opscope",
     "host_name",
     "device_records_lost",
+    "left_out",
     *INFO_FLAGS,
 }
 _PLAIN_OP = {"External id", "Ev Idx", "Record function id", "Sequence number", "Fwd thread id"}
@@ -139,6 +140,8 @@ class _Reader:
             self._caused.append((row, external_id, args.get("correlation"), True))
         else:
             self._caused.append((row, external_id, args.get("correlation"), False))
+        if record_id := args.get("Record function id"):
+            builder.record_ids[row] = record_id
         sequence, forward_thread = args.get("Sequence number", -1), args.get("Fwd thread id", 0)
         key: tuple[Any, ...] = (name, category)
         values = text = NONE
@@ -262,6 +265,7 @@ def _info(head: dict[str, Any], trace: Trace) -> TraceInfo:
         device="cuda" if has_device else None,
         device_is_partial="device_records_lost" in head,
         device_records_lost=int(head.get("device_records_lost", 0)),
+        left_out=tuple(map(str, head.get("left_out", ()))),
         from_json=True,
         host=str(head.get("host_name", "")),
         rank=ranks.get("rank"),

@@ -13,6 +13,7 @@ import numpy as np
 from opscope import old_paths
 from opscope.files import StrPath, replacing
 from opscope.formats.bulk_text import PUT, SKIP, Number, formatted
+from opscope.trace.identity import ModuleInfo
 from opscope.trace.records import BACKWARD_SCOPE, MEMORY_NAME, OUT_OF_MEMORY_NAME, EventKind, Track
 from opscope.trace.tables import NONE, Array
 from opscope.trace.trace import INFO_FLAGS, Trace, TraceInfo
@@ -42,6 +43,7 @@ class _Writer:
         self.call_stack = call_stack
         self.whole = whole_epoch_us
         self.first_id = 1
+        self.names_processes = True
         # Microseconds since the epoch need more digits than a float has, so Kineto counts from a base.
         self.base_ns = 0 if whole_epoch_us else trace.info.start_ns // 10**9 * 10**9
 
@@ -62,6 +64,8 @@ class _Writer:
             head["opscope"] = {"profiler": info.profiler, "start_ns": info.start_ns, "end_ns": info.end_ns}
         if info.device_is_partial:
             head["device_records_lost"] = info.device_records_lost
+        if info.left_out:
+            head["left_out"] = info.left_out
         if not self.whole:
             head["baseTimeNanoseconds"] = self.base_ns
         head.pop("traceEvents", None)
@@ -82,12 +86,28 @@ class _Writer:
             | {"args": {"name": track.name or f"thread {track.tid}", "thread": track.thread}}
             for track in self.trace.tracks
         ]
-        return "".join(f",\n{json.dumps(name)}" for name in names).encode()
+        return "".join(f",\n{json.dumps(name)}" for name in [*names, *self.process_names()]).encode()
+
+    def process_names(self) -> Iterator[dict[str, Any]]:
+        """Devices come after the host. In a file of several ranks, the ranks are the processes."""
+        trace = self.trace
+        streams = np.unique(trace.spans.track[trace.tree.on_device]).tolist() if trace.info.device else []
+        devices = {trace.tracks[track].pid for track in streams}
+        for number, pid in enumerate(
+            dict.fromkeys(track.pid for track in trace.tracks if self.names_processes)
+        ):
+            label = (
+                f"GPU {pid}" if pid in devices else "CPU" if isinstance(pid, int) and pid > 0 else str(pid)
+            )
+            place = {"ph": "M", "ts": 0, "pid": pid, "tid": 0}
+            yield place | {"name": "process_name", "args": {"name": label}}
+            yield place | {"name": "process_labels", "args": {"labels": label}}
+            yield place | {"name": "process_sort_index", "args": {"sort_index": number}}
 
     def span_template(self, number: int, track: int, values: int, args: int, frame: int, bits: int) -> str:
         trace, signature = self.trace, self.trace.signatures[number]
-        is_async, has_id, has_sequence, has_device_time, has_correlation = (
-            bits >> bit & 1 for bit in range(5)
+        is_async, has_id, has_sequence, has_device_time, has_correlation, has_record_id = (
+            bits >> bit & 1 for bit in range(6)
         )
         details: dict[str, Any] = {} if args == NONE else json.loads(trace.texts[args])
         if signature.dims:
@@ -111,6 +131,8 @@ class _Writer:
             ('"Fwd thread id":', has_sequence),
             ('"Device time ns":', has_device_time),
             ('"correlation":', has_correlation),
+            ('"Record function id":', has_record_id),
+            ('"Ev Idx":', has_record_id),
         ]
         text, comma = "", ""
         for member, present in members:
@@ -134,6 +156,7 @@ class _Writer:
             spans.sequence >= 0,
             spans.device_ns > 0,
             spans.correlation > 0,
+            own & ("record_id" in spans.stored),
         )
         bits = np.packbits(np.stack(flags), axis=0, bitorder="little")[0]
         frame = spans.frame if self.call_stack else np.broadcast_to(NONE, len(spans))
@@ -142,7 +165,7 @@ class _Writer:
         yield from formatted(
             self.span_template,
             [spans.signature, spans.track, spans.values, spans.args, frame, bits],
-            [*times, *map(Number, (*numbers, spans.correlation))],
+            [*times, *map(Number, (*numbers, spans.correlation, spans.record_id, np.arange(len(spans))))],
         )
 
     def flows(self, category: str, sources: Array, targets: Array, ids: Array) -> Iterator[bytes]:
@@ -186,8 +209,11 @@ class _Writer:
 
     def calls(self) -> Iterator[bytes]:
         def template(frame: int, track: int, has_parent: int) -> str:
-            head = _members(ph="X", cat="python_function", name=self.trace.frames[frame].name)
+            name, _, owner = self.trace.frames[frame]
+            head = _members(ph="X", cat="python_function", name=name)
             args = f'"Python id":{PUT},"Python parent id":' + (PUT if has_parent else f"null{SKIP}")
+            if owner != NONE and isinstance(self.trace.owners[owner], ModuleInfo):
+                args += f',"Python module id":{owner}'
             return f'{{{head},{self.place(track)},"ts":{PUT},"dur":{PUT},"args":{{{args}}}}}'
 
         rows = self.trace.calls
@@ -264,7 +290,7 @@ def trace_of_ranks(path: StrPath) -> Iterator[Callable[[Trace, Sequence[Counter]
             if file is None:
                 head = _Writer(Trace(info=TraceInfo(start_ns=trace.info.start_ns)), False, None)
                 file, base_ns = stack.enter_context(_trace_file(path, head)), head.base_ns
-            writer.base_ns, writer.first_id = base_ns, first_id
+            writer.base_ns, writer.first_id, writer.names_processes = base_ns, first_id, False
             title = f"rank {rank} {trace.info.host}".strip()
             process = {
                 "ph": "M",

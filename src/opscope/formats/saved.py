@@ -23,7 +23,7 @@ _TABLES: dict[str, type[Table]] = {
     "calls": Calls,
     "sightings": Sightings,
 }
-_AS_DIFFERENCES = ("start", "time", "parent", "sequence", "correlation")
+_AS_DIFFERENCES = ("start", "time", "parent", "sequence", "correlation", "record_id")
 
 
 def _encode(table: Table, name: str) -> bytes:
@@ -104,7 +104,7 @@ def _trace(header: dict[str, Any], archive: zipfile.ZipFile) -> Trace:
     return Trace(
         info=TraceInfo(
             **{
-                field.name: header["info"][field.name]
+                field.name: as_tuples(header["info"][field.name])
                 for field in fields(TraceInfo)
                 if field.name in header["info"]
             }

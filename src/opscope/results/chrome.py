@@ -1,7 +1,10 @@
 """Chrome traces with what the analyses add to the events."""
 
-from collections.abc import Callable, Iterator
+import json
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
 
 from opscope.analysis.memory import MemoryHistory, has_history, memory_devices
 from opscope.files import StrPath
@@ -20,6 +23,21 @@ def _counters(trace: Trace) -> list[Counter]:
         name = "Memory by role" if len(devices) == 1 else f"Memory by role on {device}"
         counters.append(Counter(name, timeline.time_us, timeline.bytes_by_role))
     return counters
+
+
+def with_graph_annotations(trace: Trace, by_node: Mapping[int, Any]) -> Trace:
+    """`by_node` is from `torch.cuda.graph_annotations`: a dict, or a list of them, for some nodes of graphs."""
+
+    def annotated(text: str) -> str:
+        details = json.loads(text) if "graph node id" in text else None
+        if not isinstance(details, dict) or not (found := by_node.get(details.get("graph node id", 0))):
+            return text
+        for one in found if isinstance(found, list) else [found]:
+            items = one.items() if isinstance(one, dict) else ()
+            details |= {str(name): str(value) for name, value in items if name != "stream"}
+        return json.dumps(details)
+
+    return replace(trace, texts=list(map(annotated, trace.texts))) if by_node else trace
 
 
 def write_chrome_trace(

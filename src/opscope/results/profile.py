@@ -1,10 +1,13 @@
 """The ways to read a profile, whether it was just recorded or loaded from a file."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from opscope.analysis.averages import Average, Grouping
+from opscope.analysis.python_time import function_rows
+from opscope.errors import warn
 from opscope.files import MAX_BYTES, StrPath
 from opscope.formats import data_frames, saved
 from opscope.formats.loading import read_trace
@@ -12,7 +15,7 @@ from opscope.formats.stacks import write_stacks
 from opscope.formats.table import Layout
 from opscope.results import modules
 from opscope.results.averages import Averages, key_averages, notebook_table, warn_of_gaps
-from opscope.results.chrome import write_chrome_trace
+from opscope.results.chrome import with_graph_annotations, write_chrome_trace
 from opscope.results.events import Events, counted_events
 from opscope.results.memory import Memory
 from opscope.results.modules import ModuleRows
@@ -44,11 +47,16 @@ class Profile(Tabular):
         group_by_input_shape: bool = False,
         group_by_stack_n: int = 0,
         group_by_overload_name: bool = False,
+        include_python_functions: bool = False,
     ) -> Averages:
         """One row per name, or per name and input shapes, or per name and innermost `n` frames."""
-        return key_averages(
-            self.trace, Grouping.of(group_by_input_shape, group_by_stack_n, group_by_overload_name)
-        )
+        rows = self._summed(group_by_input_shape, group_by_stack_n, group_by_overload_name)
+        if include_python_functions:
+            rows += function_rows(self.trace)
+        return rows
+
+    def _summed(self, by_shape: bool, stack_depth: int, by_overload: bool) -> Averages:
+        return key_averages(self.trace, Grouping.of(by_shape, stack_depth, by_overload))
 
     def modules(self, by_class: bool = False) -> ModuleRows:
         """Calls, time, FLOPs and memory per module, as a tree, or per class. Needs `with_stack`."""
@@ -80,9 +88,21 @@ class Profile(Tabular):
     def __str__(self) -> str:
         return self.table()
 
-    def export_chrome_trace(self, path: StrPath, use_python_export: bool = False) -> None:
-        """Write a Chrome trace, gzipped if the name ends in `.gz`. torch's handlers pass the second argument."""
-        write_chrome_trace(self.trace, path)
+    def export_chrome_trace(
+        self,
+        path: StrPath,
+        use_python_export: bool = False,
+        cuda_graph_annotations: Mapping[int, Any] | None = None,
+        graph_lanes: str = "none",
+        default_stream: int = 7,
+    ) -> None:
+        """Write a Chrome trace, compressed if the name says so. The other arguments are torch's.
+
+        A graph's kernels get their annotations, and stay on the streams that they ran on.
+        """
+        if graph_lanes != "none":
+            warn(f"graph_lanes={graph_lanes!r} is ignored: kernels stay on the streams that they ran on")
+        write_chrome_trace(with_graph_annotations(self.trace, cuda_graph_annotations or {}), path)
 
     def export_stacks(self, path: StrPath, metric: str = "self_cpu_time_total") -> None:
         """Write folded stacks for a flame graph."""

@@ -36,7 +36,9 @@ class profile(profiler.profile):
             with_stack=with_stack,
         )
 
-    def export_chrome_trace(self, path: StrPath, use_python_export: bool = False) -> None:
+    def export_chrome_trace(
+        self, path: StrPath, use_python_export: bool = False, *torchs: Any, **others: Any
+    ) -> None:
         self.events().export_chrome_trace(path)
 
     def thread_events(self) -> "list[list[LegacyEvent]]":

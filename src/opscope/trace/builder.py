@@ -65,6 +65,7 @@ class TraceBuilder:
         """From a position in `spans` to that of the op which caused it."""
         self.correlations: dict[int, int] = {}
         """From a position in `spans` to its value in that column."""
+        self.record_ids: dict[int, int] = {}
 
     def add_span(
         self,
@@ -120,7 +121,11 @@ class TraceBuilder:
 
     def build(self, info: TraceInfo) -> Trace:
         spans = Spans(_columns(self.SPAN_FIELDS, self.spans, Spans.schema()))
-        for name, sparse in (("link", self.links), ("correlation", self.correlations)):
+        for name, sparse in (
+            ("link", self.links),
+            ("correlation", self.correlations),
+            ("record_id", self.record_ids),
+        ):
             if sparse:
                 spec = Spans.schema()[name]
                 values = np.full(len(spans), spec.default, spec.dtype)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from typing_extensions import Self
 
 from opscope.trace.records import (
+    COLLECTIVE_NAME,
     HOST_MEMORY,
     MEMORY_NAME,
     OUT_OF_MEMORY_NAME,
@@ -133,6 +134,10 @@ class Event(Timed):
     @property
     def concrete_inputs(self) -> Any:
         return []
+
+    @property
+    def kwinputs(self) -> dict[str, Any]:
+        return {}
 
     @property
     def is_python_function(self) -> bool:
@@ -262,6 +267,12 @@ class SpanEvent(Event):
         found = {} if text == NONE else json.loads(self.trace.texts[text])
         correlation = self._table.correlation.item(self.row)
         return found | {"correlation": correlation} if correlation else found
+
+    @property
+    def kwinputs(self) -> dict[str, Any]:
+        """The keyword values of an op or a label, such as a compiled kernel's file and grid."""
+        has_them = self.activity_type in ("cpu_op", "user_annotation") and self.name != COLLECTIVE_NAME
+        return dict(self.args) if has_them else {}
 
     @property
     def cpu_parent(self) -> "SpanEvent | None":

@@ -9,6 +9,10 @@ from opscope.config import TorchLikeEnum
 BACKWARD_SCOPE = 1
 USER_SCOPE = 7
 ENGINE_PREFIX = "autograd::engine::evaluate_function: "
+STEP_PREFIX = "ProfilerStep#"
+COMPILE_LABEL = "torch.compile"
+"""Stands for a whole compilation in a profile from `opscope run`."""
+COLLECTIVE_NAME = "record_param_comms"
 MEMORY_NAME = "[memory]"
 OUT_OF_MEMORY_NAME = "[OutOfMemory]"
 LAUNCH_CATEGORIES = (
@@ -110,7 +114,7 @@ class Signature(NamedTuple):
     @property
     def key(self) -> str:
         """The name in tables, where all steps share a row."""
-        return "ProfilerStep*" if self.name.startswith("ProfilerStep#") else self.name
+        return "ProfilerStep*" if self.name.startswith(STEP_PREFIX) else self.name
 
     @property
     def is_user_annotation(self) -> bool:

@@ -116,6 +116,8 @@ class Spans(Table):
     """The time between the CUDA events around the op."""
     correlation: Array = column("int64")
     """The id that a launch shares with what it launched, or 0."""
+    record_id: Array = column("int64")
+    """The op's id in an execution trace, or 0."""
 
 
 class Allocations(Table):

@@ -39,6 +39,8 @@ class TraceInfo:
     """Whether some of what the device did is missing."""
     device_records_lost: int = 0
     """How many records the tracer says that it dropped. A launch and its kernel are up to four."""
+    left_out: tuple[str, ...] = ()
+    """What else is missing, in words."""
     from_json: bool = False
     host: str = ""
     rank: int | None = None
@@ -48,7 +50,7 @@ class TraceInfo:
     @property
     def gaps(self) -> tuple[str, ...]:
         """What the profile lacks. Whatever shows its figures shows these too."""
-        found = []
+        found = list(self.left_out)
         if self.truncated:
             found.append("recording stopped at max_events")
         if self.device_records_lost:
@@ -175,6 +177,7 @@ def joined_info(infos: Sequence[TraceInfo]) -> TraceInfo:
         truncated=any(info.truncated for info in infos),
         device_is_partial=any(info.device_is_partial for info in infos),
         device_records_lost=sum(info.device_records_lost for info in infos),
+        left_out=tuple(dict.fromkeys(gap for info in infos for gap in info.left_out)),
     )
 
 

@@ -114,11 +114,9 @@ def _external_id(view: Event) -> int:
     return (_cause_id(view) or view.id) if isinstance(view, SpanEvent) else 0
 
 
-def _with_record_function_ids(trace: Trace) -> Trace:
+def with_record_function_ids(trace: Trace) -> Trace:
     """Readers of today's traces expect the member. It is 0 in torch's too, unless an execution trace is taken."""
-    args = np.where(trace.spans.args == NONE, len(trace.texts), trace.spans.args)
-    texts = [*trace.texts, json.dumps({"Record function id": 0})]
-    return replace(trace, spans=trace.spans.with_columns(args=args), texts=texts)
+    return replace(trace, spans=trace.spans.with_columns(record_id=trace.spans.record_id))
 
 
 class OldView:
@@ -193,7 +191,7 @@ class OldView:
     def _add_newer_fields(self, event: FunctionEvent, view: Event) -> None:
         for name in _NEWER_FIELDS:
             setattr(event, name, getattr(view, name))
-        event.kwinputs = {}
+        event.kwinputs = view.kwinputs
         event.__dict__[_METADATA_FIELD] = ""
         event.linked_correlation_id = _cause_id(view) if self.exact.info.device else 0
         event.external_id = event.linked_correlation_id or event.id
@@ -255,7 +253,7 @@ class OldView:
         """Times from a base, and compressed if the name says so. Each value of `metadata` is JSON text."""
         values = {name: json.loads(text) for name, text in metadata.items()}
         trace = self.exact.with_info(metadata=self.exact.info.metadata | values)
-        write_chrome_trace(_with_record_function_ids(trace), path)
+        write_chrome_trace(with_record_function_ids(trace), path)
 
     def save(self, path: StrPath) -> None:
         """Plain JSON whatever the name, as old Kinetos wrote. They wrote nothing to a missing folder."""
@@ -264,7 +262,7 @@ class OldView:
         def call_stack(frame: int) -> str:
             return "".join(f"{name};" for name in old_stack(self.trace.stack(frame)))
 
-        trace = _with_record_function_ids(self.trace)
+        trace = with_record_function_ids(self.trace)
         write_chrome_trace(trace, path, compress=False, whole_epoch_us=True, call_stack=call_stack)
 
 
@@ -302,8 +300,9 @@ class KinetoEvent:
     overload_name = _reading("overload_name")
     activity_type = _reading("activity_type")
     is_python_function = _reading("is_python_function")
+    kwinputs = _reading("kwinputs")
     # What torch has for an event without these.
-    kwinputs = extra_meta = typed_metadata = _always(dict)
+    extra_meta = typed_metadata = _always(dict)
     metadata_json = _always(str)
     is_hidden_event = _always(bool)
     python_id = python_parent_id = python_module_id = privateuse1_elapsed_us = _always(lambda: -1)

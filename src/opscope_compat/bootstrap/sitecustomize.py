@@ -13,7 +13,7 @@ with contextlib.suppress(ImportError):
     import opscope_compat
     import opscope_compat.warnings
 
-    opscope_compat.install()
+    opscope_compat.install(fast=os.environ.get("OPSCOPE_FAST") == "1")
     opscope_compat.warnings.show_by_default()
 
 _this = sys.modules.pop("sitecustomize")

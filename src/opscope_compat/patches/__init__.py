@@ -12,6 +12,7 @@ from torch.autograd import profiler_util as torch_util
 
 from opscope_compat import members, moves, torch_internals
 from opscope_compat.autograd import as_torch, events, profiler, profiler_legacy, profiler_util
+from opscope_compat.fast import switch
 from opscope_compat.moves import Owner
 from opscope_compat.patches import arguments, averages, classes, names, undo
 
@@ -33,7 +34,13 @@ def apply() -> None:
     names.restore_all()
 
 
+def make_fast() -> None:
+    if not switch.applied:
+        switch.apply(undo.replace)
+
+
 def revert() -> None:
+    switch.applied.clear()
     classes.stop_handing_out()
     as_torch.switched_off.clear()
     undo.put_back()

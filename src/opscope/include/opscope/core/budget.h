@@ -11,7 +11,7 @@ namespace opscope::core {
 class Budget {
  public:
   void reset(int64_t events) {
-    left_ = events;
+    left_ = all_ = events;
     spent_at_ = 0;
   }
 
@@ -27,6 +27,11 @@ class Budget {
     }
     --credit;
     return true;
+  }
+
+  // To within a batch for each thread.
+  int64_t taken() const {
+    return all_ - left_;
   }
 
   // For when memory has run out.
@@ -48,6 +53,7 @@ class Budget {
   }
 
   static constexpr int64_t kBatch = 256;
+  int64_t all_ = 0;
   std::atomic<int64_t> left_{0};
   std::atomic<int64_t> spent_at_{0};
 };

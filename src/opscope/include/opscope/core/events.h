@@ -5,6 +5,7 @@
 #include <opscope/core/device_link.h>
 #include <opscope/core/identity.h>
 #include <opscope/core/inputs.h>
+#include <opscope/core/keywords.h>
 #include <opscope/core/span_list.h>
 
 #include <limits>
@@ -58,12 +59,22 @@ struct Collective {
   std::unordered_map<std::string, std::string> facts;
 };
 
+// Something that only some spans have.
+struct Extra {
+  int64_t row;
+  int64_t value;
+};
+
 struct ThreadEvents {
   uint64_t thread = 0; // torch's number for it
   int64_t system_thread = 0;
+  uint64_t pthread = 0; // which a later thread may have again
   SpanList spans;
   Chunks<int32_t> device_ids; // one for each span, while a device is traced
   std::vector<Collective> collectives;
+  Chunks<Extra> record_ids; // torch's, which exist while an execution trace is taken
+  Chunks<Extra> keyword_numbers;
+  KeywordSets keywords;
   Chunks<Allocation> allocations;
   Chunks<Sighting> sightings;
   std::vector<Signature> signatures;

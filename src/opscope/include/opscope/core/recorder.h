@@ -179,7 +179,9 @@ class Recorder {
     }
 
     void report(void* block, int64_t bytes, size_t allocated, size_t reserved, c10::Device on, bool failed) {
-      const Seat seat = has_callback() ? Recorder::get().seat() : Seat{0, nullptr};
+      // CUDA's allocator reports whether or not memory is being profiled.
+      const Seat seat =
+          memoryProfilingEnabled() && has_callback() ? Recorder::get().seat() : Seat{0, nullptr};
       if (seat.log != nullptr && !(Recorder::get().paused() && Recorder::get().options_.ops)) {
         seat.log->add(
             seat.recording,

@@ -4,6 +4,7 @@
 #include <opscope/core/budget.h>
 #include <opscope/core/clock.h>
 #include <opscope/core/sites.h>
+#include <pthread.h>
 
 #include <atomic>
 #include <mutex>
@@ -40,6 +41,7 @@ class alignas(64) ThreadLog {
     credit_ = 0;
     events_.thread = at::RecordFunction::currentThreadId();
     events_.system_thread = system_thread;
+    events_.pthread = (uintptr_t)pthread_self();
     frame = kNone;
     pushed_.attach(options.device);
   }
@@ -88,6 +90,9 @@ class alignas(64) ThreadLog {
     OpenRange& span = open(&call, site, call.scope() == at::RecordScope::USER_SCOPE, name.is_engine_range);
     span.sequence = call.seqNr();
     span.forward_thread = forward_thread;
+    if (call.handle() != 0 || (options_.shapes && !torch_internals::keywords_of(call).empty())) {
+      add_extras(call);
+    }
     if (pushed_.is_attached()) {
       tell_device(span, &call);
     }
@@ -172,6 +177,16 @@ class alignas(64) ThreadLog {
       return false;
     }
     return true;
+  }
+
+  [[gnu::noinline]] void add_extras(const at::RecordFunction& call) {
+    const auto row = static_cast<int64_t>(events_.spans.size()) - 1;
+    if (call.handle() != 0) {
+      events_.record_ids.append({row, static_cast<int64_t>(call.handle())});
+    }
+    if (const auto& keywords = torch_internals::keywords_of(call); options_.shapes && !keywords.empty()) {
+      events_.keyword_numbers.append({row, events_.keywords.number_of(keywords)});
+    }
   }
 
   [[gnu::noinline]] void tell_device(OpenRange& span, const at::RecordFunction* call) {

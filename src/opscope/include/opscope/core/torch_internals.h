@@ -3,6 +3,7 @@
 
 #include <ATen/record_function.h>
 #include <c10/util/ThreadLocalDebugInfo.h>
+#include <torch/csrc/api/include/torch/version.h>
 #include <torch/csrc/profiler/orchestration/observer.h>
 #include <torch/csrc/profiler/util.h>
 
@@ -153,6 +154,28 @@ inline std::vector<at::CallbackHandle> thread_callbacks(at::RecordFunctionCallba
   }
   return found;
 }
+
+using Keywords = std::unordered_map<std::string, c10::IValue>;
+
+#if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 5
+namespace {
+struct KeywordInputs {
+  using Type = Keywords at::RecordFunction::*;
+  friend Type field(KeywordInputs);
+};
+template struct Expose<KeywordInputs, &at::RecordFunction::kwinputs_>;
+} // namespace
+
+// kwinputs() would copy them.
+inline const Keywords& keywords_of(const at::RecordFunction& call) {
+  return call.*field(KeywordInputs{});
+}
+#else
+inline const Keywords& keywords_of(const at::RecordFunction&) {
+  static const Keywords none;
+  return none;
+}
+#endif
 
 inline bool is_collective(const at::RecordFunction& call) {
   return call.isNcclMeta();

@@ -1,0 +1,1 @@
+"""`opscope run`: records an unedited program from inside its own interpreter."""

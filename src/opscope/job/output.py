@@ -1,0 +1,73 @@
+"""Where a process's profile goes, and what is said of it."""
+
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from opscope.formats import saved
+from opscope.formats.table import one_line
+from opscope.job.settings import Settings
+from opscope.results.profile import Profile
+from opscope.trace.trace import Trace
+
+
+def say(message: str) -> None:
+    with suppress(OSError, ValueError):  # after SIGHUP, there may be no terminal
+        print(f"opscope: {one_line(message)}", file=sys.stderr, flush=True)
+
+
+class Output:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._path: Path | None = None
+
+    def _path_for(self, trace: Trace) -> Path:
+        settings, output = self._settings, Path(self._settings.output)
+        if not settings.is_root:
+            return output / f"child-{os.getpid()}.opscope"
+        if not settings.is_folder:
+            return output
+        is_named_by_rank = trace.info.rank is not None or not settings.children
+        return output / (f"rank{trace.info.rank or 0}.opscope" if is_named_by_rank else "main.opscope")
+
+    def save(self, trace: Trace, is_announced: bool = True) -> None:
+        if not self._settings.is_root and not len(trace.spans):
+            return
+        self._path = self._path or self._path_for(trace)
+        self._write(trace, self._path, is_announced and self._settings.is_root)
+
+    def save_unfinished(self, trace: Trace | None) -> None:
+        """Under a name that a report of the folder passes over. One from an earlier run would mislead."""
+        if self._path is not None:
+            path = self._path.with_name(f"{self._path.name}.unfinished")
+            if trace is None:
+                with suppress(OSError):
+                    path.unlink(missing_ok=True)
+            else:
+                self._write(trace, path, self._settings.is_root)
+
+    @staticmethod
+    def _write(trace: Trace, path: Path, is_announced: bool) -> None:
+        """A full disk must not end the program."""
+        try:
+            saved.save(trace, path)
+        except TimeoutError:  # more likely the program's own alarm than the disk's
+            raise
+        except OSError as error:
+            say(f"error: the profile was not saved: {error}")
+        else:
+            if is_announced:
+                say(f"saved {path}")
+
+    def print_table(self, trace: Trace) -> None:
+        if self._settings.is_root and not trace.info.rank:
+            text = Profile(trace).report(row_limit=self._settings.limit)
+            encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+            with suppress(OSError, ValueError):
+                print(text.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)
+
+    def finish_without_torch(self) -> None:
+        say("the program never imported torch")
+        self.save(Trace())
+        self.print_table(Trace())

@@ -1,0 +1,122 @@
+"""The life of a recorded process, from before its first line to its exit. Nothing here imports torch or NumPy."""
+
+import _thread
+import atexit
+import functools
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, NoReturn
+
+from opscope.job.after_import import after_import
+from opscope.job.settings import VARIABLE, Settings, leave_python_path
+from opscope.job.signals import Signals
+
+if TYPE_CHECKING:
+    from opscope.job.recorder import Recorder
+
+_TICK_SECONDS = 0.05
+
+
+def _in_forked_children(call: Callable[[], None]) -> None:
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=call)
+
+
+class Process:
+    """Passes each event on to its recorder, which exists once the program has imported torch."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings: Settings | None = settings
+        self.recorder: Recorder | None = None
+        self._signals: Signals | None = Signals(self)
+
+    def on_torch_import(self) -> None:
+        from opscope.job import torch_hooks
+
+        if self._settings is not None:
+            torch_hooks.install(self._settings, lambda: self.recorder)
+            # Last, so that in a child the parent's recording has been let go of first.
+            _in_forked_children(self._record_forked_child)
+            self._record()
+
+    def _record(self) -> None:
+        from opscope.job.recorder import Recorder
+
+        assert self._settings is not None and self._signals is not None
+        self.recorder = Recorder(self._settings)
+        self.recorder.begin()
+        _thread.start_new_thread(self._watch, (self.recorder, self._signals))  # unknown to `threading`
+
+    @staticmethod
+    def _watch(recorder: "Recorder", signals: Signals) -> None:
+        while not recorder.is_finished:
+            signals.watch(_TICK_SECONDS)
+            recorder.tick()
+
+    def on_fork(self) -> None:
+        if self._signals is not None:
+            self._signals.release()
+        follows = self._settings is not None and self._settings.children
+        self._settings = replace(self._settings, is_root=False) if self._settings and follows else None
+        self.recorder, self._signals = None, Signals(self) if follows else None
+
+    def _record_forked_child(self) -> None:
+        if self._settings is not None:
+            self._record()
+
+    def when_idle(self, call: Callable[[], None]) -> None:
+        if self.recorder is None:
+            call()
+        else:
+            self.recorder.when_idle(call)
+
+    def ask_for_save(self) -> None:
+        if self.recorder is not None:
+            self.recorder.ask_for_save()
+
+    def save_now(self) -> None:
+        if self.recorder is not None:
+            self.recorder.save_now()
+
+    def finish(self, is_failure: bool) -> None:
+        if self.recorder is not None:
+            self.recorder.finish(is_failure)
+
+    def on_exit(self) -> None:
+        """After the program's threads and its own exit handlers."""
+        is_failure = getattr(sys, "last_value", None) is not None
+        if self.recorder is None and self._settings is not None and self._settings.is_root:
+            from opscope.job.output import Output
+
+            Output(self._settings).finish_without_torch()
+        self.finish(is_failure)
+
+
+def _saving_first(process: Process, leave: Callable[[int], NoReturn]) -> Callable[[int], NoReturn]:
+    """multiprocessing's forked children end this way, with no exit handlers."""
+
+    @functools.wraps(leave)
+    def save_and_leave(status: int) -> NoReturn:
+        try:
+            process.finish(is_failure=status != 0)
+        finally:
+            leave(status)
+
+    return save_and_leave
+
+
+def begin() -> None:
+    if VARIABLE not in os.environ:
+        return
+    settings = Settings.from_text(os.environ.pop(VARIABLE))
+    if settings.children:
+        os.environ[VARIABLE] = replace(settings, is_root=False).to_text()
+    else:
+        leave_python_path()
+    process = Process(settings)
+    atexit.register(process.on_exit)
+    vars(os)["_exit"] = _saving_first(process, vars(os)["_exit"])
+    _in_forked_children(process.on_fork)
+    after_import("torch", process.on_torch_import)

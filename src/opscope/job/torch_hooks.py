@@ -1,0 +1,216 @@
+"""What `opscope run` changes in torch, to learn of steps, compilations, devices and other profilers.
+
+The private names that this needs are all here. Each hook asks for the recorder anew, since a fork replaces it.
+"""
+
+import functools
+import multiprocessing
+import os
+import sys
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.utils.data._utils import fetch
+
+from opscope import torch_internals
+from opscope.config import DEVICES, ProfilerActivity
+from opscope.job.after_import import after_import
+from opscope.job.settings import Settings
+from opscope.job.shared_step import step_of
+from opscope.labels import Label
+from opscope.trace.records import COMPILE_LABEL
+from opscope.uncompiled import never_compile, outside_dynamo
+
+if TYPE_CHECKING:
+    from opscope.job.recorder import Recorder
+
+Current = Callable[[], "Recorder | None"]
+OPAQUE_FILES = (
+    "<frozen importlib._bootstrap>",
+    "torch/_dynamo/convert_frame.py",
+    "torch/_inductor/compile_fx.py",
+)
+_GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
+_cuda_started_in: list[int] = []
+_this_thread = threading.local()
+
+
+def activities() -> frozenset[ProfilerActivity]:
+    """Asking a GPU's driver would fix CUDA_VISIBLE_DEVICES and spoil forks, so there the program goes first."""
+    is_too_early = any(map(os.path.exists, _GPU_DRIVERS)) and os.getpid() not in _cuda_started_in
+    candidates = [device for device in DEVICES if not (device is ProfilerActivity.CUDA and is_too_early)]
+    present = (
+        one for one in candidates if torch_internals.is_present(one) and torch_internals.can_trace(one)
+    )
+    return frozenset([ProfilerActivity.CPU, *present])
+
+
+def rank_and_world_size() -> tuple[int, int] | None:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    return None
+
+
+def is_data_worker() -> bool:
+    return torch.utils.data.get_worker_info() is not None
+
+
+def install(settings: Settings, current: Current) -> None:
+    def tell(method: str, *arguments: object) -> None:
+        if (recorder := current()) is not None:
+            getattr(recorder, method)(*arguments)
+
+    end_step = outside_dynamo(functools.partial(tell, "on_step"))
+    if settings.step_on:
+        _on_label_end(settings.step_on, end_step)
+    elif settings.counts_steps:
+        _on_optimizer_step(end_step)
+    if settings.children and settings.counts_steps:
+        _follow_parents_steps(settings.output, current)
+    if not settings.internals:
+        after_import("torch._dynamo", lambda: _leave_out_compiling(current))
+    if torch.distributed.is_available():
+        _wrap(torch.distributed, "destroy_process_group", before=lambda: tell("note_rank"))
+    _make_way_for_torchs_profiler(current)
+
+    def on_cuda_start() -> None:
+        _cuda_started_in.append(os.getpid())
+        tell("restart")
+
+    torch.cuda._lazy_call(on_cuda_start)
+
+
+def _wrap(owner: Any, name: str, before: Callable[[], object]) -> None:
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def wrapped(*arguments: Any, **keywords: Any) -> Any:
+        before()
+        return original(*arguments, **keywords)
+
+    setattr(owner, name, wrapped)
+
+
+def _on_optimizer_step(end_step: Callable[[], None]) -> None:
+    """Outside the step's own label. A post-hook would run inside it."""
+    with_label = torch.optim.Optimizer.profile_hook_step
+
+    def profile_hook_step(method: Callable[..., Any]) -> Callable[..., Any]:
+        labelled = with_label(method)
+
+        @functools.wraps(labelled)
+        def step(*arguments: Any, **keywords: Any) -> Any:
+            if torch.compiler.is_compiling() or getattr(_this_thread, "is_stepping", False):
+                return labelled(*arguments, **keywords)
+            _this_thread.is_stepping = True  # an optimizer that wraps others takes one step
+            try:
+                result = labelled(*arguments, **keywords)
+            finally:
+                _this_thread.is_stepping = False
+            end_step()
+            return result
+
+        return never_compile(step)
+
+    torch.optim.Optimizer.profile_hook_step = staticmethod(profile_hook_step)
+
+
+def _on_label_end(wanted: str, end_step: Callable[[], None]) -> None:
+    """A `*` at the end of the name stands for anything."""
+
+    def watched(leave: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(leave)
+        def __exit__(self: Any, *exception: Any) -> Any:
+            result = leave(self, *exception)
+            if self.name == wanted or (wanted.endswith("*") and self.name.startswith(wanted[:-1])):  # noqa: SIM102
+                if not torch.compiler.is_compiling():
+                    end_step()
+            return result
+
+        return never_compile(__exit__)
+
+    for label in (torch.autograd.profiler.record_function, Label):
+        label.__exit__ = watched(label.__exit__)  # type: ignore[method-assign]
+
+
+def _follow_parents_steps(folder: str, current: Current) -> None:
+    def before_fetch() -> None:
+        recorder, parent = current(), multiprocessing.parent_process()
+        if recorder is None or parent is None or not is_data_worker():
+            return
+        if (step := step_of(folder, parent.pid or 0)) > recorder.step:
+            recorder.on_step(step)
+
+    for fetcher in (fetch._MapDatasetFetcher, fetch._IterableDatasetFetcher):
+        _wrap(fetcher, "fetch", before_fetch)
+
+
+def _leave_out_compiling(current: Current) -> None:
+    """A compilation becomes one label, without the thousands of ops that it runs on fake tensors."""
+
+    def begin() -> None:
+        recorder = current()
+        if recorder is not None and recorder.is_recording:
+            _this_thread.compilation = Label(COMPILE_LABEL, None).__enter__()
+            torch._C._autograd._enable_record_function(False)
+
+    def end() -> None:
+        if label := vars(_this_thread).pop("compilation", None):
+            torch._C._autograd._enable_record_function(True)
+            label.__exit__(None, None, None)
+
+    # Not by registering, which `torch._dynamo.reset()` undoes.
+    handler = sys.modules["torch._dynamo.callback"].callback_handler
+    _wrap(handler, "run_start_callbacks", begin)
+    _wrap(handler, "run_end_callbacks", end)
+
+
+def _make_way_for_torchs_profiler(current: Current) -> None:
+    def arrive() -> None:
+        if (recorder := current()) is not None:
+            recorder.has_guest = True
+            recorder.give_way()
+
+    def leaving(disable: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(disable)
+        def leave(*arguments: Any) -> Any:
+            recorder = current()
+            if recorder is None:
+                return disable(*arguments)
+            if not recorder.has_guest and recorder.is_recording:  # a framework's clean-up, which sees only us
+                return None
+            try:
+                return disable(*arguments)
+            finally:
+                recorder.has_guest = False
+                recorder.come_back()
+
+        return leave
+
+    modules = [torch.autograd, torch.autograd.profiler, getattr(torch.autograd, "profiler_legacy", None)]
+    for module in filter(None, modules):
+        for name in vars(module).keys() & {
+            "_prepare_profiler",
+            "_enable_profiler",
+            "_enable_profiler_legacy",
+        }:
+            _wrap(module, name, arrive)
+        for name in vars(module).keys() & {"_disable_profiler", "_disable_profiler_legacy"}:
+            setattr(module, name, leaving(getattr(module, name)))
+    # torch's profiler says that it runs before it starts, and our stop would unsay that.
+    _wrap(torch.autograd.profiler, "_run_on_profiler_start", arrive)
+    _stay_announced(current)
+
+
+def _stay_announced(current: Current) -> None:
+    """And afterwards it says that none runs, when we do again."""
+    announce = torch.autograd.profiler._run_on_profiler_stop
+
+    def _run_on_profiler_stop() -> None:
+        announce()
+        if (recorder := current()) is not None and recorder.is_recording:
+            torch_internals.announce_profiler(True)
+
+    torch.autograd.profiler._run_on_profiler_stop = _run_on_profiler_stop

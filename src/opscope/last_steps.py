@@ -1,0 +1,59 @@
+"""A flight recorder's memory: the recording is restarted now and then, and only its last pieces are kept."""
+
+from dataclasses import dataclass, field
+
+from opscope.trace.selection import between
+from opscope.trace.step_labels import step_rows
+from opscope.trace.trace import Trace, concatenate
+
+_LEAST_EVENTS = 50_000
+"""In a piece. A restart costs about as much as recording a few thousand."""
+
+
+@dataclass
+class LastSteps:
+    count: int
+    _pieces: list[tuple[Trace, list[int]]] = field(default_factory=list)
+    """Each with the numbers of its whole steps."""
+    _finished: list[int] = field(default_factory=list)
+    """Those of the recording that is under way."""
+
+    @property
+    def has_any(self) -> bool:
+        return bool(self._pieces)
+
+    def finish_step(self, number: int) -> None:
+        self._finished.append(number)
+
+    def wants_restart(self, events: int | None) -> bool:
+        return len(self._finished) >= self.count and (events is None or events >= _LEAST_EVENTS)
+
+    def add(self, trace: Trace) -> None:
+        if self._pieces and self._pieces[-1][0] is trace:
+            return
+        pieces = [*(piece for piece in self._pieces if piece[1]), (trace, self._finished)]
+        while sum(len(steps) for _, steps in pieces[1:]) >= self.count:
+            del pieces[0]
+        self._pieces, self._finished = pieces, []
+
+    def whole(self) -> Trace:
+        """The last `count` whole steps, or before the first has ended, all that there is."""
+        parts, wanted = [], self.count
+        for trace, steps in reversed(self._pieces):
+            rows = step_rows(trace)
+            taken = [rows[number] for number in steps if number in rows][-wanted:] if wanted else []
+            if taken:
+                parts.append(
+                    between(trace, trace.spans.start.item(taken[0]), trace.spans.end.item(taken[-1]))
+                )
+                wanted -= len(taken)
+            trace.release()
+        return concatenate(parts[::-1]) if parts else self._pieces[-1][0]
+
+    def unfinished(self) -> Trace | None:
+        """What followed the last whole step."""
+        trace, steps = self._pieces[-1]
+        rows = step_rows(trace)
+        if not any(whole for _, whole in self._pieces) or not rows or next(reversed(rows)) in steps:
+            return None
+        return between(trace, trace.spans.start.item(next(reversed(rows.values()))), trace.info.end_ns + 1)

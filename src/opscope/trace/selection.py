@@ -1,0 +1,60 @@
+"""Parts of a trace, as traces."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from opscope.trace.nesting import nearest_marked
+from opscope.trace.records import Role
+from opscope.trace.tables import NONE, Array
+from opscope.trace.trace import SomeTable, Trace
+
+_LASTING = (Role.PARAMETER.value, Role.OPTIMIZER_STATE.value, Role.UNKNOWN.value)
+
+
+def only(table: SomeTable, kept: Array) -> SomeTable:
+    """Some spans or calls. A row whose parent goes gets its nearest ancestor that stays."""
+    rows: Any = table
+    new_row = np.append(np.where(kept, np.cumsum(kept, dtype=np.int32) - 1, NONE), NONE)
+    columns = {"parent": new_row[np.append(nearest_marked(rows.parent, kept), NONE)[rows.parent]]}
+    if "link" in rows.stored:
+        columns["link"] = new_row[rows.link]
+    return table.with_columns(**columns).take(kept)
+
+
+def caused_at(trace: Trace) -> Array:
+    """When the host brought each span about: its start, or for a device's work, that of its launch or op."""
+    spans, tree = trace.spans, trace.tree
+    if not any(signature.device_type for signature in trace.signatures):
+        return spans.start
+    cause = np.where(tree.launch != NONE, tree.launch, spans.link)
+    return np.where(tree.on_device & (cause != NONE), spans.start[cause], spans.start)
+
+
+def _overlapping(starts: Array, ends: Array, start_ns: int, end_ns: int) -> Array:
+    found: Array = (starts < end_ns) & ((ends > start_ns) | (starts >= start_ns))
+    return found
+
+
+def between(trace: Trace, start_ns: int, end_ns: int) -> Trace:
+    """What the host did in that time, cut at both ends, with all the work that it gave to devices."""
+    spans, calls, made, seen = trace.spans, trace.calls, trace.allocations, trace.sightings
+    on_device, caused = trace.tree.on_device, caused_at(trace)
+    kept = _overlapping(caused, np.where(on_device, caused, spans.end), start_ns, end_ns)
+    spans = spans.with_columns(
+        start=np.where(on_device, spans.start, np.maximum(spans.start, start_ns)),
+        end=np.where(on_device, spans.end, np.minimum(spans.end, end_ns)),
+    )
+    cut_calls = calls.with_columns(start=np.maximum(calls.start, start_ns), end=np.minimum(calls.end, end_ns))
+    # What modules and optimizers hold is looked at only when a recording begins and ends.
+    is_gradient = seen.role == Role.GRADIENT.value
+    is_seen = np.isin(seen.role, _LASTING) | (seen.time >= start_ns) & ((seen.time < end_ns) | is_gradient)
+    return replace(
+        trace,
+        info=replace(trace.info, start_ns=start_ns, end_ns=int(spans.end[kept].max(initial=end_ns))),
+        spans=only(spans, kept),
+        calls=only(cut_calls, _overlapping(calls.start, calls.end, start_ns, end_ns)),
+        allocations=made.take((made.time >= start_ns) & (made.time < end_ns)),
+        sightings=seen.with_columns(time=np.clip(seen.time, start_ns, end_ns)).take(is_seen),
+    )

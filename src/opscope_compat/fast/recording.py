@@ -1,0 +1,179 @@
+"""What `prof.profiler` is under `--fast`: torch's class, but for how it records and sums."""
+
+import inspect
+import time
+import weakref
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.autograd import profiler, profiler_util
+
+import opscope
+from opscope.activity_profilers.device_activities import json_or_text
+from opscope.analysis.python_time import function_rows
+from opscope.config import as_activities
+from opscope.errors import warn
+from opscope.interrupts import completed
+from opscope.results.cycles import Cycles
+from opscope.results.profile import Profile
+from opscope.trace.trace import Trace
+from opscope_compat.autograd.old_view import with_record_function_ids
+from opscope_compat.fast.results import Result, rows_like_torchs
+
+if TYPE_CHECKING:
+    from opscope.session import Session
+
+_SHOWS_PYTHON_ROWS = (
+    "include_python_functions" not in inspect.signature(profiler.profile.key_averages).parameters
+)
+_latest: "list[weakref.ref[FastProfile]]" = []
+
+
+def _running() -> "FastProfile | None":
+    latest = _latest[0]() if _latest else None
+    return latest if latest is not None and latest.session is not None else None
+
+
+def add_metadata(key: str, value: str) -> bool:
+    """False if no fast profile is there to take it."""
+    if running := _running():
+        running.metadata[key] = value
+    return running is not None
+
+
+def end_any_running() -> None:
+    """In torch, a profiler that starts takes over from one that was never stopped, and jobs rely on that."""
+    running = _running()
+    if running is not None and running.session is not None and running.session.is_live:
+        running.session.halt()
+        warn("a torch.profiler.profile was never stopped, and ends now that another starts")
+
+
+def adopt(profile: Any) -> "FastProfile":
+    profile.__class__ = FastProfile
+    profile.session, profile.metadata, profile.cycles = None, {}, Cycles()
+    profile.cycles_parsed = 0
+    adopted: FastProfile = profile
+    return adopted
+
+
+class FastProfile(profiler.profile):  # type: ignore[misc]
+    session: "Session | None"
+    metadata: dict[str, str]
+    cycles: Cycles
+    cycles_parsed: int
+
+    @property
+    def result(self) -> Profile:
+        """The core's view, which has `modules()`, `save()` and the rest."""
+        if not self.cycles.traces:
+            raise RuntimeError("Profiler didn't finish running")
+        return Profile(self.cycles.joined())
+
+    def _prepare_trace(self) -> None:
+        from opscope.session import Session  # late: this module may load while the core imports torch
+
+        end_any_running()
+        self.entered, self.trace_id = True, self.create_trace_id()
+        with_events = self.use_device and torch.profiler.ProfilerActivity.CUDA not in self.kineto_activities
+        config = opscope.ProfilerConfig(
+            activities=frozenset([*self.kineto_activities, *filter(None, [self.use_device])]),
+            state=opscope.ProfilerState.CUDA_EVENTS if with_events else opscope.ProfilerState.TRACE,
+            record_shapes=self.record_shapes,
+            profile_memory=self.profile_memory,
+            with_stack=self.with_stack,
+            with_flops=self.with_flops,
+            experimental_config=self.experimental_config,
+        )
+        self.session, self.metadata = Session(config), {}
+        _latest[:] = [weakref.ref(self)]
+        self.session.warm_up()
+
+    def _start_trace(self) -> None:
+        assert self.session is not None
+        self.profiling_start_time_ns = time.perf_counter_ns()
+        self.session.start()
+
+    def _stop_collection(self) -> None:
+        if self.session is not None:
+            self.session.halt()
+
+    def toggle_collection_dynamic(self, enabled: bool, activities: Iterable[Any]) -> None:
+        if self.session is not None:
+            self.session.pause(not enabled, as_activities(activities))
+
+    def __exit__(self, exc_type: object, exc_val: object, exc_tb: object) -> None:
+        session = self.session
+        if session is None:  # a second stop()
+            return
+        session.check_thread()
+        completed(session.halt)
+        self.profiling_end_time_ns = time.perf_counter_ns()
+        trace = session.stop()
+        trace.info.metadata.update(
+            {key: json_or_text(value) for key, value in self.metadata.items()}, trace_id=self.trace_id
+        )
+        if not self.acc_events:
+            self.cycles, self.cycles_parsed, self._function_events = Cycles(), 0, None
+        self.cycles.traces.append(trace)
+        self.session, self.kineto_results, self._needs_processing = None, Result(trace), True
+        self._stats.profiling_window_duration_sec = (trace.info.end_ns - trace.info.start_ns) / 1e9
+        session.report(trace)
+
+    def _ensure_function_events(self) -> None:
+        """torch's own code makes the events, so they are what it would give."""
+        self._needs_processing = False
+        events: Any = self._function_events
+        for trace in self.cycles.traces[self.cycles_parsed :] or ([Trace()] if events is None else []):
+            new = profiler_util.EventList(
+                self._parse_kineto_results(Result(trace)),
+                use_device=self.use_device,
+                profile_memory=self.profile_memory,
+                with_flops=self.with_flops,
+            )
+            new._build_tree()
+            new.extend(events or ())
+            events = new
+        self._function_events, self.cycles_parsed = events, len(self.cycles.traces)
+        self._stats.number_of_events = len(events)
+
+    def key_averages(
+        self,
+        group_by_input_shape: bool = False,
+        group_by_stack_n: int = 0,
+        group_by_overload_name: bool = False,
+        include_python_functions: bool = _SHOWS_PYTHON_ROWS,
+    ) -> Any:
+        """From the columns, unless the events have been asked for, and so may have been edited."""
+        options = (group_by_input_shape, group_by_stack_n, group_by_overload_name)
+        if self._function_events is not None or not self.cycles.traces:
+            return super().key_averages(*options, *([] if _SHOWS_PYTHON_ROWS else [include_python_functions]))
+        rows = self.cycles.key_averages(*options)
+        if include_python_functions and self.with_stack:
+            rows += function_rows(self.cycles.joined())
+        return rows_like_torchs(rows, self)
+
+    def total_average(self) -> Any:
+        return self.key_averages().total_average()
+
+    @property
+    def self_cpu_time_total(self) -> float:
+        total: float = self.key_averages().self_cpu_time_total
+        return total
+
+    def export_stacks(self, path: str, metric: str = "self_cpu_time_total") -> None:
+        if not self.with_stack:
+            raise AssertionError("export_stacks() requires with_stack=True")
+        self.result.export_stacks(path, metric)
+
+    def export_chrome_trace(
+        self, path: str, metadata: Mapping[str, str] | None = None, **options: Any
+    ) -> None:
+        """Of the last cycle, as in torch."""
+        trace = self.kineto_results.trace
+        given = {key: json_or_text(value) for key, value in (metadata or {}).items()}
+        trace = with_record_function_ids(trace.with_info(metadata=trace.info.metadata | given))
+        Path(path).parent.mkdir(parents=True, exist_ok=True)  # torch does not raise for a missing one
+        Profile(trace).export_chrome_trace(path, **options)
