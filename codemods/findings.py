@@ -53,6 +53,7 @@ class Options:
     """What a file's own project declares. `min_torch` and `min_python` overrule it."""
     root: PurePath | None = None
     """Messages name files from this folder."""
+    fast_profiler: bool = False
 
     def at(self, path: PurePath) -> "Options":
         """The options that hold for one file."""

@@ -245,3 +245,10 @@ IN_OPSCOPE: dict[Owner, set[str]] = {
 
 IN_OPSCOPE_ROWS = set(f"{_SUMMARIES} {_READING_A_LIST} {_CHANGING_A_LIST}".split())
 """Likewise for the list that `key_averages()` gives, which in torch is of the events' class."""
+
+SAME_AS_TORCH_PROFILER = set(
+    f"{_RECORDING} {_EXPORTS} activities add_metadata add_metadata_json current_action events get_trace_id "
+    "on_trace_ready preset_metadata_json set_custom_trace_id_callback start step step_num stop "
+    "toggle_collection_dynamic use_device __enter__ __exit__".split()
+)
+"""Members of `torch.profiler.profile` that `opscope.profile` has, with the same meaning."""

@@ -111,7 +111,7 @@ def _migrate_tree(
     project: Project, seeds: list[PurePath], options: Options, all_files: AllFiles
 ) -> Migration:
     project.followed.update(path for path, data in project.contents(seeds) if needs_values(data))
-    analysis = analyse(project, seeds)
+    analysis = analyse(project, seeds, follows_todays=options.fast_profiler)
     plan = _plan(Survey(analysis, options, all_files))
     result = Migration(errors=project.errors)
     for source, edits in plan.edits.items():

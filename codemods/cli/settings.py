@@ -18,7 +18,7 @@ from opscope_compat.usage import read_record
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", ".git")
 _LISTS = ("exclude", "select", "ignore", "fail-on", "usage")
 _DEFAULTS: dict[str, Any] = {"to": "opscope", "format": "text", "min-torch": None, "fast-labels": False}
-_DEFAULTS |= {"min-python": None, "show-kept": False}
+_DEFAULTS |= {"min-python": None, "show-kept": False, "fast-profiler": False}
 _DEFAULTS |= {name: [] for name in _LISTS}
 _CHOICES = {
     "to": ["opscope", "torch"],
@@ -58,6 +58,12 @@ def make_parser() -> argparse.ArgumentParser:
     add("--min-torch", metavar="VERSION", help="the oldest torch to run on (default: from the requirements)")
     add("--min-python", metavar="VERSION", help="the oldest Python to run on (default: from the project)")
     add("--show-kept", action="store_true", default=None, help="list kept findings, and not only count them")
+    add(
+        "--fast-profiler",
+        action="store_true",
+        default=None,
+        help="also move torch.profiler.profile to opscope.profile, where that is provably equal",
+    )
     add("--fast-labels", action="store_true", default=None, help="use opscope.record_function for labels")
     add(
         "--usage",
@@ -145,12 +151,15 @@ def options_of(arguments: argparse.Namespace, root: Path, floors: Floors | None 
         raise UsageError(str(error)) from None
     if arguments.fast_labels and arguments.to == "torch":
         raise UsageError("--fast-labels needs opscope, which --to torch rules out")
+    if arguments.fast_profiler and arguments.to == "torch":
+        raise UsageError("--fast-profiler needs opscope, which --to torch rules out")
     skipped = {*arguments.ignore, *(RULES.keys() - arguments.select if arguments.select else ())}
     return Options(
         target=arguments.to,
         min_torch=version_of("min-torch", arguments.min_torch),
         min_python=version_of("min-python", arguments.min_python),
         fast_labels=arguments.fast_labels,
+        fast_profiler=arguments.fast_profiler,
         skipped_rules=frozenset(skipped),
         usage=usage,
         floor_of=floors or Floors(root),

@@ -44,7 +44,6 @@ class Names:
         self._outcomes = plan.outcomes
         self._spelling = spelling
         self._changes: dict[Place, Changes] = defaultdict(dict)
-        self._respelled: dict[Source, set[ast.Name]] = defaultdict(set)
         self._served: dict[tuple[Binding, str], str | None] = {}
         """What each import of an old name now gives instead."""
         self._uses_of = cache(self._find_uses)
@@ -58,7 +57,7 @@ class Names:
         for reference in sorted(plan.references.all, key=self._is_local):
             with blaming(reference.source.path):
                 self._respell(reference)
-        for source, respelled in self._respelled.items():
+        for source, respelled in plan.respelled.items():
             self._drop_unused(source, respelled)
         dotted_imports.rewrite(plan, self._changes)
         edit_imports(plan, self._changes, self._spelling.added)
@@ -219,8 +218,7 @@ class Names:
             self._write(source, node, new, reference)
 
     def _write(self, source: Source, node: ast.AST, dotted: str, reference: Reference | None = None) -> None:
-        self._plan.replace(source, node, self._spelling.spell(dotted, source, node, reference))
-        self._respelled[source].update(part for part in ast.walk(node) if isinstance(part, ast.Name))
+        self._spelling.write(dotted, source, node, reference)
 
     def _drop_unused(self, source: Source, respelled: set[ast.Name]) -> None:
         """Imports that led to the old API, and whose every use was respelled."""

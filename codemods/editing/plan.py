@@ -69,6 +69,8 @@ class Plan:
         self.why_kept = survey.why_kept
         self.outcomes = Outcomes(survey)
         self.edits: dict[Source, list[Edit]] = defaultdict(list)
+        self.respelled: dict[Source, set[ast.Name]] = defaultdict(set)
+        """Uses of names that the edits remove, so that their imports may be needless."""
         self.findings: set[Finding] = set()
         self.torch_needed: dict[Source, Version] = defaultdict(lambda: Version("0"))
 

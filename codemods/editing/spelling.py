@@ -66,6 +66,11 @@ class Spelling:
         own = [binding for binding in own if binding.is_import or binding.assigned]
         return self._through_existing(dotted, source, at, own) or self._through_new(dotted, source, at, own)
 
+    def write(self, dotted: str, source: Source, node: ast.AST, reference: Reference | None = None) -> None:
+        """In place of `node`."""
+        self._plan.replace(source, node, self.spell(dotted, source, node, reference))
+        self._plan.respelled[source].update(part for part in ast.walk(node) if isinstance(part, ast.Name))
+
     def _through_existing(self, dotted: str, source: Source, at: Any, own: list[Binding]) -> str | None:
         scopes, references = self._plan.project.scopes(source), self._plan.references
         last, top = dotted.rpartition(".")[2], dotted.partition(".")[0]

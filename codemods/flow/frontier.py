@@ -47,8 +47,9 @@ class Wanted(NamedTuple):
 
 
 class Frontier:
-    def __init__(self, flow: Flow) -> None:
+    def __init__(self, flow: Flow, follows_todays: bool = False) -> None:
         self._flow = flow
+        self._follows_todays = follows_todays
         self._lead_nowhere: set[Value] = set()
         self._keeps_objects: dict[Class, bool] = {}
         self._unproven = [
@@ -79,9 +80,12 @@ class Frontier:
             if isinstance(value, Tracked) and value.kind not in _SAME_EVERYWHERE:
                 # A file that reads results from today's profiler says so, and is read for that reason.
                 is_result = value.kind is not Kind.TORCH_PROFILE and bool(value.site.name)
-                if value.site.is_old or is_result or is_handed_over or self._unproven:
+                if self._is_followed(value.site) or is_result or is_handed_over or self._unproven:
                     return True
         return False
+
+    def _is_followed(self, site: Site) -> bool:
+        return site.is_old or (self._follows_todays and site.name in old_api.TORCH_PROFILE_NAMES)
 
     def _offered_by(self, source: Source) -> Iterator[Wanted]:
         flow, scope = self._flow, self._flow.files[source].module
@@ -170,7 +174,7 @@ class Frontier:
                 is_builtin = all(isinstance(one, External) for one in flow.of(call.func))
                 results = tracked(flow.of(node))
                 if not is_builtin and any(
-                    one.site.is_old and one.kind not in old_api.DATA for one in results
+                    self._is_followed(one.site) and one.kind not in old_api.DATA for one in results
                 ):
                     involved.add(source.outermost(node))
         return involved

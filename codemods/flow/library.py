@@ -47,6 +47,10 @@ _SAME_ITEMS = (
 )
 _HARMLESS = "len isinstance issubclass bool id any all range int float round abs callable open "
 _HARMLESS += " ".join(f"inspect.{name}" for name in old_api.INSPECTING)
+_HARMLESS += " a.TraceHandler"
+_MAKING_HANDLERS = (
+    "torch.profiler.tensorboard_trace_handler torch.profiler.profiler.tensorboard_trace_handler"
+)
 _SHOWING = "print pprint.pprint IPython.display.display display"
 _LEAVING_ITEMS_ALONE = ("clear", "reverse", "remove", "discard", "index", "count", "__exit__")
 
@@ -91,6 +95,7 @@ class Library:
             "operator.attrgetter operator.itemgetter operator.methodcaller": self._getter,
             "collections.namedtuple": lambda name, node, given: external("a.NamedTuple"),
             "functools.partial": self._partial,
+            _MAKING_HANDLERS: lambda name, node, given: old_api.TRACE_HANDLER,
         }
         self._models = {name: model for names, model in models.items() for name in names.split()}
 

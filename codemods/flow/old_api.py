@@ -3,7 +3,7 @@
 import ast
 
 from codemods import known
-from codemods.flow.values import Kind
+from codemods.flow.values import Kind, external
 from codemods.names.references import LABEL, LEGACY_PROFILE, NEW_CLASSES, PROFILE, fails_today
 from codemods.source import last_name, string_value
 from opscope_compat.moves import (
@@ -34,6 +34,8 @@ NEW_CALLABLES = {
     **{f"{home}.{prefix}KinetoEvent": Kind.KINETO_EVENT for home in _HOMES for prefix in ("", "_")},
     **{f"{home}.{prefix}ProfilerResult": Kind.KINETO_RESULT for home in _HOMES for prefix in ("", "_")},
 }
+TRACE_HANDLER = external("a.TraceHandler")
+"""What `tensorboard_trace_handler()` gives. It only exports the profiler that it is called with."""
 
 # A kind in a list stands for a list of them.
 Result = Kind | list[Kind]

@@ -33,8 +33,11 @@ class Analysis(NamedTuple):
     """The files that offer profilers to more code than can be followed, each with the name that does."""
 
 
-def analyse(project: Project, seeds: Iterable[PurePath]) -> Analysis:
-    """Analyse, see which further files that shows to matter, and start again until there are none."""
+def analyse(project: Project, seeds: Iterable[PurePath], follows_todays: bool = False) -> Analysis:
+    """Analyse, see which further files that shows to matter, and start again until there are none.
+
+    With `follows_todays`, torch.profiler's objects are followed as far as the old ones are.
+    """
     for path in seeds:
         project.load(path)
     users: dict[Wanted, set[PurePath]] = {}
@@ -51,7 +54,7 @@ def analyse(project: Project, seeds: Iterable[PurePath]) -> Analysis:
         flow = Flow(
             project, references, (one for path, one in project.loaded.items() if path in project.followed)
         )
-        frontier = Frontier(flow)
+        frontier = Frontier(flow, follows_todays)
         _search(project, frontier.offers, users)
         before, cut_off = len(project.followed), {}
         for path in sorted(filter(None, map(project.file_of, set(frontier.reached_modules())))):

@@ -23,6 +23,7 @@ _LISTING = ("glob", "iglob", "rglob", "listdir", "scandir", "iterdir", "walk")
 _MOVING = ("move", "rename", "copy", "copy2", "copyfile")
 _READS_FILES = re.compile(rb"\bopen\(|\.read_(text|bytes|json)\(")
 _CHANGED_KEYS = re.compile(rb"""["'](ts|cat|Call stack)["']""")
+_PARSES_JSON = re.compile(rb"import .*json|from .*json|read_json|traceEvents|\bre\.|\.split|\.find|\.count")
 _SPLITS_FRAMES = re.compile(rb"""split\(["'];["']""")
 _TRACE_ADVICE = "`ts` now counts from `baseTimeNanoseconds`, and categories have other names"
 
@@ -96,6 +97,7 @@ class _Exports(Rewriter):
     def _of_trace(self, exporters: list[Tracked], call: Place, path: Place) -> None:
         survey = self.survey
         old = [owner for owner in exporters if owner.site.is_old]
+        todays = [owner for owner in exporters if not owner.site.is_old]
         if old and any(ending.endswith(".gz") for ending in self._marks(path).endings):
             survey.note(old, Need.TORCH_CLASSES, call, "the old export did not compress a .gz file")
         node = path.node
@@ -104,6 +106,8 @@ class _Exports(Rewriter):
         readers = list(self._readers_of(path)) if exporters else []
         for reader in sorted(readers, key=lambda reader: not _CHANGED_KEYS.search(reader.text))[:1]:
             reason = f"the trace is read back at {reader.where} from its export"
+            if _PARSES_JSON.search(reader.text):  # and does not just copy the file
+                survey.note(todays, Need.TORCH_CLASSES, call, reason)
             if _CHANGED_KEYS.search(reader.text):
                 survey.note_difference(exporters, call, Difference(_NAME, reason, _TRACE_ADVICE, "2.4"))
             else:  # before torch 1.9, the old profiler wrote an array
@@ -181,12 +185,17 @@ class _Exports(Rewriter):
         plan.report_differences(source, _NAME)
 
 
+def _is_mode_for_writing(mode: ast.expr | None) -> bool:
+    if isinstance(mode, ast.IfExp):
+        return _is_mode_for_writing(mode.body) and _is_mode_for_writing(mode.orelse)
+    return re.fullmatch(r"[bt+]*[wax][bt+]*", string_value(mode) or "") is not None
+
+
 def _paths_read_by(call: ast.Call) -> list[ast.expr]:
     name = last_name(call.func)
     receiver = [call.func.value] if isinstance(call.func, ast.Attribute) else []
     if name == "open":
-        modes = filter(None, map(string_value, [*call.args[:2], keyword_value(call, "mode")]))
-        is_written = any(re.fullmatch(r"[bt+]*[wax][bt+]*", mode) for mode in modes)
+        is_written = any(map(_is_mode_for_writing, [*call.args[:2], keyword_value(call, "mode")]))
         return [] if is_written else [*receiver, *call.args[:1]]
     if name in ("read_text", "read_bytes", "read", "readlines"):
         return receiver

@@ -287,7 +287,8 @@ class Session:
 
 def is_taken() -> bool:
     """Whether a profiler, ours or torch's, is running or warming up."""
-    return bool(_running or _warming) or torch_internals.thread_is_profiled()
+    is_running = any(not recording.is_forked for recording in _running.values())
+    return is_running or bool(_warming) or torch_internals.thread_is_profiled()
 
 
 def _refusal(which: str) -> ProfilerError:

@@ -87,6 +87,12 @@ def test_no_signal_is_swallowed(native, error, activities, x):
         torch.nn.Sequential(layer, torch.nn.ReLU())(x)
         gc.collect(0)
 
+    def work_until_the_signal():
+        """Not inside the `with`, whose handler Python 3.13.0 skips for an error at a loop's jump."""
+        while signal.getitimer(signal.ITIMER_VIRTUAL)[0] > 0:
+            work()
+        work()
+
     layer = torch.nn.Linear(8, 8)
     gc.collect()  # earlier tests' garbage may have finalizers in Python, which swallow whatever is raised in them
     earlier = signal.signal(signal.SIGVTALRM, handler)
@@ -94,9 +100,7 @@ def test_no_signal_is_swallowed(native, error, activities, x):
         for attempt in range(40):
             with opscope.profile(activities=activities, with_stack=True) as prof, pytest.raises(error):
                 signal.setitimer(signal.ITIMER_VIRTUAL, 0.001 + attempt / 10_000)
-                while signal.getitimer(signal.ITIMER_VIRTUAL)[0] > 0:
-                    work()
-                work()
+                work_until_the_signal()
             assert prof.has_result
     finally:
         signal.signal(signal.SIGVTALRM, earlier)

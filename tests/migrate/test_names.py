@@ -158,7 +158,7 @@ def test_import_forms(before, after, migrate):
 
 @pytest.mark.parametrize("rule", [name for name, rule in RULES.items() if rule.language == "python"])
 def test_each_rules_example_is_true(rule, migrate):
-    outcome = migrate(RULES[rule].before)
+    outcome = migrate(RULES[rule].before, fast_profiler=rule == "fast-profiler")
     assert outcome.code == RULES[rule].after
     assert rule in {finding.rule for finding in outcome.findings}
 

@@ -29,7 +29,10 @@ if TYPE_CHECKING:
 Current = Callable[[], "Recorder | None"]
 OPAQUE_FILES = (
     "<frozen importlib._bootstrap>",
+    "torch/_dynamo/backends/common.py",
+    "torch/_dynamo/backends/registry.py",
     "torch/_dynamo/convert_frame.py",
+    "torch/_dynamo/trace_rules.py",
     "torch/_inductor/compile_fx.py",
 )
 _GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
