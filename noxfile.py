@@ -43,6 +43,15 @@ def asan(session):
     session.run("pytest", "tests/core", "-k", chosen, *session.posargs, env=environment)
 
 
+@nox.session(python="3.13")
+@nox.parametrize("torch", ["2.13.0", "2.16.0"])
+def frameworks(session, torch):
+    """Lightning, accelerate, TensorBoard's plug-in and Hugging Face's Trainer, unedited."""
+    install(session, torch)
+    session.install("lightning", "accelerate", "transformers", "tensorboard", "torch-tb-profiler")
+    session.run("pytest", "tests/frameworks", *session.posargs)
+
+
 @nox.session
 def corpus(session):
     """Download real packages, migrate them, and time it beside grep and torchfix."""

@@ -26,10 +26,11 @@ from codemods.flow.values import (
 )
 from codemods.names.project import module_of
 from codemods.source import Source, last_name
-from codemods.source.syntax import truth_of
+from codemods.source.syntax import StringField, truth_of
 
 _KEYWORDS = known.KEYWORDS[known.TORCH_PROFILE]
 _READING = ("events", "key_averages", "export_chrome_trace", "export_stacks")
+_SHOWING = ("print", "str", "repr", "format", "debug", "info", "warning")
 _TORCHS_ERRORS = ("AssertionError", "AttributeError")
 _PATCH = rb"(?:patch|patch\.object|patch\.multiple|setattr)\(\s*"
 _REPLACES_THE_CLASS = re.compile(
@@ -55,8 +56,6 @@ class Obstacles:
                 self._of_access(access)
             for node in self._flow.holding_tracked[source]:
                 self._of_object(Place(source, node))
-        for place, profiles in self._flow.printed.items():
-            self._note(sites_in(tracked(profiles, Kind.TORCH_PROFILE)), place, "it is printed")
         for site in survey.torch_profiles:
             self._of_class(site)
 
@@ -134,6 +133,9 @@ class Obstacles:
     def _of_object(self, place: Place) -> None:
         source, node = place
         call = source.parents[node]
+        is_shown = isinstance(call, ast.Call) and last_name(call.func) in _SHOWING
+        if is_shown or isinstance(call, StringField):
+            self._note(sites_in(tracked(self._flow.of(node), Kind.TORCH_PROFILE)), place, "it is printed")
         if (
             isinstance(call, ast.Call)
             and last_name(call.func) in ("type", "isinstance")

@@ -14,6 +14,16 @@ from codemods.source import Source, keyword_value
 _MOST_NODES = 400
 
 
+def _has_plain_arguments(call: ast.Call, functions: list[Function]) -> bool:
+    """Whether each argument goes by its place or name to a parameter of an undecorated function."""
+    definitions = [function.definition for function in functions]
+    is_spread = any(isinstance(one, ast.Starred) for one in call.args) or any(
+        not one.arg for one in call.keywords
+    )
+    is_gathered = any(one.node.args.vararg or one.node.args.kwarg or one.decorators for one in definitions)
+    return isinstance(call.func, ast.Name) and not is_spread and not is_gathered
+
+
 class Origins:
     def __init__(self, flow: Flow) -> None:
         self._flow = flow
@@ -53,9 +63,12 @@ class Origins:
             yield from self._stored.get(node.attr, ())
             return
         if isinstance(node, ast.Call):
-            for function in of_type(Function, self._flow.of(node.func)):
+            functions = of_type(Function, callees := self._flow.of(node.func))
+            for function in functions:
                 returns = of_type(ast.Return, ast.walk(function.definition.node))
                 yield from (Place(function.definition.source, one.value) for one in returns if one.value)
+            if functions and len(functions) == len(callees) and _has_plain_arguments(node, functions):
+                return  # those that matter are reached through the parameters
         yield from (Place(source, child) for child in source.children(node))
 
     def _given_to(self, binding: Binding) -> Iterator[Place]:

@@ -21,9 +21,9 @@ _ENDING = re.compile(r"[^/\\*{}%]*\.\w{1,8}$")
 _FOLDER = re.compile(r"(?:\./)?([\w-]+)(?:/|$)(?<!^[rwaxbt])(?<!^[rwax][bt])")
 _LISTING = ("glob", "iglob", "rglob", "listdir", "scandir", "iterdir", "walk")
 _MOVING = ("move", "rename", "copy", "copy2", "copyfile")
-_READS_FILES = re.compile(rb"\bopen\(|\.read_(text|bytes|json)\(")
+_READS_FILES = re.compile(rb"""\bopen\((?![^()\n]*, *["'][wax]b?["'])|\.read_(text|bytes|json)\(""")
 _CHANGED_KEYS = re.compile(rb"""["'](ts|cat|Call stack)["']""")
-_PARSES_JSON = re.compile(rb"import .*json|from .*json|read_json|traceEvents|\bre\.|\.split|\.find|\.count")
+_PARSES_JSON = re.compile(rb"import .*json|from .*json|read_json|traceEvents|\bre\.(find|search)")
 _SPLITS_FRAMES = re.compile(rb"""split\(["'];["']""")
 _TRACE_ADVICE = "`ts` now counts from `baseTimeNanoseconds`, and categories have other names"
 
