@@ -44,6 +44,7 @@ _REPLACES_THE_CLASS = re.compile(
         ]
     )
 )
+_ONLY_FOR_TORCHS = re.compile(rb"\b_add_metadata_json\b|ProfilerActivity\.(HPU|MTIA|PrivateUse1)")
 
 
 class Obstacles:
@@ -82,6 +83,8 @@ class Obstacles:
             yield from self._of_arguments(caller, call)
         if name := survey.cut_off.get(source.path):
             yield f"`{name}` takes it to more code than can be followed"
+        if found := _ONLY_FOR_TORCHS.search(source.file.data):
+            yield f"this file uses {found[0].decode()}, which needs torch's collector"
         if file := self._replaced_in or self._import_patched_in(source):
             yield f"torch's class is replaced in {file}"
 
@@ -94,6 +97,8 @@ class Obstacles:
         spread = self._flow.options_in(call)
         if is_unproven(spread | NONE):
             yield "its options are put together at run time"
+        if any(one.arg is None and isinstance(one.value, ast.Attribute) for one in call.keywords):
+            yield "its options are in a field that other code may set"
         written = [Option(one.arg, source, one, one.value) for one in call.keywords if one.arg]
         for option in (*written, *sorted(of_type(Option, spread), key=lambda one: one.name)):
             values = self._flow.of(option.value) - NONE - old_api.TRACE_HANDLER
@@ -101,6 +106,12 @@ class Obstacles:
                 yield f"it passes `{option.name}`, which today's torch does not take"
             elif option.name == "experimental_config" and truth_of(option.value) is not False:
                 yield "it sets options of torch's own collector"
+            elif (
+                option.name == "with_modules"
+                and b"jit" in source.file.data
+                and truth_of(option.value) is not False
+            ):
+                yield "`with_modules` may be meant for TorchScript, whose modules opscope does not name"
             elif option.name == "on_trace_ready" and (option.value is None or _may_be_unseen(values)):
                 yield "its `on_trace_ready` is code that we cannot follow"
 
@@ -124,11 +135,23 @@ class Obstacles:
             self._note(sites, place, f"`{name}` is not the same in opscope")
         elif not access.is_reading and name != "step_num":
             self._note(sites, place, f"`{name}` is assigned")
+        elif name == "start" and self._may_be_repeated(access):
+            self._note(sites, place, "code elsewhere may start it twice, which only torch allows")
         elif name in _READING and _expects_torchs_error(place):
             self._note(sites, place, "torch's error for a missing result is expected")
         elif name in ("events", "export_stacks") or _groups_by_stack(access):
             with_stacks = {site for site in sites if self._stacks.get(site, Asked.NO) is not Asked.NO}
             self._note(with_stacks, place, "its Python frames are read, and differ in opscope")
+
+    def _may_be_repeated(self, start: Access) -> bool:
+        """As when a server's clients ask for it."""
+        source = start.source
+        around = (self._flow.calls.definitions.get(parent) for _, parent in source.ancestry(start.node))
+        function = next(filter(None, around), None)
+        if function is None or not function.is_exposed:
+            return False
+        inside = set(ast.walk(function.node))
+        return not any(one.name == "stop" and one.node in inside for one in self._flow.accesses[source])
 
     def _of_object(self, place: Place) -> None:
         source, node = place

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 StrPath = str | os.PathLike[str]
-MAX_BYTES = 2 << 30
-"""The most that is read from one file, after unpacking. Parsing JSON takes about eight times as much memory."""
+MAX_BYTES = 32 << 30
+"""The most that is read from one file, after unpacking."""
 
 
 def _private_opener(path: str, flags: int) -> int:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from dataclasses import asdict, dataclass
 from functools import cache
 from itertools import islice
@@ -12,6 +13,7 @@ from types import FrameType
 from opscope_compat.moves import Owner
 
 FORMAT_VERSION = 1
+_ENOUGH_TO_TELL = 1 << 16
 RECORD_VARIABLE = "OPSCOPE_COMPAT_RECORD"
 
 
@@ -58,6 +60,11 @@ def record(frame: FrameType, old: str, owner: Owner | None) -> None:
 
 def begin_record(path: str) -> None:
     """Have this process and its children append to `path`."""
+    if Path(path).is_file():
+        with open(path, "rb") as file:
+            beginning = file.read(_ENOUGH_TO_TELL).lstrip()
+        if beginning and not re.match(rb'\{[^\n]*"sha256":', beginning):
+            raise FileExistsError(f"{path} exists and is not a usage record")
     Path(path).touch()
     os.environ[RECORD_VARIABLE] = os.path.abspath(path)
 

@@ -94,7 +94,10 @@ def test_no_signal_is_swallowed(native, error, activities, x):
         work()
 
     layer = torch.nn.Linear(8, 8)
-    gc.collect()  # earlier tests' garbage may have finalizers in Python, which swallow whatever is raised in them
+    for _ in range(
+        5
+    ):  # earlier tests' garbage may have finalizers in Python, which swallow what is raised in them
+        gc.collect()
     earlier = signal.signal(signal.SIGVTALRM, handler)
     try:
         for attempt in range(40):

@@ -259,7 +259,7 @@ def test_an_interrupt_anywhere(warmup, profiler, x):
         was_interrupted = interrupted(block, at)
         prof.stop()
         assert not gpu.cupti.gpu_is_traced(), at
-        assert not prof.has_result or not prof.trace.info.gaps, at
+        assert not prof.has_result or not prof.trace.info.device_is_partial, at
         if not was_interrupted:
             break
     assert kernel_causes(prof) == {GEMM: "aten::mm"}

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import textwrap
 import time
+from functools import partial
 
 import pytest
 
@@ -56,7 +57,12 @@ def started(tmp_path):
     def start(code, *options):
         write(tmp_path, {"job.py": SETUP + textwrap.dedent(code)})
         command = [sys.executable, "-m", "opscope", "run", *options, "job.py"]
-        jobs.append(subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True))
+        as_without_nohup = partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)
+        jobs.append(
+            subprocess.Popen(
+                command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, preexec_fn=as_without_nohup
+            )
+        )
         assert jobs[-1].stdout.readline() == "ready\n"
         return jobs[-1]
 
@@ -302,7 +308,8 @@ def test_imports_and_compiling_do_not_swamp_the_profile(tmp_path):
     run(tmp_path, code, "--all")
     prof = opscope.load(tmp_path / "job.opscope")
     assert len(prof.trace.calls) < 30_000
-    assert counts(tmp_path / "job.opscope")["aten::addmm"] == 6
+    # torch 2.16 sends the first run's ops through a dispatch mode, and so dispatches them twice.
+    assert counts(tmp_path / "job.opscope")["aten::addmm"] in (6, 8)
     assert counts(tmp_path / "job.opscope")["torch.compile"] >= 1
     assert "Tanh" in [row.cls_name for row in prof.modules()]
 
@@ -323,3 +330,44 @@ def test_a_compiled_optimizer_step_counts(tmp_path):
 def test_bad_options_are_refused_before_the_program_runs(options, tmp_path):
     assert options[0] in run(tmp_path, "open('ran', 'w')", *options, status=2).stderr
     assert os.listdir(tmp_path) == ["job.py"]
+
+
+def test_a_window_says_what_the_programs_own_profiler_took(tmp_path):
+    code = """
+        with torch.profiler.profile(schedule=torch.profiler.schedule(wait=1, warmup=1, active=2, repeat=1)) as own:
+            for step in range(10):
+                train(step)
+                own.step()
+    """
+    run(tmp_path, code, "--steps", "2:7")
+    assert steps_in(tmp_path / "job.opscope") == [4, 5, 6]
+    assert counts(tmp_path / "job.opscope")["ProfilerStep*"] <= 4
+    assert "own profiler" in opscope.load(tmp_path / "job.opscope").trace.info.gaps[0]
+
+
+INTERRUPTED = """
+signal.signal(signal.SIGTERM, lambda *_: {handler})
+for step in range(8):
+    if step == 6:
+        torch.ones(2).neg()
+        {event}
+    train(step)
+"""
+
+
+@pytest.mark.parametrize("event", ["os.kill(os.getpid(), signal.SIGTERM)", "sys.exit(143)"])
+def test_the_step_in_which_a_job_exits_with_an_error_is_kept(event, tmp_path):
+    run(tmp_path, INTERRUPTED.format(handler="sys.exit(143)", event=event), "--keep-last", "3", status=143)
+    assert steps_in(tmp_path / "job.opscope") == [3, 4, 5]
+    assert counts(tmp_path / "job.opscope.unfinished")["aten::neg"] == 1
+
+
+def test_a_step_that_a_save_cut_in_two_is_named(tmp_path):
+    run(
+        tmp_path,
+        INTERRUPTED.format(handler="None", event="os.kill(os.getpid(), signal.SIGTERM)"),
+        "--keep-last",
+        "3",
+    )
+    assert steps_in(tmp_path / "job.opscope") == [4, 5, 7]
+    assert "step 6" in opscope.load(tmp_path / "job.opscope").trace.info.gaps[0]

@@ -21,7 +21,7 @@ KEPT = {
     "passed to report()": "with torch.profiler.profile() as p: f()\nreport(p)",
     "callers that we cannot see": "def make():\n    return torch.profiler.profile()",
     "`on_trace_ready`": "import hooks\ntorch.profiler.profile(on_trace_ready=hooks.ready)",
-    "put together at run time": "def run(**options):\n    torch.profiler.profile(**options).start()",
+    "put together at run time": "def run(**options):\n    torch.profiler.profile(**options)",
     "own collector": "torch.profiler.profile(experimental_config=config)",
     "subclass": "class Mine(torch.profiler.profile): pass\nMine()",
     "tested": "p = torch.profiler.profile()\nif isinstance(p, torch.profiler.profile): p.step()",
@@ -31,6 +31,10 @@ KEPT = {
     "read back": "p = torch.profiler.profile()\np.export_chrome_trace(a := 'a')\njson.load(open(a))",
     "error for a missing": "p = torch.profiler.profile()\ntry: p.events()\nexcept AssertionError: pass",
     "is replaced in": "from torch_npu.contrib import transfer_to_npu\ntorch.profiler.profile()",
+    "start it twice": "p = torch.profiler.profile()\ndef on_request():\n    p.start()",
+    "_add_metadata_json": "with torch.profiler.profile(): torch.autograd._add_metadata_json('a', '1')",
+    "TorchScript": "with torch.profiler.profile(with_modules=True): torch.jit.script(model)()",
+    "a field": "class A:\n    options = {}\ntorch.profiler.profile(**A.options)",
     "may also mean": "make = torch.profiler.profile if new else other\nmake()",
 }
 

@@ -12,7 +12,7 @@ from torch._C._profiler import _ExperimentalConfig
 from torch.autograd import profiler_util
 
 import opscope_compat
-from support import python, torch_is_at_least, write
+from support import python, run_code, torch_is_at_least, write
 
 pytestmark = pytest.mark.skipif(not torch_is_at_least("2.13"), reason="--fast needs torch 2.13")
 ROW_FIELDS = (
@@ -190,3 +190,17 @@ def test_the_pytest_plugin(tmp_path):
     code = "import torch\ndef test():\n    with torch.profiler.profile() as prof: pass\n    assert prof.profiler.result"
     write(tmp_path, {"test_a.py": code})
     python("-m", "pytest", "--opscope-compat-fast", cwd=tmp_path)
+
+
+@pytest.mark.skipif(not torch_is_at_least("2.13"), reason="--fast needs torch 2.13")
+def test_python_time_in_a_label_is_counted_once_and_rows_hold_only_data(native):
+    run_code("""
+        import json, time, torch, opscope_compat
+        opscope_compat.install(fast=True)
+        with torch.profiler.profile(with_stack=True) as prof, torch.profiler.record_function("data"):
+            time.sleep(0.1)
+        rows = prof.key_averages()
+        json.dumps([{**vars(row), "device_type": 0} for row in rows])
+        prof.events()  # from here on, torch's own code sums them
+        assert abs(rows.self_cpu_time_total - prof.key_averages().self_cpu_time_total) < 10_000
+    """)

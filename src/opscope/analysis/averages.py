@@ -147,8 +147,9 @@ def sum_events(trace: Trace, grouping: Grouping, selected: Array | None = None) 
         if row is None:
             row = rows[identity] = _empty_row(trace, signature, span, stack, grouping)
             starts[identity] = trace.spans.start.item(span)
+        is_on_host = signature.kind is not EventKind.DEVICE and not signature.is_uncounted
         for name, values in columns.items():
-            if signature.kind is not EventKind.DEVICE or "cpu" not in name:
+            if is_on_host or "cpu" not in name:
                 setattr(row, name, getattr(row, name) + int(values[at]))
         row.flops += signature.flops * int(columns["count"][at])
     for row in rows.values():

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from opscope import __version__
 from opscope.cli import build, check, diff, report, run
 from opscope.errors import FormatError, ProfilerError
+from opscope.formats.table import one_line
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -29,5 +30,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return int(arguments.run(arguments))
     except (ProfilerError, FormatError, OSError, ModuleNotFoundError) as error:
-        print(f"opscope: error: {error}", file=sys.stderr)
+        print(f"opscope: error: {one_line(str(error))}", file=sys.stderr)
         return 2

@@ -2,11 +2,12 @@
 
 import argparse
 from itertools import groupby, islice
+from pathlib import Path
 
 from opscope.analysis import diff
-from opscope.cli.output import with_progress
-from opscope.formats.loading import read_trace
-from opscope.formats.table import gap_lines
+from opscope.cli import reading
+from opscope.cli.output import show
+from opscope.formats.table import gap_lines, note_lines
 from opscope.results.diff import table
 
 
@@ -26,21 +27,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="ignore an op whose growth is a smaller share of the total (default: 1)",
     )
     add("--limit", type=int, default=10, metavar="N", help="rows per measure (default: 10)")
+    reading.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    paths = [arguments.before, arguments.after]
-    traces = list(map(read_trace, with_progress(paths, "Reading")))
+    files = reading.Reading(arguments)
+    traces = [trace for _, trace in files.each([Path(arguments.before), Path(arguments.after)])]
+    files.check_strictly()
     found = diff.changes(*traces)
     grown = (change for change in found if change.name == diff.TOTAL or change.weight > 0)
     shown: list[diff.Change] = []
     for _, changes in groupby(grown, lambda change: change.measure):
         shown += islice(changes, max(arguments.limit, 0) + 1)  # and the total
-    gaps = (f"{path}: {gap}" for path, trace in zip(paths, traces, strict=True) for gap in trace.info.gaps)
-    print(table(shown) + gap_lines(gaps), end="")
+    show(table(shown) + gap_lines(files.gaps) + note_lines(files.notes))
     if arguments.threshold is None:
         return 0
     over = diff.regressions(found, arguments.threshold, arguments.min_share)
     heading = f"\nOver the threshold of {arguments.threshold:g}%:"
-    print(f"{heading}\n{table(over)}" if over else f"{heading} nothing.\n", end="")
+    show(f"{heading}\n{table(over)}" if over else f"{heading} nothing.\n")
     return int(bool(over))

@@ -7,18 +7,17 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from opscope.analysis.averages import Average
-from opscope.cli.output import with_progress
-from opscope.errors import FormatError, ProfilerError
-from opscope.formats.loading import read_trace
+from opscope.cli import cuts, reading, targets
+from opscope.cli.output import show
+from opscope.errors import ProfilerError
+from opscope.formats.chrome_writer import WRITTEN_BY
 from opscope.formats.renderers import RENDERERS
-from opscope.formats.table import check_sortable, gap_lines, one_line
-from opscope.results.chrome import merged_trace
+from opscope.formats.table import check_sortable, gap_lines, note_lines
+from opscope.results.chrome import merged_trace, write_chrome_trace
 from opscope.results.page import Page
 from opscope.results.printout import ROWS_FOR_PEOPLE, Printout
 from opscope.results.reports import REPORTS
 from opscope.trace.trace import Trace
-
-_SUFFIXES = (".opscope", ".json", ".json.gz")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,71 +34,85 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--format", choices=RENDERERS, default="text")
     add("--html", metavar="FILE", help="write the HTML report instead")
-    add("--trace", metavar="FILE", help="also write one Chrome trace, with a process per rank")
+    add("--trace", metavar="FILE", help="also write one valid Chrome trace, with a process for each file")
+    cuts.add_arguments(parser)
+    reading.add_arguments(parser)
 
 
-def _files(arguments: argparse.Namespace) -> list[Path]:
-    outputs = {Path(name).resolve() for name in (arguments.html, arguments.trace) if name}
-    found = []
-    for path in arguments.paths:
-        inside = (
-            sorted(one for one in path.iterdir() if one.name.endswith(_SUFFIXES)) if path.is_dir() else [path]
-        )
-        if not inside:
-            raise FormatError(f"{path}: it holds no profiles ({', '.join(_SUFFIXES)})")
-        if not path.is_dir() and path.resolve() in outputs:
-            raise FormatError(f"{path}: it would be overwritten by its own report")
-        found += [one for one in inside if one.resolve() not in outputs]
-    return sorted(found, key=lambda path: (len(path.name), path.name)) if len(found) > 1 else found
-
-
-def _traces(paths: list[Path], problems: list[str]) -> Iterator[tuple[Path, Trace]]:
-    """One at a time. Of several files, those that cannot be used are named and passed over."""
-    ranks: set[int] = set()
-    for path in with_progress(paths, "Reading"):
-        try:
-            trace = read_trace(path)
-        except (ValueError, OSError) as error:
-            if len(paths) == 1:
-                raise
-            problems.append(str(error) if str(path) in str(error) else f"{path}: {error}")
-            continue
-        if trace.info.rank in ranks:
-            problems.append(f"{path}: an earlier file is rank {trace.info.rank} too")
-            continue
-        if trace.info.rank is not None:
-            ranks.add(trace.info.rank)
-        yield path, trace
-        trace.release()
-        del trace
-
-
-def run(arguments: argparse.Namespace) -> int:
+def _checked_files(arguments: argparse.Namespace, files: reading.Reading) -> list[Path]:
     try:
         check_sortable(Average(), arguments.sort or "count")
     except AttributeError as error:
         raise ProfilerError(str(error)) from None
-    paths = _files(arguments)
+    outputs = [Path(name).resolve() for name in (arguments.html, arguments.trace) if name]
+    if len(set(outputs)) < len(outputs):
+        raise ProfilerError("--html and --trace name the same file")
+    paths = files.find(arguments.paths, outputs)
+    if arguments.html:
+        targets.check_page(Path(arguments.html))
+    if arguments.trace:
+        targets.check_trace(Path(arguments.trace))
+    return paths
+
+
+def _parts(
+    arguments: argparse.Namespace, files: reading.Reading, paths: list[Path]
+) -> Iterator[tuple[Path, Trace]]:
+    without: list[str] = []
+    has_any = False
+    for path, trace in files.each(paths, may_pass_over=len(paths) > 1):
+        try:
+            part = cuts.cut(trace, arguments)
+        except ProfilerError as error:
+            without.append(f"{files.name_of(path)} has no such part: {error}")
+            continue
+        has_any = True
+        yield path, part
+        part.release()
+        del trace, part
+    if without and not has_any:
+        raise ProfilerError("; ".join(without))
+    files.notes += without
+
+
+def _write_alone(trace: Trace, path: str, gaps: list[str]) -> None:
+    """One file keeps its processes and its metadata."""
+    metadata = trace.info.metadata | {WRITTEN_BY: "opscope report"}
+    write_chrome_trace(trace.with_info(metadata=metadata, left_out=(*trace.info.left_out, *gaps)), path)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    files = reading.Reading(arguments)
+    paths = _checked_files(arguments, files)
     is_job = len(paths) > 1
     output = (
         Page(arguments.by, is_job) if arguments.html else Printout(arguments.by, arguments.format, is_job)
     )
-    problems: list[str] = []
+    gaps: list[str] = []
     with ExitStack() as stack:
-        add_to_trace = stack.enter_context(merged_trace(arguments.trace)) if arguments.trace else None
-        for path, trace in _traces(paths, problems):
+        merge = (
+            stack.enter_context(merged_trace(arguments.trace, gaps)) if arguments.trace and is_job else None
+        )
+        for path, trace in _parts(arguments, files, paths):
             output.add(trace, path)
-            if add_to_trace:
-                add_to_trace(trace)
+            if merge:
+                merge(trace, files.name_of(path))
+            only = trace if arguments.trace and not is_job else None
             del trace
-        for problem in problems:
-            print(one_line(f"opscope: left out {problem}"), file=sys.stderr)
-        if len(problems) == len(paths):
-            raise FormatError("none of the files could be read")
+        if is_job or arguments.paths[0].is_dir():
+            files.describe_the_job()
+        files.check_strictly()
+        gaps += [*files.gaps, *cuts.in_words(arguments)]
+    if only is not None:
+        _write_alone(only, arguments.trace, cuts.in_words(arguments))
+    output.set_gaps(gaps)
     if isinstance(output, Page):
         title = ", ".join(path.resolve().name for path in arguments.paths[:3])
-        output.write(arguments.html, title, arguments.sort)
+        output.write(arguments.html, title, arguments.sort, files.notes)
+        sys.stderr.write(gap_lines(gaps) + note_lines(files.notes))
+    elif RENDERERS[arguments.format].is_for_people:
+        show(output.render(arguments.sort, arguments.limit) + note_lines(files.notes))
     else:
-        sys.stdout.write(output.render(arguments.sort, arguments.limit))
-        sys.stderr.write(gap_lines(output.unsaid_gaps))
+        show(output.render(arguments.sort, arguments.limit))
+        sys.stderr.write(gap_lines(gaps) + note_lines(files.notes))
     return 0

@@ -2,52 +2,18 @@
 
 import argparse
 import importlib.util
-import math
 import os
-import re
 import subprocess
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
 
+from opscope.cli import targets
+from opscope.cli.values import count, duration, positive, window_of
 from opscope.errors import ProfilerError
-from opscope.job.settings import BOOTSTRAP, VARIABLE, Settings, Window
+from opscope.job.settings import BOOTSTRAP, VARIABLE, Settings
 
 _FLAGS = {"shapes": "record_shapes", "memory": "profile_memory", "stack": "with_stack", "flops": "with_flops"}
-_SECONDS_IN = {"s": 1, "m": 60, "h": 3600}
-
-
-def _duration(text: str) -> float:
-    if not (match := re.fullmatch(r"(\d+\.?\d*|\.\d+)([smh]?)", text)):
-        raise argparse.ArgumentTypeError(f"expected seconds, or a time such as 90s, 5m or 1h, not {text!r}")
-    return float(match[1]) * _SECONDS_IN[match[2] or "s"]
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"expected a whole number, not {text!r}")
-    return int(text)
-
-
-def _positive(parse: Callable[[str], float]) -> Callable[[str], float]:
-    def positive(text: str) -> float:
-        if not (value := parse(text)):
-            raise argparse.ArgumentTypeError("it must be more than 0")
-        return value
-
-    return positive
-
-
-def _window_of(parse: Callable[[str], float]) -> Callable[[str], Window]:
-    def window(text: str) -> Window:
-        first, colon, after = text.partition(":")
-        bounds = parse(first or "0"), parse(after) if after else math.inf
-        if not colon or bounds[0] >= bounds[1]:
-            raise argparse.ArgumentTypeError(f"expected A:B with A less than B, or A:, not {text!r}")
-        return bounds
-
-    return window
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -71,16 +37,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--children", action="store_true", help="also write a file for each child process, all in one folder")
     add("--internals", action="store_true", help="also record what happens inside imports and compilations")
     part = parser.add_mutually_exclusive_group().add_argument
-    part("--steps", type=_window_of(_count), metavar="A:B", help="record steps A to B-1, counted from 0")
+    part("--steps", type=window_of(count), metavar="A:B", help="record steps A to B-1, counted from 0")
     part(
         "--seconds",
-        type=_window_of(_duration),
+        type=window_of(duration),
         metavar="A:B",
         help="record every thread for that time after the start",
     )
     part(
         "--keep-last",
-        type=_positive(_count),
+        type=positive(count),
         metavar="N",
         help="keep the last N whole steps, in constant memory",
     )
@@ -91,7 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--save-every",
-        type=_positive(_duration),
+        type=positive(duration),
         metavar="SECONDS",
         help="also save so often, in case of SIGKILL",
     )
@@ -123,6 +89,7 @@ def _settled_output(arguments: argparse.Namespace, is_ranked: bool) -> tuple[Pat
         raise ProfilerError(
             f"this run writes a folder, and {output} is a file: remove it, or choose another with -o"
         )
+    targets.check_profile(output)
     folder = output if is_folder else output.parent
     folder.mkdir(parents=True, exist_ok=True)
     if not os.access(folder, os.W_OK) and not output.is_char_device():

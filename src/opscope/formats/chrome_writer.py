@@ -1,22 +1,33 @@
 """A Chrome trace in Kineto's dialect, which Perfetto, TensorBoard and Holistic Trace Analysis read."""
 
-import gzip
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from opscope import old_paths
 from opscope.files import StrPath, replacing
+from opscope.formats import compression
 from opscope.formats.bulk_text import PUT, SKIP, Number, formatted
+from opscope.formats.chrome_arguments import ASYNC, NO_TIME, PLUGIN, SCOPE
+from opscope.formats.chrome_events import CUT_END, CUT_START
+from opscope.formats.chrome_lanes import laid_out
+from opscope.formats.chrome_reader import LANE_OF
+from opscope.formats.json_repair import LENIENT
 from opscope.trace.identity import ModuleInfo
+from opscope.trace.marks import flow_numbers, has_phase, same_moments
 from opscope.trace.records import BACKWARD_SCOPE, MEMORY_NAME, OUT_OF_MEMORY_NAME, EventKind, Track
 from opscope.trace.tables import NONE, Array
-from opscope.trace.trace import INFO_FLAGS, Trace, TraceInfo
+from opscope.trace.trace import INFO_FLAGS, MOST_RANKS, Trace, TraceInfo
+
+WRITTEN_BY = "written_by"
+"""A member of the head, by which a command knows a file that it may write again."""
+MERGING = "opscope, from several profiles"
 
 
 class Counter(NamedTuple):
@@ -44,6 +55,7 @@ class _Writer:
         self.whole = whole_epoch_us
         self.first_id = 1
         self.names_processes = True
+        self.layout = laid_out(trace)
         # Microseconds since the epoch need more digits than a float has, so Kineto counts from a base.
         self.base_ns = 0 if whole_epoch_us else trace.info.start_ns // 10**9 * 10**9
 
@@ -51,17 +63,20 @@ class _Writer:
         return Number(nanoseconds // 1000) if self.whole else Number(nanoseconds, in_thousandths=True)
 
     def place(self, track: int) -> str:
-        return _members(pid=self.trace.tracks[track].pid, tid=self.trace.tracks[track].tid)
+        return _members(pid=self.layout.tracks[track].pid, tid=self.layout.tracks[track].tid)
 
     def header(self, name: str) -> bytes:
         info = self.trace.info
-        head: dict[str, Any] = {"schemaVersion": 1, "deviceProperties": []}
+        head: dict[str, Any] = {"schemaVersion": 1}
+        head |= {WRITTEN_BY: ""} if WRITTEN_BY in info.metadata else {}  # to be among the first bytes
+        head["deviceProperties"] = []
         if info.rank is not None:
             head["distributedInfo"] = {"rank": info.rank, "world_size": info.world_size}
         head |= info.metadata | {flag: 1 for flag in INFO_FLAGS if getattr(info, flag)}
         head |= {"host_name": info.host, "displayTimeUnit": "ms", "traceName": name}
         if info.end_ns:
             head["opscope"] = {"profiler": info.profiler, "start_ns": info.start_ns, "end_ns": info.end_ns}
+            head["opscope"] |= {"device": info.device} if info.device else {}
         if info.device_is_partial:
             head["device_records_lost"] = info.device_records_lost
         if info.left_out:
@@ -69,6 +84,7 @@ class _Writer:
         if not self.whole:
             head["baseTimeNanoseconds"] = self.base_ns
         head.pop("traceEvents", None)
+        head = LENIENT.decode(json.dumps(head))  # NaN is no JSON
         first = {
             "ph": "M",
             "name": "process_sort_index",
@@ -81,11 +97,27 @@ class _Writer:
         return f'{json.dumps(head, indent=1)[:-2]},\n "traceEvents": [\n{json.dumps(first)}'.encode()
 
     def track_names(self) -> bytes:
-        names = [
-            {"ph": "M", "name": "thread_name", "ts": 0, "pid": track.pid, "tid": track.tid}
-            | {"args": {"name": track.name or f"thread {track.tid}", "thread": track.thread}}
-            for track in self.trace.tracks
-        ]
+        trace, layout, names = self.trace, self.layout, []
+        is_used = np.full(len(layout.tracks), not len(trace.marks))  # a mark's may be no thread at all
+        for tracks in (
+            (layout.span_track, trace.calls.track, trace.allocations.track) if len(trace.marks) else ()
+        ):
+            is_used[tracks] = True
+        for number, track in enumerate(layout.tracks):
+            args = {"name": track.name or f"thread {track.tid}", "thread": track.thread}
+            if number in layout.lane_of:
+                args[LANE_OF] = layout.tracks[layout.lane_of[number]].tid
+            if is_used[number] or track.name:
+                names.append(
+                    {
+                        "ph": "M",
+                        "name": "thread_name",
+                        "ts": 0,
+                        "pid": track.pid,
+                        "tid": track.tid,
+                        "args": args,
+                    }
+                )
         return "".join(f",\n{json.dumps(name)}" for name in [*names, *self.process_names()]).encode()
 
     def process_names(self) -> Iterator[dict[str, Any]]:
@@ -93,9 +125,11 @@ class _Writer:
         trace = self.trace
         streams = np.unique(trace.spans.track[trace.tree.on_device]).tolist() if trace.info.device else []
         devices = {trace.tracks[track].pid for track in streams}
-        for number, pid in enumerate(
-            dict.fromkeys(track.pid for track in trace.tracks if self.names_processes)
-        ):
+        marks = trace.marks.take(has_phase(trace, "M"))
+        said = zip(marks.track.tolist(), marks.head.tolist(), strict=True)
+        named = {trace.tracks[track].pid for track, head in said if '"process_name"' in trace.texts[head]}
+        unnamed = (track.pid for track in trace.tracks if self.names_processes and track.pid not in named)
+        for number, pid in enumerate(dict.fromkeys(unnamed)):
             label = (
                 f"GPU {pid}" if pid in devices else "CPU" if isinstance(pid, int) and pid > 0 else str(pid)
             )
@@ -109,7 +143,7 @@ class _Writer:
         is_async, has_id, has_sequence, has_device_time, has_correlation, has_record_id = (
             bits >> bit & 1 for bit in range(6)
         )
-        details: dict[str, Any] = {} if args == NONE else json.loads(trace.texts[args])
+        details: dict[str, Any] = {} if args == NONE else LENIENT.decode(trace.texts[args])
         if signature.dims:
             numbers = json.loads(trace.texts[values]) if values != NONE else [None] * len(signature.dims)
             details["Concrete Inputs"] = ["" if value is None else str(value) for value in numbers]
@@ -118,11 +152,13 @@ class _Writer:
         if signature.flops:
             details["flops"] = signature.flops
         if signature.kind is EventKind.OP and signature.scope:
-            details["Scope"] = signature.scope
+            details[SCOPE] = signature.scope
         if signature.kind is EventKind.PLUGIN:
-            details["Plug-in"] = 1
-        if is_async and signature.kind is not EventKind.DEVICE:
-            details["Async"] = 1
+            details[PLUGIN] = 1
+        if signature.is_uncounted:
+            details[NO_TIME] = 1
+        elif is_async and signature.kind is not EventKind.DEVICE:
+            details[ASYNC] = 1
         if frame != NONE and self.call_stack:
             details["Call stack"] = self.call_stack(frame)
         members = [
@@ -164,7 +200,7 @@ class _Writer:
         numbers = (external_id, spans.sequence, spans.forward_thread, spans.device_ns)
         yield from formatted(
             self.span_template,
-            [spans.signature, spans.track, spans.values, spans.args, frame, bits],
+            [spans.signature, self.layout.span_track, spans.values, spans.args, frame, bits],
             [*times, *map(Number, (*numbers, spans.correlation, spans.record_id, np.arange(len(spans))))],
         )
 
@@ -174,12 +210,14 @@ class _Writer:
             head = _members_of({**phase, "cat": category, "name": category})
             yield from formatted(
                 lambda track, head=head: f'{{{head},{self.place(track)},"ts":{PUT},"id":{PUT}}}',
-                [spans.track[rows]],
+                [self.layout.span_track[rows]],
                 [self.times(spans.start[rows] - self.base_ns), Number(ids + self.first_id)],
             )
 
     def arrows(self) -> Iterator[bytes]:
         trace, tree = self.trace, self.trace.tree
+        if has_phase(trace, "stf").any():  # it has those of the file that it came from
+            return
         is_node = trace.per_signature(signature.scope == BACKWARD_SCOPE for signature in trace.signatures)
         if is_node.any():
             nodes = np.flatnonzero(is_node & (tree.forward_op != NONE))
@@ -208,18 +246,36 @@ class _Writer:
         return formatted(template, [rows.track, rows.failed], numbers)
 
     def calls(self) -> Iterator[bytes]:
-        def template(frame: int, track: int, has_parent: int) -> str:
+        def template(frame: int, track: int, has_parent: int, is_cut: int) -> str:
             name, _, owner = self.trace.frames[frame]
             head = _members(ph="X", cat="python_function", name=name)
             args = f'"Python id":{PUT},"Python parent id":' + (PUT if has_parent else f"null{SKIP}")
+            args += f',"{CUT_START}":{PUT},"{CUT_END}":{PUT}' if is_cut else SKIP * 2
             if owner != NONE and isinstance(self.trace.owners[owner], ModuleInfo):
                 args += f',"Python module id":{owner}'
             return f'{{{head},{self.place(track)},"ts":{PUT},"dur":{PUT},"args":{{{args}}}}}'
 
-        rows = self.trace.calls
-        times = [self.times(rows.start - self.base_ns), self.times(rows.end - rows.start)]
-        numbers = [*times, Number(np.arange(1, len(rows) + 1)), Number(rows.parent + 1)]
-        return formatted(template, [rows.frame, rows.track, rows.parent != NONE], numbers)
+        rows, start, end = self.trace.calls, self.layout.call_start, self.layout.call_end
+        early, late = start - rows.start, rows.end - end
+        numbers = [self.times(start - self.base_ns), self.times(end - start)]
+        numbers += map(Number, (np.arange(1, len(rows) + 1), rows.parent + 1, early, late))
+        return formatted(template, [rows.frame, rows.track, rows.parent != NONE, early + late > 0], numbers)
+
+    def marks(self) -> Iterator[bytes]:
+        def template(phase: int, head: int, args: int, track: int, has_id: int) -> str:
+            members = {"ph": chr(phase)} | json.loads(trace.texts[head])
+            members |= {} if args == NONE else {"args": LENIENT.decode(trace.texts[args])}
+            id_ = f',"id":{PUT}' if has_id else SKIP
+            return f'{{{_members_of(members)},{self.place(track)},"ts":{PUT}{id_}}}'
+
+        trace, marks, spans = self.trace, self.trace.marks, self.trace.spans
+        moved = np.flatnonzero(self.layout.span_track != spans.track)
+        follows = same_moments(spans.track[moved], spans.start[moved], marks.track, marks.time)
+        lanes = np.append(self.layout.span_track[moved], NONE)[follows]
+        track = np.where((follows != NONE) & has_phase(trace, "stf"), lanes, marks.track)
+        times = self.times(np.where(has_phase(trace, "M"), 0, marks.time - self.base_ns))
+        keys = [marks.phase, marks.head, marks.args, track, marks.id != NONE]
+        return formatted(template, keys, [times, Number(marks.id)])
 
     def counter(self, counter: Counter) -> Iterator[bytes]:
         trace = self.trace
@@ -238,6 +294,7 @@ class _Writer:
             yield from self.arrows()
         yield from self.allocations()
         yield from self.calls()
+        yield from self.marks() if len(self.trace.marks) else ()
         for counter in counters if self.trace.tracks else ():
             yield from self.counter(counter)
 
@@ -251,59 +308,81 @@ def write_trace(
     whole_epoch_us: bool = False,
     call_stack: Callable[[int], str] | None = None,
 ) -> None:
-    """Write `trace`, gzipped if the name ends in `.gz`.
+    """Write `trace`, packed if the name ends in `.gz` or `.zst`.
 
     `whole_epoch_us` gives older Kinetos' timestamps, and `call_stack` a frame's "Call stack" argument.
     """
+    if call_stack is None and trace.info.from_json and trace.frames and not len(trace.calls):
+        call_stack = partial(_as_call_stack, trace)
     writer = _Writer(trace, whole_epoch_us, call_stack)
     with _trace_file(path, writer, compress) as file:
         file.writelines(writer.events(counters))
 
 
+def _as_call_stack(trace: Trace, frame: int) -> str:
+    return ";".join(trace.stack(frame))
+
+
 @contextmanager
-def _trace_file(path: StrPath, writer: _Writer, compress: bool | None = None) -> Iterator[Any]:
+def _trace_file(
+    path: StrPath, writer: _Writer, compress: bool | None = None, gaps: Sequence[str] = ()
+) -> Iterator[Any]:
+    """`gaps` may grow while the events are written."""
     name = os.fspath(path)
     with ExitStack() as stack:
         file: Any = stack.enter_context(replacing(path))
-        if name.endswith(".gz") if compress is None else compress:
-            file = stack.enter_context(gzip.GzipFile(name, "wb", compresslevel=1, fileobj=file))
+        if name.endswith((".gz", ".zst")) if compress is None else compress:
+            file = stack.enter_context(compression.packing(file, name))
         file.write(writer.header(name))
         yield file
-        file.write(b"\n]}\n")
+        file.write(f"\n]{f',{_members(left_out=gaps)}' if gaps else ''}}}\n".encode())
+
+
+def _as_process(trace: Trace, pid: int, first_id: int) -> Trace:
+    tracks = [
+        Track(pid, number + 1, track.thread, f"{track.name or f'thread {track.tid}'} ({track.pid})")
+        for number, track in enumerate(trace.tracks)
+    ]
+    marks = trace.marks
+    if len(marks):
+        marks = marks.with_columns(id=np.where(marks.id == NONE, NONE, flow_numbers(trace) + first_id))
+        marks = marks.take(~has_phase(trace, "M"))
+    used = set(
+        np.concatenate([one.track for one in (trace.spans, trace.calls, trace.allocations, marks)]).tolist()
+    )
+    tracks = [track if number in used else track._replace(name="") for number, track in enumerate(tracks)]
+    return replace(trace, tracks=tracks, marks=marks)
 
 
 @contextmanager
-def trace_of_ranks(path: StrPath) -> Iterator[Callable[[Trace, Sequence[Counter]], None]]:
-    """Gives a function that adds one rank's trace to the file, as a process of its own."""
+def trace_of_ranks(path: StrPath, gaps: Sequence[str] = ()) -> Iterator[Callable[..., None]]:
+    """Gives a function that adds a trace to the file as a process of its own. A rank's first has that rank's number."""
     with ExitStack() as stack:
         file: Any = None
-        base_ns, first_id, added = 0, 1, 0
+        base_ns, first_id, pids = 0, 1, set()
 
-        def add(trace: Trace, counters: Sequence[Counter]) -> None:
-            nonlocal file, base_ns, first_id, added
-            rank = added if trace.info.rank is None else trace.info.rank
-            tracks = [
-                Track(rank, number + 1, track.thread, f"{track.name or f'thread {track.tid}'} ({track.pid})")
-                for number, track in enumerate(trace.tracks)
-            ]
-            writer = _Writer(replace(trace, tracks=tracks), False, None)
+        def add(trace: Trace, counters: Sequence[Counter], source: str = "") -> None:
+            nonlocal file, base_ns, first_id
+            rank = trace.info.rank
+            pid = MOST_RANKS + 1 + len(pids) if rank is None or rank in pids else rank
+            pids.add(pid)
+            writer = _Writer(_as_process(trace, pid, first_id), False, None)
             if file is None:
-                head = _Writer(Trace(info=TraceInfo(start_ns=trace.info.start_ns)), False, None)
-                file, base_ns = stack.enter_context(_trace_file(path, head)), head.base_ns
+                info = TraceInfo(start_ns=trace.info.start_ns, metadata={WRITTEN_BY: MERGING})
+                head = _Writer(Trace(info=info), False, None)
+                file, base_ns = stack.enter_context(_trace_file(path, head, gaps=gaps)), head.base_ns
             writer.base_ns, writer.first_id, writer.names_processes = base_ns, first_id, False
-            title = f"rank {rank} {trace.info.host}".strip()
-            process = {
-                "ph": "M",
-                "name": "process_name",
-                "ts": 0,
-                "pid": rank,
-                "tid": 0,
-                "args": {"name": title},
-            }
+            title = [
+                "no rank" if rank is None else f"rank {rank}",
+                trace.info.host,
+                source if pid != rank else "",
+            ]
+            args = {"name": " ".join(filter(None, title))}
+            process = {"ph": "M", "name": "process_name", "ts": 0, "pid": pid, "tid": 0, "args": args}
             file.write(f",\n{json.dumps(process)}".encode())
             file.writelines(writer.events(counters))
             writer.trace.release()
-            first_id, added = first_id + len(trace.spans), added + 1
+            first_id += max(len(trace.spans), len(trace.marks)) + 1
 
         yield add
 

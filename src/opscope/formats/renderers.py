@@ -55,16 +55,17 @@ def as_json(records: list[dict[str, Any]]) -> str:
     return json.dumps(records, indent=1) + "\n"
 
 
+def _csv_text(text: str) -> str:
+    return f"'{one_line(text)}" if text.lstrip(" ").startswith(_FORMULA_STARTS) else one_line(text)
+
+
 def as_csv(records: list[dict[str, Any]]) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe, and control codes are spelled out."""
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerows(records[:1])
     for record in records:
-        writer.writerow(
-            f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell
-            for cell in record.values()
-        )
+        writer.writerow(_csv_text(cell) if isinstance(cell, str) else cell for cell in record.values())
     return text.getvalue()
 
 

@@ -1,19 +1,21 @@
 """The saved profile: a ZIP of one JSON header and a member per column. docs/files.md describes it."""
 
 import json
+import os
 import zipfile
 import zlib
-from dataclasses import asdict, fields
-from typing import Any
+from dataclasses import asdict
+from typing import Any, BinaryIO
 
+import msgspec
 import numpy as np
 
 from opscope.errors import FormatError
 from opscope.files import MAX_BYTES, StrPath, replacing
 from opscope.trace.identity import from_plain, to_plain
-from opscope.trace.records import EventKind, Frame, Signature, Track, as_tuples
-from opscope.trace.tables import NONE, Allocations, Array, Calls, Sightings, Spans, Table
-from opscope.trace.trace import Trace, TraceInfo
+from opscope.trace.records import Frame, Signature, Track, as_tuples
+from opscope.trace.tables import NONE, Allocations, Array, Calls, Marks, Sightings, Spans, Table
+from opscope.trace.trace import MOST_RANKS, Trace, TraceInfo
 
 FORMAT_VERSION = 2
 _HEADER = "opscope.json"
@@ -22,7 +24,13 @@ _TABLES: dict[str, type[Table]] = {
     "allocations": Allocations,
     "calls": Calls,
     "sightings": Sightings,
+    "marks": Marks,
 }
+_END_RECORD_BYTES = 22
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
+    *(LookupError, TypeError, ValueError, AttributeError, OverflowError, msgspec.ValidationError),
+)
 _AS_DIFFERENCES = ("start", "time", "parent", "sequence", "correlation", "record_id")
 
 
@@ -68,28 +76,31 @@ def save(trace: Trace, path: StrPath) -> None:
 
 
 def load(path: StrPath, max_bytes: int = MAX_BYTES) -> Trace:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if _HEADER not in archive.namelist():
-                raise FormatError("it is a ZIP file, but not a saved profile")
-            if sum(member.file_size for member in archive.infolist()) > max_bytes:
-                raise FormatError(f"it unpacks to more than the limit of {max_bytes:,} bytes")
-            header = json.loads(archive.read(_HEADER))
-            if header["version"] > FORMAT_VERSION:
-                raise FormatError(f"its format version {header['version']} needs a newer opscope")
-            return _checked(_trace(header, archive))
-    except FormatError:
-        raise
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        KeyError,
-        TypeError,
-        ValueError,
-        NotImplementedError,
-    ) as error:
-        raise FormatError(f"the saved profile is truncated or damaged ({error})") from None
+    with open(path, "rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                if _HEADER not in archive.namelist():
+                    raise FormatError("it is a ZIP file, but not a saved profile")
+                if sum(member.file_size for member in archive.infolist()) > max_bytes:
+                    raise FormatError(f"it unpacks to more than the limit of {max_bytes:,} bytes")
+                header = json.loads(archive.read(_HEADER))
+                if header["version"] > FORMAT_VERSION:
+                    raise FormatError(f"its format version {header['version']} needs a newer opscope")
+                _check_directory(file, archive)
+                return _checked(_trace(header, archive))
+        except FormatError:
+            raise
+        except _DAMAGE as error:
+            raise FormatError(f"the saved profile is truncated or damaged ({error})") from None
+
+
+def _check_directory(file: BinaryIO, archive: zipfile.ZipFile) -> None:
+    """A ZIP's list of members has no checksum, and a column that went missing would read as its default."""
+    file.seek(-_END_RECORD_BYTES - len(archive.comment), os.SEEK_END)
+    stated = int.from_bytes(file.read(_END_RECORD_BYTES)[10:12], "little")
+    columns = {f"{table}/{name}" for table, kind in _TABLES.items() for name in kind.schema()}
+    if len(columns.intersection(archive.namelist())) + 1 != stated:
+        raise ValueError("its list of members is wrong")
 
 
 def _trace(header: dict[str, Any], archive: zipfile.ZipFile) -> Trace:
@@ -102,19 +113,14 @@ def _trace(header: dict[str, Any], archive: zipfile.ZipFile) -> Trace:
                 columns[name] = _decode(archive.read(f"{table_name}/{name}"), name, spec.dtype, columns)
         tables[table_name] = kind(columns)
     return Trace(
-        info=TraceInfo(
-            **{
-                field.name: as_tuples(header["info"][field.name])
-                for field in fields(TraceInfo)
-                if field.name in header["info"]
-            }
-        ),
+        info=msgspec.convert(header["info"], TraceInfo),
         signatures=[
-            Signature(name, EventKind(kind), *as_tuples(rest)) for name, kind, *rest in header["signatures"]
+            one._replace(dims=as_tuples(one.dims), strides=as_tuples(one.strides))
+            for one in msgspec.convert(header["signatures"], list[Signature])
         ],
-        tracks=[Track(*track) for track in header["tracks"]],
-        frames=[Frame(*frame) for frame in header["frames"]],
-        texts=header["texts"],
+        tracks=msgspec.convert(header["tracks"], list[Track]),
+        frames=msgspec.convert(header["frames"], list[Frame]),
+        texts=msgspec.convert(header["texts"], list[str]),
         owners=[from_plain(owner) for owner in header["owners"]],
         **tables,
     )
@@ -130,6 +136,8 @@ def _checked(trace: Trace) -> Trace:
                 after = np.arange(len(table)) if name == "parent" else len(getattr(trace, spec.refers_to))
                 if values.min() < min(spec.default, 0) or (values >= after).any():
                     raise ValueError(f"{table_name}/{name} is out of range")
+    if not all(0 <= (number or 0) <= MOST_RANKS for number in (trace.info.rank, trace.info.world_size)):
+        raise ValueError("the rank is out of range")
     for at, frame in enumerate(trace.frames):
         if not (NONE <= frame.parent < at and NONE <= frame.owner < len(trace.owners)):
             raise ValueError("a frame is out of range")

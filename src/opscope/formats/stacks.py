@@ -11,7 +11,7 @@ from opscope.formats.table import device_neutral
 from opscope.trace.tables import Array
 from opscope.trace.trace import Trace
 
-_SEPARATORS = re.compile(r"[\s;]")
+_SEPARATORS = re.compile(r"[\s;\x00-\x1f\x7f-\x9f]")
 
 
 def write_folded(stacks: Iterable[tuple[Iterable[str], float]], path: StrPath) -> None:

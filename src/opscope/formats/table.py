@@ -52,6 +52,10 @@ def gap_lines(gaps: Iterable[str]) -> str:
     return "".join(f"Partial profile: {one_line(gap)}\n" for gap in gaps)
 
 
+def note_lines(notes: Iterable[str]) -> str:
+    return "".join(f"Note: {one_line(note)}\n" for note in notes)
+
+
 def device_neutral(attribute: str) -> str:
     """`self_cuda_time_total` and its like mean `self_device_time_total`."""
     return re.sub("cuda|xpu|privateuse1", "device", attribute)

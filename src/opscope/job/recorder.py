@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from opscope import session as sessions
@@ -25,6 +26,27 @@ from opscope.trace.step_labels import step_rows, uncrossed
 from opscope.trace.trace import Trace, concatenate
 
 _OWN_PROFILER = "it leaves out the time in which the program's own profiler ran"
+_OUR_STEP = "opscope step#"
+"""While recording. A profiler of the program's makes step labels too, even while it only waits."""
+
+
+def _with_our_steps(trace: Trace) -> Trace:
+    def renamed(name: str) -> str:
+        if name.startswith(STEP_PREFIX):
+            return "the program's ProfilerStep"
+        return STEP_PREFIX + name.removeprefix(_OUR_STEP) if name.startswith(_OUR_STEP) else name
+
+    return replace(trace, signatures=[one._replace(name=renamed(one.name)) for one in trace.signatures])
+
+
+def _saying_what_is_missing(trace: Trace) -> Trace:
+    steps = step_rows(trace)
+    missing = (step for step in range(min(steps, default=0), max(steps, default=0)) if step not in steps)
+    if (first := next(missing, None)) is None:
+        return trace
+    return trace.with_info(
+        left_out=(*trace.info.left_out, f"it leaves out step {first}, which was interrupted")
+    )
 
 
 class Recorder:
@@ -54,6 +76,8 @@ class Recorder:
         self._is_window_over = False
         self._left_out: tuple[str, ...] = ()
         self._rank: tuple[int, int] | None = None
+        self._earlier_in_step: list[Trace] = []
+        """With `keep_last`, the parts of this step that saves have cut off."""
 
     @contextmanager
     def _busy(self) -> Iterator[None]:
@@ -110,9 +134,10 @@ class Recorder:
         is_warm_up = self.settings.steps is not None and now == first - 1
         can_start = self._all_threads or threading.current_thread() is self._thread
         if run.recording is None:
-            if not can_start or (now < first and not is_warm_up) or self.has_guest:
+            if not can_start or (now < first and not is_warm_up):
                 return
-            if run.prepared is None and sessions.is_taken():
+            if self.has_guest or (run.prepared is None and sessions.is_taken()):
+                self._left_out = self._left_out if is_warm_up else (_OWN_PROFILER,)
                 return
             run.prepared = run.prepared or self._new_session()
             if is_warm_up:
@@ -121,7 +146,7 @@ class Recorder:
             run.start_prepared(None)
             self._is_step_whole = is_new_step
         if self.settings.counts_steps and run.label is None and threading.current_thread() is self._thread:
-            run.label = Label(f"{STEP_PREFIX}{self.step}", None)
+            run.label = Label(f"{_OUR_STEP}{self.step}", None)
             run.label.__enter__()
 
     def _cut(self) -> None:
@@ -133,6 +158,7 @@ class Recorder:
         completed(run.halt)
         if (session := run.recording) is not None:
             trace = session.stop()
+            trace = _with_our_steps(trace) if self.settings.counts_steps else trace
             (self._pieces.append if self._last_steps is None else self._last_steps.add)(trace)
             run.recording = None
             session.report(trace)
@@ -149,6 +175,7 @@ class Recorder:
                 self._cut()
             self._thread = threading.current_thread()
             run.end_label()
+            self._earlier_in_step = []
             if self._last_steps is not None and run.recording is not None and self._is_step_whole:
                 self._last_steps.finish_step(self.step)
             is_first, self.step = self.step == 0, self.step + 1 if step is None else step
@@ -199,7 +226,7 @@ class Recorder:
 
     def _result(self) -> Trace | None:
         if self._last_steps is not None and self._last_steps.has_any:
-            return self._described(self._last_steps.whole())
+            return self._described(_saying_what_is_missing(self._last_steps.whole()))
         if len(self._pieces) > 1:
             self._pieces = [concatenate(self._pieces)]
         return self._described(self._pieces[0]) if self._pieces else None
@@ -223,6 +250,7 @@ class Recorder:
         if not self.is_finished:
             with self._busy():
                 self._save(is_announced)
+                self._earlier_in_step = self._parts_of_unfinished_step()
                 self._resume()
             if not self.is_recording:
                 on_main_thread(self.come_back)
@@ -278,9 +306,13 @@ class Recorder:
                 say(f"no step ended: {self._what_ends_a_step()}")
             self._output.print_table(trace)
 
-    def _unfinished_step(self) -> Trace | None:
+    def _parts_of_unfinished_step(self) -> list[Trace]:
         trace = self._last_steps.unfinished() if self._last_steps and self._last_steps.has_any else None
-        return None if trace is None else self._described(trace)
+        return self._earlier_in_step if trace is None else [*self._earlier_in_step, trace]
+
+    def _unfinished_step(self) -> Trace | None:
+        parts = self._parts_of_unfinished_step()
+        return self._described(concatenate(parts)) if parts else None
 
     def _ended_early(self, trace: Trace) -> Trace:
         """What follows a window's last step is the program's end, and no step."""

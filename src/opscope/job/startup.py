@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from opscope.job.after_import import after_import
 from opscope.job.settings import VARIABLE, Settings, leave_python_path
@@ -31,9 +31,10 @@ class Process:
         self._settings: Settings | None = settings
         self.recorder: Recorder | None = None
         self._signals: Signals | None = Signals(self)
+        self.exit_status: object = None
 
     def on_torch_import(self) -> None:
-        from opscope.job import torch_hooks
+        from opscope.job import recorder, torch_hooks  # noqa: F401  # for the fork hook that it brings
 
         if self._settings is not None:
             torch_hooks.install(self._settings, lambda: self.recorder)
@@ -86,7 +87,7 @@ class Process:
 
     def on_exit(self) -> None:
         """After the program's threads and its own exit handlers."""
-        is_failure = getattr(sys, "last_value", None) is not None
+        is_failure = getattr(sys, "last_value", None) is not None or bool(self.exit_status)
         if self.recorder is None and self._settings is not None and self._settings.is_root:
             from opscope.job.output import Output
 
@@ -107,6 +108,17 @@ def _saving_first(process: Process, leave: Callable[[int], NoReturn]) -> Callabl
     return save_and_leave
 
 
+def _noting_status(process: Process, leave: Callable[[Any], NoReturn]) -> Callable[..., NoReturn]:
+    """An exit handler is not told the status."""
+
+    @functools.wraps(leave)
+    def note_and_leave(status: object = None, /) -> NoReturn:
+        process.exit_status = status
+        leave(status)
+
+    return note_and_leave
+
+
 def begin() -> None:
     if VARIABLE not in os.environ:
         return
@@ -118,5 +130,7 @@ def begin() -> None:
     process = Process(settings)
     atexit.register(process.on_exit)
     vars(os)["_exit"] = _saving_first(process, vars(os)["_exit"])
+    if settings.keep_last:
+        sys.exit = _noting_status(process, sys.exit)
     _in_forked_children(process.on_fork)
     after_import("torch", process.on_torch_import)

@@ -1,7 +1,7 @@
 """Chrome traces with what the analyses add to the events."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -61,7 +61,7 @@ def write_chrome_trace(
 
 
 @contextmanager
-def merged_trace(path: StrPath) -> Iterator[Callable[[Trace], None]]:
+def merged_trace(path: StrPath, gaps: Sequence[str] = ()) -> Iterator[Callable[..., None]]:
     """Gives a function that adds one rank's trace to the file, as a process of its own."""
-    with trace_of_ranks(path) as add:
-        yield lambda trace: add(trace, _counters(trace))
+    with trace_of_ranks(path, gaps) as add:
+        yield lambda trace, source="": add(trace, _counters(trace), source)

@@ -68,12 +68,15 @@ def _write(
     details: dict[str, Any],
     is_job: bool,
     gaps: Sequence[str],
+    notes: Sequence[str] = (),
 ) -> None:
     facts = {"Wall time": format_time(details["charts"]["wall"]), "Events": format_count(details["events"])}
     if is_job:
         facts["Details from"] = "the first profile" if details["rank"] is None else f"rank {details['rank']}"
     if gaps:
         facts["Partial profile"] = "; ".join(gaps)
+    if notes:
+        facts["Note"] = "; ".join(notes)
     by_name = {section.name: section for section in (*of_all, *details["sections"])}
     write_page(path, title, facts, list(by_name.values()), details["charts"])
 
@@ -93,8 +96,14 @@ class Page:
             self._of_all = Reports([*names, *JOB_REPORTS] if self._is_job else names)
         self._of_all.add(trace, source)
 
-    def write(self, path: StrPath, title: str, sort_by: str | None = None) -> None:
-        _write(path, title, self._of_all.sections(sort_by), self._details, self._is_job, self._of_all.gaps)
+    def set_gaps(self, gaps: list[str]) -> None:
+        """In place of the profiles' own, for a caller who knows of more."""
+        self._of_all.gaps = gaps
+
+    def write(self, path: StrPath, title: str, sort_by: str | None = None, notes: Sequence[str] = ()) -> None:
+        _write(
+            path, title, self._of_all.sections(sort_by), self._details, self._is_job, self._of_all.gaps, notes
+        )
 
 
 def write_report(

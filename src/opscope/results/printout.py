@@ -25,6 +25,10 @@ class Printout:
     def add(self, trace: Trace, source: Path | None = None) -> None:
         self._reports.add(trace, source)
 
+    def set_gaps(self, gaps: list[str]) -> None:
+        """In place of the profiles' own, for a caller who knows of more."""
+        self._reports.gaps = gaps
+
     @property
     def unsaid_gaps(self) -> list[str]:
         """What the profiles lack, if the format has no place to say it."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from opscope.analysis.averages import Average, Grouping
-from opscope.analysis.python_time import function_rows
+from opscope.analysis.python_time import with_calls_as_ops
 from opscope.errors import warn
 from opscope.files import MAX_BYTES, StrPath
 from opscope.formats import data_frames, saved
@@ -50,10 +50,10 @@ class Profile(Tabular):
         include_python_functions: bool = False,
     ) -> Averages:
         """One row per name, or per name and input shapes, or per name and innermost `n` frames."""
-        rows = self._summed(group_by_input_shape, group_by_stack_n, group_by_overload_name)
+        options = (group_by_input_shape, group_by_stack_n, group_by_overload_name)
         if include_python_functions:
-            rows += function_rows(self.trace)
-        return rows
+            return key_averages(with_calls_as_ops(self.trace), Grouping.of(*options))
+        return self._summed(*options)
 
     def _summed(self, by_shape: bool, stack_depth: int, by_overload: bool) -> Averages:
         return key_averages(self.trace, Grouping.of(by_shape, stack_depth, by_overload))
@@ -140,6 +140,9 @@ class Profile(Tabular):
         return notebook_table(self.key_averages())
 
 
-def load(path: StrPath, *, max_bytes: int = MAX_BYTES) -> Profile:
-    """Open a saved profile, or a Chrome trace from Kineto or opscope, plain or gzipped."""
-    return Profile(read_trace(path, max_bytes))
+def load(path: StrPath, *, max_bytes: int = MAX_BYTES, allow_truncated: bool = False) -> Profile:
+    """Open a saved profile, or a Chrome trace that is plain or packed with gzip or zstd.
+
+    With `allow_truncated`, a trace that was cut off gives the events that it has, and says that it is partial.
+    """
+    return Profile(read_trace(path, max_bytes, allow_truncated=allow_truncated))

@@ -17,7 +17,7 @@ _COLUMNS = (
 )
 
 
-def _as_ranges(numbers: list[int]) -> str:
+def as_ranges(numbers: list[int]) -> str:
     ranges = []
     for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
         first, *rest = (number for _, number in run)
@@ -40,7 +40,7 @@ class Ranks(RankTimes):
                 f"Straggler: rank {late.rank}{host}. Rank {early.rank} waits {format_time(lead)} longer "
                 f"than it does, {format_share(lead, early.wall)} of the run."
             )
-        return f"{text} Missing ranks: {_as_ranges(self.missing)}." if self.missing else text
+        return f"{text} Missing ranks: {as_ranges(self.missing)}." if self.missing else text
 
     def section(self) -> Section:
         return Section(

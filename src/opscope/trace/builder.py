@@ -1,5 +1,6 @@
 """Makes a Trace from events that arrive one at a time, in any order."""
 
+from array import array
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
@@ -139,28 +140,31 @@ class TraceBuilder:
             tracks=list(self.tracks),
             texts=list(self.texts),
         )
-        return self._with_calls(trace) if self.calls else trace
-
-    def _with_calls(self, trace: Trace) -> Trace:
-        calls = nested(Calls(_columns(self.CALL_FIELDS, self.calls, Calls.schema())))
-        paths: Numbering[tuple[int, int]] = Numbering()
-        path_of_call = [NONE] * (len(calls) + 1)
-        for row, (function, parent) in enumerate(
-            zip(calls.frame.tolist(), calls.parent.tolist(), strict=True)
-        ):
-            path_of_call[row] = paths[function, path_of_call[parent]]
-        frame = np.array(path_of_call, np.int32)
-        functions = list(self.functions)
-
-        def frames_at(times: Array, tracks: Array) -> Array:
-            found: Array = frame[enclosing(calls.start, calls.end, calls.track, times, tracks)]
-            return found
-
-        spans, allocations = trace.spans, trace.allocations
-        return replace(
-            trace,
-            calls=calls.with_columns(frame=frame[:-1]),
-            frames=[functions[function]._replace(parent=parent) for function, parent in paths],
-            spans=spans.with_columns(frame=frames_at(spans.start, spans.track)),
-            allocations=allocations.with_columns(frame=frames_at(allocations.time, allocations.track)),
+        if not self.calls:
+            return trace
+        return with_calls(
+            trace, Calls(_columns(self.CALL_FIELDS, self.calls, Calls.schema())), list(self.functions)
         )
+
+
+def with_calls(trace: Trace, calls: Calls, functions: Sequence[Frame]) -> Trace:
+    """The calls come in any order, and each one's `frame` is a position in `functions`."""
+    calls = nested(calls)
+    paths: Numbering[tuple[int, int]] = Numbering()
+    path_of_call = array("i", [NONE]) * (len(calls) + 1)
+    for row, (function, parent) in enumerate(zip(calls.frame.copy().data, calls.parent.data, strict=True)):
+        path_of_call[row] = paths[function, path_of_call[parent]]
+    frame = np.frombuffer(path_of_call, np.int32)
+
+    def frames_at(times: Array, tracks: Array) -> Array:
+        found: Array = frame[enclosing(calls.start, calls.end, calls.track, times, tracks)]
+        return found
+
+    spans, allocations = trace.spans, trace.allocations
+    return replace(
+        trace,
+        calls=calls.with_columns(frame=frame[:-1]),
+        frames=[functions[function]._replace(parent=parent) for function, parent in paths],
+        spans=spans.with_columns(frame=frames_at(spans.start, spans.track)),
+        allocations=allocations.with_columns(frame=frames_at(allocations.time, allocations.track)),
+    )

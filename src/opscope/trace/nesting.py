@@ -21,12 +21,12 @@ def find_parents(start: Array, end: Array, track: Array, loose: Array | None = N
         rows = rows[~loose]
     for part in np.split(rows, np.flatnonzero(np.diff(track[rows])) + 1):
         # A parent must outlast the start too: an instant at the very end of a range is outside it.
-        found = _previous_reaching(end[part], np.maximum(end[part], start[part] + 1))
+        found = previous_reaching(end[part], np.maximum(end[part], start[part] + 1))
         parent[part] = np.where(found == NONE, NONE, part[found])
     return parent
 
 
-def _previous_reaching(end: Array, needed: Array) -> Array:
+def previous_reaching(end: Array, needed: Array) -> Array:
     """For each row, the latest earlier row with `end >= needed`, by pointer jumping."""
     guess = np.arange(-1, len(end) - 1, dtype=np.int32)
     guess[1:][np.maximum.accumulate(end)[:-1] < needed[1:]] = NONE

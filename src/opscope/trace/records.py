@@ -104,6 +104,8 @@ class Signature(NamedTuple):
     device_type: int = 0
     timed_by_events: bool = False
     overload_name: str = ""
+    is_uncounted: bool = False
+    """It is neither the host's time nor a device's work, as a summary lane's entries are."""
 
     @classmethod
     def of_scope(cls, name: str, scope: int, *inputs: Any, **fields: Any) -> "Signature":

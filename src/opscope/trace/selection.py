@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from opscope.trace.marks import flow_numbers, has_phase
 from opscope.trace.nesting import nearest_marked
 from opscope.trace.records import Role
-from opscope.trace.tables import NONE, Array
+from opscope.trace.tables import NONE, Array, Marks
 from opscope.trace.trace import SomeTable, Trace
 
 _LASTING = (Role.PARAMETER.value, Role.OPTIMIZER_STATE.value, Role.UNKNOWN.value)
@@ -37,6 +38,39 @@ def _overlapping(starts: Array, ends: Array, start_ns: int, end_ns: int) -> Arra
     return found
 
 
+def _marks_with(trace: Trace, is_in_time: Array) -> Marks:
+    """An arrow goes with its beginning."""
+    if not len(trace.marks):
+        return trace.marks
+    flow, begins = flow_numbers(trace), has_phase(trace, "s")
+    follows = has_phase(trace, "tf") & np.isin(flow, flow[begins])
+    kept = np.where(follows, np.isin(flow, flow[begins & is_in_time]), is_in_time)
+    return trace.marks.take(kept | has_phase(trace, "M"))
+
+
+def within(trace: Trace, chosen: Array) -> Trace:
+    """What any thread did while one of the chosen spans ran, with all the work that it gave to devices."""
+    spans, calls, made = trace.spans, trace.calls, trace.allocations
+    order = np.argsort(spans.start[chosen])
+    starts, reach = spans.start[chosen][order], np.maximum.accumulate(spans.end[chosen][order])
+
+    def is_inside(begin: Array, end: Array) -> Array:
+        latest = starts.searchsorted(begin, "right") - 1
+        found: Array = (latest >= 0) & (end <= reach[latest])
+        return found
+
+    caused = caused_at(trace)
+    kept = is_inside(caused, np.where(trace.tree.on_device, caused, spans.end))
+    return replace(
+        trace,
+        info=replace(trace.info, start_ns=starts.item(0), end_ns=int(spans.end[kept].max())),
+        spans=only(spans, kept),
+        calls=only(calls, is_inside(calls.start, calls.end)),
+        allocations=made.take(is_inside(made.time, made.time)),
+        marks=_marks_with(trace, is_inside(trace.marks.time, trace.marks.time)),
+    )
+
+
 def between(trace: Trace, start_ns: int, end_ns: int) -> Trace:
     """What the host did in that time, cut at both ends, with all the work that it gave to devices."""
     spans, calls, made, seen = trace.spans, trace.calls, trace.allocations, trace.sightings
@@ -56,5 +90,6 @@ def between(trace: Trace, start_ns: int, end_ns: int) -> Trace:
         spans=only(spans, kept),
         calls=only(cut_calls, _overlapping(calls.start, calls.end, start_ns, end_ns)),
         allocations=made.take((made.time >= start_ns) & (made.time < end_ns)),
+        marks=_marks_with(trace, (trace.marks.time >= start_ns) & (trace.marks.time < end_ns)),
         sightings=seen.with_columns(time=np.clip(seen.time, start_ns, end_ns)).take(is_seen),
     )

@@ -155,3 +155,16 @@ class Sightings(Table):
     device_index: Array = column("int8", -1)
     role: Array = column("int8", Role.INPUT.value)
     owner: Array = reference("owners")
+
+
+class Marks(Table):
+    """What a JSON trace has besides events: arrows, counters, and the names of processes. Only exports use them."""
+
+    time: Array = column("int64")
+    id: Array = column("int64", NONE)
+    track: Array = reference("tracks", 0)
+    head: Array = reference("texts", 0)
+    """The name, the category and the like, as a JSON object."""
+    args: Array = reference("texts")
+    phase: Array = column("int8")
+    """The code of the format's letter."""

@@ -12,13 +12,16 @@ from opscope.trace.identity import Owner
 from opscope.trace.nesting import find_parents, nesting_order
 from opscope.trace.numbering import Numbering
 from opscope.trace.records import Frame, Signature, Track
-from opscope.trace.tables import NONE, Allocations, Array, Calls, Sightings, Spans, Table
+from opscope.trace.tables import NONE, Allocations, Array, Calls, Marks, Sightings, Spans, Table
 from opscope.trace.tree import Tree
 
 SomeTable = TypeVar("SomeTable", bound=Table)
 OPTION_FLAGS = ("record_shapes", "profile_memory", "with_stack", "with_flops", "all_threads")
 """The fields that a TraceInfo takes from the config."""
 INFO_FLAGS = (*OPTION_FLAGS, "truncated")
+MOST_RANKS = 1 << 20
+_NO_MARKS = Marks()
+"""A plain default also serves pickles from before there were marks."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +44,8 @@ class TraceInfo:
     """How many records the tracer says that it dropped. A launch and its kernel are up to four."""
     left_out: tuple[str, ...] = ()
     """What else is missing, in words."""
+    repaired_events: int = 0
+    """How many events were invalid JSON in their file, and could be read whole all the same."""
     from_json: bool = False
     host: str = ""
     rank: int | None = None
@@ -67,6 +72,7 @@ class Trace:
     allocations: Allocations = field(default_factory=Allocations)
     calls: Calls = field(default_factory=Calls)
     sightings: Sightings = field(default_factory=Sightings)
+    marks: Marks = _NO_MARKS
     owners: Sequence[Owner] = ()
     signatures: Sequence[Signature] = ()
     tracks: Sequence[Track] = ()
@@ -188,6 +194,6 @@ def concatenate(traces: Sequence[Trace]) -> Trace:
     info = joined_info([trace.info for trace in traces])
     joiner = _Joiner(traces)
     parts: dict[str, Any] = {name: list(items) for name, items in joiner.items.items()}
-    for name in ("spans", "allocations", "calls", "sightings"):
+    for name in ("spans", "allocations", "calls", "sightings", "marks"):
         parts[name] = joiner.table(name)
     return Trace(info=info, **parts)

@@ -107,7 +107,11 @@ class Tree:
 
     @cached_property
     def cpu_ns(self) -> Array:
-        return np.where(self.on_device, 0, self.spans.end - self.spans.start)
+        signatures = self.trace.signatures
+        is_away = self.trace.per_signature(
+            one.kind is EventKind.DEVICE or one.is_uncounted for one in signatures
+        )
+        return np.where(is_away, 0, self.spans.end - self.spans.start)
 
     @cached_property
     def self_cpu_ns(self) -> Array:

@@ -12,7 +12,6 @@ from torch.autograd import profiler, profiler_util
 
 import opscope
 from opscope.activity_profilers.device_activities import json_or_text
-from opscope.analysis.python_time import function_rows
 from opscope.config import as_activities
 from opscope.errors import warn
 from opscope.interrupts import completed
@@ -150,10 +149,15 @@ class FastProfile(profiler.profile):  # type: ignore[misc]
         options = (group_by_input_shape, group_by_stack_n, group_by_overload_name)
         if self._function_events is not None or not self.cycles.traces:
             return super().key_averages(*options, *([] if _SHOWS_PYTHON_ROWS else [include_python_functions]))
-        rows = self.cycles.key_averages(*options)
-        if include_python_functions and self.with_stack:
-            rows += function_rows(self.cycles.joined())
-        return rows_like_torchs(rows, self)
+        if not self.with_stack:
+            return rows_like_torchs(self.cycles.key_averages(*options), self)
+        # In torch, Python calls take time from the label around them, whether or not they are shown.
+        result = self.result
+        hidden = set() if include_python_functions else {frame.name for frame in result.trace.frames}
+        rows = result.key_averages(*options, include_python_functions=True)
+        return rows_like_torchs(
+            (row for row in rows if row.is_user_annotation or row.key not in hidden), self
+        )
 
     def total_average(self) -> Any:
         return self.key_averages().total_average()

@@ -32,11 +32,12 @@ _DESCRIBING = (
 class Row(profiler_util.FunctionEventAvg):  # type: ignore[misc]
     """Its first event's parent and children need all the events, which are made only if those are read."""
 
+    __slots__ = ("_profile",)  # and so not in `vars()`
     cpu_parent: Any
     cpu_children: Any
 
     def __getattr__(self, name: str) -> Any:
-        if name not in ("cpu_parent", "cpu_children") or "_profile" not in vars(self):
+        if name not in ("cpu_parent", "cpu_children") or not hasattr(self, "_profile"):
             raise AttributeError(f"'FunctionEventAvg' object has no attribute {name!r}")
         like_this = (
             event
@@ -49,9 +50,7 @@ class Row(profiler_util.FunctionEventAvg):  # type: ignore[misc]
         return vars(self)[name]
 
     def __getstate__(self) -> dict[str, Any]:
-        fields = {"cpu_parent": None, "cpu_children": [], **vars(self)}
-        fields.pop("_profile", None)
-        return fields
+        return {"cpu_parent": None, "cpu_children": [], **vars(self)}
 
 
 def rows_like_torchs(averages: Iterable[Average], profile: Any) -> Any:
@@ -63,7 +62,7 @@ def rows_like_torchs(averages: Iterable[Average], profile: Any) -> Any:
         for name in (*_DESCRIBING, *SUMMED):
             setattr(row, name, getattr(average, name))
         del row.cpu_parent, row.cpu_children
-        vars(row)["_profile"] = profile
+        row._profile = profile  # noqa: SLF001
         rows.append(row)
     return rows
 

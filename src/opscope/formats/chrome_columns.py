@@ -1,0 +1,263 @@
+"""Turns batches of a trace's events into columns, with no Python code run per event.
+
+What an event means may depend on entries at the end of the file, so that is decided afterwards.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from enum import IntEnum
+from itertools import compress, repeat
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opscope.formats.chrome_arguments import Arguments
+from opscope.formats.chrome_events import Args, Event, as_texts, clear_ids, parse_args
+from opscope.trace.numbering import Numbering
+from opscope.trace.records import MEMORY_NAME, OUT_OF_MEMORY_NAME
+from opscope.trace.tables import NONE, Allocations, Array, Spans
+
+LATEST_NS = 4 * 10**18
+"""Of a time or its base. With a duration, their sum fits 64 bits."""
+_LONGEST_NS = 10**18
+_FIRST_NAMED_ID = 1 << 52
+_ID_COLUMNS = ("record_id", "sequence", "forward_thread", "correlation", "device_ns")
+_ALLOCATION_COLUMNS = ("total_reserved", "total_allocated", "bytes", "address", "device_index", "device_type")
+Place = tuple[int | str, int | str]
+
+
+class Head(NamedTuple):
+    """What many events have in common."""
+
+    ph: str
+    cat: str | None
+    name: str
+    pid: int | str
+    tid: int | str
+    bp: str | None
+    s: str | None
+
+    @property
+    def place(self) -> Place:
+        """Early Kinetos write one thread's number now as text, now as a number."""
+        return as_number(self.pid), as_number(self.tid)
+
+
+def as_number(name: int | str) -> int | str:
+    return int(name) if isinstance(name, str) and name.isdecimal() and len(name) < 19 else name
+
+
+class Sink(IntEnum):
+    SPAN = 0
+    CALL = 1
+    ALLOCATION = 2
+    MARK = 3
+    METADATA = 4
+    BEGIN_OR_END = 5
+    EMPTY = 6
+    INVALID = 7
+
+
+def sink_of(head: Head) -> Sink:
+    if head.ph == "X":
+        return Sink.CALL if head.cat == "python_function" else Sink.SPAN
+    if head.ph in ("i", "I"):
+        return Sink.ALLOCATION if head.name in (MEMORY_NAME, OUT_OF_MEMORY_NAME) else Sink.SPAN
+    if head.ph in ("B", "E"):
+        return Sink.BEGIN_OR_END
+    if len(head.ph) == 1 and head.ph.isascii():
+        return Sink.METADATA if head.ph == "M" else Sink.MARK
+    return Sink.INVALID if any(head) else Sink.EMPTY
+
+
+class _Heads(dict[tuple[Any, ...], int]):
+    """Gives a head's number and its sink in one integer."""
+
+    def __missing__(self, key: tuple[Any, ...]) -> int:
+        self[key] = code = len(self) * len(Sink) + sink_of(Head(*key))
+        return code
+
+
+class Growing:
+    """Columns that grow in place. One that has only its default so far takes no memory."""
+
+    def __init__(self) -> None:
+        self._data: dict[str, bytearray] = {}
+        self._dtypes: dict[str, Any] = {}
+        self.length = 0
+
+    def add(self, **columns: Array) -> None:
+        for name, values in columns.items():
+            self.add_optional(name, values, default=None)
+        self.length += len(values)
+
+    def add_optional(self, name: str, values: Array, default: int | None) -> None:
+        """Before `add`, for the same rows."""
+        if name not in self._data:
+            if default is not None and (values == default).all():
+                return
+            self._data[name] = bytearray(np.full(self.length, default or 0, values.dtype).data)
+            self._dtypes[name] = values.dtype
+        self._data[name] += values.tobytes()
+
+    def take_all(self) -> dict[str, Array]:
+        return {name: np.frombuffer(self._data.pop(name), self._dtypes[name]) for name in list(self._data)}
+
+
+def _exact_ns(microseconds: float | str) -> int:
+    """From text too, which Ascend writes because a float has too few digits."""
+    try:
+        whole, _, fraction = str(microseconds).strip().partition(".")
+        if whole.isdecimal() and (fraction.isdecimal() or not fraction):
+            return min(int(whole) * 1000 + (int(fraction[:4].ljust(4, "0")) + 5) // 10, LATEST_NS)
+        return max(-LATEST_NS, min(round(float(microseconds) * 1000), LATEST_NS))
+    except (ValueError, OverflowError):
+        return LATEST_NS
+
+
+def _nanoseconds(microseconds: list[float | str]) -> Array:
+    """LATEST_NS stands for what is no time."""
+    if str in set(map(type, microseconds)):
+        return np.fromiter(map(_exact_ns, microseconds), np.int64, len(microseconds))
+    values = np.array(microseconds, np.float64)
+    values = np.where(np.abs(values) < LATEST_NS / 1000, values, LATEST_NS / 1000)
+    whole = np.floor(values)  # multiplying the whole float would lose its last digits
+    found: Array = whole.astype(np.int64) * 1000 + np.floor((values - whole) * 1000 + 0.5).astype(np.int64)
+    return found
+
+
+def _column(items: Sequence[Any], name: str, dtype: Any) -> Array:
+    return np.fromiter(map(attrgetter(name), items), dtype, len(items))
+
+
+def _optional_column(all_args: Sequence[Args], name: str, dtype: Any, default: int = 0) -> Array:
+    values = map(getattr, all_args, repeat(name), repeat(None))
+    return np.array([default if value is None else value for value in values], dtype)
+
+
+class _Rows(NamedTuple):
+    events: list[Event]
+    head: Array
+    start: Array
+    end: Array
+
+    def only(self, chosen: Array) -> "_Rows":
+        if chosen.all():
+            return self
+        events = list(compress(self.events, chosen.tolist()))
+        return _Rows(events, self.head[chosen], self.start[chosen], self.end[chosen])
+
+    @property
+    def args(self) -> list[Args]:
+        return list(map(attrgetter("args"), self.events))
+
+
+class Columns:
+    def __init__(self) -> None:
+        self.texts: Numbering[str] = Numbering()
+        self.arguments = Arguments(self.texts)
+        self.spans, self.calls, self.allocations, self.marks = Growing(), Growing(), Growing(), Growing()
+        self.metadata: dict[tuple[str, Place], dict[str, Any]] = {}
+        self.invalid = 0
+        self._heads = _Heads()
+        self._named_ids: Numbering[str] = Numbering()
+        self._begun: dict[Place, list[Event]] = defaultdict(list)
+        self._latest_ns = -LATEST_NS
+
+    def heads(self) -> list[Head]:
+        return [Head(*key) for key in self._heads]
+
+    def read(self, batches: Iterable[list[Event]]) -> None:
+        for batch in batches:
+            self._add(batch)
+        unended = [event for begun in self._begun.values() for event in begun]
+        self._add([_ended(event, self._latest_ns) for event in unended])
+
+    def _add(self, events: list[Event]) -> None:
+        keys = map(attrgetter(*Head._fields), events)
+        head, sink = np.divmod(
+            np.fromiter(map(self._heads.__getitem__, keys), np.int32, len(events)), len(Sink)
+        )
+        start, length = (_nanoseconds(list(map(attrgetter(name), events))) for name in ("ts", "dur"))
+        has_time = (np.abs(start) < LATEST_NS) & (length < _LONGEST_NS)
+        sink[~has_time & (sink != Sink.METADATA) & (sink != Sink.EMPTY)] = Sink.INVALID
+        rows = _Rows(events, head.astype(np.int32), start, start + np.maximum(length, 0))
+        self._latest_ns = int(rows.end[has_time].max(initial=self._latest_ns))
+        self.invalid += int((sink == Sink.INVALID).sum())
+        adders = {
+            Sink.SPAN: self._add_spans,
+            Sink.CALL: self._add_calls,
+            Sink.ALLOCATION: self._add_allocations,
+            Sink.MARK: self._add_marks,
+            Sink.METADATA: self._add_metadata,
+            Sink.BEGIN_OR_END: self._pair,
+        }
+        for number, add in adders.items():
+            if (chosen := sink == number).any():
+                add(rows.only(chosen))
+
+    def _add_spans(self, rows: _Rows) -> None:
+        all_args, schema = rows.args, Spans.schema()
+        for name in _ID_COLUMNS:
+            self.spans.add_optional(name, _column(all_args, name, schema[name].dtype), schema[name].default)
+        ids = (_column(all_args, name, np.int64) for name in ("external_id", "old_external_id"))
+        self.spans.add_optional("external_id", np.maximum(*ids), 0)
+        numbers = np.zeros(len(all_args), np.int32)
+        if set(map(type, all_args)) != {Args}:
+            clear_ids(all_args)
+            numbers = np.fromiter(
+                map(self.arguments.__getitem__, as_texts(all_args)), np.int32, len(all_args)
+            )
+        self.spans.add_optional("arguments", numbers, 0)
+        self.spans.add(head=rows.head, start=rows.start, end=rows.end)
+
+    def _add_calls(self, rows: _Rows) -> None:
+        all_args = rows.args
+        early, late = (
+            _optional_column(all_args, name, np.int64).clip(0, _LONGEST_NS // 10)
+            for name in ("cut_start", "cut_end")
+        )
+        self.calls.add(head=rows.head, start=rows.start - early, end=rows.end + late)
+
+    def _add_allocations(self, rows: _Rows) -> None:
+        all_args, schema = rows.args, Allocations.schema()
+        columns = {
+            name: _optional_column(all_args, name, schema[name].dtype, schema[name].default)
+            for name in _ALLOCATION_COLUMNS
+        }
+        self.allocations.add(head=rows.head, time=rows.start, **columns)
+
+    def _add_marks(self, rows: _Rows) -> None:
+        ids = [one if type(one) is int else self._id_of(one) for one in map(attrgetter("id"), rows.events)]
+        texts = as_texts(rows.args)
+        numbers = {text: self.arguments.text_of(parse_args(text)) for text in dict.fromkeys(texts)}
+        self.marks.add_optional(
+            "args", np.fromiter(map(numbers.__getitem__, texts), np.int32, len(texts)), NONE
+        )
+        self.marks.add(head=rows.head, time=rows.start, id=np.array(ids, np.int64))
+
+    def _id_of(self, name: str | None) -> int:
+        if name is None:
+            return NONE
+        number = as_number(name)
+        return number if isinstance(number, int) else _FIRST_NAMED_ID + self._named_ids[name]
+
+    def _add_metadata(self, rows: _Rows) -> None:
+        for event, text in zip(rows.events, as_texts(rows.args), strict=True):
+            self.metadata[event.name, (as_number(event.pid), as_number(event.tid))] = parse_args(text)
+
+    def _pair(self, rows: _Rows) -> None:
+        whole = []
+        for event, time in zip(rows.events, rows.start.tolist(), strict=True):
+            begun = self._begun[as_number(event.pid), as_number(event.tid)]
+            if event.ph == "B":
+                begun.append(event)
+            elif begun:
+                whole.append(_ended(begun.pop(), time))
+        self._add(whole)
+
+
+def _ended(begin: Event, end_ns: int) -> Event:
+    begin.ph, begin.dur = "X", (end_ns - _exact_ns(begin.ts)) / 1000
+    return begin
