@@ -3,7 +3,9 @@
 import contextlib
 import io
 import os
+import re
 import shutil
+import statistics
 import subprocess
 import tempfile
 import time
@@ -41,15 +43,38 @@ def write_ranks(folder):
 def to_table(path):
     import opscope
 
-    load = opscope.load
+    load, added = opscope.load, watch_memory()
     started = time.perf_counter()
     prof = load(path)
     prof.key_averages().table()
-    seconds = time.perf_counter() - started
-    if path.endswith(".json"):
+    found = {"seconds": time.perf_counter() - started, "bytes": added()}
+    if path.endswith("rank0.json"):
         prof.save(f"{path}.opscope")
         prof.export_html(f"{path}.html")
+    return found
+
+
+def bare_parse(path):
+    import orjson
+
+    text = Path(path).read_bytes()
+    started = time.perf_counter()
+    document = orjson.loads(text)
+    seconds = time.perf_counter() - started
+    assert document["traceEvents"]
     return seconds
+
+
+def write_repeated(source, target, least_bytes):
+    """The events again and again, each time on another thread."""
+    head, events = re.split(rb'(?<="traceEvents": \[)', Path(source).read_bytes(), maxsplit=1)
+    events = events[: events.rindex(b"]")]
+    thread = re.search(rb'"tid": [1-9]\d*', events)[0]
+    with open(target, "wb") as file:
+        file.write(head + events)
+        while file.tell() < least_bytes:
+            file.write(b"," + events.replace(thread, b'"tid": %d' % (file.tell() >> 20)))
+        file.write(b"]}")
 
 
 def peer_parse(path):
@@ -83,15 +108,30 @@ def main():
         Path(folder, "kineto").mkdir()
         trace = f"{folder}/kineto/rank0.json"
         in_new_process(__file__, "write_kineto_trace", folder)
-        from_json, from_saved = (
-            in_new_process(__file__, "to_table", path) for path in (trace, f"{trace}.opscope")
-        )
+        turns = [
+            [in_new_process(__file__, how, trace) for how in ("to_table", "bare_parse")] for _ in range(3)
+        ]
+        from_json = statistics.median(ours["seconds"] for ours, _ in turns)
+        from_saved = in_new_process(__file__, "to_table", f"{trace}.opscope")["seconds"]
+        peers = {"HTA's parse": (in_new_process(__file__, "peer_parse", trace), 10)}
+        peers["orjson.loads"] = statistics.median(theirs for _, theirs in turns), 1
+        for peer, (seconds, target) in peers.items():
+            results.ratio(f"Kineto JSON to table (peer: {peer})", seconds, from_json, "s", target)
         results.ratio(
-            "Kineto JSON to table (peer: HTA's parse)",
-            in_new_process(__file__, "peer_parse", trace),
-            from_json,
-            "s",
-            3,
+            "its peak memory (peer: the file)",
+            os.path.getsize(trace) / 1e6,
+            turns[0][0]["bytes"] / 1e6,
+            "MB",
+            1,
+        )
+        write_repeated(trace, f"{folder}/large.json", 3e9)
+        large = in_new_process(__file__, "to_table", f"{folder}/large.json")
+        gigabytes = os.path.getsize(f"{folder}/large.json") / 1e9
+        results.limit(
+            f"peak memory for {gigabytes:.1f} GB, read in {large['seconds']:.0f} s",
+            large["bytes"] / 1e9,
+            "GB",
+            2,
         )
         results.ratio("saved profile to table (peer: our JSON)", from_json, from_saved, "s", 10)
         results.limit("saved size per event", os.path.getsize(f"{trace}.opscope") / EVENTS, "B", 25)
@@ -109,5 +149,5 @@ def main():
 
 
 if __name__ == "__main__":
-    run_child(write_kineto_trace, write_ranks, to_table, peer_parse, report_memory)
+    run_child(write_kineto_trace, write_ranks, to_table, bare_parse, peer_parse, report_memory)
     main()

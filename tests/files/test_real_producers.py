@@ -85,7 +85,7 @@ def test_valid_json_that_looks_like_the_end_of_an_event(load):
 def test_a_cut_off_file_opens_only_on_request(pack, load):
     half = pack(document(3000))
     half = half[: len(half) // 3]
-    with pytest.raises(opscope.FormatError, match="truncated.*--allow-truncated"):
+    with pytest.raises(opscope.FormatError, match=r"truncated.*--allow-truncated"):
         load(half)
     prof = load(half, allow_truncated=True)
     assert 500 < counts(prof)["mm"] < 1500

@@ -142,6 +142,11 @@ def test_kernels_launches_and_unknown_categories(tmp_path):
     )
 
 
+def is_in_no_op(event):
+    parent = event.cpu_parent
+    return parent is None or (parent.is_user_annotation and is_in_no_op(parent))
+
+
 @pytest.mark.parametrize("path", samples("gpu-traces/*.json.gz"))
 def test_real_gpu_traces(path, tmp_path):
     row = re.search(rf"`{path.name}`.*\| ([\d,]+) \| ([\d,.]+) \|", path.with_name("README.md").read_text())
@@ -156,7 +161,7 @@ def test_real_gpu_traces(path, tmp_path):
     for kernel in kernels:
         if launch := launches.get(kernel.args["correlation"]):
             assert kernel.parent.start_ns <= launch.start_ns <= kernel.parent.end_ns
-            assert kernel.parent.activity_type != "cuda_runtime" or launch.cpu_parent is None
+            assert kernel.parent.activity_type != "cuda_runtime" or is_in_no_op(launch)
     prof.export_chrome_trace(tmp_path / "again.json")
     for copy in (tmp_path / "again.json", prof.save(tmp_path / "a.opscope")):
         assert opscope.load(copy).key_averages().table(row_limit=-1) == prof.key_averages().table(

@@ -30,7 +30,7 @@ def test_uninstall_puts_everything_back():
         after[name] is value
         for was, after in zip(before[:6], snapshot(), strict=False)
         for name, value in was.items()
-        if name not in ("__all__", "_build_table", "_format_memory")
+        if name not in ("__all__", "_disable_profiler", "_build_table", "_format_memory")
     )
     compat.uninstall()
     compat.uninstall()

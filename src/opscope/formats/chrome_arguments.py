@@ -53,7 +53,7 @@ def _taken(args: dict[str, Any], name: str, kind: Any) -> Any:
         return None
     try:
         value = msgspec.convert(args[name], kind)
-    except msgspec.ValidationError:
+    except (msgspec.ValidationError, UnicodeError):
         return None
     del args[name]
     return value

@@ -3,6 +3,7 @@
 What an event means may depend on entries at the end of the file, so that is decided afterwards.
 """
 
+from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
@@ -116,11 +117,12 @@ def _exact_ns(microseconds: float | str) -> int:
         return LATEST_NS
 
 
-def _nanoseconds(microseconds: list[float | str]) -> Array:
+def _nanoseconds(microseconds: list[Any]) -> Array:
     """LATEST_NS stands for what is no time."""
-    if str in set(map(type, microseconds)):
+    try:
+        values = np.frombuffer(array("d", microseconds), np.float64)
+    except TypeError:  # some are text
         return np.fromiter(map(_exact_ns, microseconds), np.int64, len(microseconds))
-    values = np.array(microseconds, np.float64)
     values = np.where(np.abs(values) < LATEST_NS / 1000, values, LATEST_NS / 1000)
     whole = np.floor(values)  # multiplying the whole float would lose its last digits
     found: Array = whole.astype(np.int64) * 1000 + np.floor((values - whole) * 1000 + 0.5).astype(np.int64)

@@ -134,7 +134,7 @@ def event_from(value: object) -> Event | None:
 def _fits(value: object, kind: Any) -> bool:
     try:
         msgspec.convert(value, kind)
-    except msgspec.ValidationError:
+    except (msgspec.ValidationError, UnicodeError):
         return False
     return True
 

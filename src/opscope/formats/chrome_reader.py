@@ -45,7 +45,7 @@ _Rank = Annotated[int, msgspec.Meta(ge=0, le=MOST_RANKS)]
 def _member(members: dict[str, Any], name: str, kind: Any, default: Any = None) -> Any:
     try:
         return msgspec.convert(members[name], kind, strict=False)
-    except (KeyError, msgspec.ValidationError):
+    except (KeyError, msgspec.ValidationError, UnicodeError):
         return default
 
 

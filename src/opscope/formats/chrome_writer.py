@@ -359,7 +359,8 @@ def trace_of_ranks(path: StrPath, gaps: Sequence[str] = ()) -> Iterator[Callable
     """Gives a function that adds a trace to the file as a process of its own. A rank's first has that rank's number."""
     with ExitStack() as stack:
         file: Any = None
-        base_ns, first_id, pids = 0, 1, set()
+        base_ns, first_id = 0, 1
+        pids: set[int] = set()
 
         def add(trace: Trace, counters: Sequence[Counter], source: str = "") -> None:
             nonlocal file, base_ns, first_id

@@ -126,9 +126,10 @@ class Document:
             self._text.skip(3)
         first = self._next_mark()
         if first not in (b"{", b"["):
-            is_empty = not first and not self._text.has_ended_early
+            if not first and self._text.has_ended_early:
+                raise FormatError("it is truncated before its events")
             raise FormatError(
-                "it is empty" if is_empty else "it is neither a saved profile nor a UTF-8 JSON trace"
+                "it is empty" if not first else "it is neither a saved profile nor a UTF-8 JSON trace"
             )
         self._text.skip(1)
         before = self._before_events() if first == b"{" else None
@@ -229,7 +230,7 @@ class Document:
             before is not None and not after.endswith(b"}")
         )
         if before is None:
-            if after:
+            if after and not self.damage.is_cut_off:
                 raise FormatError("its JSON is damaged: there is more after the list of events")
             return
         text = (before + b'"traceEvents": []' + after).decode(errors="replace")

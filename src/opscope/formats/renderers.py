@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from opscope.formats.section import Section, records_of
 from opscope.formats.table import one_line
 
+_NO_WHITE_SPACE = re.compile(r"[^\t\r\n]+")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
@@ -56,7 +58,8 @@ def as_json(records: list[dict[str, Any]]) -> str:
 
 
 def _csv_text(text: str) -> str:
-    return f"'{one_line(text)}" if text.lstrip(" ").startswith(_FORMULA_STARTS) else one_line(text)
+    plain = _NO_WHITE_SPACE.sub(lambda part: one_line(part[0]), text)
+    return f"'{plain}" if text.lstrip(" ").startswith(_FORMULA_STARTS) else plain
 
 
 def as_csv(records: list[dict[str, Any]]) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 from opscope.errors import FormatError
 from opscope.files import MAX_BYTES, StrPath, replacing
 from opscope.trace.identity import from_plain, to_plain
-from opscope.trace.records import Frame, Signature, Track, as_tuples
+from opscope.trace.records import DeviceType, Frame, Signature, Track, as_tuples
 from opscope.trace.tables import NONE, Allocations, Array, Calls, Marks, Sightings, Spans, Table
 from opscope.trace.trace import MOST_RANKS, Trace, TraceInfo
 
@@ -138,6 +138,10 @@ def _checked(trace: Trace) -> Trace:
                     raise ValueError(f"{table_name}/{name} is out of range")
     if not all(0 <= (number or 0) <= MOST_RANKS for number in (trace.info.rank, trace.info.world_size)):
         raise ValueError("the rank is out of range")
+    for signature in trace.signatures:
+        DeviceType(signature.device_type)
+        if abs(signature.flops) >= 2**64 or not all(isinstance(sizes, tuple) for sizes in signature.dims):
+            raise ValueError("a signature is out of range")
     for at, frame in enumerate(trace.frames):
         if not (NONE <= frame.parent < at and NONE <= frame.owner < len(trace.owners)):
             raise ValueError("a frame is out of range")
