@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opscope.formats.chrome_arguments import Arguments
-from opscope.formats.chrome_events import Args, Event, as_texts, clear_ids, parse_args
+from opscope.formats.chrome_events import Args, Event, as_texts, clear_ids, parse_args, with_all_ids
 from opscope.trace.numbering import Numbering
 from opscope.trace.records import MEMORY_NAME, OUT_OF_MEMORY_NAME
 from opscope.trace.tables import NONE, Allocations, Array, Spans
@@ -23,7 +23,7 @@ LATEST_NS = 4 * 10**18
 """Of a time or its base. With a duration, their sum fits 64 bits."""
 _LONGEST_NS = 10**18
 _FIRST_NAMED_ID = 1 << 52
-_ID_COLUMNS = ("record_id", "sequence", "forward_thread", "correlation", "device_ns")
+_COMMON_IDS = ("record_id", "sequence", "forward_thread")
 _ALLOCATION_COLUMNS = ("total_reserved", "total_allocated", "bytes", "address", "device_index", "device_type")
 Place = tuple[int | str, int | str]
 
@@ -83,24 +83,27 @@ class _Heads(dict[tuple[Any, ...], int]):
 class Growing:
     """Columns that grow in place. One that has only its default so far takes no memory."""
 
-    def __init__(self) -> None:
+    def __init__(self, **defaults: int) -> None:
+        """Of the columns that may be left out."""
         self._data: dict[str, bytearray] = {}
         self._dtypes: dict[str, Any] = {}
-        self.length = 0
+        self._defaults = defaults
+        self._length = 0
 
     def add(self, **columns: Array) -> None:
+        count = len(columns["head"])
+        for name in self._data.keys() - columns.keys():
+            columns[name] = np.full(count, self._defaults[name], self._dtypes[name])
         for name, values in columns.items():
-            self.add_optional(name, values, default=None)
-        self.length += len(values)
-
-    def add_optional(self, name: str, values: Array, default: int | None) -> None:
-        """Before `add`, for the same rows."""
-        if name not in self._data:
-            if default is not None and (values == default).all():
-                return
-            self._data[name] = bytearray(np.full(self.length, default or 0, values.dtype).data)
-            self._dtypes[name] = values.dtype
-        self._data[name] += values.tobytes()
+            if name not in self._data:
+                if name in self._defaults and (values == self._defaults[name]).all():
+                    continue
+                self._data[name] = bytearray(
+                    np.full(self._length, self._defaults.get(name, 0), values.dtype).data
+                )
+                self._dtypes[name] = values.dtype
+            self._data[name] += values.data
+        self._length += count
 
     def take_all(self) -> dict[str, Array]:
         return {name: np.frombuffer(self._data.pop(name), self._dtypes[name]) for name in list(self._data)}
@@ -159,7 +162,9 @@ class Columns:
     def __init__(self) -> None:
         self.texts: Numbering[str] = Numbering()
         self.arguments = Arguments(self.texts)
-        self.spans, self.calls, self.allocations, self.marks = Growing(), Growing(), Growing(), Growing()
+        zeros = ("record_id", "forward_thread", "external_id", "correlation", "device_ns", "arguments")
+        self.spans = Growing(sequence=-1, **dict.fromkeys(zeros, 0))
+        self.calls, self.allocations, self.marks = Growing(), Growing(), Growing(args=NONE)
         self.metadata: dict[tuple[str, Place], dict[str, Any]] = {}
         self.invalid = 0
         self._heads = _Heads()
@@ -201,18 +206,19 @@ class Columns:
 
     def _add_spans(self, rows: _Rows) -> None:
         all_args, schema = rows.args, Spans.schema()
-        for name in _ID_COLUMNS:
-            self.spans.add_optional(name, _column(all_args, name, schema[name].dtype), schema[name].default)
-        ids = (_column(all_args, name, np.int64) for name in ("external_id", "old_external_id"))
-        self.spans.add_optional("external_id", np.maximum(*ids), 0)
-        numbers = np.zeros(len(all_args), np.int32)
+        columns = {name: _column(all_args, name, schema[name].dtype) for name in _COMMON_IDS}
+        columns["external_id"] = _column(all_args, "external_id", np.int64)
         if set(map(type, all_args)) != {Args}:
-            clear_ids(all_args)
-            numbers = np.fromiter(
-                map(self.arguments.__getitem__, as_texts(all_args)), np.int32, len(all_args)
+            ids = with_all_ids(all_args)
+            columns |= {name: _column(ids, name, np.int64) for name in ("correlation", "device_ns")}
+            columns["external_id"] = np.maximum(
+                columns["external_id"], _column(ids, "old_external_id", np.int64)
             )
-        self.spans.add_optional("arguments", numbers, 0)
-        self.spans.add(head=rows.head, start=rows.start, end=rows.end)
+            clear_ids(ids)
+            columns["arguments"] = np.fromiter(
+                map(self.arguments.__getitem__, as_texts(ids)), np.int32, len(ids)
+            )
+        self.spans.add(head=rows.head, start=rows.start, end=rows.end, **columns)
 
     def _add_calls(self, rows: _Rows) -> None:
         all_args = rows.args
@@ -234,10 +240,8 @@ class Columns:
         ids = [one if type(one) is int else self._id_of(one) for one in map(attrgetter("id"), rows.events)]
         texts = as_texts(rows.args)
         numbers = {text: self.arguments.text_of(parse_args(text)) for text in dict.fromkeys(texts)}
-        self.marks.add_optional(
-            "args", np.fromiter(map(numbers.__getitem__, texts), np.int32, len(texts)), NONE
-        )
-        self.marks.add(head=rows.head, time=rows.start, id=np.array(ids, np.int64))
+        args = np.fromiter(map(numbers.__getitem__, texts), np.int32, len(texts))
+        self.marks.add(head=rows.head, time=rows.start, id=np.array(ids, np.int64), args=args)
 
     def _id_of(self, name: str | None) -> int:
         if name is None:

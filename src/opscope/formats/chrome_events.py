@@ -24,19 +24,24 @@ _FIT_FOR_A_FIELD = re.compile(r'[^"\\\x00-\x1f]+')
 
 
 class Args(Struct, gc=False, omit_defaults=True, forbid_unknown_fields=True):
-    """Those that differ from each event to the next."""
+    """Those that nearly every op has."""
 
     external_id: Int64 = field(name="External id", default=0)
     record_id: Int64 = field(name="Record function id", default=0)
     sequence: Int64 = field(name="Sequence number", default=-1)
     forward_thread: Int32 = field(name="Fwd thread id", default=0)
     index: Any = field(name="Ev Idx", default=None)
+
+
+class Ids(Args, gc=False):
+    """All that differ from each event to the next."""
+
     correlation: Int64 = 0
     old_external_id: Int64 = field(name="external id", default=0)
     device_ns: Int64 = field(name="Device time ns", default=0)
 
 
-class MoreArgs(Args, gc=False):
+class MoreArgs(Ids, gc=False):
     """A file's decoder adds a field of unparsed text for each further name that it meets."""
 
     total_reserved: Int64 | None = field(name="Total Reserved", default=None)
@@ -99,7 +104,7 @@ class EventDecoder:
         fields = [(f"text{at}", Raw, field(name=name, default=_ABSENT)) for at, name in enumerate(names)]
         args = msgspec.defstruct("FileArgs", fields, bases=(MoreArgs,))
         event: Any = msgspec.defstruct(
-            "FileEvent", [("args", args, field(default_factory=Args))], bases=(Event,)
+            "FileEvent", [("args", args, field(default_factory=MoreArgs))], bases=(Event,)
         )
         self._names, self._full = names, msgspec.json.Decoder(list[event])
         return True
@@ -139,9 +144,13 @@ def _fits(value: object, kind: Any) -> bool:
     return True
 
 
-def clear_ids(all_args: Sequence[Args]) -> None:
+def with_all_ids(all_args: Sequence[Args]) -> list[Ids]:
+    return [one if isinstance(one, Ids) else Ids(*msgspec.structs.astuple(one)) for one in all_args]
+
+
+def clear_ids(all_args: Sequence[Ids]) -> None:
     """Afterwards, like events have like arguments."""
-    for name, default in zip(Args.__struct_fields__, Args.__struct_defaults__, strict=True):
+    for name, default in zip(Ids.__struct_fields__, Ids.__struct_defaults__, strict=True):
         deque(map(setattr, all_args, repeat(name), repeat(default)), maxlen=0)
 
 
