@@ -37,10 +37,6 @@ class PushedIds {
     }
   }
 
-  bool is_attached() const {
-    return link_ != nullptr;
-  }
-
   int32_t new_id() {
     return link_->next_id.fetch_add(1, std::memory_order_relaxed);
   }

@@ -66,10 +66,10 @@ struct Extra {
 };
 
 struct ThreadEvents {
+  SpanList spans;
   uint64_t thread = 0; // torch's number for it
   int64_t system_thread = 0;
   uint64_t pthread = 0; // which a later thread may have again
-  SpanList spans;
   Chunks<int32_t> device_ids; // one for each span, while a device is traced
   std::vector<Collective> collectives;
   Chunks<Extra> record_ids; // torch's, which exist while an execution trace is taken

@@ -59,7 +59,7 @@ class alignas(64) ThreadLog {
     events_.values = std::move(sites_.values);
     sites_ = {};
     open_.clear();
-    if (pushed_.is_attached() && events_.thread == at::RecordFunction::currentThreadId()) {
+    if (has_device() && events_.thread == at::RecordFunction::currentThreadId()) {
       pushed_.rebuild(open_);
     }
     passed_over_.clear();
@@ -93,7 +93,7 @@ class alignas(64) ThreadLog {
     if (call.handle() != 0 || (options_.shapes && !torch_internals::keywords_of(call).empty())) {
       add_extras(call);
     }
-    if (pushed_.is_attached()) {
+    if (has_device()) {
       tell_device(span, &call);
     }
     if (torch_internals::is_async(call)) {
@@ -109,7 +109,7 @@ class alignas(64) ThreadLog {
     if (takes(recording, range, paused)) {
       const Site site{sites_.of_text(name, at::RecordScope::USER_SCOPE).signature, kNone};
       OpenRange& span = open(range, site, true, false);
-      if (pushed_.is_attached()) {
+      if (has_device()) {
         tell_device(span, nullptr);
       }
       events_.spans.start(span, ticks());
@@ -128,7 +128,7 @@ class alignas(64) ThreadLog {
       events_.spans.finish(span);
       const int32_t device_id = span.device_id;
       open_.pop_back();
-      if (pushed_.is_attached()) {
+      if (has_device()) {
         take_from_device(device_id);
       }
       return true;
@@ -139,7 +139,7 @@ class alignas(64) ThreadLog {
   // On its own thread, after the device's tracer was resumed.
   void update_device(uint64_t recording) {
     std::lock_guard guard(lock_);
-    if (recording == recording_ && pushed_.is_attached()) {
+    if (recording == recording_ && has_device()) {
       pushed_.rebuild(open_);
     }
   }
@@ -177,6 +177,10 @@ class alignas(64) ThreadLog {
       return false;
     }
     return true;
+  }
+
+  bool has_device() const {
+    return options_.device != nullptr;
   }
 
   [[gnu::noinline]] void add_extras(const at::RecordFunction& call) {
@@ -226,7 +230,7 @@ class alignas(64) ThreadLog {
         }
         open_.erase(open_.begin() + static_cast<ptrdiff_t>(depth));
         pushed_.mark_stale();
-        if (same_thread && pushed_.is_attached()) {
+        if (same_thread && has_device()) {
           pushed_.rebuild(open_);
         }
         return true;
@@ -315,7 +319,7 @@ class alignas(64) ThreadLog {
       if (options_.shapes || options_.stacks) {
         events_.spans.add_details(frame.load(std::memory_order_relaxed), site.values);
       }
-      if (pushed_.is_attached()) {
+      if (has_device()) {
         span.device_id = events_.device_ids.append(pushed_.new_id());
       }
       events_.spans.reserve(span);
@@ -334,9 +338,9 @@ class alignas(64) ThreadLog {
   int64_t credit_ = 0;
   std::vector<OpenRange> open_;
   Options options_;
-  PushedIds pushed_;
   ThreadEvents events_;
   Sites sites_;
+  PushedIds pushed_;
   Budget* budget_ = nullptr;
   std::vector<const void*> passed_over_;
   std::vector<StorageId> sighted_;
