@@ -215,3 +215,23 @@ def test_a_closed_pipe_is_no_error_and_the_limit_can_be_set(job, report):
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 0)
     assert "limit of 51 bytes" in report(job / "api.json", "--max-bytes", "0.05K", status=2).err
+
+
+def test_links_globs_cuts_and_repaired_copies_in_a_folder(job, report, tmp_path):
+    (job / "iteration_1").rename(tmp_path / "elsewhere")
+    (job / "iteration_1").symlink_to(tmp_path / "elsewhere")
+    (job / "loop").symlink_to(job)
+    report(job, "--strict", "--trace", job / "merged.json")
+    files = [*job.glob("iteration_*/*"), job / "merged.json"]
+    assert json.loads(report(*files, "--format", "json").out)[1]["count"] == 4
+    report(job / "iteration_0/rank0.json", "--time", "0:15us", "--trace", job / "cut.json")
+    assert "counted twice" in report(job).out
+    assert "by its own report" in report(job, "--trace", job / "cut.json", status=2).err
+
+
+def test_a_rank_without_the_chosen_part_is_missing(job, report):
+    write(
+        job,
+        {f"iteration_{cycle}/rank1.json": trace_of(event("other", cycle, 1), rank=1) for cycle in range(2)},
+    )
+    assert "missing ranks: 1" in report(job, "--within", "mm", "--strict", status=2).err

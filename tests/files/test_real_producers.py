@@ -41,7 +41,19 @@ def counts(prof):
 
 @pytest.mark.parametrize("indent", [None, 2])
 @pytest.mark.parametrize(
-    "name", [b'a "b" c', b'x", "y', b'odd"', b"C:\\dir\\u", b"a\tb\nc\x01", b"\xf3\x80", b'{"a": {}}']
+    "name",
+    [
+        b'a "b" c',
+        b'x", "y',
+        b'odd"',
+        b"C:\\dir\\u",
+        b"a\tb\nc\x01",
+        b"\xf3\x80",
+        b'{"a": {}}',
+        b'a"}]',
+        b'"},{"',
+        b'{"name": "x", "pid": 1}',
+    ],
 )
 def test_a_name_that_was_not_escaped_is_read_whole(name, indent, load):
     prof = load(document(indent=indent).replace(b"NAME", name))
@@ -71,6 +83,12 @@ def test_a_defect_costs_at_most_its_event(old, new, kept, note, load):
     )
     assert prof.trace.info.gaps == ((f"the file has invalid entries ({note})",) if note else ())
     assert prof.trace.spans.sequence.max() == (7 if kept else -1)
+
+
+def test_metadata_that_has_lost_a_brace(load):
+    prof = load(document(indent=2).replace(b'"HOST"', b'{"lr": 0.1, "opt": {"na'))
+    assert counts(prof)["mm"] == 299
+    assert "metadata entries left out" in prof.trace.info.gaps[0]
 
 
 def test_valid_json_that_looks_like_the_end_of_an_event(load):

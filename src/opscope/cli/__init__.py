@@ -29,6 +29,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return int(arguments.run(arguments))
+    except BrokenPipeError:  # of a file that is written to a pipe, whose reader has seen enough
+        return 0
     except (ProfilerError, FormatError, OSError, ModuleNotFoundError) as error:
         print(f"opscope: error: {one_line(str(error))}", file=sys.stderr)
         return 2

@@ -3,7 +3,7 @@
 import argparse
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from opscope.formats.loading import read_trace
 from opscope.results.ranks import as_ranges
 from opscope.trace.trace import Trace, TraceInfo
 
-_SUFFIXES = (".opscope", ".json", ".json.gz", ".json.zst")
+_SUFFIXES = (".opscope", ".json", ".json.gz", ".json.zst", ".trace.gz", ".trace.zst")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,8 +37,13 @@ def _natural_order(path: Path) -> list[int | str]:
 
 
 def _inside(folder: Path, unreadable: list[OSError]) -> Iterator[Path]:
-    for home, folders, names in os.walk(folder, onerror=unreadable.append):
-        folders[:] = [name for name in folders if not name.startswith(".")]
+    visited = set()
+    for home, folders, names in os.walk(folder, onerror=unreadable.append, followlinks=True):
+        if os.path.realpath(home) in visited:  # through a link
+            folders.clear()
+            continue
+        visited.add(os.path.realpath(home))
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
         yield from (
             Path(home, name) for name in names if name.endswith(_SUFFIXES) and not name.startswith(".")
         )
@@ -65,34 +70,35 @@ class Reading:
         """What is worth knowing, though nothing is missing."""
         self._infos: list[TraceInfo] = []
         self._names: dict[Path, str] = {}
+        self._times: dict[Hashable, list[tuple[int, int, Path]]] = defaultdict(list)
 
     def name_of(self, path: Path) -> str:
         return self._names.get(path, path.name)
 
     def find(self, paths: Sequence[Path], outputs: Collection[Path]) -> list[Path]:
-        found = []
-        for path in paths:
-            if path.is_dir():
-                found += self._in_folder(path, outputs)
-            elif path.resolve() in outputs:
+        found = [one for path in paths for one in (self._in_folder(path) if path.is_dir() else [path])]
+        merged = {one for one in found if os.access(one, os.R_OK) and is_merged_trace(one)}
+        if len(merged) < len(found):
+            found = [one for one in found if one not in merged]
+            others = sorted(one for one in merged if one.resolve() not in outputs)
+            self.notes += (f"{one} is passed over, as it was merged from other profiles" for one in others)
+        for path in found:
+            if path.resolve() in outputs:
                 raise FormatError(f"{path}: it would be overwritten by its own report")
-            else:
-                found.append(path)
         return sorted(found, key=_natural_order)
 
-    def _in_folder(self, folder: Path, outputs: Collection[Path]) -> list[Path]:
+    def _in_folder(self, folder: Path) -> list[Path]:
         unreadable: list[OSError] = []
-        inside = [one for one in _inside(folder, unreadable) if one.resolve() not in outputs]
+        inside = list(_inside(folder, unreadable))
         self.gaps += (f"left out {error.filename}: {error.strerror}" for error in unreadable)
         if not inside:
             raise FormatError(f"{folder}: it holds no profiles ({', '.join(_SUFFIXES)})")
-        merged = {one for one in inside if os.access(one, os.R_OK) and is_merged_trace(one)}
-        if len(merged) == len(inside):
-            return inside
-        self.notes += (
-            f"{one} is passed over, as it was merged from other profiles" for one in sorted(merged)
-        )
-        return [one for one in inside if one not in merged]
+        return inside
+
+    def pass_over_the_last(self, note: str) -> None:
+        """Its rank then counts as missing, unless another file has it."""
+        self._infos.pop()
+        self.notes.append(note)
 
     def each(self, paths: Sequence[Path], may_pass_over: bool = False) -> Iterator[tuple[Path, Trace]]:
         """One at a time. With `may_pass_over`, a file that cannot be read or that repeats another is only named."""
@@ -125,6 +131,8 @@ class Reading:
                     continue
                 seen[_identity(trace)] = path
                 self._note(path, trace.info)
+                if may_pass_over:
+                    self._note_overlap(path, trace)
                 yield path, trace
                 trace.release()
                 del trace
@@ -136,6 +144,16 @@ class Reading:
             self.notes.append(
                 f"{self.name_of(path)}: events with invalid JSON, repaired: {info.repaired_events:,}"
             )
+
+    def _note_overlap(self, path: Path, trace: Trace) -> None:
+        """As between a trace and a cut of it."""
+        info = trace.info
+        earlier = self._times[info.rank, info.host, frozenset(str(one.pid) for one in trace.tracks)]
+        for start_ns, end_ns, other in earlier:
+            if start_ns < info.end_ns and info.start_ns < end_ns:
+                self.notes.append(f"{path} and {other} overlap in one process, so work may be counted twice")
+                break
+        earlier.append((info.start_ns, info.end_ns, path))
 
     def describe_the_job(self) -> None:
         """Once all of a folder, or several files, have been read."""

@@ -65,6 +65,7 @@ def _parts(
             part = cuts.cut(trace, arguments)
         except ProfilerError as error:
             without.append(f"{files.name_of(path)} has no such part: {error}")
+            files.pass_over_the_last(without[-1])
             continue
         has_any = True
         yield path, part
@@ -72,7 +73,6 @@ def _parts(
         del trace, part
     if without and not has_any:
         raise ProfilerError("; ".join(without))
-    files.notes += without
 
 
 def _write_alone(trace: Trace, path: str, gaps: list[str]) -> None:

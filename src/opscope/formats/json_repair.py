@@ -9,6 +9,7 @@ LENIENT = json.JSONDecoder(strict=False, parse_constant=str)
 UNREADABLE = (ValueError, RecursionError)
 
 _NAME = re.compile(r'("name":\s*)"(.*?)"(?=,\s*"(?:pid|tid|ts|ph|cat)":)', re.DOTALL)
+_KINETOS_NAME = re.compile(r'("name":\s*)"(.*?)"(?=,\s*"pid":[^,]{1,40},\s*"tid":)', re.DOTALL)
 _NAME_IN_ARGS = re.compile(r'("args":\s*\{\s*"\w+":\s*)"(.*)"(?=\s*\}\s*\}\Z)', re.DOTALL)
 _BLANK = re.compile(r'(?<=":)(?=\s*[,}])')
 _ARGS = re.compile(r',\s*"args":\s*\{')
@@ -56,7 +57,7 @@ def mended(text: str) -> Mended:
     """An event from its damaged text. It is None if too little can be read."""
     if text.count('"name":') > 10:  # no event of Kineto's, and the patterns would take long
         return Mended(None)
-    with_name = _NAME.sub(_escaped, text, count=1)
+    with_name = (_KINETOS_NAME if _KINETOS_NAME.search(text) else _NAME).sub(_escaped, text, count=1)
     for attempt in (with_name, _BLANK.sub("null", with_name)):
         if event := _parsed(attempt):
             return Mended(event)

@@ -24,6 +24,7 @@ MOST_BYTES_AT_ONCE = 128 << 20
 """Of one event, and of what stands before or after the events."""
 
 _EVENTS_BEGIN = re.compile(rb'"traceEvents"\s*:\s*\[')
+_KINETOS_FIRST = re.compile(rb'\s*\{\s*(?:"name": "process_name",\s*)?"ph": "')
 _STRING = re.compile(rb'"(?:[^"\\\n]|\\.)*"')
 _PHASE = re.compile(rb'"ph"\s*:')
 _BEFORE_AN_EVENT = re.compile(rb'\}(?=\s*,\s*\{(?:[^{}]|\{[^{}]{0,2000}\}){0,2000}?"ph"\s*:)')
@@ -113,6 +114,11 @@ def _may_go_on(error: Exception, text: str) -> bool:
     return error.pos > len(text) - _LONGEST_TOKEN or error.msg.startswith("Unterminated")
 
 
+def _has_ended_in_its_name(value: object) -> bool:
+    """As it seems to, after an unescaped quote and a brace."""
+    return isinstance(value, dict) and value.get("ph") == "X" and "ts" not in value
+
+
 class Document:
     """`head` and `damage` are complete once the batches are."""
 
@@ -150,7 +156,11 @@ class Document:
             for found in _EVENTS_BEGIN.finditer(data):
                 bare = _STRING.sub(b"", data[counted : found.start()])
                 depth, counted = depth + bare.count(b"{") - bare.count(b"}"), found.start()
-                if depth <= 0:  # and not a member of some metadata
+                # Deeper down, it is a member of some metadata, unless that has lost a brace.
+                is_on_own_line = (
+                    data[max(found.start() - 20, 0) : found.start()].rstrip(b" \t").endswith(b"\n")
+                )
+                if depth <= 0 or (is_on_own_line and _KINETOS_FIRST.match(data, found.end())):
                     self._text.skip(found.end())
                     return data[: found.start()]
             if is_all:
@@ -188,7 +198,7 @@ class Document:
                 if is_all or not _may_go_on(error, text):
                     break
             else:
-                if text[end:].lstrip()[:1] not in ("", ",", "]", "{"):
+                if text[end:].lstrip()[:1] not in ("", ",", "]", "{") or _has_ended_in_its_name(value):
                     break
                 written = text[:end].encode(errors="surrogateescape")
                 self._text.skip(len(written))
