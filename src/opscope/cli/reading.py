@@ -49,6 +49,12 @@ def _inside(folder: Path, unreadable: list[OSError]) -> Iterator[Path]:
         )
 
 
+def _first_process(trace: Trace) -> int | str | None:
+    """Of the host's."""
+    tracks = trace.spans.track[trace.per_signature(one.category == "cpu_op" for one in trace.signatures)]
+    return trace.tracks[tracks[0]].pid if len(tracks) else None
+
+
 def _identity(trace: Trace) -> Hashable:
     """The same for a recording's saved profile and its export."""
     info = trace.info
@@ -148,7 +154,7 @@ class Reading:
     def _note_overlap(self, path: Path, trace: Trace) -> None:
         """As between a trace and a cut of it."""
         info = trace.info
-        earlier = self._times[info.rank, info.host, frozenset(str(one.pid) for one in trace.tracks)]
+        earlier = self._times[info.rank, info.host, _first_process(trace)]
         for start_ns, end_ns, other in earlier:
             if start_ns < info.end_ns and info.start_ns < end_ns:
                 self.notes.append(f"{path} and {other} overlap in one process, so work may be counted twice")
