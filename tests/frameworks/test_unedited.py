@@ -59,10 +59,13 @@ def fit(name, steps, fails_at=None, **options):
         found[name] = [rows(profiler.function_events.key_averages(True)), len(os.listdir(name))]
 
 fit("whole", 8, record_shapes=True)
+fit("default", 8)
 fit("short", 2)
 fit("stopped in warm-up", 6, schedule=torch.profiler.schedule(wait=1, warmup=9, active=2))
 fit("failing", 8, fails_at=3)
-fit("after the failure", 8)
+if recorders == {"FastProfile"}:  # stock torch 2.16 crashes here
+    fit("after the failure", 8)
+    assert found.pop("after the failure") == found["default"]
 """
 ACCELERATE = """
 from accelerate import Accelerator, ProfileKwargs

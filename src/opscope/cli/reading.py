@@ -64,7 +64,7 @@ def _identity(trace: Trace) -> Hashable:
         info.start_ns,
         info.end_ns,
         len(trace),
-        tuple(one.pid for one in trace.tracks[:1]),
+        _first_process(trace),
     )
 
 

@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -20,14 +19,13 @@ from opscope.formats.chrome_lanes import laid_out
 from opscope.formats.chrome_reader import LANE_OF
 from opscope.formats.json_repair import LENIENT
 from opscope.trace.identity import ModuleInfo
-from opscope.trace.marks import flow_numbers, has_phase, same_moments
-from opscope.trace.records import BACKWARD_SCOPE, MEMORY_NAME, OUT_OF_MEMORY_NAME, EventKind, Track
+from opscope.trace.marks import has_phase, same_moments
+from opscope.trace.records import BACKWARD_SCOPE, MEMORY_NAME, OUT_OF_MEMORY_NAME, EventKind
 from opscope.trace.tables import NONE, Array
-from opscope.trace.trace import INFO_FLAGS, MOST_RANKS, Trace, TraceInfo
+from opscope.trace.trace import INFO_FLAGS, Trace
 
 WRITTEN_BY = "written_by"
 """A member of the head, by which a command knows a file that it may write again."""
-MERGING = "opscope, from several profiles"
 
 
 class Counter(NamedTuple):
@@ -48,7 +46,7 @@ def _members_of(values: dict[str, Any]) -> str:
     return json.dumps(values, separators=(",", ":"))[1:-1]
 
 
-class _Writer:
+class Writer:
     def __init__(self, trace: Trace, whole_epoch_us: bool, call_stack: Callable[[int], str] | None) -> None:
         self.trace = trace
         self.call_stack = call_stack
@@ -314,8 +312,8 @@ def write_trace(
     """
     if call_stack is None and trace.info.from_json and trace.frames and not len(trace.calls):
         call_stack = partial(_as_call_stack, trace)
-    writer = _Writer(trace, whole_epoch_us, call_stack)
-    with _trace_file(path, writer, compress) as file:
+    writer = Writer(trace, whole_epoch_us, call_stack)
+    with trace_file(path, writer, compress) as file:
         file.writelines(writer.events(counters))
 
 
@@ -324,8 +322,8 @@ def _as_call_stack(trace: Trace, frame: int) -> str:
 
 
 @contextmanager
-def _trace_file(
-    path: StrPath, writer: _Writer, compress: bool | None = None, gaps: Sequence[str] = ()
+def trace_file(
+    path: StrPath, writer: Writer, compress: bool | None = None, gaps: Sequence[str] = ()
 ) -> Iterator[Any]:
     """`gaps` may grow while the events are written."""
     name = os.fspath(path)
@@ -336,56 +334,6 @@ def _trace_file(
         file.write(writer.header(name))
         yield file
         file.write(f"\n]{f',{_members(left_out=gaps)}' if gaps else ''}}}\n".encode())
-
-
-def _as_process(trace: Trace, pid: int, first_id: int) -> Trace:
-    tracks = [
-        Track(pid, number + 1, track.thread, f"{track.name or f'thread {track.tid}'} ({track.pid})")
-        for number, track in enumerate(trace.tracks)
-    ]
-    marks = trace.marks
-    if len(marks):
-        marks = marks.with_columns(id=np.where(marks.id == NONE, NONE, flow_numbers(trace) + first_id))
-        marks = marks.take(~has_phase(trace, "M"))
-    used = set(
-        np.concatenate([one.track for one in (trace.spans, trace.calls, trace.allocations, marks)]).tolist()
-    )
-    tracks = [track if number in used else track._replace(name="") for number, track in enumerate(tracks)]
-    return replace(trace, tracks=tracks, marks=marks)
-
-
-@contextmanager
-def trace_of_ranks(path: StrPath, gaps: Sequence[str] = ()) -> Iterator[Callable[..., None]]:
-    """Gives a function that adds a trace to the file as a process of its own. A rank's first has that rank's number."""
-    with ExitStack() as stack:
-        file: Any = None
-        base_ns, first_id = 0, 1
-        pids: set[int] = set()
-
-        def add(trace: Trace, counters: Sequence[Counter], source: str = "") -> None:
-            nonlocal file, base_ns, first_id
-            rank = trace.info.rank
-            pid = MOST_RANKS + 1 + len(pids) if rank is None or rank in pids else rank
-            pids.add(pid)
-            writer = _Writer(_as_process(trace, pid, first_id), False, None)
-            if file is None:
-                info = TraceInfo(start_ns=trace.info.start_ns, metadata={WRITTEN_BY: MERGING})
-                head = _Writer(Trace(info=info), False, None)
-                file, base_ns = stack.enter_context(_trace_file(path, head, gaps=gaps)), head.base_ns
-            writer.base_ns, writer.first_id, writer.names_processes = base_ns, first_id, False
-            title = [
-                "no rank" if rank is None else f"rank {rank}",
-                trace.info.host,
-                source if pid != rank else "",
-            ]
-            args = {"name": " ".join(filter(None, title))}
-            process = {"ph": "M", "name": "process_name", "ts": 0, "pid": pid, "tid": 0, "args": args}
-            file.write(f",\n{json.dumps(process)}".encode())
-            file.writelines(writer.events(counters))
-            writer.trace.release()
-            first_id += max(len(trace.spans), len(trace.marks)) + 1
-
-        yield add
 
 
 if not TYPE_CHECKING:

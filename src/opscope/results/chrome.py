@@ -8,7 +8,8 @@ from typing import Any
 
 from opscope.analysis.memory import MemoryHistory, has_history, memory_devices
 from opscope.files import StrPath
-from opscope.formats.chrome_writer import Counter, trace_of_ranks, write_trace
+from opscope.formats.chrome_merging import trace_of_ranks
+from opscope.formats.chrome_writer import Counter, write_trace
 from opscope.trace.trace import Trace
 
 _MAX_MEMORY_POINTS = 5000
