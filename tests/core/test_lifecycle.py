@@ -84,7 +84,8 @@ def test_no_signal_is_swallowed(native, error, activities, x):
         raise error
 
     def work():
-        torch.nn.Sequential(layer, torch.nn.ReLU())(x)
+        models.append(torch.nn.Sequential(layer, torch.nn.ReLU()))
+        models[-1](x)
         gc.collect(0)
 
     def work_until_the_signal():
@@ -94,10 +95,9 @@ def test_no_signal_is_swallowed(native, error, activities, x):
         work()
 
     layer = torch.nn.Linear(8, 8)
-    for _ in range(
-        5
-    ):  # earlier tests' garbage may have finalizers in Python, which swallow what is raised in them
-        gc.collect()
+    # A finalizer in Python swallows what is raised in it, and once Dynamo has run, every module has one.
+    models = []
+    gc.collect()
     earlier = signal.signal(signal.SIGVTALRM, handler)
     try:
         for attempt in range(40):

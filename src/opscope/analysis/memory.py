@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -82,6 +82,13 @@ class MemoryHistory:
             self.device = max(self.devices, key=lambda name: MemoryHistory(trace, name).peak)
         name, _, index = self.device.partition(":")
         self._blocks = find_blocks(trace, device_number(name), int(index) if index else None)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle from before devices were kept apart does not name its own."""
+        vars(self).update(state)
+        if "device" not in state:
+            self.device = memory_devices(self._trace)[0]
+            self.devices = [self.device]
 
     def _meant_by(self, device: str) -> list[str]:
         name, colon, index = device.partition(":")
