@@ -183,10 +183,10 @@ def test_followed_from_one_source_tree_to_another(way, migrate):
 
 
 def test_an_internal_error_costs_only_its_own_source_tree(monkeypatch):
-    def analyse(project, seeds):
+    def analyse(project, seeds, **options):
         if seeds[0].parent.name == "a":
             raise KeyError("bug")
-        return real(project, seeds)
+        return real(project, seeds, **options)
 
     real, paths = migration.analyse, [PurePath("/a/main.py"), PurePath("/b/main.py")]
     monkeypatch.setattr(migration, "analyse", analyse)

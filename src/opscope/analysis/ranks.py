@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -90,6 +90,11 @@ class RankTimes:
     def __init__(self) -> None:
         self._captures: dict[int, list[_Capture]] = {}
         self._world_size = 0
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """An earlier release's pickle has one summary for each rank."""
+        captures = {rank: [_Capture(0, None, summary)] for rank, summary in state.pop("_ranks", {}).items()}
+        vars(self).update({"_captures": captures} | state)
 
     def add(self, trace: Trace) -> None:
         rank = trace.info.rank
