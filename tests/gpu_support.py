@@ -63,6 +63,8 @@ def device_figures(prof):
         for key, row in rows_of(prof).items()
         for figure in ("device_time_total", "self_device_time_total")
         if key[1] == "CPU" or not row.is_user_annotation
+        # It launches nothing, but torch gives it an op's kernels when their two kinds of id happen to be equal.
+        if key[0] != "cudaDeviceSynchronize"
     }
 
 

@@ -1,5 +1,6 @@
 """One recording: the activity profilers that take part, from start to Trace."""
 
+import atexit
 import gc
 import os
 import socket
@@ -323,6 +324,14 @@ def _silence_in_forked_child() -> None:
     _warming.clear()
     if recording := _running.get(_PROCESS):
         recording.leave_to_parent()
+
+
+@atexit.register
+def _halt_torchs_collector() -> None:
+    """Left running, it crashes the interpreter's exit on some torches. Its events can still be read."""
+    recording = _running.get(_PROCESS)
+    if recording is not None and recording.name == "kineto" and recording.is_live and recording.can_halt_here:
+        recording.halt()
 
 
 if hasattr(os, "register_at_fork"):
