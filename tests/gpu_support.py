@@ -88,6 +88,7 @@ def assert_same(ours, theirs):
     # Each profiler rounds each kernel's two ends to nanoseconds, and the shortest kernel takes 256.
     assert device_figures(ours) == pytest.approx(device_figures(theirs), rel=0.01, abs=0.002)
     assert sum(device_figures(ours).values()) > 0
+    assert not any(row.device_time_total for row in ours.key_averages() if row.key == "cudaDeviceSynchronize")
     assert attribution(ours) == attribution(theirs)
 
 

@@ -33,7 +33,7 @@ SUMMED = (
     "self_device_memory_usage",
 )
 _IN_MICROSECONDS = tuple(name for name in SUMMED if "time" in name)
-_DESCRIBING = (
+DESCRIBING = (
     "key",
     "input_shapes",
     "overload_name",
@@ -44,9 +44,8 @@ _DESCRIBING = (
     "is_async",
     "is_legacy",
     "is_user_annotation",
-    "is_top_level",
-    "kind",
 )
+"""What a row takes from its first event, in torch's rows too."""
 
 
 @dataclass(eq=False, repr=False)
@@ -90,7 +89,7 @@ class Average(Timed):
     def add(self, other: Any) -> "Average":
         """Add an event or another row."""
         if not self.count:
-            for name in _DESCRIBING:
+            for name in (*DESCRIBING, "is_top_level", "kind"):
                 setattr(self, name, getattr(other, name))
         for name in SUMMED:
             setattr(self, name, getattr(self, name) + getattr(other, name))

@@ -55,19 +55,6 @@ def _first_process(trace: Trace) -> int | str | None:
     return trace.tracks[tracks[0]].pid if len(tracks) else None
 
 
-def _identity(trace: Trace) -> Hashable:
-    """The same for a recording's saved profile and its export."""
-    info = trace.info
-    return (
-        info.rank,
-        info.host,
-        info.start_ns,
-        info.end_ns,
-        len(trace),
-        _first_process(trace),
-    )
-
-
 class Reading:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self._arguments = arguments
@@ -76,6 +63,7 @@ class Reading:
         """What is worth knowing, though nothing is missing."""
         self._infos: list[TraceInfo] = []
         self._names: dict[Path, str] = {}
+        self._recordings: dict[Hashable, Path] = {}
         self._times: dict[Hashable, list[tuple[int, int, Path]]] = defaultdict(list)
 
     def name_of(self, path: Path) -> str:
@@ -112,7 +100,6 @@ class Reading:
             self._names = {path: str(path) for path in paths}
         arguments, done = self._arguments, 0
         sizes = [path.stat().st_size if path.exists() else 0 for path in paths]
-        seen: dict[Hashable, Path] = {}
         with byte_progress(sum(sizes)) as show:
             for path, its_size in zip(paths, sizes, strict=True):
                 show(done)
@@ -132,13 +119,9 @@ class Reading:
                     continue
                 finally:
                     done += its_size
-                if may_pass_over and (first := seen.get(_identity(trace))):
-                    self.notes.append(f"{path} is passed over, as it is the same recording as {first}")
+                if may_pass_over and self._repeats_another(path, trace):
                     continue
-                seen[_identity(trace)] = path
                 self._note(path, trace.info)
-                if may_pass_over:
-                    self._note_overlap(path, trace)
                 yield path, trace
                 trace.release()
                 del trace
@@ -151,15 +134,22 @@ class Reading:
                 f"{self.name_of(path)}: events with invalid JSON, repaired: {info.repaired_events:,}"
             )
 
-    def _note_overlap(self, path: Path, trace: Trace) -> None:
-        """As between a trace and a cut of it."""
+    def _repeats_another(self, path: Path, trace: Trace) -> bool:
+        """As an export repeats its saved profile. A mere overlap, as of a trace and a cut of it, is only noted."""
         info = trace.info
-        earlier = self._times[info.rank, info.host, _first_process(trace)]
+        process = info.rank, info.host, _first_process(trace)
+        recording = process, info.start_ns, info.end_ns, len(trace)
+        if first := self._recordings.get(recording):
+            self.notes.append(f"{path} is passed over, as it is the same recording as {first}")
+            return True
+        self._recordings[recording] = path
+        earlier = self._times[process]
         for start_ns, end_ns, other in earlier:
             if start_ns < info.end_ns and info.start_ns < end_ns:
                 self.notes.append(f"{path} and {other} overlap in one process, so work may be counted twice")
                 break
         earlier.append((info.start_ns, info.end_ns, path))
+        return False
 
     def describe_the_job(self) -> None:
         """Once all of a folder, or several files, have been read."""
@@ -174,10 +164,13 @@ class Reading:
         if short := sorted(rank for rank, count in captures.items() if count < most):
             self.gaps.append(f"ranks with fewer captures than the others: {as_ranges(short)}")
         rankless = len(self._infos) - captures.total()
-        facts = [f"up to {most} captures of each rank"] * (most > 1) + [f"{rankless} with no rank"] * (
-            rankless > 0
-        )
-        facts += [f"from jobs of {' and '.join(map(str, sorted(sizes)))} ranks"] * (len(sizes) > 1)
+        facts = []
+        if most > 1:
+            facts.append(f"up to {most} captures of each rank")
+        if rankless:
+            facts.append(f"{rankless} with no rank")
+        if len(sizes) > 1:
+            facts.append(f"from jobs of {' and '.join(map(str, sorted(sizes)))} ranks")
         if facts and len(self._infos) > 1:
             self.notes.append(
                 f"{len(self._infos)} profiles are summed, which may be unrelated: {', '.join(facts)}"

@@ -113,13 +113,6 @@ class TraceBuilder:
         start, end, track, _ = self.calls[call]
         self.calls[call] = (start, end, track, self.functions[function])
 
-    def track_of(self, span: int) -> int:
-        return self.spans[span][self.SPAN_FIELDS.index("track")]
-
-    def spans_at(self, positions: Sequence[int]) -> Spans:
-        """Some of the spans added so far, as columns."""
-        return Spans(_columns(self.SPAN_FIELDS, [self.spans[at] for at in positions], Spans.schema()))
-
     def build(self, info: TraceInfo) -> Trace:
         spans = Spans(_columns(self.SPAN_FIELDS, self.spans, Spans.schema()))
         for name, sparse in (

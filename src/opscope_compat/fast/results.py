@@ -7,26 +7,13 @@ from typing import Any, NoReturn
 
 from torch.autograd import profiler_util
 
-from opscope.analysis.averages import SUMMED, Average
+from opscope.analysis.averages import DESCRIBING, SUMMED, Average
 from opscope.files import StrPath
 from opscope.results.chrome import write_chrome_trace
 from opscope.trace.events import AllocationEvent, Event, PythonCall, SpanEvent
 from opscope.trace.records import COLLECTIVE_NAME, LAUNCH_CATEGORIES, EventKind
 from opscope.trace.trace import Trace
 from opscope_compat.autograd.old_view import KinetoEvent, OldView, with_record_function_ids
-
-_DESCRIBING = (
-    "key",
-    "input_shapes",
-    "overload_name",
-    "stack",
-    "scope",
-    "device_type",
-    "use_device",
-    "is_async",
-    "is_legacy",
-    "is_user_annotation",
-)
 
 
 class Row(profiler_util.FunctionEventAvg):  # type: ignore[misc]
@@ -59,7 +46,7 @@ def rows_like_torchs(averages: Iterable[Average], profile: Any) -> Any:
     )
     for average in averages:
         row: Any = Row()
-        for name in (*_DESCRIBING, *SUMMED):
+        for name in (*DESCRIBING, *SUMMED):
             setattr(row, name, getattr(average, name))
         del row.cpu_parent, row.cpu_children
         row._profile = profile  # noqa: SLF001
