@@ -26,6 +26,22 @@ def check_both_profilers_work(x):
     assert GEMM in recorded(torch.profiler.profile, lambda _: x @ x).key_averages().table()
 
 
+def test_threads_that_come_and_go_keep_their_launches(native):
+    """It comes first: threads that only torch's profiler saw can mislead it, as docs/devices.md says."""
+
+    def replay(number):
+        with record_function(f"thread{number}"):
+            gpu.replay_graph("node", 1)
+
+    with opscope.profile(all_threads=True) as prof:
+        for number in range(3):
+            thread = threading.Thread(target=replay, args=[number])
+            thread.start()
+            thread.join()
+    labels = [event.parent.name for event in prof.events() if event.name == "cudaGraphLaunch"]
+    assert labels == ["thread0", "thread1", "thread2"]
+
+
 def test_native_is_the_default_where_it_is_tested(monkeypatch):
     def recorder(**options):
         return recorded(opscope.profile, lambda _: None, **options).trace.profiler
@@ -162,20 +178,6 @@ def test_at_max_events_ops_keep_the_kernels_of_a_device_that_lags(profiler, x):
             x @ x
     products = [event for event in prof.events() if event.name == "aten::mm"]
     assert len(products) > 5 and all(event.kernels for event in products[:-1])
-
-
-def test_threads_that_come_and_go_keep_their_launches(native):
-    def replay(number):
-        with record_function(f"thread{number}"):
-            gpu.replay_graph("node", 1)
-
-    with opscope.profile(all_threads=True) as prof:
-        for number in range(3):
-            thread = threading.Thread(target=replay, args=[number])
-            thread.start()
-            thread.join()
-    labels = [event.parent.name for event in prof.events() if event.name == "cudaGraphLaunch"]
-    assert labels == ["thread0", "thread1", "thread2"]
 
 
 def test_the_flight_recorder_keeps_its_steps_kernels(profiler, x, monkeypatch):
