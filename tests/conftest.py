@@ -1,6 +1,34 @@
+import compileall
+import gc
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 pytest.register_assert_rewrite("gpu_support")
+# torch's and NumPy's threads would spin while they wait, beside other tests.
+os.environ.update(OMP_WAIT_POLICY="PASSIVE", OPENBLAS_NUM_THREADS="1")
+
+
+def pytest_configure(config):
+    """Hundreds of child processes would each compile our sources, as they write no bytecode themselves."""
+    if not hasattr(config, "workerinput"):
+        for folder in ("src", "compat", "codemods"):
+            compileall.compile_dir(config.rootpath / folder, quiet=2)
+
+
+def pytest_collection_finish():
+    """All that the tests import stays, so no collection needs to visit it again."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture
+def quick_start(monkeypatch):
+    """For tests of child processes that are about neither the collector, nor the exit, nor PYTHONPATH."""
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("quick_start")), prepend=os.pathsep)
 
 
 @pytest.fixture(params=["native", "kineto"])
@@ -20,3 +48,19 @@ def x():
     import torch
 
     return torch.randn(8, 8)
+
+
+@pytest.fixture(scope="session")
+def four_ranks(tmp_path_factory):
+    """A folder with a folder for each job of analysis/four_ranks.py."""
+    folder, script = tmp_path_factory.mktemp("ranks"), Path(__file__).parent / "analysis/four_ranks.py"
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    ranks = [
+        subprocess.Popen([sys.executable, script, str(rank), folder], env=environment) for rank in range(4)
+    ]
+    try:
+        assert [rank.wait(300) for rank in ranks] == [0] * 4
+    finally:
+        for rank in ranks:
+            rank.kill()
+    return folder

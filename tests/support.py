@@ -10,6 +10,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 SAMPLES = ROOT.parent / "shared"
+MARKUP = '</script><img src=x onerror="alert(1)"><b>é'
 
 
 def samples(pattern):

@@ -14,6 +14,7 @@ import pytest
 
 from support import ROOT, python, torch_is_at_least
 
+pytestmark = pytest.mark.usefixtures("quick_start")
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 BLOCK = re.compile(r"(?:<!-- ([^\n]*) -->\n\n)?^```(\w+)\n(.*?)^```$", re.S | re.M)
 

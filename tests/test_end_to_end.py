@@ -9,7 +9,7 @@ import pytest
 
 from support import ROOT, SAMPLES, python, samples, torch_is_at_least, write
 
-pytestmark = pytest.mark.usefixtures("native")
+pytestmark = pytest.mark.usefixtures("native", "quick_start")
 
 
 def without_times(output):

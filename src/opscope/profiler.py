@@ -268,6 +268,8 @@ class profile(Profile):
             action = self._action_at(self.step_num + 1)
             if (session := run.recording) is not None:
                 session.check_thread_for_step()
+                if run.label is None:
+                    session.note_step()
             run.end_label()
             ends_cycle = self.current_action is ProfilerAction.RECORD_AND_SAVE or action not in _RECORDING
             if self._last_steps is not None and session is not None:

@@ -5,6 +5,7 @@ import gc
 import os
 import socket
 import threading
+import time
 import weakref
 from dataclasses import replace
 from typing import Protocol
@@ -14,6 +15,7 @@ import torch
 from opscope import torch_internals
 from opscope.activity_profilers import registry
 from opscope.activity_profilers.plugin_runner import PluginRunner
+from opscope.activity_profilers.surroundings import Surroundings
 from opscope.activity_types import narrowed
 from opscope.config import DEVICES, Activity, ProfilerActivity, ProfilerConfig
 from opscope.errors import ProfilerError, warn
@@ -64,6 +66,7 @@ class _Recording:
         self._owner = weakref.ref(owner)
         self.name, self.recorder = registry.configure_main(config)
         self.plugins = PluginRunner(config)
+        self.surroundings = Surroundings()
         self.thread: threading.Thread | None = None
         self._stops_tried = 0
         self.is_forked = False
@@ -110,6 +113,7 @@ class _Recording:
             raise _refusal("another opscope profile")
         _warming.clear()
         self.plugins.start()
+        self.surroundings.start()
         self.recorder.start()
         torch_internals.announce_profiler(True)
         self.thread = threading.current_thread()
@@ -131,7 +135,9 @@ class _Recording:
             if self._stops_tried == 1:
                 raise
         torch_internals.announce_profiler(torch_internals.thread_is_profiled())
+        self.surroundings.stop()
         if not self.is_forked:
+            self.surroundings.note_groups()
             self.plugins.stop()
         if self.holds_the_place:  # else a signal's handler has called stop() meanwhile
             _running.pop(_PROCESS, None)
@@ -148,6 +154,7 @@ class _Recording:
         self.is_forked = True
         self._halting = threading.RLock()  # a thread that is gone may have held it
         self.recorder.abandon()
+        self.surroundings.stop()
         torch_internals.announce_profiler(False)
 
     def forget(self) -> None:
@@ -231,6 +238,13 @@ class Session:
         if self.is_live:
             self._recording.recorder.pause(paused, activities)
 
+    def note_step(self) -> None:
+        self._recording.surroundings.step_ends.append(time.time_ns())
+
+    def note_groups(self) -> None:
+        """For before process groups are destroyed."""
+        self._recording.surroundings.note_groups()
+
     def halt(self) -> None:
         """End the recording. Its events wait for `stop`."""
         if not self.forked:
@@ -253,7 +267,8 @@ class Session:
     def report(self, trace: Trace) -> None:
         """Warn of what went wrong. Call it once the trace is kept, as warnings may be errors."""
         recording = self._recording
-        for failure in [*getattr(recording.recorder, "notes", ()), *recording.plugins.take_failures()]:
+        notes = [*getattr(recording.recorder, "notes", ()), *recording.surroundings.notes]
+        for failure in [*notes, *recording.plugins.take_failures()]:
             warn(failure)
         if trace.info.truncated:
             warn(
@@ -282,6 +297,7 @@ class Session:
             rank=rank,
             world_size=world_size,
             metadata=metadata,
+            context=self._recording.surroundings.context(trace),
             **{flag: getattr(config, flag) for flag in OPTION_FLAGS},
         )
 

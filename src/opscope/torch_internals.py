@@ -1,11 +1,13 @@
-"""Every private name of torch's that the core's recording uses. Dynamo's are in uncompiled.py and guards/."""
+"""Every private name of torch's that the core's recording uses. The compiler's are in uncompiled.py,
+activity_profilers/compilations.py and guards/.
+"""
 
 import ctypes
 import json
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from itertools import starmap
 from operator import methodcaller
@@ -21,6 +23,7 @@ from torch._C import _autograd, _profiler
 from opscope import old_paths
 from opscope.config import ProfilerActivity, ProfilerConfig, ProfilerState
 from opscope.errors import ProfilerError
+from opscope.trace.context import Group
 
 thread_is_profiled: Callable[[], bool] = _autograd._profiler_enabled
 begin_label: Callable[..., Any] = _autograd._record_function_with_args_enter
@@ -52,11 +55,19 @@ def tensor_facts(tensor: Any, pins: dict[int, Any]) -> tuple[int, int, int] | No
         return None
     if tensor._cdata not in pins:
         pins[tensor._cdata] = torch._C._WeakTensorRef(tensor)
+    address = tensor._cdata
+    tensor = getattr(tensor, "_local_tensor", tensor)  # a DTensor's shard
     is_plain = type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
     if not is_plain or tensor.layout != torch.strided or not torch._C._has_storage(tensor):
-        return tensor._cdata, 0, 0
+        return address, 0, 0
     storage = tensor.untyped_storage()
-    return tensor._cdata, storage.data_ptr(), storage.nbytes()
+    return address, storage.data_ptr(), storage.nbytes()
+
+
+def children_of(module: torch.nn.Module) -> list[torch.nn.Module]:
+    """Runs none of the module's own code. torch.fx's graphs only borrow their modules."""
+    held = None if isinstance(module, torch.fx.GraphModule) else vars(module).get("_modules")
+    return [child for child in held.values() if child is not None] if isinstance(held, dict) else []
 
 
 def announce_profiler(running: bool) -> None:
@@ -142,6 +153,18 @@ def overhead_names(torchs_profile: Any) -> set[str]:
 def process_groups() -> Any:
     """The `distributedInfo` of torch's traces, whose ranks may be NumPy's integers."""
     return json.loads(json.dumps(torch.profiler.profile._get_distributed_info(None), default=int))
+
+
+def group_counts() -> dict[str, Group]:
+    """Each process group of this rank by name, with its operations so far."""
+    found = {}
+    is_set_up = torch.distributed.is_available() and torch.distributed.is_initialized()
+    for group, ranks in (
+        list(torch.distributed.distributed_c10d._world.pg_group_ranks.items()) if is_set_up else ()
+    ):
+        with suppress(RuntimeError, AttributeError):  # not every backend counts
+            found[group.group_name] = Group(tuple(map(int, ranks)), group._get_sequence_number_for_group())
+    return found
 
 
 def can_trace(device: ProfilerActivity) -> bool:

@@ -20,6 +20,22 @@ def format_share(part: float, whole: float) -> str:
     return f"{part * 100 / whole:.2f}%" if whole else "NaN"
 
 
+def format_fraction(fraction: float) -> str:
+    return format_share(fraction, 1)
+
+
+def format_known_time(time_us: float | None) -> str:
+    return "" if time_us is None else format_time(time_us)
+
+
+def format_rate(flops_per_second: float | None) -> str:
+    if flops_per_second is None:
+        return ""
+    return (
+        f"{flops_per_second / 1e12:.2f} T" if flops_per_second >= 1e12 else f"{flops_per_second / 1e9:.2f} G"
+    )
+
+
 def format_memory(nbytes: int, units: Sequence[str] = MEMORY_UNITS) -> str:
     for power in (3, 2, 1):
         if abs(nbytes) >= 1024**power:

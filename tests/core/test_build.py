@@ -13,7 +13,14 @@ import pytest
 
 from support import python, run_code
 
+pytestmark = [pytest.mark.xdist_group("build"), pytest.mark.usefixtures("quick_start")]
 NOT_THE_DEVICE_PART = 'case "$*" in *device_module*) exit 1;; esac'
+CACHING_COMPILER = f"""#!/bin/sh
+{NOT_THE_DEVICE_PART}
+[ -e "{{result}}" ] || c++ "$@" || exit
+while [ "$1" != -o ]; do shift; done
+if [ -e "{{result}}" ]; then cp "{{result}}" "$2"; else cp "$2" "{{result}}"; fi
+"""
 PROFILE_TWICE = """
     import torch, opscope
     for _ in range(2):
@@ -28,6 +35,15 @@ def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("OPSCOPE_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("OPSCOPE_CXXFLAGS", "-O0")
     monkeypatch.delenv("OPSCOPE_PROFILER", raising=False)
+
+
+@pytest.fixture(scope="module")
+def compiles_once(tmp_path_factory):
+    """The real compiler, which hands out its first result again, as ccache would."""
+    folder = tmp_path_factory.mktemp("compiler")
+    (folder / "cxx").write_text(CACHING_COMPILER.format(result=folder / "result"))
+    (folder / "cxx").chmod(0o755)
+    return folder / "cxx"
 
 
 def test_without_a_compiler_kineto_is_used_with_one_warning():
@@ -49,10 +65,12 @@ def test_importing_builds_nothing_and_needs_no_torch(tmp_path):
     assert not (tmp_path / "cache").exists()
 
 
-def test_racing_builders_a_killed_one_and_a_damaged_cache(tmp_path):
+def test_racing_builders_a_killed_one_and_a_damaged_cache(tmp_path, compiles_once):
     cache, log = tmp_path / "cache", tmp_path / "compiles"
     wrapper = tmp_path / "cxx"
-    wrapper.write_text(f'#!/bin/sh\n{NOT_THE_DEVICE_PART}\necho >> "{log}"\nexec c++ "$@"\n')
+    wrapper.write_text(
+        f'#!/bin/sh\n{NOT_THE_DEVICE_PART}\necho >> "{log}"\nsleep 1\nexec "{compiles_once}" "$@"\n'
+    )
     wrapper.chmod(0o755)
 
     def builder():
@@ -80,13 +98,33 @@ def test_racing_builders_a_killed_one_and_a_damaged_cache(tmp_path):
     for entry in (cache, *cache.iterdir()):
         entry.chmod(0o755)
     os.truncate(path, 20_000)
-    assert run_code(PROFILE_TWICE).stdout == "native aten::ones\n"
+    assert run_code(PROFILE_TWICE, CXX=compiles_once).stdout == "native aten::ones\n"
 
 
-def test_a_cache_that_cannot_be_written(tmp_path):
+def test_a_cache_that_cannot_be_written(tmp_path, compiles_once):
     (tmp_path / "cache").write_text("a file, which stops root too")
-    assert run_code(PROFILE_TWICE).stdout == "native aten::ones\n"
+    assert run_code(PROFILE_TWICE, CXX=compiles_once).stdout == "native aten::ones\n"
     assert "opscope: error:" in python("-m", "opscope", "build", status=2).stderr
+
+
+def test_a_thread_that_outlives_the_main_one_can_profile(compiles_once):
+    done = run_code(
+        """
+        import threading, torch
+
+        def serve():
+            threading.main_thread().join()
+            import opscope
+
+            with opscope.profile() as prof:
+                torch.ones(1)
+            print(prof.events()[0].name)
+
+        threading.Thread(target=serve).start()
+        """,
+        CXX=compiles_once,
+    )
+    assert done.stdout == "aten::ones\n"
 
 
 # Stands in for a machine's compiler: in a moment, it makes a module that needs that machine's runtime.
@@ -135,9 +173,9 @@ def wait_until(condition):
         time.sleep(0.05)
 
 
-def test_first_use_replaces_a_binary_that_does_not_load(tmp_path):
+def test_first_use_replaces_a_binary_that_does_not_load(tmp_path, compiles_once):
     Machine(tmp_path / "elsewhere").build()
-    assert run_code(PROFILE_TWICE).stdout == "native aten::ones\n"
+    assert run_code(PROFILE_TWICE, CXX=compiles_once).stdout == "native aten::ones\n"
 
 
 def test_two_machines_with_one_cache_build_once_each(tmp_path):

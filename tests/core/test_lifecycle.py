@@ -15,7 +15,7 @@ import torch
 from torch._C._profiler import _ExperimentalConfig
 
 import opscope
-from interrupting import interrupted
+from interrupting import distinct_places, interrupted
 from opscope.errors import is_own_file
 from support import ROOT, python, run_code, torch_is_at_least
 
@@ -98,6 +98,7 @@ def test_no_signal_is_swallowed(native, error, activities, x):
     # A finalizer in Python swallows what is raised in it, and once Dynamo has run, every module has one.
     models = []
     gc.collect()
+    others, gc.callbacks[:] = list(gc.callbacks), []  # Hypothesis leaves one, in Python too
     earlier = signal.signal(signal.SIGVTALRM, handler)
     try:
         for attempt in range(40):
@@ -107,25 +108,29 @@ def test_no_signal_is_swallowed(native, error, activities, x):
             assert prof.has_result
     finally:
         signal.signal(signal.SIGVTALRM, earlier)
+        gc.callbacks[:] = others
 
 
 @pytest.mark.parametrize("warmup", [0, 1])
 def test_a_signals_handler_may_stop_it_anywhere_in_a_step(warmup, profiler, x):
     def steps():
-        for _ in range(2):
-            x.neg()
-            prof.step()
+        x.neg()
+        prof.step()
+        x.neg()
+        prof.step()
 
-    for at in itertools.count():
-        prof = opscope.profile(schedule=opscope.schedule(wait=0, warmup=warmup, active=1))
+    schedule = opscope.schedule(wait=0, warmup=warmup, active=1)
+    for _ in range(2):  # the first round fills caches, and so has other places
+        with opscope.profile(schedule=schedule) as prof:
+            places = distinct_places(steps)
+    assert len(places) > 100
+    for at in places:
+        prof = opscope.profile(schedule=schedule)
         prof.start()
-        if not interrupted(steps, at, handler=prof.stop):
-            break
+        assert interrupted(steps, at, handler=prof.stop), at
         assert not torch.autograd._profiler_enabled(), at
         assert not torch.autograd.profiler._is_profiler_enabled, at
         prof.stop()
-    prof.stop()
-    assert at > 100
     check_nothing_is_left()
 
 

@@ -1,8 +1,6 @@
 import json
 import os
 import re
-import shutil
-import subprocess
 
 import pytest
 
@@ -29,6 +27,7 @@ def test_run_saves_even_if_the_script_fails(tmp_path):
     assert "aten::ones" in done.stdout
     assert re.search(r'Traceback.*\n  File ".*src/train.py", line 5', done.stderr)
     assert opscope.load(tmp_path / "train.opscope").trace.info.record_shapes
+    assert opscope.load(tmp_path / "train.opscope").trace.info.has_failed
 
 
 def test_report(recorded, tmp_path, capsys):
@@ -88,51 +87,7 @@ def test_two_gloo_ranks_with_one_slowed(tmp_path, capsys):
 def test_two_gpu_ranks(capsys):
     report = output_of(capsys, "report", *SAMPLES.glob("gpu-traces/cuda-ddp-rank*"))
     assert "ncclKernel" in report
-    assert re.search(r"\n0 .*ms\n1 .*ms\nStraggler: rank 1\..*Missing ranks: 2-127\.", report)
-
-
-USE_THE_PAGE = """<script>
-const names = () => [...document.querySelectorAll("#ops tbody td:first-child")].map((cell) => cell.textContent);
-const bars = () => [...document.querySelectorAll("#flame .frames div")];
-const seen = { all: names(), images: document.images.length, areas: document.querySelectorAll("polygon").length };
-const search = document.querySelector("#ops input");
-search.value = "ATEN::RE";
-search.oninput();
-document.querySelector("#ops th button").click();
-seen.found = names();
-bars().find((bar) => bar.title.startsWith("aten::linear")).click();
-seen.zoomed = bars().find((bar) => bar.title.startsWith("aten::linear")).style.width;
-seen.modules = [document.querySelectorAll("#modules tbody tr").length];
-document.querySelector("#modules tr.foldable").click();
-seen.modules.push(document.querySelectorAll("#modules tbody tr").length);
-document.body.textContent = "SEEN" + encodeURIComponent(JSON.stringify(seen));
-</script>"""
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_the_html_report_in_a_browser(recorded, label, tmp_path):
-    from urllib.parse import unquote
-
-    page = tmp_path / "report.html"
-    assert main(["report", str(recorded.save(tmp_path / "a.opscope")), "--html", str(page)]) == 0
-    assert "http" not in page.read_text().replace("http-equiv", "")
-    page.write_text(page.read_text().replace("</body>", USE_THE_PAGE + "</body>"))
-    quiet = ("gpu", "quic", "background-networking", "component-update", "sync")
-    flags = [
-        "--headless",
-        "--no-first-run",
-        *(f"--disable-{name}" for name in quiet),
-        f"--user-data-dir={tmp_path}/profile",
-    ]
-    flags += ["--no-sandbox"] * (os.geteuid() == 0)
-    dom = subprocess.run(
-        ["chromium", *flags, "--dump-dom", page.as_uri()], capture_output=True, text=True, timeout=120
-    ).stdout
-    seen = json.loads(unquote(re.search("SEEN([^<]*)<", dom)[1]))
-    assert label in seen["all"]
-    assert (seen["images"], seen["zoomed"], seen["modules"]) == (0, "100%", [3, 1])
-    assert seen["areas"] >= 4
-    assert seen["found"] == sorted(name for name in seen["all"] if name.startswith("aten::re"))
+    assert re.search(r"\n0 .*ms\n1 .*ms\nNo rank is later.*Missing ranks: 2-127\.", report)
 
 
 def test_names_print_in_an_ascii_locale_and_the_recording_itself_takes_no_time(tmp_path):

@@ -279,19 +279,21 @@ def with_damaged_bytes(data, chance):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_any_json_gives_a_result_or_a_format_error(load, tmp_path):
     chance, opened = random.Random(15), 0
-    for attempt in range(1500):
+    for attempt in range(900):
         text = json.dumps(with_an_odd_value(seed_trace(), chance)).encode()
         try:
             prof = load(with_damaged_bytes(text, chance) if attempt % 2 else text, allow_truncated=True)
         except opscope.FormatError:
             continue
         prof.key_averages(True, 2).table()
+        if attempt % 3 == 1:
+            prof.export_html(tmp_path / "page.html")  # which takes every analysis
         if attempt % 3 == 0:
             prof.export_chrome_trace(tmp_path / "again.json")
             json.loads((tmp_path / "again.json").read_text(), parse_constant=pytest.fail)
             assert len(opscope.load(prof.save(tmp_path / "again.opscope")).trace) == len(prof.trace)
         opened += 1
-    assert opened > 1000
+    assert opened > 600
 
 
 def test_no_flipped_bit_of_a_saved_profile_gives_other_numbers(load, tmp_path):

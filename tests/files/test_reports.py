@@ -30,8 +30,8 @@ ATTRIBUTES += ["count", "flops", "name", "key", "id", "start_ns", "end_ns"]
 
 
 def tables_on(page):
-    data = re.search(r'type="application/json">(.*?)</script>', page.read_text("utf-8"), re.S)[1]
-    return {table["name"]: table for table in json.loads(data)["tables"]}
+    data = json.loads(re.search(r'type="application/json">(.*?)</script>', page.read_text("utf-8"), re.S)[1])
+    return {table["name"]: table for table in (*data["tables"], *data["profiles"][0]["details"]["tables"])}
 
 
 @pytest.fixture
@@ -39,8 +39,16 @@ def saved(recorded, tmp_path):
     return opscope.Profile(recorded.trace.with_info(rank=0, world_size=1)).save(tmp_path / "a.opscope")
 
 
+@pytest.fixture
+def with_kernels(tmp_path):
+    kernel = {"ph": "X", "cat": "kernel", "name": "gemm", "dur": 5, "pid": 0, "tid": 7}
+    (tmp_path / "gpu.json").write_text(json.dumps([kernel | {"ts": 0}, kernel | {"ts": 9}]))
+    return tmp_path / "gpu.json"
+
+
 @pytest.mark.parametrize("by", REPORTS)
-def test_every_report_comes_in_every_format(by, saved, tmp_path):
+def test_every_report_comes_in_every_format(by, saved, with_kernels, tmp_path):
+    saved = with_kernels if REPORTS[by].view == "Devices" else saved
     prof = opscope.load(saved)
     records = json.loads(prof.report(by, "json"))
     lines = list(csv.DictReader(io.StringIO(prof.report(by, "csv"))))

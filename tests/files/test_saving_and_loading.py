@@ -65,7 +65,7 @@ def test_size(tmp_path):
     assert prof.save(tmp_path / "a").stat().st_size <= 25 * len(prof.events())
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_each_version_keeps_opening_and_needs_no_torch(version):
     done = run_code(f"""
         import sys

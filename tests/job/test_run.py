@@ -13,7 +13,7 @@ import pytest
 import opscope
 from support import python, torch_is_at_least, write
 
-pytestmark = pytest.mark.usefixtures("native")
+pytestmark = pytest.mark.usefixtures("native", "quick_start")
 SETUP = """
 import os, signal, sys, time, torch
 weight = torch.ones(2, requires_grad=True)
@@ -248,7 +248,8 @@ def test_data_workers_follow_their_parents_steps(tmp_path):
     assert 2 <= counts(child)["aten::cos"] <= 4
 
 
-def test_the_script_runs_as_under_python(tmp_path):
+def test_the_script_runs_as_under_python(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH")
     code = """
         import atexit, os, pickle, subprocess, sys, threading, time
         print("torch" in sys.modules, "numpy" in sys.modules, __name__, __file__, sys.argv, sys.path[0])

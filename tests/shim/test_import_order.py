@@ -9,10 +9,12 @@ import opscope
 import opscope_compat
 from support import python, run_code, write
 
+pytestmark = pytest.mark.usefixtures("quick_start")
+
 # torch takes a second to import, so each order is tried in a fork, with a torch whose import only seems to happen.
 EACH_FIRST = """
-import importlib, importlib.util, os, sys, traceback, warnings
-import numpy, torch
+import gc, importlib, importlib.util, os, sys, traceback, warnings
+import msgspec, numpy, orjson, packaging.version, torch
 
 warnings.simplefilter("ignore")
 
@@ -28,6 +30,7 @@ class TorchAgain:
 
 hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] == "torch"}
 sys.meta_path.insert(0, TorchAgain())
+gc.disable()  # a collection would copy every page of the fork
 for first in sys.argv[1:]:
     if os.fork() == 0:
         try:
@@ -35,6 +38,8 @@ for first in sys.argv[1:]:
 
             opscope_compat.install()
             importlib.import_module(first)
+            if first.startswith("opscope.") and "torch" not in sys.modules:
+                os._exit(0)  # what follows is the same for every part of the core that needs no torch
             import torch
 
             assert type(torch.autograd.profiler.profile(use_cuda=False)).__module__.startswith("opscope_compat")

@@ -48,6 +48,7 @@ def test_an_existing_sitecustomize_still_runs(tmp_path):
     )
 
 
+@pytest.mark.usefixtures("quick_start")
 def test_warnings_from_libraries_show_unless_the_user_decides(tmp_path):
     write(tmp_path, {"library.py": OLD_USE, "main.py": "import library\nlibrary.use()"})
     assert (
@@ -60,6 +61,7 @@ def test_warnings_from_libraries_show_unless_the_user_decides(tmp_path):
     assert "ProfilerDeprecationWarning" in strict.stderr.splitlines()[-1]
 
 
+@pytest.mark.usefixtures("quick_start")
 def test_children_are_shimmed_and_recorded(tmp_path):
     main = """
         import multiprocessing, library
@@ -103,6 +105,7 @@ def test_a_projects_own_compat(own, tmp_path):
     assert subprocess.run([command, "main.py"], cwd=tmp_path, capture_output=True).stdout == b"0 True\n"
 
 
+@pytest.mark.usefixtures("quick_start")
 def test_the_pytest_plugin(tmp_path):
     write(
         tmp_path,

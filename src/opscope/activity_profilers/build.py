@@ -14,14 +14,13 @@ import sys
 import sysconfig
 import tempfile
 import uuid
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
 import torch
-from filelock import FileLock
 from packaging.version import Version
 
 from opscope import files, get_include, torch_internals
@@ -179,6 +178,15 @@ class _LastFailure:
             files.write_text(self._path, f"{uuid.uuid4()}\n{error}")
 
 
+def _lock(path: Path) -> AbstractContextManager[object]:
+    """The system releases it when its holder dies, so a killed rank blocks nobody."""
+    try:
+        from filelock import FileLock  # only now, since it imports thread pools
+    except RuntimeError as error:
+        raise BuildError("it cannot be built once the main thread has ended; run `opscope build`") from error
+    return FileLock(path)
+
+
 def _load_or_build(part: Part, folder: Path) -> _Loaded:
     if sys.platform not in ("linux", "darwin") or sysconfig.get_config_var("Py_GIL_DISABLED"):
         raise BuildError("it needs Linux or macOS, and a Python with the GIL")
@@ -187,8 +195,7 @@ def _load_or_build(part: Part, folder: Path) -> _Loaded:
         return loaded
     folder.mkdir(parents=True, exist_ok=True)
     last_failure = _LastFailure(folder, stem)
-    # The system releases this lock when its holder dies, so a killed rank blocks nobody.
-    with FileLock(folder / f"{stem}.lock"):
+    with _lock(folder / f"{stem}.lock"):
         if loaded := _from_cache(part, folder, stem):
             return loaded
         last_failure.raise_if_new()

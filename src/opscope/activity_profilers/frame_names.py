@@ -4,10 +4,13 @@ import os
 import re
 import site
 import sys
+import sysconfig
+import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from types import CodeType
+from types import CodeType, ModuleType
 
 import numpy as np
 import torch
@@ -33,7 +36,33 @@ class FrameNames:
         return filename.removeprefix(next((root for root in self._roots if filename.startswith(root)), ""))
 
     def of_code(self, code: CodeType, line: int) -> str:
-        return f"{self._short(code.co_filename)}({line or code.co_firstlineno}): {code.co_name}"
+        return self.of_place(code.co_filename, line or code.co_firstlineno, code.co_name)
+
+    def of_place(self, filename: str, line: int | None, function: str) -> str:
+        return f"{self._short(filename)}({line}): {function}"
+
+
+@cache
+def library_files() -> tuple[str, ...]:
+    """How the names of files begin that are not the user's own: installed, built in, or generated."""
+    folders = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
+    folders += [os.path.dirname(torch.__file__), str(Path(__file__).parents[1])]
+    generated = os.environ.get("TORCHINDUCTOR_CACHE_DIR") or os.path.join(
+        tempfile.gettempdir(), "torchinductor_"
+    )
+    return (*(os.path.join(folder, "") for folder in folders), generated, "<frozen ", "<eval_with_key>")
+
+
+def libraries_among(frames: Sequence[Frame]) -> tuple[str, ...]:
+    def is_installed(package: str) -> bool:
+        module = sys.modules.get(package.removesuffix(".py"))
+        facts = vars(module) if isinstance(module, ModuleType) else {}
+        return str(facts.get("__file__") or next(iter(facts.get("__path__", ())), "")).startswith(
+            library_files()
+        )
+
+    packages = {name.partition("(")[0].partition("/")[0] for name in {frame.name for frame in frames}}
+    return tuple(sorted(filter(is_installed, packages)))
 
 
 def without_address(name: str) -> str:

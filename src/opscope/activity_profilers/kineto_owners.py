@@ -68,4 +68,7 @@ class KinetoOwners(Owners):
 
     def of_inputs(self, inputs: list[Any], time_ns: int) -> None:
         for metadata in inputs:
-            self.sight(_tensor_info(metadata), Role.INPUT, NONE, time_ns)
+            if isinstance(metadata, list):
+                self.of_inputs(metadata, time_ns)
+            else:
+                self.sight(_tensor_info(metadata), Role.INPUT, NONE, time_ns)

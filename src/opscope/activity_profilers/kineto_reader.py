@@ -15,6 +15,7 @@ from opscope.config import ProfilerConfig
 from opscope.torch_internals import OPTIMIZER_STEP_CODE, EventType
 from opscope.trace.builder import TraceBuilder
 from opscope.trace.records import (
+    ALL_REDUCE_NAME,
     COLLECTIVE_NAME,
     MEMORY_NAME,
     OUT_OF_MEMORY_NAME,
@@ -178,9 +179,9 @@ class KinetoReader:
             if until is not None and node.start_time_ns > until:
                 continue
             tag = node.tag
-            if sights_inputs and not in_op and tag == EventType.TorchOp:
+            if sights_inputs and tag == EventType.TorchOp and (not in_op or node.name == ALL_REDUCE_NAME):
                 fields = node.extra_fields
-                in_op = int(fields.scope) != USER_SCOPE
+                in_op = in_op or int(fields.scope) != USER_SCOPE
                 self._owners.of_inputs(fields.inputs, node.start_time_ns)
             pending += ((child, in_op) for child in reversed(node.children))
             if tag in (EventType.PyCall, EventType.PyCCall):

@@ -13,9 +13,15 @@ import orjson
 from opscope import torch_internals
 from opscope.activity_profilers import build, cuda
 from opscope.activity_profilers.device_activities import collective_details
-from opscope.activity_profilers.frame_names import FrameNames, without_own_frames, without_stale_stacks
+from opscope.activity_profilers.frame_names import (
+    FrameNames,
+    library_files,
+    without_own_frames,
+    without_stale_stacks,
+)
 from opscope.activity_profilers.owners import Owners
 from opscope.config import Activity, ProfilerActivity, ProfilerConfig
+from opscope.trace.numbering import Numbering
 from opscope.trace.records import Frame, Signature, Track
 from opscope.trace.tables import NONE, Allocations, Array, Calls, Sightings, Spans, positions_in
 from opscope.trace.trace import Trace, TraceInfo, nested
@@ -84,7 +90,8 @@ class NativeSession:
             threading.setprofile(self._hook_new_thread)
         if traces_python:
             codes = torch_internals.MODULE_CALL_CODE, torch_internals.OPTIMIZER_STEP_CODE
-            self._observer.trace_python(*codes, self._owners.identify, set_eval_frame(), config.opaque_files)
+            files = config.opaque_files, library_files() if config.profile_memory else ()
+            self._observer.trace_python(*codes, self._owners.identify, set_eval_frame(), *files)
 
     def _hook_new_thread(self, *event: Any) -> None:
         sys.setprofile(self._thread_hook)  # the observer keeps this one, and passes events on to it
@@ -124,12 +131,13 @@ class NativeSession:
     def collect(self) -> Trace:
         recorded = self._recorded
         spans, texts = _spans_and_texts(recorded)
+        allocations = _allocations(recorded, texts)
         trace = Trace(
             info=TraceInfo(
                 start_ns=recorded["start_ns"], end_ns=recorded["end_ns"], truncated=recorded["limit_ns"] > 0
             ),
             spans=spans if "parent" in spans.stored else nested(spans),
-            allocations=Allocations(recorded["allocations"]),
+            allocations=allocations,
             sightings=self._owners.finish(recorded["end_ns"]).followed_by(Sightings(recorded["sightings"])),
             owners=self._owners.infos,
             calls=Calls(recorded.get("calls")),
@@ -165,6 +173,23 @@ class NativeSession:
         return [
             Frame(name(function, owner, line), parent, owner) for function, parent, owner, line in recorded
         ]
+
+
+def _allocations(recorded: dict[str, Any], texts: list[str]) -> Allocations:
+    """Their places are added to `texts`."""
+    columns = dict(recorded["allocations"])
+    frame, line = (np.frombuffer(columns.pop(name), np.int32) for name in ("user_frame", "user_line"))
+    if (known := (frame != NONE) & (line > 0)).any():
+        pairs, pair = np.unique(frame[known].astype(np.int64) << 32 | line[known], return_inverse=True)
+        names, places = FrameNames(), Numbering[str]()
+        numbers = [
+            places[names.of_code(recorded["frames"][one >> 32][0], one & 0xFFFFFFFF)]
+            for one in pairs.tolist()
+        ]
+        columns["place"] = np.full(len(frame), NONE, np.int32)
+        columns["place"][known] = np.array(numbers)[pair] + len(texts)
+        texts += places
+    return Allocations(columns)
 
 
 def _spans_and_texts(recorded: dict[str, Any]) -> tuple[Spans, list[str]]:

@@ -1,5 +1,6 @@
 """Describes the modules and optimizers that a recording meets, and keeps none of them alive."""
 
+import gc
 import time
 import weakref
 from collections import Counter
@@ -124,6 +125,25 @@ class Owners:
                 self.infos[number] = replace(info, path=path, parent_ptr=placed[path.rpartition(".")[0]])
                 adopted.add(info.self_ptr)
 
+    def _place_inside_holders(self) -> None:
+        """A module that is entered by a method such as `training_step` is never seen to be called."""
+        roots = {
+            int(one.self_ptr) for one in self.infos if isinstance(one, ModuleInfo) and one.parent_ptr is None
+        }
+        if len(roots) < 2:
+            return
+        living = [thing for thing in gc.get_objects() if issubclass(type(thing), torch.nn.Module)]
+        holder_of = {id(child): one for one in living for child in torch_internals.children_of(one)}
+        for number, info in enumerate(list(self.infos)):
+            thing, passed = self._alive[number](), set()
+            if thing is None or int(info.self_ptr) not in roots or id(thing) not in holder_of:
+                continue
+            while id(thing) in holder_of and id(thing) not in passed:
+                passed.add(id(thing))
+                thing = holder_of[id(thing)]
+            if self._number(thing) not in self._placed:
+                self._try(partial(self._place_inside, thing), number)
+
     def _look_at(self, number: int) -> None:
         thing, now = self._alive[number](), self._end_ns or time.time_ns()
         if thing is None:
@@ -182,6 +202,7 @@ class Owners:
     def finish(self, end_ns: int) -> Sightings:
         """Look once more at all that is still alive, for the gradients and the state made meanwhile."""
         self._end_ns = end_ns
+        self._place_inside_holders()
         for number in range(len(self.infos)):
             self._try(partial(self._look_at, number), number)
         self._pins.clear()

@@ -1,4 +1,4 @@
-"""What got slower or larger from one profile to another."""
+"""What grew from one profile to another, in total. `opscope diff` compares steps instead: see gate.py."""
 
 from collections import Counter
 from collections.abc import Iterable

@@ -1,18 +1,28 @@
 """Each block of memory: when it lived, what it was for, and which module it belonged to."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
+from opscope.analysis.attribution import Attribution
 from opscope.trace.identity import OptimizerInfo
 from opscope.trace.nesting import nearest_marked
-from opscope.trace.records import EventKind, Frame, Role
+from opscope.trace.records import ALL_REDUCE_NAME, EventKind, Frame, Role
 from opscope.trace.tables import NONE, Array
 from opscope.trace.trace import Trace
 
 BEFORE, AFTER = np.iinfo(np.int64).min, np.iinfo(np.int64).max
 """The start of a block that is older than the recording, and the end of one that outlives it."""
+_GATHERS_PARAMETERS = re.compile(
+    r"torch/distributed/.*fsdp.*: (foreach_all_gather(_copy_out)?|alloc_all_gather_outputs|init_all_gather_outputs"
+    r"|_alloc_padded_unsharded_flat_param)$"
+)
+_MAKES_BUCKETS = re.compile(
+    r"method _rebuild_buckets of|torch/nn/parallel/distributed.py.*: _ddp_init_helper$"
+)
+_SAME_CALL_NS = 1_000_000
 
 
 @dataclass
@@ -69,6 +79,9 @@ def find_blocks(trace: Trace, device_type: int, device_index: int | None = None)
     undecided[is_new] = _by_origin(trace, blocks, np.flatnonzero(is_new), row[first[is_new]])
     _by_sighting(trace, blocks, block[is_sighting], row[is_sighting], undecided)
     _end_old_gradients(trace, blocks, ~is_new & ~is_free[last], time[last])
+    is_read = is_sighting.copy()
+    is_read[is_sighting] = seen.role[row[is_sighting]] == Role.INPUT.value
+    _by_reading_op(trace, blocks, block[is_read], time[is_read])
     return blocks
 
 
@@ -76,6 +89,13 @@ def _call_times(trace: Trace, matches: Callable[[Frame], bool]) -> tuple[Array, 
     rows = np.flatnonzero(np.array([matches(frame) for frame in trace.frames], bool)[trace.calls.frame])
     rows = rows[np.argsort(trace.calls.start[rows])]
     return trace.calls.start[rows], np.maximum.accumulate(trace.calls.end[rows])
+
+
+def _is_under(trace: Trace, function: re.Pattern[str]) -> Array:
+    """For each frame, and one more."""
+    callers = np.array([frame.parent for frame in trace.frames], np.int32)
+    matches = np.array([bool(function.search(frame.name)) for frame in trace.frames], bool)
+    return np.append(nearest_marked(callers, matches) != NONE, False)
 
 
 def _end_of_call_around(times: Array, calls: tuple[Array, Array]) -> Array:
@@ -87,7 +107,8 @@ def _end_of_call_around(times: Array, calls: tuple[Array, Array]) -> Array:
 def _by_origin(trace: Trace, blocks: Blocks, new: Array, rows: Array) -> Array:
     """Judge the blocks allocated while recording by where they were made. Returns which are left undecided."""
     tree, spans, start, end = trace.tree, trace.spans, blocks.start[new], blocks.end[new]
-    blocks.owner[new] = tree.module_of_frame[tree.allocation_frame[rows]]
+    owners = Attribution(trace)
+    blocks.owner[new] = owners.module_of_frame[owners.allocation_frame[rows]]
 
     is_op = trace.per_signature(signature.kind is EventKind.OP for signature in trace.signatures)
     outermost = np.append(nearest_marked(spans.parent, is_op & ~np.append(is_op, False)[spans.parent]), NONE)
@@ -103,8 +124,12 @@ def _by_origin(trace: Trace, blocks: Blocks, new: Array, rows: Array) -> Array:
         trace, lambda frame: frame.owner != NONE and isinstance(trace.owners[frame.owner], OptimizerInfo)
     )
     step_end = _end_of_call_around(start, steps)
+    frame = trace.allocations.frame[rows]
     rules = [
+        (_is_under(trace, _GATHERS_PARAMETERS)[frame], Role.PARAMETER),
+        (_is_under(trace, _MAKES_BUCKETS)[frame] & (end == AFTER), Role.GRADIENT),
         (end <= np.append(spans.end, BEFORE)[op], Role.TEMPORARY),
+        (owners.is_recomputing[frame], Role.ACTIVATION),
         (end <= backward_end, Role.TEMPORARY),
         (backward_end != BEFORE, Role.GRADIENT),
         ((blocks.owner[new] != NONE) | is_differentiated[op], Role.ACTIVATION),
@@ -123,7 +148,14 @@ def _by_sighting(trace: Trace, blocks: Blocks, block: Array, rows: Array, undeci
     role, owner = trace.sightings.role[rows], trace.sightings.owner[rows]
     read = block[role == Role.INPUT.value]
     blocks.role[read[undecided[read]]] = Role.INPUT.value
-    for held in (Role.UNKNOWN, Role.OPTIMIZER_STATE, Role.GRADIENT, Role.PARAMETER):
+    for held in (
+        Role.TEMPORARY,
+        Role.ACTIVATION,
+        Role.UNKNOWN,
+        Role.OPTIMIZER_STATE,
+        Role.GRADIENT,
+        Role.PARAMETER,
+    ):
         blocks.role[block[role == held.value]] = held.value
     owned = np.flatnonzero(owner != NONE)
     first = owned[np.unique(block[owned], return_index=True)[1]]  # of tied weights, the first module's
@@ -142,7 +174,36 @@ def _by_sighting(trace: Trace, blocks: Blocks, block: Array, rows: Array, undeci
         for _, tensor in parameter.state
     }
     state = np.flatnonzero(blocks.role == Role.OPTIMIZER_STATE.value)
-    blocks.owner[state] = [state_owner.get(address, NONE) for address in blocks.address[state].tolist()]
+    known = zip(blocks.address[state].tolist(), blocks.owner[state].tolist(), strict=True)
+    blocks.owner[state] = [state_owner.get(address, owner) for address, owner in known]
+
+
+def _by_reading_op(trace: Trace, blocks: Blocks, block: Array, time: Array) -> None:
+    """What a backward pass reduces is one of DDP's buckets. State is of the module whose tensor it was modelled on."""
+    spans, order = trace.spans, np.argsort(time, kind="stable")
+    block, time = np.append(block[order], NONE), np.append(time[order], 0)
+
+    def read_at(moments: Array) -> Array:
+        at = time[:-1].searchsorted(moments, "right") - 1
+        return np.where(moments - time[at] < _SAME_CALL_NS, block[at], NONE)
+
+    reductions = np.flatnonzero(trace.per_signature(one.name == ALL_REDUCE_NAME for one in trace.signatures))
+    buckets = read_at(spans.start[reductions[trace.tree.backward_root[reductions] != NONE]])
+    buckets = (
+        buckets[(buckets != NONE) & (blocks.role[buckets] == Role.INPUT.value)]
+        if len(blocks.role)
+        else buckets[:0]
+    )
+    blocks.role[buckets] = Role.GRADIENT.value
+
+    # Its optimizer was gone by the end, and so could not be asked.
+    is_unowned = (
+        (blocks.role == Role.OPTIMIZER_STATE.value) & (blocks.owner == NONE) & (blocks.start != BEFORE)
+    )
+    state = np.flatnonzero(is_unowned)
+    model = read_at(blocks.start[state])
+    is_alike = (model != NONE) & (blocks.bytes[model] == blocks.bytes[state])
+    blocks.owner[state[is_alike]] = blocks.owner[model[is_alike]]
 
 
 def _end_old_gradients(trace: Trace, blocks: Blocks, unreported: Array, last_seen: Array) -> None:

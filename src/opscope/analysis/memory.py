@@ -1,7 +1,9 @@
 """Memory by role and by module."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -11,7 +13,7 @@ from opscope.analysis.lifetimes import AFTER, BEFORE, find_blocks
 from opscope.errors import ProfilerError
 from opscope.trace.identity import ModuleInfo, StorageId
 from opscope.trace.records import HOST_MEMORY, DeviceType, Role, device_number
-from opscope.trace.tables import NONE, Array
+from opscope.trace.tables import NONE, Array, Sightings
 from opscope.trace.trace import Trace
 
 ROLES = [role.name.lower() for role in Role]
@@ -33,6 +35,67 @@ class Timeline(NamedTuple):
     time_us: Array
     bytes_by_role: dict[str, Array]
     """What was live from each time until the next."""
+
+
+class Moments(NamedTuple):
+    """Some of the times at which memory changed, the peak among them."""
+
+    time_us: Array
+    bytes_by_role: dict[str, Array]
+    owners: list[list[tuple[ModuleInfo | None, str, int]]]
+    """At each, the largest shares by module and role."""
+    changes: int
+
+
+def _outline(times: Array, totals: Array, most: int) -> Array:
+    """Of each run of equally many changes: the highest and its end, the lowest, and the one that lasts longest."""
+    if len(totals) <= most:
+        return np.arange(len(totals))
+    lasts, kept = np.diff(times, append=times[-1]), []
+    for run in np.array_split(np.arange(len(totals)), max(most // 4, 1)):
+        highest = run[totals[run].argmax()]
+        kept += [
+            highest,
+            min(highest + 1, len(totals) - 1),
+            run[totals[run].argmin()],
+            run[lasts[run].argmax()],
+        ]
+    return np.unique(kept)
+
+
+def with_earlier_blocks(part: Trace, whole: Trace) -> Trace:
+    """A stretch of a trace, which then knows the memory that was live as it began."""
+    if not has_history(whole):
+        return part
+    start, end, seen = part.info.start_ns, part.info.end_ns, part.sightings
+    for kind in np.unique(whole.allocations.device_type).tolist():
+        for index in _indices_of(whole, kind) or [NONE]:
+            blocks = find_blocks(whole, kind, None if index == NONE else index)
+            for time in (start, end):
+                rows = np.flatnonzero((blocks.start < start) & (blocks.end >= time))
+                columns = {
+                    name: getattr(blocks, name)[rows] for name in ("address", "bytes", "role", "owner")
+                }
+                same = {"time": time, "device_type": kind, "device_index": index}
+                seen = seen.followed_by(
+                    Sightings(columns | {name: np.full(len(rows), one) for name, one in same.items()})
+                )
+    return replace(part, sightings=seen)
+
+
+def allocated_moments(trace: Trace, device: str, most: int) -> Moments:
+    """For a profile without roles: what was allocated since its start, or all that a device's allocator holds."""
+    name, _, index = device.partition(":")
+    made = trace.allocations
+    is_here = (made.device_type == device_number(name)) & ~made.failed
+    rows = np.flatnonzero(is_here & (made.device_index == int(index)) if index else is_here)
+    rows = rows[np.argsort(made.time[rows], kind="stable")]
+    is_told = device_number(name) not in HOST_MEMORY and made.total_allocated[rows].any()
+    totals = made.total_allocated[rows] if is_told else np.maximum(np.cumsum(made.bytes[rows]), 0)
+    kept = _outline(made.time[rows], totals, most)
+    return Moments(
+        (made.time[rows[kept]] - trace.info.start_ns) / 1000, {"allocated": totals[kept]}, [], len(rows)
+    )
 
 
 def missing_options(trace: Trace) -> list[str]:
@@ -143,6 +206,31 @@ class MemoryHistory:
             highest = order[np.append(np.diff(stretch[order]) != 0, True)]
             times, live = times[highest], live[:, highest]
         return Timeline((times - self._trace.info.start_ns) / 1000, dict(zip(ROLES, live, strict=True)))
+
+    def moments(self, most: int, most_owners: int) -> Moments:
+        blocks, (times, live) = self._blocks, self._history
+        kept = _outline(times, live.sum(axis=0), most)
+        shares, share = np.unique(
+            (blocks.owner.astype(np.int64) + 1) * len(ROLES) + blocks.role, return_inverse=True
+        )
+        at = times[kept].searchsorted(np.append(blocks.start, blocks.end))
+        order = np.argsort(at, kind="stable")
+        share, change = np.tile(share, 2)[order], np.append(blocks.bytes, -blocks.bytes)[order]
+        held, owners = np.zeros(len(shares), np.int64), []
+        for first, after in pairwise(at[order].searchsorted(np.arange(len(kept) + 1))):
+            np.add.at(held, share[first:after], change[first:after])
+            largest = [
+                one for one in np.argsort(-held, kind="stable")[:most_owners].tolist() if held[one] > 0
+            ]
+            places = (divmod(shares.item(one), len(ROLES)) for one in largest)
+            owners.append(
+                [
+                    (self._module(owner - 1), ROLES[role], held.item(one))
+                    for one, (owner, role) in zip(largest, places, strict=True)
+                ]
+            )
+        time_us = (times[kept] - self._trace.info.start_ns) / 1000
+        return Moments(time_us, dict(zip(ROLES, live[:, kept], strict=True)), owners, len(times))
 
     def peak_by_role(self) -> dict[str, int]:
         """Each role's own maximum. They need not have come at one time."""

@@ -8,8 +8,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from opscope import old_paths
+from opscope.analysis.attribution import Attribution, module_names
+from opscope.analysis.flops import span_flops
 from opscope.errors import ProfilerError
+from opscope.trace.compiled import region_id
 from opscope.trace.identity import ModuleInfo
+from opscope.trace.nesting import nearest_marked
 from opscope.trace.tables import NONE, Array
 from opscope.trace.trace import Trace
 
@@ -31,28 +35,28 @@ class ModuleRow:
     """All that its ops allocated, forward and backward, whether or not it was freed again."""
 
 
-def _per_frame(trace: Trace) -> dict[str, Array]:
-    tree, spans, calls, frames = trace.tree, trace.spans, trace.calls, len(trace.frames)
+def _per_frame(trace: Trace, owners: Attribution) -> dict[str, Array]:
+    tree, calls, frames = trace.tree, trace.calls, len(owners.frames)
 
     def by(frame: Array, values: Array) -> Array:
         return np.bincount(frame + 1, values, frames + 1)[1:]
 
     counted = ~tree.folded & tree.is_torch_range
-    is_backward_root = (
-        counted & (tree.forward_op != NONE) & (np.append(tree.backward_root, NONE)[spans.parent] == NONE)
-    )
-    flops = trace.per_signature((signature.flops for signature in trace.signatures), np.float64)
+    is_backward = tree.forward_op != NONE
     made = np.where(trace.allocations.failed, 0, np.maximum(trace.allocations.bytes, 0))
     bare = tree.kernels_of_no_op
-    device_ns = by(tree.frame, tree.self_device_ns * counted) + by(
-        tree.frame[tree.link[bare]], tree.device_ns[bare]
-    )
+    device_ns = by(owners.frame, tree.self_device_ns * counted)
+    device_ns += by(owners.frame[tree.link[bare]], tree.device_ns[bare])
+    is_forward_call = ~owners.is_recomputing[calls.frame]
+    in_layers = owners.generated & (owners.frame >= len(trace.frames)) & ~is_backward
     return {
-        "forward_time": by(calls.frame, calls.end - calls.start) / 1000,
-        "backward_time": by(tree.frame, tree.cpu_ns * is_backward_root) / 1000,
+        "calls": by(calls.frame, is_forward_call),
+        "forward_time": by(calls.frame, (calls.end - calls.start) * is_forward_call) / 1000
+        + by(owners.frame, tree.cpu_ns * in_layers) / 1000,
+        "backward_time": by(owners.frame, tree.self_cpu_ns * (counted & is_backward)) / 1000,
         "device_time": device_ns / 1000,
-        "flops": by(tree.frame, flops * counted),
-        "allocated": by(tree.allocation_frame, made),
+        "flops": by(owners.frame, span_flops(trace)) if trace.info.with_flops else np.zeros(frames),
+        "allocated": by(owners.allocation_frame, made),
     }
 
 
@@ -60,15 +64,15 @@ def _accumulate(
     trace: Trace, rows: dict[Hashable, ModuleRow], keys_of: Callable[[ModuleInfo], list[Hashable]]
 ) -> None:
     """Add each frame's sums to the rows of the modules on its call path. `keys_of` gives a module's own row first."""
-    sums = {name: values.tolist() for name, values in _per_frame(trace).items()}
-    entered = np.bincount(trace.calls.frame, minlength=len(trace.frames)).tolist()
-    wall = sums.pop("forward_time")
-    inside: list[frozenset[Hashable]] = [frozenset()] * (len(trace.frames) + 1)
-    for at, frame in enumerate(trace.frames):
+    owners = Attribution(trace)
+    sums = {name: values.tolist() for name, values in _per_frame(trace, owners).items()}
+    entered, wall = sums.pop("calls"), sums.pop("forward_time")
+    inside: list[frozenset[Hashable]] = [frozenset()] * (len(owners.frames) + 1)
+    for at, frame in enumerate(owners.frames):
         inside[at] = inside[frame.parent]
         if frame.owner != NONE and isinstance(module := trace.owners[frame.owner], ModuleInfo):
             keys = keys_of(module)
-            rows[keys[0]].calls += entered[at]
+            rows[keys[0]].calls += int(entered[at])
             for key in set(keys) - inside[at]:  # a call inside a call that counts already is part of that one
                 rows[key].forward_time += wall[at]
             inside[at] = inside[at].union(keys)
@@ -76,6 +80,22 @@ def _accumulate(
             if amount := values[at] if "time" in name else int(values[at]):
                 for key in inside[at]:
                     setattr(rows[key], name, getattr(rows[key], name) + amount)
+
+
+def compiled_time(trace: Trace) -> tuple[float, float]:
+    """The microseconds in compiled code, and how many of them went to a layer. A device's, if there is one."""
+    is_region = trace.per_signature(
+        region_id(one.name) is not None or one.name == "CompiledFunctionBackward" for one in trace.signatures
+    )
+    if not is_region.any():
+        return 0, 0
+    tree = trace.tree
+    time = (tree.self_device_ns if tree.is_kernel.any() else tree.self_cpu_ns) * ~tree.folded
+    is_inside, is_placed = (
+        nearest_marked(trace.spans.parent, is_region) != NONE,
+        Attribution(trace).frame >= len(trace.frames),
+    )
+    return time[is_inside].sum() / 1000, time[is_placed].sum() / 1000
 
 
 def _modules(trace: Trace) -> list[ModuleInfo]:
@@ -87,6 +107,8 @@ def _modules(trace: Trace) -> list[ModuleInfo]:
 def module_tree(trace: Trace) -> list[ModuleRow]:
     modules = {module.self_ptr.key: module for module in _modules(trace)}
 
+    names = module_names(trace)
+
     def parent_of(module: ModuleInfo) -> ModuleInfo | None:
         return None if module.parent_ptr is None else modules.get(module.parent_ptr.key)
 
@@ -96,7 +118,7 @@ def module_tree(trace: Trace) -> list[ModuleRow]:
 
     def in_order(level: Iterable[ModuleInfo], depth: int) -> Iterator[tuple[Hashable, ModuleRow]]:
         for module in level:
-            yield module, ModuleRow(module.path or module.cls_name, module.cls_name, module, depth)
+            yield module, ModuleRow(names[module], module.cls_name, module, depth)
             yield from in_order(children[module], depth + 1)
 
     def with_ancestors(module: ModuleInfo) -> list[Hashable]:
@@ -105,7 +127,7 @@ def module_tree(trace: Trace) -> list[ModuleRow]:
 
     rows = dict(in_order(children[None], 0))
     _accumulate(trace, rows, with_ancestors)
-    return [row for row in rows.values() if row.forward_time or row.calls]
+    return [row for row in rows.values() if row.forward_time or row.backward_time or row.calls]
 
 
 def module_classes(trace: Trace) -> list[ModuleRow]:
@@ -113,7 +135,7 @@ def module_classes(trace: Trace) -> list[ModuleRow]:
         one.cls_ptr.key: ModuleRow(one.cls_name, one.cls_name) for one in _modules(trace)
     }
     _accumulate(trace, rows, lambda module: [module.cls_ptr.key])
-    called = (row for row in rows.values() if row.calls)
+    called = (row for row in rows.values() if row.calls or row.forward_time)
     return sorted(called, key=lambda row: -row.forward_time - row.backward_time)
 
 

@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from opscope import old_paths
-from opscope.trace.records import EventKind
+from opscope.analysis.activity import Activity
+from opscope.analysis.steps import Steps
+from opscope.analysis.stragglers import Stragglers
+from opscope.analysis.vocabulary import Meaning
 from opscope.trace.step_labels import step_rows
 from opscope.trace.tables import Array
 from opscope.trace.trace import Trace
 
-_HOST_COLLECTIVE = re.compile(r"(gloo|mpi|ucc|nccl|xccl):")
-_DEVICE_COLLECTIVE = re.compile(r"(nccl|rccl|msccl)", re.I)
+_POINT_TO_POINT = re.compile(r":(send|recv)\w*$")
 
 
 @dataclass
@@ -31,37 +33,26 @@ class Rank:
     durations: dict[str, Array] = field(default_factory=dict, repr=False)
 
 
-def _covered_us(start: Array, end: Array) -> float:
-    order = np.argsort(start)
-    start, reach = start[order], np.maximum.accumulate(end[order])
-    return float((reach - np.maximum(start, np.append(start[:1], reach[:-1]))).sum()) / 1000
-
-
-def _summary(trace: Trace, rank: int) -> Rank:
+def _summary(activity: Activity, rank: int) -> Rank:
     """With kernels, the device's time counts; without, the ops'."""
-    spans, signatures = trace.spans, trace.signatures
-    if any(one.kind is EventKind.DEVICE for one in signatures):
-        is_work = trace.per_signature(
-            one.kind is EventKind.DEVICE and not one.is_user_annotation for one in signatures
-        )
-        is_collective = is_work & trace.per_signature(
-            bool(_DEVICE_COLLECTIVE.match(one.name)) for one in signatures
-        )
+    trace, spans = activity.trace, activity.spans
+    if len(activity.device_work):
+        computing = activity.rows(Meaning.KERNEL)
+        collectives = activity.rows(Meaning.COLLECTIVE_KERNEL)
     else:
-        is_work = trace.per_signature(
-            one.kind is EventKind.OP and not one.name.startswith("c10d::") for one in signatures
-        )
-        is_collective = trace.per_signature(bool(_HOST_COLLECTIVE.match(one.name)) for one in signatures)
-    computing, collectives = is_work & ~is_collective, np.flatnonzero(is_collective)
+        computing = activity.rows(Meaning.OP, Meaning.BACKWARD, Meaning.REGION)
+        collectives = activity.rows(Meaning.COLLECTIVE)
     collectives = collectives[np.argsort(spans.start[collectives])]
-    names = np.array([one.name for one in signatures], object)[spans.signature[collectives]]
+    # One rank's send is another's receive.
+    kinds = [_POINT_TO_POINT.sub(":send and receive", one.name) for one in trace.signatures]
+    names = np.array(kinds, object)[spans.signature[collectives]]
     lengths = (spans.end[collectives] - spans.start[collectives]) / 1000
     return Rank(
         rank=rank,
         host=trace.info.host,
         wall=(trace.info.end_ns - trace.info.start_ns) / 1000,
-        compute=_covered_us(spans.start[computing], spans.end[computing]),
-        collectives=_covered_us(spans.start[collectives], spans.end[collectives]),
+        compute=activity.during(computing).total / 1000,
+        collectives=activity.during(collectives).total / 1000,
         durations={name: lengths[names == name] for name in set(names)},
     )
 
@@ -90,17 +81,20 @@ class RankTimes:
     def __init__(self) -> None:
         self._captures: dict[int, list[_Capture]] = {}
         self._world_size = 0
+        self.stragglers = Stragglers()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """An earlier release's pickle has one summary for each rank."""
         captures = {rank: [_Capture(0, None, summary)] for rank, summary in state.pop("_ranks", {}).items()}
-        vars(self).update({"_captures": captures} | state)
+        vars(self).update({"_captures": captures, "stragglers": Stragglers()} | state)
 
     def add(self, trace: Trace) -> None:
         rank = trace.info.rank
         if rank is None:
             raise ValueError("it has no rank")
-        capture = _Capture(trace.info.start_ns, next(iter(step_rows(trace)), None), _summary(trace, rank))
+        activity = Activity(trace)
+        self.stragglers.add(rank, Steps(activity))
+        capture = _Capture(trace.info.start_ns, next(iter(step_rows(trace)), None), _summary(activity, rank))
         self._captures.setdefault(rank, []).append(capture)
         self._world_size = max(self._world_size, trace.info.world_size or 0, rank + 1)
 
@@ -127,7 +121,11 @@ class RankTimes:
         """Each sums a rank's captures. Waiting is measured only in those that every rank has."""
         totals: dict[int, Rank] = {}
         for group in self._side_by_side():
-            for one in _with_waiting(group) if len(group) == len(self) else group:
+            circles: dict[int, list[Rank]] = defaultdict(list)
+            for one in group:
+                circles[self.stragglers.circle_of(one.rank)].append(one)
+            measured = (one for circle in circles.values() for one in _with_waiting(circle))
+            for one in measured if len(group) == len(self) else group:
                 total = totals.setdefault(one.rank, Rank(one.rank, one.host, 0, 0, 0))
                 total.wall += one.wall
                 total.compute += one.compute

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from opscope import __version__
-from opscope.cli import build, check, diff, report, run
+from opscope.cli import build, check, diff, explain, report, run
 from opscope.errors import FormatError, ProfilerError
 from opscope.formats.table import one_line
 
@@ -17,7 +17,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (run, report, diff, check, build):
+    for module in (run, report, explain, diff, check, build):
         command = commands.add_parser(
             module.__name__.rpartition(".")[2], help=module.__doc__, description=module.__doc__
         )

@@ -1,18 +1,25 @@
 """The options that limit a report to a part of each profile."""
 
 import argparse
+from collections.abc import Iterator
+from pathlib import Path
 
+from opscope.analysis.activity import Activity
+from opscope.analysis.memory import with_earlier_blocks
+from opscope.analysis.step_bounds import WHOLE
+from opscope.analysis.steps import Steps
+from opscope.cli.reading import Reading
 from opscope.cli.values import count, duration, window_of
 from opscope.errors import ProfilerError
-from opscope.trace.records import EventKind
-from opscope.trace.selection import between, within
-from opscope.trace.step_labels import step_rows
+from opscope.trace.selection import between, within_label
 from opscope.trace.trace import Trace
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_mutually_exclusive_group().add_argument
-    add("--steps", type=window_of(count), metavar="A:B", help="only ProfilerStep#A to #B-1")
+    add(
+        "--steps", type=window_of(count), metavar="A:B", help="only steps A to B-1, as --by step numbers them"
+    )
     add("--within", metavar="LABEL", help="only what ran during this label or op; a final * matches anything")
     add(
         "--time",
@@ -25,10 +32,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def cut(trace: Trace, arguments: argparse.Namespace) -> Trace:
     """Raises ProfilerError if the profile has no such part."""
     if arguments.steps:
-        return _to_steps(trace, *arguments.steps)
+        return with_earlier_blocks(_to_steps(trace, *arguments.steps), trace)
     if arguments.within is not None:
-        return _to_label(trace, arguments.within)
-    return _to_time(trace, *arguments.time) if arguments.time else trace
+        return within_label(trace, arguments.within)
+    return with_earlier_blocks(_to_time(trace, *arguments.time), trace) if arguments.time else trace
 
 
 def in_words(arguments: argparse.Namespace) -> list[str]:
@@ -42,25 +49,13 @@ def in_words(arguments: argparse.Namespace) -> list[str]:
 
 
 def _to_steps(trace: Trace, first: float, after: float) -> Trace:
-    steps = step_rows(trace)
-    rows = [row for number, row in steps.items() if first <= number < after]
-    if not rows:
-        raise ProfilerError(
-            f"its steps are {min(steps)} to {max(steps)}" if steps else "it has no ProfilerStep labels"
-        )
-    return between(trace, int(trace.spans.start[rows].min()), int(trace.spans.end[rows].max()))
-
-
-def _to_label(trace: Trace, wanted: str) -> Trace:
-    def matches(name: str) -> bool:
-        return name == wanted or (wanted.endswith("*") and name.startswith(wanted[:-1]))
-
-    chosen = trace.per_signature(
-        one.kind in (EventKind.LABEL, EventKind.OP) and matches(one.name) for one in trace.signatures
-    )
+    steps = Steps(Activity(trace))
+    if steps.sign == WHOLE:
+        raise ProfilerError("it has no ProfilerStep labels, and no other sign of steps")
+    chosen = (steps.numbers >= first) & (steps.numbers < after)
     if not chosen.any():
-        raise ProfilerError(f"it has no label or op named {wanted!r}")
-    return within(trace, chosen)
+        raise ProfilerError(f"its steps are {steps.numbers.min()} to {steps.numbers.max()}")
+    return between(trace, int(steps.start[chosen].min()), int(steps.end[chosen].max()))
 
 
 def _to_time(trace: Trace, first: float, after: float) -> Trace:
@@ -68,3 +63,22 @@ def _to_time(trace: Trace, first: float, after: float) -> Trace:
     if first * 1e9 > length:
         raise ProfilerError(f"it is only {length / 1e9:g} seconds long")
     return between(trace, start_ns + round(first * 1e9), start_ns + round(min(after * 1e9, length + 1)))
+
+
+def parts(arguments: argparse.Namespace, files: Reading, paths: list[Path]) -> Iterator[tuple[Path, Trace]]:
+    """Each file, cut. One that has no such part is passed over, unless all are."""
+    without: list[str] = []
+    has_any = False
+    for path, trace in files.each(paths, may_pass_over=len(paths) > 1):
+        try:
+            part = cut(trace, arguments)
+        except ProfilerError as error:
+            without.append(f"{files.name_of(path)} has no such part: {error}")
+            files.pass_over_the_last(without[-1])
+            continue
+        has_any = True
+        yield path, part
+        part.release()
+        del trace, part
+    if without and not has_any:
+        raise ProfilerError("; ".join(without))

@@ -1,48 +1,64 @@
-"""Show what got slower or larger from one profile to another."""
+"""Show what got slower or larger per step, from one or more baselines to a new profile."""
 
 import argparse
-from itertools import groupby, islice
+import sys
 from pathlib import Path
 
-from opscope.analysis import diff
+from opscope.analysis.gate import Comparison
+from opscope.analysis.step_samples import samples_of
 from opscope.cli import reading
 from opscope.cli.output import show
-from opscope.formats.table import gap_lines, note_lines
-from opscope.results.diff import table
+from opscope.errors import ProfilerError
+from opscope.results.diff import Verdict
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     def percent(text: str) -> float:
-        return float(text.removesuffix("%"))
+        value = float(text.removesuffix("%"))
+        if not 0 <= value < float("inf"):
+            raise ValueError
+        return value
 
     add = parser.add_argument
-    add("before", metavar="A")
-    add("after", metavar="B")
-    add("--threshold", type=percent, metavar="PERCENT", help="exit 1 if the total, or an op, grew by more")
+    add("before", nargs="+", type=Path, metavar="BASELINE")
+    add("after", type=Path, metavar="NEW")
+    add(
+        "--threshold", type=percent, metavar="PERCENT", help="exit 1 if a total, an op or a peak grew by more"
+    )
     add(
         "--min-share",
         type=percent,
         default=1.0,
         metavar="PERCENT",
-        help="ignore an op whose growth is a smaller share of the total (default: 1)",
+        help="ignore growth that is a smaller share of the total (default: 1)",
     )
     add("--limit", type=int, default=10, metavar="N", help="rows per measure (default: 10)")
+    add("--format", choices=("text", "json", "markdown"), default="text")
+    add("--allow-partial", action="store_true", help="let --threshold pass a partial profile")
     reading.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     files = reading.Reading(arguments)
-    traces = [trace for _, trace in files.each([Path(arguments.before), Path(arguments.after)])]
+    paths = [*arguments.before, arguments.after]
+    if folders := [path for path in paths if path.is_dir()]:
+        raise ProfilerError(
+            f"{folders[0]} is a folder: diff compares files, such as one rank's from each job"
+        )
+    *baselines, new = everyone = [samples_of(trace) for _, trace in files.each(paths)]
+    for path, samples in zip(paths, everyone, strict=True):
+        if samples.has_failed:
+            files.gaps.append(f"{files.name_of(path)}: its program failed")
+        elif not samples.has_ops and any(one.has_ops for one in everyone):
+            files.gaps.append(f"{files.name_of(path)}: it has no ops")
     files.check_strictly()
-    found = diff.changes(*traces)
-    grown = (change for change in found if change.name == diff.TOTAL or change.weight > 0)
-    shown: list[diff.Change] = []
-    for _, changes in groupby(grown, lambda change: change.measure):
-        shown += islice(changes, max(arguments.limit, 0) + 1)  # and the total
-    show(table(shown) + gap_lines(files.gaps) + note_lines(files.notes))
-    if arguments.threshold is None:
-        return 0
-    over = diff.regressions(found, arguments.threshold, arguments.min_share)
-    heading = f"\nOver the threshold of {arguments.threshold:g}%:"
-    show(f"{heading}\n{table(over)}" if over else f"{heading} nothing.\n")
-    return int(bool(over))
+    verdict = Verdict(
+        Comparison(baselines, new), arguments.threshold, arguments.min_share, files.gaps, files.notes
+    )
+    show(verdict.render(arguments.format, arguments.limit))
+    if verdict.regressions:
+        return 1
+    if files.gaps and arguments.threshold is not None and not arguments.allow_partial:
+        print("opscope: error: a partial profile passes only with --allow-partial", file=sys.stderr)
+        return 2
+    return 0

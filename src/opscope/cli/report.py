@@ -14,6 +14,7 @@ from opscope.formats.chrome_writer import WRITTEN_BY
 from opscope.formats.renderers import RENDERERS
 from opscope.formats.table import check_sortable, gap_lines, note_lines
 from opscope.results.chrome import merged_trace, write_chrome_trace
+from opscope.results.gatherers import SummedOps
 from opscope.results.page import Page
 from opscope.results.printout import ROWS_FOR_PEOPLE, Printout
 from opscope.results.reports import REPORTS
@@ -55,24 +56,14 @@ def _checked_files(arguments: argparse.Namespace, files: reading.Reading) -> lis
     return paths
 
 
-def _parts(
-    arguments: argparse.Namespace, files: reading.Reading, paths: list[Path]
-) -> Iterator[tuple[Path, Trace]]:
-    without: list[str] = []
-    has_any = False
-    for path, trace in files.each(paths, may_pass_over=len(paths) > 1):
-        try:
-            part = cuts.cut(trace, arguments)
-        except ProfilerError as error:
-            without.append(f"{files.name_of(path)} has no such part: {error}")
-            files.pass_over_the_last(without[-1])
-            continue
-        has_any = True
-        yield path, part
-        part.release()
-        del trace, part
-    if without and not has_any:
-        raise ProfilerError("; ".join(without))
+def _unheeded(arguments: argparse.Namespace) -> Iterator[str]:
+    gatherer = REPORTS[arguments.by].gatherer()
+    if arguments.sort and not isinstance(gatherer, SummedOps):
+        yield f"--sort orders op rows, and not those of --by {arguments.by}"
+    if (arguments.limit or 0) > 0 and not getattr(gatherer, "takes_limit", False):
+        yield f"--limit does not apply to the rows of --by {arguments.by}"
+    if arguments.html and arguments.format != "text":
+        yield "--format does not apply to --html"
 
 
 def _write_alone(trace: Trace, path: str, gaps: list[str]) -> None:
@@ -85,15 +76,19 @@ def run(arguments: argparse.Namespace) -> int:
     files = reading.Reading(arguments)
     paths = _checked_files(arguments, files)
     is_job = len(paths) > 1
+    row_limit = -1 if arguments.limit is None else arguments.limit
     output = (
-        Page(arguments.by, is_job) if arguments.html else Printout(arguments.by, arguments.format, is_job)
+        Page(arguments.by, len(paths), arguments.sort, row_limit)
+        if arguments.html
+        else Printout(arguments.by, arguments.format, is_job)
     )
+    files.notes += _unheeded(arguments)
     gaps: list[str] = []
     with ExitStack() as stack:
         merge = (
             stack.enter_context(merged_trace(arguments.trace, gaps)) if arguments.trace and is_job else None
         )
-        for path, trace in _parts(arguments, files, paths):
+        for path, trace in cuts.parts(arguments, files, paths):
             output.add(trace, path)
             if merge:
                 merge(trace, files.name_of(path))
@@ -108,7 +103,7 @@ def run(arguments: argparse.Namespace) -> int:
     output.set_gaps(gaps)
     if isinstance(output, Page):
         title = ", ".join(path.resolve().name for path in arguments.paths[:3])
-        output.write(arguments.html, title, arguments.sort, files.notes)
+        output.write(arguments.html, title, files.notes)
         sys.stderr.write(gap_lines(gaps) + note_lines(files.notes))
     elif RENDERERS[arguments.format].is_for_people:
         show(output.render(arguments.sort, arguments.limit) + note_lines(files.notes))

@@ -114,6 +114,7 @@ inline Ref allocation_columns(core::Recording& recording) {
   Column<int32_t> track(table, "track", length), frame(table, "frame", length);
   Column<int8_t> device_type(table, "device_type", length), device_index(table, "device_index", length);
   Column<bool> failed(table, "failed", length);
+  Column<int32_t> user_frame(table, "user_frame", length), user_line(table, "user_line", length);
   for (size_t number = 0; number < recording.threads.size(); ++number) {
     recording.threads[number].allocations.drain([&](const core::Allocation& allocation) {
       time.push(to_ns(allocation.time));
@@ -126,6 +127,8 @@ inline Ref allocation_columns(core::Recording& recording) {
       device_type.push(allocation.device_type);
       device_index.push(allocation.device_index);
       failed.push(allocation.failed);
+      user_frame.push(allocation.user_frame);
+      user_line.push(allocation.user_line);
     });
   }
   return table;

@@ -30,6 +30,7 @@ PyObject* start(PyObject*, PyObject* arguments) {
         throw Error{};
       }
     }
+    wanted.line_of = &line_of;
     core::Recorder::get().start(wanted);
     options = wanted;
     if (options.memory && options.all_threads) {
@@ -42,14 +43,15 @@ PyObject* start(PyObject*, PyObject* arguments) {
 PyObject* trace_python(PyObject*, PyObject* arguments) {
   return guarded([&] {
     PyObject *module = nullptr, *optimizer = nullptr, *identify = nullptr, *evaluator = nullptr,
-             *opaque = nullptr;
+             *opaque = nullptr, *libraries = nullptr;
     if (!PyArg_ParseTuple(
-            arguments, "OOOOO!", &module, &optimizer, &identify, &evaluator, &PyTuple_Type, &opaque)) {
+            arguments, "OOOOO!O!", &module, &optimizer, &identify, &evaluator, &PyTuple_Type, &opaque,
+            &PyTuple_Type, &libraries)) {
       throw Error{};
     }
     Tracer::get().start(
-        {share(module), share(optimizer), share(identify), share(evaluator), share(opaque)}, hook_handle,
-        options.all_threads);
+        {share(module), share(optimizer), share(identify), share(evaluator), share(opaque), share(libraries)},
+        hook_handle, options.all_threads);
     return share(Py_None);
   });
 }

@@ -16,6 +16,7 @@ struct Frame {
   int32_t owner; // the module or optimizer being called, as numbered by `identify`
   int32_t line; // for a function that was already running at the start, where it was; else 0
   bool is_opaque; // what it calls is left out, but for modules
+  bool is_users; // it is in no installed library
 };
 
 struct Call {
@@ -34,12 +35,30 @@ struct ThreadCalls {
     Call* call;
   };
 
+  // Kept only while memory is recorded, so that an allocation can ask for its line.
+  struct UsersCall {
+    size_t depth;
+    int32_t frame;
+    Ref python_frame;
+  };
+
   core::Seat seat{0, nullptr};
   uint64_t thread = 0;
   core::Chunks<Call> calls;
   std::vector<Open> open;
+  std::vector<UsersCall> users_calls;
+  std::vector<Ref> ended_unseen; // freeing one of these frames may run any code, so that waits for the end
   int64_t credit = 0;
+
+  void publish_users_call() {
+    seat.log->user_python_frame = users_calls.empty() ? nullptr : users_calls.back().python_frame.get();
+    seat.log->user_frame = users_calls.empty() ? core::kNone : users_calls.back().frame;
+  }
 };
+
+inline int32_t line_of(void* python_frame) {
+  return PyFrame_GetLineNumber(static_cast<PyFrameObject*>(python_frame));
+}
 
 // How modules and optimizers are recognised. `identify(object)` numbers one on first sight.
 struct OwnerHooks {
@@ -48,6 +67,7 @@ struct OwnerHooks {
   Ref identify;
   Ref set_eval_frame; // keeps Dynamo from compiling `identify` when a compiled function calls a module
   Ref opaque_files; // a tuple of the endings of file names
+  Ref library_files; // a tuple of their beginnings; empty if no lines are wanted
 };
 
 class Tracer {
@@ -62,6 +82,7 @@ class Tracer {
     session_ = std::make_unique<Session>();
     session_->hooks = std::move(hooks);
     has_opaque_files_ = PyTuple_GET_SIZE(session_->hooks.opaque_files.get()) > 0;
+    wants_lines_ = PyTuple_GET_SIZE(session_->hooks.library_files.get()) > 0;
     ++generation_;
     if (!all_threads) {
       install(handle);
@@ -236,10 +257,12 @@ class Tracer {
     return PyUnicode_CompareWithASCIIString(file_of(frame.function), "<frozen importlib._bootstrap>") == 0;
   }
 
-  bool is_opaque(const Ref& function) const {
-    PyObject* endings = session_->hooks.opaque_files.get();
-    for (Py_ssize_t at = 0; PyCode_Check(function.get()) && at < PyTuple_GET_SIZE(endings); ++at) {
-      if (PyUnicode_Tailmatch(file_of(function), PyTuple_GET_ITEM(endings, at), 0, PY_SSIZE_T_MAX, 1) == 1) {
+  enum End { kBeginning = -1, kEnding = 1 };
+
+  static bool file_has(const Ref& function, End end, const Ref& texts) {
+    for (Py_ssize_t at = 0; PyCode_Check(function.get()) && at < PyTuple_GET_SIZE(texts.get()); ++at) {
+      PyObject* text = PyTuple_GET_ITEM(texts.get(), at);
+      if (PyUnicode_Tailmatch(file_of(function), text, 0, PY_SSIZE_T_MAX, end) == 1) {
         return true;
       }
     }
@@ -281,8 +304,10 @@ class Tracer {
       int32_t found = session_->frame_ids.find(key);
       if (found == core::KeyTable::kMissing) {
         Ref described = describe();
-        const bool opaque = is_opaque(described);
-        session_->frames.push_back({outer.frame, std::move(described), owner, line, opaque});
+        const bool opaque = file_has(described, kEnding, session_->hooks.opaque_files);
+        const bool users =
+            wants_lines_ && !builtin && !file_has(described, kBeginning, session_->hooks.library_files);
+        session_->frames.push_back({outer.frame, std::move(described), owner, line, opaque, users});
         found = session_->frame_ids.insert(key);
       }
       recent = {line == 0 ? function : nullptr, place, found};
@@ -297,6 +322,10 @@ class Tracer {
     }
     thread.open.emplace_back() = {at, builtin, frame, row, call};
     thread.seat.log->frame.store(frame, std::memory_order_relaxed);
+    if (wants_lines_ && session_->frames[frame].is_users) {
+      thread.users_calls.push_back({thread.open.size(), frame, share(reinterpret_cast<PyObject*>(at))});
+      thread.publish_users_call();
+    }
   }
 
   // Also closes calls whose return was never reported.
@@ -314,6 +343,14 @@ class Tracer {
   static void leave(ThreadCalls& thread) {
     if (Call* call = thread.open.back().call) {
       call->end = core::ticks();
+    }
+    if (!thread.users_calls.empty() && thread.users_calls.back().depth == thread.open.size()) {
+      Ref ended = std::move(thread.users_calls.back().python_frame);
+      thread.users_calls.pop_back();
+      thread.publish_users_call();
+      if (Py_REFCNT(ended.get()) == 1) {
+        thread.ended_unseen.push_back(std::move(ended));
+      }
     }
     thread.open.pop_back();
     thread.seat.log->frame.store(
@@ -354,6 +391,7 @@ class Tracer {
   std::shared_ptr<Session> session_;
   uint64_t generation_ = 0;
   bool has_opaque_files_ = false;
+  bool wants_lines_ = false;
   std::unordered_map<uint64_t, Hook> earlier_hooks_;
 };
 

@@ -1,29 +1,28 @@
-"""Turns batches of a trace's events into columns, with no Python code run per event.
+"""Turns batches of a trace's events into columns, with next to no Python code run per event.
 
 What an event means may depend on entries at the end of the file, so that is decided afterwards.
 """
 
-from array import array
+import struct
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from itertools import compress, repeat
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from opscope.formats.chrome_arguments import Arguments
-from opscope.formats.chrome_events import Args, Event, as_texts, clear_ids, parse_args, with_all_ids
+from opscope.formats.chrome_events import Args, Event, Ids, as_texts, clear_ids, parse_args, with_all_ids
 from opscope.trace.numbering import Numbering
 from opscope.trace.records import MEMORY_NAME, OUT_OF_MEMORY_NAME
-from opscope.trace.tables import NONE, Allocations, Array, Spans
+from opscope.trace.tables import NONE, Allocations, Array
 
 LATEST_NS = 4 * 10**18
 """Of a time or its base. With a duration, their sum fits 64 bits."""
 _LONGEST_NS = 10**18
 _FIRST_NAMED_ID = 1 << 52
-_COMMON_IDS = ("record_id", "sequence", "forward_thread")
 _ALLOCATION_COLUMNS = ("total_reserved", "total_allocated", "bytes", "address", "device_index", "device_type")
 Place = tuple[int | str, int | str]
 
@@ -123,8 +122,8 @@ def _exact_ns(microseconds: float | str) -> int:
 def _nanoseconds(microseconds: list[Any]) -> Array:
     """LATEST_NS stands for what is no time."""
     try:
-        values = np.frombuffer(array("d", microseconds), np.float64)
-    except TypeError:  # some are text
+        values = _packed(microseconds, np.float64)
+    except struct.error:  # some are text
         return np.fromiter(map(_exact_ns, microseconds), np.int64, len(microseconds))
     values = np.where(np.abs(values) < LATEST_NS / 1000, values, LATEST_NS / 1000)
     whole = np.floor(values)  # multiplying the whole float would lose its last digits
@@ -132,8 +131,26 @@ def _nanoseconds(microseconds: list[Any]) -> Array:
     return found
 
 
-def _column(items: Sequence[Any], name: str, dtype: Any) -> Array:
-    return np.fromiter(map(attrgetter(name), items), dtype, len(items))
+def _packed(values: Sequence[float], dtype: Any) -> Array:
+    """`struct` converts numbers several times sooner than NumPy does."""
+    return np.frombuffer(struct.Struct(f"{len(values)}{np.dtype(dtype).char}").pack(*values), dtype)
+
+
+def _common_ids(all_args: Sequence[Args]) -> dict[str, Array]:
+    return {
+        "record_id": _packed([one.record_id for one in all_args], np.int64),
+        "sequence": _packed([one.sequence for one in all_args], np.int64),
+        "forward_thread": _packed([one.forward_thread for one in all_args], np.int32),
+        "external_id": _packed([one.external_id for one in all_args], np.int64),
+    }
+
+
+def _rarer_ids(all_args: Sequence[Ids]) -> dict[str, Array]:
+    return {
+        "correlation": _packed([one.correlation for one in all_args], np.int64),
+        "device_ns": _packed([one.device_ns for one in all_args], np.int64),
+        "old_external_id": _packed([one.old_external_id for one in all_args], np.int64),
+    }
 
 
 def _optional_column(all_args: Sequence[Args], name: str, dtype: Any, default: int = 0) -> Array:
@@ -155,7 +172,7 @@ class _Rows(NamedTuple):
 
     @property
     def args(self) -> list[Args]:
-        return list(map(attrgetter("args"), self.events))
+        return [event.args for event in self.events]
 
 
 class Columns:
@@ -182,11 +199,10 @@ class Columns:
         self._add([_ended(event, self._latest_ns) for event in unended])
 
     def _add(self, events: list[Event]) -> None:
-        keys = map(attrgetter(*Head._fields), events)
-        head, sink = np.divmod(
-            np.fromiter(map(self._heads.__getitem__, keys), np.int32, len(events)), len(Sink)
-        )
-        start, length = (_nanoseconds(list(map(attrgetter(name), events))) for name in ("ts", "dur"))
+        code_of = self._heads.__getitem__  # a subclass of dict is slower to subscript
+        codes = [code_of((one.ph, one.cat, one.name, one.pid, one.tid, one.bp, one.s)) for one in events]
+        head, sink = np.divmod(_packed(codes, np.int32), len(Sink))
+        start, length = _nanoseconds([one.ts for one in events]), _nanoseconds([one.dur for one in events])
         has_time = (np.abs(start) < LATEST_NS) & (length < _LONGEST_NS)
         sink[~has_time & (sink != Sink.METADATA) & (sink != Sink.EMPTY)] = Sink.INVALID
         rows = _Rows(events, head.astype(np.int32), start, start + np.maximum(length, 0))
@@ -205,19 +221,17 @@ class Columns:
                 add(rows.only(chosen))
 
     def _add_spans(self, rows: _Rows) -> None:
-        all_args, schema = rows.args, Spans.schema()
-        columns = {name: _column(all_args, name, schema[name].dtype) for name in _COMMON_IDS}
-        columns["external_id"] = _column(all_args, "external_id", np.int64)
-        if set(map(type, all_args)) != {Args}:
-            ids = with_all_ids(all_args)
-            columns |= {name: _column(ids, name, np.int64) for name in ("correlation", "device_ns")}
-            columns["external_id"] = np.maximum(
-                columns["external_id"], _column(ids, "old_external_id", np.int64)
+        all_args = rows.args
+        columns = _common_ids(all_args)
+        if (kinds := set(map(type, all_args))) != {Args}:
+            ids = with_all_ids(all_args) if Args in kinds else cast(list[Ids], all_args)
+            columns |= _rarer_ids(ids)
+            blank = Ids()
+            clear_ids(
+                ids, [name for name, values in columns.items() if (values == getattr(blank, name)).all()]
             )
-            clear_ids(ids)
-            columns["arguments"] = np.fromiter(
-                map(self.arguments.__getitem__, as_texts(ids)), np.int32, len(ids)
-            )
+            columns["external_id"] = np.maximum(columns["external_id"], columns.pop("old_external_id"))
+            columns["arguments"] = _packed(list(map(self.arguments.__getitem__, as_texts(ids))), np.int32)
         self.spans.add(head=rows.head, start=rows.start, end=rows.end, **columns)
 
     def _add_calls(self, rows: _Rows) -> None:

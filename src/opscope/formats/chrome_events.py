@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from itertools import repeat
 from typing import Annotated, Any
 
@@ -148,10 +148,11 @@ def with_all_ids(all_args: Sequence[Args]) -> list[Ids]:
     return [one if isinstance(one, Ids) else Ids(*msgspec.structs.astuple(one)) for one in all_args]
 
 
-def clear_ids(all_args: Sequence[Ids]) -> None:
-    """Afterwards, like events have like arguments."""
+def clear_ids(all_args: Sequence[Ids], unset: Container[str] = ()) -> None:
+    """Afterwards, like events have like arguments. None of them has the fields of `unset`."""
     for name, default in zip(Ids.__struct_fields__, Ids.__struct_defaults__, strict=True):
-        deque(map(setattr, all_args, repeat(name), repeat(default)), maxlen=0)
+        if name not in unset:
+            deque(map(setattr, all_args, repeat(name), repeat(default)), maxlen=0)
 
 
 def as_texts(all_args: Sequence[Args]) -> list[bytes]:

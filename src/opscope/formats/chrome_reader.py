@@ -16,6 +16,7 @@ from opscope.formats.chrome_dialects import Dialect, Lane
 from opscope.formats.chrome_frames import with_call_stacks, with_python_calls
 from opscope.formats.chrome_links import links
 from opscope.formats.json_stream import Document
+from opscope.trace.context import Context
 from opscope.trace.numbering import Numbering
 from opscope.trace.records import OUT_OF_MEMORY_NAME, EventKind, Signature, Track
 from opscope.trace.tables import NONE, Allocations, Array, Calls, Marks, Spans
@@ -225,6 +226,7 @@ def _info(document: Document, trace: Trace, device: str) -> TraceInfo:
         rank=_member(ranks, "rank", _Rank),
         world_size=_member(ranks, "world_size", _Rank),
         metadata={key: value for key, value in head.items() if key not in _NOT_METADATA},
+        context=_member(own, "context", Context, Context()),
         **flags,
     )
 

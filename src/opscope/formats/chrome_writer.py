@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -18,6 +19,7 @@ from opscope.formats.chrome_events import CUT_END, CUT_START
 from opscope.formats.chrome_lanes import laid_out
 from opscope.formats.chrome_reader import LANE_OF
 from opscope.formats.json_repair import LENIENT
+from opscope.trace.context import Context
 from opscope.trace.identity import ModuleInfo
 from opscope.trace.marks import has_phase, same_moments
 from opscope.trace.records import BACKWARD_SCOPE, MEMORY_NAME, OUT_OF_MEMORY_NAME, EventKind
@@ -75,6 +77,7 @@ class Writer:
         if info.end_ns:
             head["opscope"] = {"profiler": info.profiler, "start_ns": info.start_ns, "end_ns": info.end_ns}
             head["opscope"] |= {"device": info.device} if info.device else {}
+            head["opscope"] |= {"context": asdict(info.context)} if info.context != Context() else {}
         if info.device_is_partial:
             head["device_records_lost"] = info.device_records_lost
         if info.left_out:

@@ -17,7 +17,7 @@ from opscope.trace.records import DeviceType, Frame, Signature, Track, as_tuples
 from opscope.trace.tables import NONE, Allocations, Array, Calls, Marks, Sightings, Spans, Table
 from opscope.trace.trace import MOST_RANKS, Trace, TraceInfo
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _HEADER = "opscope.json"
 _TABLES: dict[str, type[Table]] = {
     "spans": Spans,

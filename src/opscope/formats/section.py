@@ -1,11 +1,21 @@
 """A report's title, columns and rows, which every format renders."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 Row = Mapping[str, Any]
+
+
+class Figure(NamedTuple):
+    """A cell whose text is settled already."""
+
+    number: float
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
 
 
 @dataclass(frozen=True)
@@ -20,6 +30,8 @@ class Column:
     is_exported: bool = True
     """Whether CSV and JSON have it."""
     has_bars: bool = False
+    is_text: bool = False
+    """It is aligned left, as the first column always is."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +53,19 @@ class Section:
     """The file that it describes, unless it covers all that were read."""
     own_text: Callable[[], str] | None = None
     """For a table whose layout as text is torch's to decide."""
+    as_in_text: Callable[[], "Section"] | None = None
+    """For the page: the same with the columns of `own_text`."""
+    when_empty: str = ""
+    """Why it has no rows, and what would give it some."""
+    rows_left_out: int = 0
+
+    def limited(self, row_limit: int) -> "Section":
+        """A negative limit is none."""
+        if not 0 <= row_limit < len(self.rows):
+            return self
+        return replace(
+            self, rows=self.rows[:row_limit], rows_left_out=self.rows_left_out + len(self.rows) - row_limit
+        )
 
     def shown_columns(self) -> list[Column]:
         titled = (column for column in self.columns if column.title is not None)

@@ -40,6 +40,8 @@ class _Column(NamedTuple):
     cell: Callable[[Any], object]
     width: int = _NUMBER_WIDTH
     align: str = ">"
+    attribute: str | None = None
+    """The row's number that it shows."""
 
 
 def one_line(text: str) -> str:
@@ -83,6 +85,34 @@ def up_to(row_limit: int | None) -> slice:
     return slice(None if row_limit is None or row_limit < 0 else row_limit)
 
 
+def columns_of(
+    everything: Sequence[Any], detailed: Sequence[Any], layout: Layout, profile_memory: bool, with_flops: bool
+) -> tuple[list[_Column], dict[str, float]]:
+    """All but the stack's, and the totals that shares refer to."""
+    device = (getattr(everything[0], "use_device", None) or "cuda").upper()
+    totals = {
+        "CPU": sum(
+            row.self_cpu_time_total
+            for row in everything
+            if not getattr(row, "kind", EventKind.OP).is_beside_ops
+        )
+    }
+    if any(row.self_device_time_total > 0 for row in everything):
+        totals[device] = sum(row.self_device_time_total for row in everything if _counts_on_device(row))
+    columns = _name_columns(everything, layout) + _time_columns(totals, device, layout.time_unit)
+    if profile_memory:
+        columns += _memory_columns(everything, device, layout.memory_units)
+    columns.append(_Column("# of Calls", attrgetter("count"), attribute="count"))
+    if any(row.node_id != -1 for row in everything):
+        columns.append(_Column("Node ID", attrgetter("node_id")))
+    if any(row.input_shapes for row in everything):
+        width = _fit((str(row.input_shapes) for row in everything), layout.max_shapes_column_width)
+        columns.append(_Column("Input Shapes", lambda row: str(row.input_shapes)[:width], width))
+    if with_flops:
+        columns += _flops_column(detailed)
+    return columns, totals
+
+
 def render(
     rows: Sequence[Any],
     sort_by: str | None,
@@ -101,27 +131,7 @@ def render(
     shown = list(islice(ordered, up_to(row_limit).stop))
     everything, detailed = (rows, rows) if summary is None else (summary, shown)
 
-    device = (getattr(everything[0], "use_device", None) or "cuda").upper()
-    totals = {
-        "CPU": sum(
-            row.self_cpu_time_total
-            for row in everything
-            if not getattr(row, "kind", EventKind.OP).is_beside_ops
-        )
-    }
-    if any(row.self_device_time_total > 0 for row in everything):
-        totals[device] = sum(row.self_device_time_total for row in everything if _counts_on_device(row))
-    columns = _name_columns(everything, layout) + _time_columns(totals, device, layout.time_unit)
-    if profile_memory:
-        columns += _memory_columns(everything, device, layout.memory_units)
-    columns.append(_Column("# of Calls", attrgetter("count")))
-    if any(row.node_id != -1 for row in everything):
-        columns.append(_Column("Node ID", attrgetter("node_id")))
-    if any(row.input_shapes for row in everything):
-        width = _fit((str(row.input_shapes) for row in everything), layout.max_shapes_column_width)
-        columns.append(_Column("Input Shapes", lambda row: str(row.input_shapes)[:width], width))
-    if with_flops:
-        columns += _flops_column(detailed)
+    columns, totals = columns_of(everything, detailed, layout, profile_memory, with_flops)
     frames = [frame for row in detailed for frame in row.stack or ()]
     source_width = _fit(frames, layout.max_src_column_width)
     if frames:
@@ -188,20 +198,32 @@ def _name_columns(rows: Sequence[Any], layout: Layout) -> list[_Column]:
 
 def _time_columns(totals: dict[str, float], device: str, unit: str | None) -> list[_Column]:
     def time(title: str, attribute: str) -> _Column:
-        return _Column(title, lambda row: format_time(getattr(row, attribute), unit))
+        return _Column(title, lambda row: format_time(getattr(row, attribute), unit), attribute=attribute)
 
     cpu = totals["CPU"]
     columns = [
-        _Column("Self CPU %", lambda row: format_share(row.self_cpu_time_total, cpu)),
+        _Column(
+            "Self CPU %",
+            lambda row: format_share(row.self_cpu_time_total, cpu),
+            attribute="self_cpu_time_total",
+        ),
         time("Self CPU", "self_cpu_time_total"),
-        _Column("CPU total %", lambda row: 0 if row.is_async else format_share(row.cpu_time_total, cpu)),
+        _Column(
+            "CPU total %",
+            lambda row: 0 if row.is_async else format_share(row.cpu_time_total, cpu),
+            attribute="cpu_time_total",
+        ),
         time("CPU total", "cpu_time_total"),
         time("CPU time avg", "cpu_time"),
     ]
     if device in totals:
         columns += [
             time(f"Self {device}", "self_device_time_total"),
-            _Column(f"Self {device} %", lambda row: format_share(row.self_device_time_total, totals[device])),
+            _Column(
+                f"Self {device} %",
+                lambda row: format_share(row.self_device_time_total, totals[device]),
+                attribute="self_device_time_total",
+            ),
             time(f"{device} total", "device_time_total"),
             time(f"{device} time avg", "device_time"),
         ]
@@ -210,7 +232,7 @@ def _time_columns(totals: dict[str, float], device: str, unit: str | None) -> li
 
 def _memory_columns(rows: Sequence[Any], device: str, units: Sequence[str]) -> list[_Column]:
     def memory(title: str, attribute: str) -> _Column:
-        return _Column(title, lambda row: format_memory(getattr(row, attribute), units))
+        return _Column(title, lambda row: format_memory(getattr(row, attribute), units), attribute=attribute)
 
     columns = [memory("CPU Mem", "cpu_memory_usage"), memory("Self CPU Mem", "self_cpu_memory_usage")]
     if any(row.self_device_memory_usage > 0 for row in rows):
@@ -225,7 +247,13 @@ def _flops_column(rows: Sequence[Any]) -> list[_Column]:
         return []
     power = max(0, min(int(math.log10(least) / 3), len(_FLOP_UNITS) - 1))
     title = f"Total {_FLOP_UNITS[power]}"
-    return [_Column(title, lambda row: f"{row.flops * 10.0 ** (-3 * power):8.3f}" if row.flops else "--")]
+    return [
+        _Column(
+            title,
+            lambda row: f"{row.flops * 10.0 ** (-3 * power):8.3f}" if row.flops else "--",
+            attribute="flops",
+        )
+    ]
 
 
 if not TYPE_CHECKING:

@@ -1,20 +1,39 @@
 """Where a process's profile goes, and what is said of it."""
 
 import os
+import shlex
 import sys
 from contextlib import suppress
 from pathlib import Path
 
+from opscope.analysis.activity import Activity
+from opscope.analysis.explain import Explainer
+from opscope.analysis.steps import Steps
 from opscope.formats import saved
 from opscope.formats.table import one_line
 from opscope.job.settings import Settings
+from opscope.results.explanation import Explanation
 from opscope.results.profile import Profile
 from opscope.trace.trace import Trace
+
+_FINDINGS_SHOWN = 3
 
 
 def say(message: str) -> None:
     with suppress(OSError, ValueError):  # after SIGHUP, there may be no terminal
         print(f"opscope: {one_line(message)}", file=sys.stderr, flush=True)
+
+
+def _first_findings(trace: Trace, path: Path | None) -> str:
+    """Without steps, most of a program is its start-up."""
+    steps, explainer = Steps(Activity(trace)), Explainer()
+    if len(steps) < 2:
+        return ""
+    explainer.add_steps(steps)
+    text = Explanation(explainer).findings_as_text(_FINDINGS_SHOWN)
+    saved_in = path and (path if trace.info.rank is None else path.parent)
+    more = f"For more: opscope explain {one_line(shlex.quote(str(saved_in)))}\n" if saved_in else ""
+    return f"\nWhy the steps are slow:\n{text}{more}" if text else ""
 
 
 class Output:
@@ -63,6 +82,7 @@ class Output:
     def print_table(self, trace: Trace) -> None:
         if self._settings.is_root and not trace.info.rank:
             text = Profile(trace).report(row_limit=self._settings.limit)
+            text += _first_findings(trace, self._path)
             encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
             with suppress(OSError, ValueError):
                 print(text.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)

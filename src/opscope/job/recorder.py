@@ -215,6 +215,8 @@ class Recorder:
     def note_rank(self) -> None:
         """The process group is often gone by the end."""
         self._rank = torch_hooks.rank_and_world_size() or self._rank
+        if (session := self._run.recording) is not None:
+            session.note_groups()
 
     # Saving.
 
@@ -236,7 +238,10 @@ class Recorder:
         if not self.settings.is_root and (self.settings.root_has_rank or torch_hooks.is_data_worker()):
             rank = world_size = None  # its parent's
         left_out = (*trace.info.left_out, *self._left_out)
-        return uncrossed(trace).with_info(rank=rank, world_size=world_size, left_out=left_out)
+        is_whole = not (self.settings.steps or self.settings.seconds or self.settings.keep_last)
+        return uncrossed(trace).with_info(
+            rank=rank, world_size=world_size, left_out=left_out, is_whole_program=is_whole
+        )
 
     def _save(self, is_announced: bool = True) -> None:
         self._save_asked_at, self._saved_at = math.inf, time.monotonic()
@@ -299,7 +304,7 @@ class Recorder:
                 self._say_why_empty()
                 return
             if not self._is_window_over:
-                trace = trace if is_failure else self._ended_early(trace)
+                trace = trace.with_info(has_failed=True) if is_failure else self._ended_early(trace)
                 self._output.save(trace)
                 self._output.save_unfinished(self._unfinished_step() if is_failure else None)
             if self.settings.is_root and self.settings.counts_steps and not self.step:

@@ -2,6 +2,7 @@
 
 import html
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from opscope.analysis.averages import SUMMED, Average, Grouping, sum_events
@@ -9,9 +10,10 @@ from opscope.errors import warn
 from opscope.files import StrPath, write_text
 from opscope.formats.data_frames import optional
 from opscope.formats.renderers import as_csv, as_json
-from opscope.formats.section import Column, Section
-from opscope.formats.table import Layout, device_neutral, gap_lines, render, sort_rows, up_to
+from opscope.formats.section import Column, Figure, Section
+from opscope.formats.table import Layout, columns_of, device_neutral, gap_lines, render, sort_rows, up_to
 from opscope.results.tabular import Tabular
+from opscope.trace.records import EventKind
 from opscope.trace.tables import Array
 from opscope.trace.trace import Trace
 from opscope.units import format_count, format_memory, format_time
@@ -51,6 +53,13 @@ def row_records(rows: Iterable[Average]) -> list[dict[str, Any]]:
         }
         for row in rows
     ]
+
+
+def _tag_of(row: Average) -> str:
+    """What the page puts beside a name that is no op's."""
+    if row.kind is EventKind.DEVICE:
+        return "label on the device" if row.is_user_annotation else "on the device"
+    return "label" if row.kind is EventKind.LABEL else ""
 
 
 class Averages(list[Average], Tabular):
@@ -97,7 +106,48 @@ class Averages(list[Average], Tabular):
             sorted_by=sort_by and device_neutral(sort_by),
             facts={"Self CPU time": format_time(self.self_cpu_time_total)},
             own_text=lambda: self.table(sort_by, row_limit) or "No ops were recorded.\n",
+            as_in_text=lambda: self._with_torchs_columns(sort_by, row_limit),
         )
+
+    def _with_torchs_columns(self, sort_by: str | None, row_limit: int) -> Section:
+        section = Section(name="ops", title="Ops", columns=(), rows=(), when_empty="No ops were recorded.")
+        if not self:
+            return section
+        layout = Layout(max_name_column_width=None, max_shapes_column_width=None)
+        columns, totals = columns_of(self, self, layout, self.profile_memory, self.with_flops)
+        rows = []
+        for row in sort_rows(self, sort_by):
+            cells: dict[str, Any] = {"Source Location": "\n".join(row.stack), "tag": _tag_of(row)}
+            for column in columns:
+                text = str(column.cell(row)).strip()
+                cells[column.title] = (
+                    Figure(getattr(row, column.attribute), text) if column.attribute else text
+                )
+            rows.append(cells)
+        shown = [
+            Column(
+                one.title,
+                one.title,
+                has_bars=one.title.removeprefix("Self ") in totals,
+                is_text=not one.attribute,
+            )
+            for one in columns
+        ]
+        stack = Column("Source Location", "Source Location", is_optional=True, is_text=True)
+        order = [
+            one.title
+            for one in columns
+            if one.attribute == device_neutral(sort_by or "") and "%" not in one.title
+        ]
+        return replace(
+            section,
+            columns=[*shown[:3], stack, *shown[3:]],
+            rows=rows,
+            sorted_by=order[0] if order else sort_by,
+            conclusion=" ".join(
+                f"Self {name} time total: {format_time(time)}." for name, time in totals.items()
+            ),
+        ).limited(row_limit)
 
     def __str__(self) -> str:
         return self.table()

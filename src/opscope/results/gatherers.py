@@ -16,28 +16,30 @@ class Gatherer(Protocol):
     def add(self, trace: Trace, source: Path | None) -> None: ...
 
     def sections(self, sort_by: str | None, row_limit: int) -> list[Section]:
-        """The order and the limit are those of op rows. Other reports have an order of their own."""
+        """The order is that of op rows. Other reports have an order of their own."""
 
 
 class EachProfile:
     """A section for each trace."""
 
-    def __init__(self, section_of: Callable[[Trace], Section]) -> None:
-        self._section_of = section_of
+    def __init__(self, section_of: Callable[[Trace], Section], takes_limit: bool = False) -> None:
+        self._section_of, self.takes_limit = section_of, takes_limit
         self._sections: list[Section] = []
 
     def add(self, trace: Trace, source: Path | None) -> None:
         self._sections.append(replace(self._section_of(trace), source=source))
 
     def sections(self, sort_by: str | None, row_limit: int) -> list[Section]:
-        return self._sections
+        return [one.limited(row_limit) if self.takes_limit else one for one in self._sections]
 
 
 class SummedOps:
     """One section of op rows, summed over the traces."""
 
-    def __init__(self, grouping: Grouping) -> None:
-        self._grouping = grouping
+    takes_limit = True
+
+    def __init__(self, grouping: Grouping, name: str = "ops", title: str = "Ops") -> None:
+        self._grouping, self._name, self._title = grouping, name, title
         self._sums = SummedRows()
         self._added = 0
 
@@ -47,7 +49,9 @@ class SummedOps:
 
     def sections(self, sort_by: str | None, row_limit: int) -> list[Section]:
         rows = self._sums.rows()
-        section = rows.section(sort_by or default_order(rows), row_limit)
+        section = replace(
+            rows.section(sort_by or default_order(rows), row_limit), name=self._name, title=self._title
+        )
         return [replace(section, hint=f"Summed over {self._added} profiles.") if self._added > 1 else section]
 
 

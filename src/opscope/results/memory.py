@@ -3,17 +3,13 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from opscope.analysis.attribution import module_names
 from opscope.analysis.memory import ROLES, MemoryHistory, memory_devices
 from opscope.formats.renderers import as_text
 from opscope.formats.section import Column, Section
 from opscope.formats.table import gap_lines, up_to
-from opscope.trace.identity import ModuleInfo
 from opscope.trace.trace import Trace
 from opscope.units import format_memory
-
-
-def _name_of(module: ModuleInfo | None) -> str:
-    return "(no module)" if module is None else module.path or module.cls_name
 
 
 class Memory(MemoryHistory):
@@ -28,8 +24,8 @@ class Memory(MemoryHistory):
         )
 
     def peak_section(self, row_limit: int = -1) -> Section:
-        peak = format_memory(self.peak)
-        rows = [{"module": _name_of(module), **sizes} for module, sizes in self.peak_by_module().items()]
+        peak, names = format_memory(self.peak), module_names(self._trace)
+        rows = [{"module": names[module], **sizes} for module, sizes in self.peak_by_module().items()]
         return Section(
             name="peak",
             title="Memory at the peak",

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from opscope.analysis.modules import ModuleRow, module_classes, module_tree
+from opscope.analysis.modules import ModuleRow, compiled_time, module_classes, module_tree
 from opscope.formats.renderers import as_text
 from opscope.formats.section import Column, Section
 from opscope.formats.table import gap_lines
@@ -32,12 +32,14 @@ def _cells(row: ModuleRow) -> dict[str, Any]:
 class ModuleRows(list[ModuleRow]):
     gaps: tuple[str, ...] = ()
     """What their profile lacks."""
+    remark: str = ""
 
     def section(self, max_depth: int | None = None) -> Section:
         return Section(
             name="modules",
             title="Modules",
-            hint="Each includes the modules inside it. Click to fold.",
+            hint="Each includes the modules inside it.",
+            conclusion=self.remark,
             columns=_COLUMNS,
             rows=[_cells(row) for row in self if max_depth is None or row.depth <= max_depth],
             is_tree=True,
@@ -52,6 +54,12 @@ class ModuleRows(list[ModuleRow]):
 def _of(trace: Trace, rows: list[ModuleRow]) -> ModuleRows:
     found = ModuleRows(rows)
     found.gaps = trace.info.gaps
+    compiled, placed = compiled_time(trace)
+    if compiled:
+        found.remark = (
+            f"Of {format_time(compiled)} in compiled code, {format_time(placed)} is traced to layers. For the rest "
+            "the compiler recorded no origin, so it stays with the compiled module."
+        )
     return found
 
 

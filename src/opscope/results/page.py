@@ -1,116 +1,195 @@
-"""The HTML report: every report that the profiles allow, and the charts. It holds only aggregates."""
+"""The HTML report: the findings, every report that the profiles allow, and the charts. Its size is bounded."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from opscope.analysis.flame import flame_nodes
-from opscope.analysis.memory import MemoryHistory, has_history
+import orjson
+
+from opscope.analysis.activity import Activity
+from opscope.analysis.explain import Explainer
+from opscope.analysis.steps import Steps
+from opscope.errors import ProfilerError
 from opscope.files import StrPath
-from opscope.formats.html import shortened, write_page
+from opscope.formats.html import write_page
+from opscope.formats.html.tables import as_bytes, page_text, table_of
 from opscope.formats.section import Section
 from opscope.results.averages import Averages, default_order
-from opscope.results.gatherers import EachProfile
+from opscope.results.charts import Charts, Data
+from opscope.results.explanation import NO_FINDINGS, Explanation, share_in_words
+from opscope.results.gatherers import AcrossRanks, SummedOps
 from opscope.results.ranks import Ranks
-from opscope.results.reports import JOB_REPORTS, REPORTS, Reports
+from opscope.results.reports import JOB_REPORTS, REPORTS, Reports, how_to_record
 from opscope.trace.trace import Trace
 from opscope.units import format_count, format_time
 
-_MAX_FLAME_NODES, _MAX_MEMORY_POINTS = 3000, 1000
+_BYTES_OF_PROFILES, _BYTES_OF_THE_JOB = 3_400_000, 500_000
+_BYTES_OF_THE_LATEST_RANK = 600_000
+"""Among many ranks, the one that may be the straggler gets more than its share."""
+_LEAST_BYTES = 12_000
+_MOST_REMARKS = 100
 
 
-def _is_of_one_profile(name: str) -> bool:
-    return isinstance(REPORTS[name].gatherer(), EachProfile)
+def _tables(sections: Sequence[tuple[str, Section]], most_bytes: float) -> list[Data]:
+    """Each section comes with its report's name. What the short tables do not use goes to the long ones."""
+    tables = {}
+    for left, (report, section) in enumerate(sorted(sections, key=lambda pair: len(pair[1].rows))):
+        tables[report] = table_of(section, most_bytes / (len(sections) - left))
+        tables[report] |= {"report": report, "view": REPORTS[report].view or section.title}
+        most_bytes -= len(as_bytes(tables[report]))
+    return [tables[report] for report, _ in sections]
 
 
-def _charts(trace: Trace) -> dict[str, Any]:
-    charts: dict[str, Any] = {"wall": (trace.info.end_ns - trace.info.start_ns) / 1000}
-    charts["flame"] = [
-        [parent, shortened(name), round(time, 3), calls]
-        for parent, name, time, calls in flame_nodes(trace, _MAX_FLAME_NODES)
-    ]
-    if has_history(trace):
-        memory = MemoryHistory(trace)
-        times, by_role = memory.timeline(_MAX_MEMORY_POINTS)
-        charts["memory"] = {
-            "times": times.tolist(),
-            "roles": {role: sizes.tolist() for role, sizes in by_role.items()},
-            "peaks": memory.peak_by_role(),
-            "peak": memory.peak,
-        }
-    return charts
+def _remarks(texts: Sequence[str]) -> list[str]:
+    more = [f"and {len(texts) - _MOST_REMARKS:,} more"] if len(texts) > _MOST_REMARKS else []
+    return [*map(page_text, texts[:_MOST_REMARKS]), *more]
 
 
-def _shown_for(trace: Trace, asked_for: str | None) -> list[str]:
-    """The one asked for comes last, so that it replaces any other section of its name."""
-    names = [
-        name for name, one in REPORTS.items() if not one.missing_options(trace) and one.is_on_page(trace)
-    ]
-    return names if asked_for is None or asked_for in names else [*names, asked_for]
-
-
-def details_of(trace: Trace, asked_for: str | None = None) -> dict[str, Any]:
+class _Details:
     """The parts of the page that come from one trace."""
-    reports = Reports(name for name in _shown_for(trace, asked_for) if _is_of_one_profile(name))
-    reports.add(trace)
-    return {
-        "events": len(trace),
-        "rank": trace.info.rank,
-        "charts": _charts(trace),
-        "sections": reports.sections(),
+
+    def __init__(self, steps: Steps, asked_for: str | None, sort_by: str | None, row_limit: int) -> None:
+        self._trace, self._charts = steps.activity.trace, Charts(steps)
+        self._sections: list[tuple[str, Section]] = []
+        self._lacking: dict[str, str] = {}
+        for name, report in REPORTS.items():
+            if name in JOB_REPORTS or not (name == asked_for or report.is_on_page(self._trace)):
+                continue
+            if name != asked_for and (missing := report.missing_options(self._trace)):
+                self._lacking[report.view] = how_to_record(missing)
+                continue
+            gathered = Reports([name])
+            gathered.add(self._trace)
+            self._sections += [(name, section) for section in gathered.sections(sort_by, row_limit)]
+
+    def within(self, most_bytes: float) -> Data:
+        tables = _tables(self._sections, 0.4 * most_bytes)
+        charts = self._charts.within(min(most_bytes - len(as_bytes(tables)), 0.75 * most_bytes))
+        return {"tables": tables, "lacking": self._lacking, **charts}
+
+
+def _identity(trace: Trace, source: Path | None) -> Data:
+    info = trace.info
+    facts = {
+        "Wall time": format_time((info.end_ns - info.start_ns) / 1000),
+        "Events": format_count(len(trace)),
     }
-
-
-def _write(
-    path: StrPath,
-    title: str,
-    of_all: list[Section],
-    details: dict[str, Any],
-    is_job: bool,
-    gaps: Sequence[str],
-    notes: Sequence[str] = (),
-) -> None:
-    facts = {"Wall time": format_time(details["charts"]["wall"]), "Events": format_count(details["events"])}
-    if is_job:
-        facts["Details from"] = "the first profile" if details["rank"] is None else f"rank {details['rank']}"
-    if gaps:
-        facts["Partial profile"] = "; ".join(gaps)
-    if notes:
-        facts["Note"] = "; ".join(notes)
-    by_name = {section.name: section for section in (*of_all, *details["sections"])}
-    write_page(path, title, facts, list(by_name.values()), details["charts"])
+    if info.host:
+        facts["Host"] = page_text(info.host)
+    file = page_text(source.name) if source else ""
+    return {"rank": info.rank, "file": file, "facts": facts, "isFromJson": info.from_json}
 
 
 class Page:
-    """Of several traces, the first gives the charts and the reports that describe one profile."""
-
-    def __init__(self, asked_for: str | None = None, is_job: bool = False) -> None:
-        self._asked_for, self._is_job = asked_for, is_job
-        self._details: dict[str, Any] = {}
-        self._of_all = Reports([])
+    def __init__(
+        self, asked_for: str | None = None, profiles: int = 1, sort_by: str | None = None, row_limit: int = -1
+    ) -> None:
+        """`profiles` is how many will be added. They share the page's bytes."""
+        self._asked_for, self._order = asked_for, (sort_by, row_limit)
+        self._share = _BYTES_OF_PROFILES / profiles
+        summed = asked_for if asked_for and isinstance(REPORTS[asked_for].gatherer(), SummedOps) else "op"
+        self._of_all = Reports(
+            [*JOB_REPORTS, summed] if profiles > 1 else [one for one in JOB_REPORTS if one == asked_for]
+        )
+        self._explainer = Explainer()
+        self._profiles: list[tuple[Data, bytes]] = []
+        self._latest: tuple[float, int, bytes] | None = None
 
     def add(self, trace: Trace, source: Path | None = None) -> None:
-        if not self._details:
-            self._details = details_of(trace, self._asked_for)
-            names = [name for name in _shown_for(trace, self._asked_for) if not _is_of_one_profile(name)]
-            self._of_all = Reports([*names, *JOB_REPORTS] if self._is_job else names)
+        steps = Steps(Activity(trace))
+        self._explainer.add_steps(steps)
         self._of_all.add(trace, source)
+        waiting = self._explainer.stragglers.waiting_share(trace.info.rank)
+        is_latest = self._share < _BYTES_OF_THE_LATEST_RANK and (
+            self._latest is None or waiting < self._latest[0]
+        )
+        packed = b"null"
+        if self._share >= _LEAST_BYTES or is_latest:
+            details = _Details(steps, self._asked_for, *self._order)
+            if self._share >= _LEAST_BYTES:
+                packed = as_bytes(details.within(self._share))
+            if is_latest:
+                self._latest = (
+                    waiting,
+                    len(self._profiles),
+                    as_bytes(details.within(_BYTES_OF_THE_LATEST_RANK)),
+                )
+        self._profiles.append((_identity(trace, source), packed))
 
     def set_gaps(self, gaps: list[str]) -> None:
         """In place of the profiles' own, for a caller who knows of more."""
         self._of_all.gaps = gaps
 
-    def write(self, path: StrPath, title: str, sort_by: str | None = None, notes: Sequence[str] = ()) -> None:
-        _write(
-            path, title, self._of_all.sections(sort_by), self._details, self._is_job, self._of_all.gaps, notes
-        )
+    def _findings(self) -> Data:
+        explanation = Explanation(self._explainer)
+        listed = [
+            {
+                "cause": one.cause,
+                "where": page_text(one.where),
+                "detail": page_text(one.detail),
+                "advice": one.advice,
+                "share": one.share,
+                "shareInWords": share_in_words(one),
+                "rank": self._explainer.rank_of(one),
+            }
+            for one in explanation
+        ]
+        return {
+            "listed": listed,
+            "whenEmpty": NO_FINDINGS,
+            "hints": explanation.hints,
+            "steps": page_text(explanation.steps),
+        }
+
+    def _ordered_profiles(self) -> list[Data]:
+        """Stragglers first."""
+        late, found = [one.rank for one in self._explainer.stragglers.found()], []
+        for at, (identity, packed) in enumerate(self._profiles):
+            packed = self._latest[2] if self._latest and self._latest[1] == at else packed
+            found.append(
+                identity | {"isStraggler": identity["rank"] in late, "details": orjson.Fragment(packed)}
+            )
+        return sorted(found, key=lambda one: late.index(one["rank"]) if one["isStraggler"] else len(late))
+
+    def write(self, path: StrPath, title: str, notes: Sequence[str] = ()) -> None:
+        of_all = [
+            (
+                name,
+                section
+                if isinstance(gatherer, AcrossRanks)
+                else replace(section, name="all_ops", title="Ops of all profiles"),
+            )
+            for name, gatherer in self._of_all.gatherers.items()
+            for section in gatherer.sections(*self._order)
+        ]
+        if self._asked_for in JOB_REPORTS and self._asked_for not in dict(of_all):
+            raise ProfilerError(f"no profile has a {self._asked_for} to report")
+        data = {
+            "gaps": _remarks(self._of_all.gaps),
+            "notes": _remarks(notes),
+            "findings": self._findings(),
+            "tables": _tables(of_all, _BYTES_OF_THE_JOB),
+            "profiles": self._ordered_profiles(),
+            "opensAt": None if self._asked_for == "op" else self._asked_for,
+        }
+        write_page(path, title, data)
+
+
+def details_of(trace: Trace, asked_for: str | None = None) -> dict[str, Any]:
+    """The parts of the page that come from one trace, for `write_report`."""
+    details = _Details(Steps(Activity(trace)), asked_for, None, -1)
+    return _identity(trace, None) | {"details": details.within(_BYTES_OF_PROFILES)}
 
 
 def write_report(
     path: StrPath, title: str, rows: Averages, details: dict[str, Any], ranks: Ranks | None = None
 ) -> None:
-    """The page from rows and ranks that the caller has gathered."""
-    sections = [rows.section(default_order(rows))]
-    if ranks:
-        sections.append(ranks.section())
-    _write(path, title, sections, details, bool(ranks), rows.gaps)
+    """A page without findings, from rows and ranks that the caller has gathered."""
+    sections = [
+        ("op", replace(rows.section(default_order(rows)), name="all_ops", title="Ops of all profiles"))
+    ]
+    tables = _tables([("rank", ranks.section()), *sections] if ranks else sections, _BYTES_OF_THE_JOB)
+    write_page(
+        path, title, {"gaps": _remarks(rows.gaps), "notes": [], "tables": tables, "profiles": [details]}
+    )

@@ -6,8 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from opscope.analysis.averages import Average, Grouping
+from opscope.analysis.devices import Device
+from opscope.analysis.explain import Explainer
 from opscope.analysis.python_time import with_calls_as_ops
-from opscope.errors import warn
+from opscope.analysis.steps import Step
+from opscope.errors import ProfilerError, warn
 from opscope.files import MAX_BYTES, StrPath
 from opscope.formats import data_frames, saved
 from opscope.formats.loading import read_trace
@@ -16,13 +19,18 @@ from opscope.formats.table import Layout
 from opscope.results import modules
 from opscope.results.averages import Averages, key_averages, notebook_table, warn_of_gaps
 from opscope.results.chrome import with_graph_annotations, write_chrome_trace
+from opscope.results.devices import by_device
 from opscope.results.events import Events, counted_events
+from opscope.results.explanation import Explanation
 from opscope.results.memory import Memory
 from opscope.results.modules import ModuleRows
 from opscope.results.page import Page
 from opscope.results.printout import Printout
+from opscope.results.rows import Rows
+from opscope.results.steps import by_step
 from opscope.results.tabular import Tabular
 from opscope.trace.records import EventKind
+from opscope.trace.selection import within_label
 from opscope.trace.trace import Trace
 
 
@@ -65,6 +73,27 @@ class Profile(Tabular):
     def memory(self, device: object = None) -> Memory:
         """One device's memory by role and module. Needs `profile_memory`, `record_shapes` and `with_stack`."""
         return Memory(self.trace, device)
+
+    def steps(self) -> Rows[Step]:
+        """Each step's wall time, split into data, forward, backward, optimizer, communication, compiling and Python."""
+        return by_step(self.trace)
+
+    def devices(self) -> Rows[Device]:
+        """Each device's busy, idle, compute and communication time."""
+        return by_device(self.trace)
+
+    def explain(self) -> Explanation:
+        """What makes the steps slow, the dearest first."""
+        explainer = Explainer()
+        explainer.add(self.trace)
+        return Explanation(explainer, self.trace.info.gaps)
+
+    def within(self, label: str) -> "Profile":
+        """Only what ran during a label or an op, with the kernels that it launched. A final `*` matches anything."""
+        try:
+            return Profile(within_label(self.trace, label))
+        except ProfilerError as error:
+            raise ProfilerError(f"the profile cannot be cut: {error}") from None
 
     def total_average(self) -> Average:
         return self.key_averages().total_average()

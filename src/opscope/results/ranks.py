@@ -3,6 +3,7 @@
 from itertools import groupby
 
 from opscope.analysis.ranks import RankTimes
+from opscope.analysis.stragglers import place_of
 from opscope.formats.renderers import as_text
 from opscope.formats.section import Column, Section
 from opscope.units import format_count, format_share, format_time
@@ -27,19 +28,18 @@ def as_ranges(numbers: list[int]) -> str:
 
 class Ranks(RankTimes):
     def verdict(self) -> str:
-        rows = self.rows()
-        late, early = min(rows, key=lambda rank: rank.waiting), max(rows, key=lambda rank: rank.waiting)
-        lead = early.waiting - late.waiting
-        if not any(rank.durations for rank in rows):
-            text = "No collectives were recorded, so no straggler can be named."
-        elif not lead:
-            text = "No rank is later than another."
-        else:
-            host = f" on {late.host}" if late.host else ""
-            text = (
-                f"Straggler: rank {late.rank}{host}. Rank {early.rank} waits {format_time(lead)} longer "
-                f"than it does, {format_share(lead, early.wall)} of the run."
+        if found := self.stragglers.found():
+            text = " ".join(
+                f"Straggler: {place_of(one)}. The others wait {format_time(one.lead_us)} longer than it does in "
+                f"a step, which is {format_share(one.share, 1)} of the step."
+                for one in found
             )
+        elif not any(rank.durations for rank in self.rows()):
+            text = "No collectives were recorded, so no straggler can be named."
+        elif self.stragglers.can_tell:
+            text = "No rank is later than the others step after step."
+        else:
+            text = "There are too few ranks or steps to tell whether one rank is late."
         return f"{text} Missing ranks: {as_ranges(self.missing)}." if self.missing else text
 
     def section(self) -> Section:

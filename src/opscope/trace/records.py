@@ -13,6 +13,8 @@ STEP_PREFIX = "ProfilerStep#"
 COMPILE_LABEL = "torch.compile"
 """Stands for a whole compilation in a profile from `opscope run`."""
 COLLECTIVE_NAME = "record_param_comms"
+ALL_REDUCE_NAME = "c10d::allreduce_"
+REGION_PREFIX = "Torch-Compiled Region"
 MEMORY_NAME = "[memory]"
 OUT_OF_MEMORY_NAME = "[OutOfMemory]"
 LAUNCH_CATEGORIES = (

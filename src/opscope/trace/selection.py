@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from opscope.errors import ProfilerError
 from opscope.trace.marks import flow_numbers, has_phase
 from opscope.trace.nesting import nearest_marked
-from opscope.trace.records import Role
+from opscope.trace.records import EventKind, Role
 from opscope.trace.tables import NONE, Array, Marks
 from opscope.trace.trace import SomeTable, Trace
 
@@ -61,14 +62,35 @@ def within(trace: Trace, chosen: Array) -> Trace:
 
     caused = caused_at(trace)
     kept = is_inside(caused, np.where(trace.tree.on_device, caused, spans.end))
+    windows = tuple(zip(starts.tolist(), reach.tolist(), strict=True))
     return replace(
         trace,
-        info=replace(trace.info, start_ns=starts.item(0), end_ns=int(spans.end[kept].max())),
+        info=replace(
+            trace.info,
+            start_ns=starts.item(0),
+            end_ns=int(spans.end[kept].max()),
+            windows=windows,
+            is_whole_program=False,
+        ),
         spans=only(spans, kept),
         calls=only(calls, is_inside(calls.start, calls.end)),
         allocations=made.take(is_inside(made.time, made.time)),
         marks=_marks_with(trace, is_inside(trace.marks.time, trace.marks.time)),
     )
+
+
+def within_label(trace: Trace, wanted: str) -> Trace:
+    """A `*` at the end of the name stands for anything."""
+
+    def matches(name: str) -> bool:
+        return name == wanted or (wanted.endswith("*") and name.startswith(wanted[:-1]))
+
+    chosen = trace.per_signature(
+        one.kind in (EventKind.LABEL, EventKind.OP) and matches(one.name) for one in trace.signatures
+    )
+    if not chosen.any():
+        raise ProfilerError(f"it has no label or op named {wanted!r}")
+    return within(trace, chosen)
 
 
 def between(trace: Trace, start_ns: int, end_ns: int) -> Trace:
@@ -86,7 +108,12 @@ def between(trace: Trace, start_ns: int, end_ns: int) -> Trace:
     is_seen = np.isin(seen.role, _LASTING) | (seen.time >= start_ns) & ((seen.time < end_ns) | is_gradient)
     return replace(
         trace,
-        info=replace(trace.info, start_ns=start_ns, end_ns=int(spans.end[kept].max(initial=end_ns))),
+        info=replace(
+            trace.info,
+            start_ns=start_ns,
+            end_ns=int(spans.end[kept].max(initial=end_ns)),
+            is_whole_program=False,
+        ),
         spans=only(spans, kept),
         calls=only(cut_calls, _overlapping(calls.start, calls.end, start_ns, end_ns)),
         allocations=made.take((made.time >= start_ns) & (made.time < end_ns)),

@@ -133,6 +133,8 @@ class Allocations(Table):
     device_type: Array = column("int8")
     device_index: Array = column("int8", -1)
     failed: Array = column("bool")
+    place: Array = reference("texts")
+    """The line that asked for it, in the innermost function outside installed libraries."""
 
 
 class Calls(Table):

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import accumulate
+from operator import or_
 from typing import Any, TypeVar
 
 import numpy as np
 
+from opscope.trace.context import Context
 from opscope.trace.identity import Owner
 from opscope.trace.nesting import find_parents, nesting_order
 from opscope.trace.numbering import Numbering
@@ -20,8 +22,8 @@ OPTION_FLAGS = ("record_shapes", "profile_memory", "with_stack", "with_flops", "
 """The fields that a TraceInfo takes from the config."""
 INFO_FLAGS = (*OPTION_FLAGS, "truncated")
 MOST_RANKS = 1 << 20
-_NO_MARKS = Marks()
-"""A plain default also serves pickles from before there were marks."""
+_NO_MARKS, _NO_CONTEXT = Marks(), Context()
+"""A plain default also serves the pickles of releases that had no such field."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +53,13 @@ class TraceInfo:
     rank: int | None = None
     world_size: int | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
+    is_whole_program: bool = False
+    """It begins with the program's imports and set-up."""
+    has_failed: bool = False
+    """The program ended with an error."""
+    context: Context = _NO_CONTEXT
+    windows: tuple[tuple[int, int], ...] = ()
+    """If it was cut to a label, the stretches of time that are left."""
 
     @property
     def gaps(self) -> tuple[str, ...]:
@@ -184,6 +193,7 @@ def joined_info(infos: Sequence[TraceInfo]) -> TraceInfo:
         device_is_partial=any(info.device_is_partial for info in infos),
         device_records_lost=sum(info.device_records_lost for info in infos),
         left_out=tuple(dict.fromkeys(gap for info in infos for gap in info.left_out)),
+        context=reduce(or_, (info.context for info in infos)),
     )
 
 

@@ -23,6 +23,7 @@ struct Options {
   bool stacks = false;
   bool ops = true; // false to record only allocations beside a device
   DeviceLink* device = nullptr;
+  int32_t (*line_of)(void* python_frame) = nullptr; // called without the GIL, on the frame's own thread
 };
 
 // What calls of one op with the same shapes have in common.
@@ -43,6 +44,8 @@ struct Allocation {
   c10::DeviceType device_type;
   c10::DeviceIndex device_index;
   bool failed;
+  int32_t user_frame = -1; // the innermost call outside installed libraries
+  int32_t user_line = 0;
 };
 
 // A storage that an outermost op read: how tensors older than the recording become known.

@@ -43,6 +43,7 @@ class alignas(64) ThreadLog {
     events_.system_thread = system_thread;
     events_.pthread = (uintptr_t)pthread_self();
     frame = kNone;
+    user_python_frame = nullptr;
     pushed_.attach(options.device);
   }
 
@@ -148,6 +149,10 @@ class alignas(64) ThreadLog {
     std::lock_guard guard(lock_);
     if (recording == recording_ && budget_->take(credit_)) {
       allocation.frame = frame;
+      if (void* running = user_python_frame; running != nullptr && allocation.bytes > 0 && options_.line_of) {
+        allocation.user_frame = user_frame;
+        allocation.user_line = options_.line_of(running);
+      }
       if (!sighted_.empty()) {
         recently_sighted(allocation.address) = StorageId();
       }
@@ -157,6 +162,9 @@ class alignas(64) ThreadLog {
 
   // The Python call path that the thread is in, kept up to date by the Python tracer.
   std::atomic<int32_t> frame{kNone};
+  // Its innermost call outside installed libraries. The tracer keeps that Python frame alive.
+  std::atomic<int32_t> user_frame{kNone};
+  std::atomic<void*> user_python_frame{nullptr};
 
  private:
   struct OpenRange : SpanList::Pending {
@@ -250,7 +258,7 @@ class alignas(64) ThreadLog {
     if (torch_internals::inputs_of(call).empty()) {
       return {name, kNone};
     }
-    if (options_.sightings && (open_.empty() || open_.back().is_label)) {
+    if (options_.sightings) {
       sight_inputs(call);
     }
     const Site known = sites_.find(call, name);
@@ -287,20 +295,39 @@ class alignas(64) ThreadLog {
     return !(std::exchange(recently_sighted(id.address()), id) == id);
   }
 
+  // Those of outermost ops, once. Optimizers make their state with the two copying ops, whose input then
+  // tells whose state it is; and DDP's buckets are seen nowhere but in its all-reduce.
   void sight_inputs(const at::RecordFunction& call) {
+    const std::string_view name = call.name();
+    const bool is_reduction = name == "c10d::allreduce_";
+    if (!is_reduction && !open_.empty() && !open_.back().is_label) {
+      return;
+    }
+    const bool always =
+        is_reduction || name == "aten::zeros_like" || name == "aten::full_like" || name == "aten::clone";
     for (const c10::IValue& input : torch_internals::inputs_of(call)) {
-      if (!input.isTensor() || !inputs::has_plain_sizes(input)) {
-        continue;
+      if (is_reduction && input.isTensorList()) {
+        for (const c10::IValue& item : input.toListRef()) {
+          sight(item, always);
+        }
+      } else {
+        sight(input, always);
       }
-      const c10::Storage& storage = inputs::impl(input)->unsafe_storage();
-      if (!storage || storage.device_type() == c10::kMeta) {
-        continue;
-      }
-      // Not data(), which may warn or throw for the storages of traced tensors.
-      const StorageId id(storage.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks().get());
-      if (id.address() != 0 && is_news(id)) {
-        events_.sightings.append({ticks(), id, static_cast<int64_t>(storage.nbytes()), storage.device()});
-      }
+    }
+  }
+
+  void sight(const c10::IValue& input, bool even_if_known) {
+    if (!input.isTensor() || !inputs::has_plain_sizes(input)) {
+      return;
+    }
+    const c10::Storage& storage = inputs::impl(input)->unsafe_storage();
+    if (!storage || storage.device_type() == c10::kMeta) {
+      return;
+    }
+    // Not data(), which may warn or throw for the storages of traced tensors.
+    const StorageId id(storage.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks().get());
+    if (id.address() != 0 && (is_news(id) || even_if_known)) {
+      events_.sightings.append({ticks(), id, static_cast<int64_t>(storage.nbytes()), storage.device()});
     }
   }
 

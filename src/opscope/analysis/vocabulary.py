@@ -1,0 +1,104 @@
+"""What the names of ops, labels and kernels mean."""
+
+import re
+from enum import IntEnum, auto
+
+from opscope.trace.records import (
+    BACKWARD_SCOPE,
+    COLLECTIVE_NAME,
+    COMPILE_LABEL,
+    ENGINE_PREFIX,
+    LAUNCH_CATEGORIES,
+    REGION_PREFIX,
+    STEP_PREFIX,
+    EventKind,
+    Signature,
+)
+
+
+class Meaning(IntEnum):
+    OTHER = auto()
+    OP = auto()
+    """It computes."""
+    WRAPPER = auto()
+    """An op in name only, which may well have Python inside."""
+    LABEL = auto()
+    """The user's or a framework's."""
+    STEP = auto()
+    DATA = auto()
+    BACKWARD = auto()
+    OPTIMIZER_STEP = auto()
+    ZERO_GRAD = auto()
+    COMPILE = auto()
+    REGION = auto()
+    """A call of what torch.compile made of a function."""
+    GRAPH = auto()
+    """A call of the code that Inductor wrote."""
+    COLLECTIVE = auto()
+    """A backend's range, which on a CPU lasts until the operation is done."""
+    COLLECTIVE_CALL = auto()
+    RUNTIME_CALL = auto()
+    SYNCHRONIZE = auto()
+    KERNEL = auto()
+    COLLECTIVE_KERNEL = auto()
+    TRANSFER = auto()
+    """A copy or a memset on a device."""
+
+
+DEVICE_WORK = (Meaning.KERNEL, Meaning.COLLECTIVE_KERNEL, Meaning.TRANSFER)
+TRANSFER_CLASS = "copy or memset"
+
+_ON_THE_HOST = {
+    Meaning.STEP: re.escape(STEP_PREFIX),
+    Meaning.DATA: r"enumerate\(Data(Loader|Pipe)\)|.*\.(train_dataloader|val|test|predict)_next$",
+    Meaning.BACKWARD: re.escape(ENGINE_PREFIX),
+    Meaning.OPTIMIZER_STEP: r"Optimizer\.step#",
+    Meaning.ZERO_GRAD: r"Optimizer\.zero_grad#",
+    Meaning.COMPILE: rf"({re.escape(COMPILE_LABEL)}|dynamo|.* \(dynamo_timed\))$",
+    Meaning.REGION: re.escape(REGION_PREFIX),
+    Meaning.GRAPH: r"## Call CompiledFxGraph",
+    Meaning.COLLECTIVE: r"(gloo|mpi|ucc|nccl|xccl):",
+    Meaning.COLLECTIVE_CALL: rf"_?c10d(_functional)?::|{COLLECTIVE_NAME}$",
+    Meaning.WRAPPER: r"TorchDynamo Cache|Pregraph bytecode|AOTDispatcher |DistributedDataParallel\.forward",
+}
+_HOST_NAME = re.compile(
+    "|".join(f"(?P<{meaning.name}>{pattern})" for meaning, pattern in _ON_THE_HOST.items())
+)
+_COLLECTIVE_KERNEL = re.compile(r"(void )?(nccl|rccl|msccl|hccl|hcom_|oneccl)", re.I)
+_WAITS = re.compile(r"Synchronize|^(cuda|hip)Memcpy(WithStream)?$")
+_KERNEL_CLASSES = {
+    "attention": r"flash|fmha|attention|attn|sdpa",
+    "compiled": r"^triton_",
+    "convolution": r"conv(?!ert)|fprop|[dw]grad|winograd|scudnn|fft",
+    "matrix product": r"(?<!fb)gemm|gemv|cutlass|cublas|^cijk|nvjet|matmul",
+    "normalization": r"norm|softmax|\bbn_",
+    "reduction": r"reduce|pool|scan|sort|topk",
+    "elementwise": r"elementwise|multi_tensor_apply|dropout|catarray|index|gather|scatter",
+}
+
+
+def meaning_of(signature: Signature) -> Meaning:
+    name, category = signature.name, signature.category
+    if signature.kind is EventKind.DEVICE:
+        if signature.is_user_annotation or category == "cuda_sync":
+            return Meaning.OTHER
+        if category.lower().endswith(("memcpy", "memset")):
+            return Meaning.TRANSFER
+        return Meaning.COLLECTIVE_KERNEL if _COLLECTIVE_KERNEL.match(name) else Meaning.KERNEL
+    if signature.kind not in (EventKind.OP, EventKind.LABEL):
+        return Meaning.OTHER
+    if category in LAUNCH_CATEGORIES:
+        return Meaning.SYNCHRONIZE if _WAITS.search(name) else Meaning.RUNTIME_CALL
+    if match := _HOST_NAME.match(name):
+        return Meaning[str(match.lastgroup)]
+    if signature.scope == BACKWARD_SCOPE:
+        return Meaning.BACKWARD
+    return Meaning.LABEL if signature.kind is EventKind.LABEL else Meaning.OP
+
+
+def kernel_class(signature: Signature) -> str:
+    """A guess from the name, which vendors are free to choose."""
+    meaning, name = meaning_of(signature), signature.name.lower()
+    if meaning is not Meaning.KERNEL:
+        return TRANSFER_CLASS if meaning is Meaning.TRANSFER else "communication"
+    return next((kind for kind, pattern in _KERNEL_CLASSES.items() if re.search(pattern, name)), "other")

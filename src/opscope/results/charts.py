@@ -1,0 +1,121 @@
+"""The data of the page's charts. Each takes a number of bytes, and says what it leaves out for them."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from opscope.analysis.activity import PHASES
+from opscope.analysis.attribution import module_names
+from opscope.analysis.flame import Flame, device_flame, host_flame
+from opscope.analysis.memory import MemoryHistory, allocated_moments, has_history, memory_devices
+from opscope.analysis.steps import Steps
+from opscope.analysis.timeline import Timeline, typical_and_slowest
+from opscope.formats.html.tables import as_bytes, page_text
+from opscope.trace.numbering import Numbering
+
+Data = dict[str, Any]
+_MOST_BARS, _MOST_OWNERS, _MOST_MOMENTS = 300, 10, 3000
+
+
+def _fitted(make: Callable[[int], Data], bytes_each: int, most_bytes: float) -> Data:
+    """`make` takes a number of items. Names can be of any length, so their size is found by trying."""
+    count = max(1, int(most_bytes / bytes_each))
+    while len(as_bytes(data := make(count))) > most_bytes and count > 1:
+        count //= 2
+    return data
+
+
+class Charts:
+    def __init__(self, steps: Steps) -> None:
+        self._steps, self._activity, self._trace = steps, steps.activity, steps.activity.trace
+
+    def within(self, most_bytes: float) -> Data:
+        devices = memory_devices(self._trace) if len(self._trace.allocations) else []
+        return {
+            "steps": _fitted(self._bars, 120, 0.05 * most_bytes),
+            "timeline": _fitted(self._timeline, 36, 0.5 * most_bytes),
+            "flames": [
+                _fitted(partial(self._flame, title), 60, 0.2 * most_bytes / len(self._flames))
+                for title in self._flames
+            ],
+            "memory": [
+                _fitted(partial(self._memory, one), 200, 0.25 * most_bytes / len(devices)) for one in devices
+            ],
+        }
+
+    def _bars(self, most: int) -> Data:
+        """Of many steps, the slowest of each run."""
+        steps, rows = self._steps, self._steps.rows()
+        typical, slowest = typical_and_slowest(steps)
+        runs = np.array_split(np.arange(len(steps)), min(len(steps), most, _MOST_BARS))
+        bars = []
+        for at in sorted({typical, slowest, *(int(run[steps.wall[run].argmax()]) for run in runs)}):
+            step, device_end = rows[at], (steps.on_device[1].item(at) - self._trace.info.start_ns) / 1000
+            bars.append(
+                {
+                    "at": at,
+                    "step": step.step,
+                    "kind": step.kind,
+                    "from": step.start_us,
+                    "to": device_end,
+                    "wall": step.wall_us,
+                    "parts": [getattr(step, f"{phase}_us") for phase in PHASES],
+                }
+            )
+        return {"phases": PHASES, "bars": bars, "count": len(steps), "typical": typical, "slowest": slowest}
+
+    @cached_property
+    def _all_events(self) -> Timeline:
+        return Timeline(self._steps)
+
+    def _timeline(self, most: int) -> Data:
+        layout = self._all_events.layout(most)
+        return {
+            "lanes": [{"kind": lane.kind, "title": page_text(lane.title)} for lane in layout.lanes],
+            "names": [page_text(name) for name in layout.names],
+            "slices": [tuple(one) for one in layout.slices],
+            "steps": layout.steps,
+            "leftOut": layout.left_out,
+        }
+
+    @cached_property
+    def _flames(self) -> dict[str, Flame]:
+        found = (
+            {"Python and ops": host_flame(self._activity, with_python=True)} if len(self._trace.calls) else {}
+        )
+        found["Labels and ops"] = host_flame(self._activity, with_python=False)
+        return found | ({"Kernels": device_flame(self._activity)} if len(self._activity.device_work) else {})
+
+    def _flame(self, title: str, most: int) -> Data:
+        flame, names = self._flames[title], Numbering[str]()
+        nodes = [(parent, names[name], time, calls) for parent, name, time, calls in flame.largest(most)]
+        return {
+            "title": title,
+            "nodes": nodes,
+            "names": [page_text(name) for name in names],
+            "total": int(flame.time_ns[flame.parent < 0].sum()) / 1000,
+            "leftOut": len(flame) - len(nodes),
+        }
+
+    def _memory(self, device: str, most: int) -> Data:
+        trace, most = self._trace, min(most, _MOST_MOMENTS)
+        if has_history(trace):
+            moments = MemoryHistory(trace, device).moments(most, _MOST_OWNERS)
+        else:
+            moments = allocated_moments(trace, device, most)
+        roles = {role: sizes.tolist() for role, sizes in moments.bytes_by_role.items() if sizes.any()}
+        names, modules, role_numbers = module_names(trace), Numbering[str](), list(roles)
+        owners = [
+            [(modules[names[module]], role_numbers.index(role), size) for module, role, size in largest]
+            for largest in moments.owners
+        ]
+        return {
+            "device": device,
+            "times": moments.time_us.tolist(),
+            "roles": roles,
+            "owners": owners,
+            "modules": [page_text(name) for name in modules],
+            "changes": moments.changes,
+        }

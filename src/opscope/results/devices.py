@@ -1,0 +1,102 @@
+"""The rows of `devices()`, and the sections on idle time and kernels."""
+
+from dataclasses import replace
+
+from opscope.analysis.activity import Activity
+from opscope.analysis.devices import Device, Idle, device_rows, idle_rows
+from opscope.analysis.kernels import KernelRow, kernel_rows
+from opscope.analysis.vocabulary import TRANSFER_CLASS
+from opscope.formats.section import Column, Section
+from opscope.results.rows import Rows
+from opscope.trace.trace import Trace
+from opscope.units import format_count, format_fraction, format_known_time, format_rate, format_time
+
+NO_DEVICE = 'No work on a device was recorded. Record where there is a GPU, with "cuda" among the activities.'
+_DEVICES = Section(
+    name="devices",
+    title="Devices",
+    columns=(
+        Column("device", "Device"),
+        Column("span_us", "Span", format_time),
+        Column("busy_us", "Busy", format_time),
+        Column("idle_us", "Idle", format_time),
+        Column("compute_us", "Compute", format_time),
+        Column("communication_us", "Communication", format_time, is_optional=True),
+        Column("exposed_communication_us", "Of which exposed", format_time, is_optional=True),
+        Column("launches", "Launches", format_count),
+        Column("launch_delay_us", "Median delay", format_known_time, is_optional=True),
+        Column("longest_launch_delay_us", "Longest delay", format_known_time, is_optional=True),
+    ),
+    rows=(),
+    when_empty=NO_DEVICE,
+    hint="The span is from the first start to the last end. A delay is from a launch to the start of its work.",
+)
+_IDLE = Section(
+    name="idle",
+    title="Idle time",
+    columns=(
+        Column("cause", "Idle because of"),
+        Column("idle_us", "Idle", format_time, has_bars=True),
+        Column("device", "Device", is_text=True),
+        Column("meanwhile", "On the host meanwhile", is_text=True),
+    ),
+    rows=(),
+    sorted_by="idle_us",
+    when_empty="No device stood idle.",
+    hint="Queued work was launched in time, and waited on the device. A host_op is one long op or runtime call.",
+)
+_FIGURES = (
+    Column("total_us", "Total", format_time, has_bars=True),
+    Column("share", "Share", format_fraction),
+    Column("calls", "Calls", format_count),
+    Column("longest_us", "Longest", format_time),
+    Column("flops_per_second", "FLOP/s", format_rate, is_optional=True),
+    Column("op", "Mostly for op", is_optional=True, is_text=True),
+    Column("module", "Mostly for module", is_optional=True, is_text=True),
+)
+_KERNELS = Section(
+    name="kernels",
+    title="Kernels",
+    columns=(
+        Column("name", "Kernel", is_text=True),
+        *_FIGURES,
+        Column("kernel_class", "Class", is_text=True),
+    ),
+    rows=(),
+    sorted_by="total_us",
+    when_empty=NO_DEVICE,
+)
+_CLASSES = replace(
+    _KERNELS,
+    name="kernel_classes",
+    title="Kernel classes",
+    columns=(Column("kernel_class", "Class of kernel"), *_FIGURES),
+    hint="A class is guessed from the kernel's name.",
+)
+
+
+def by_device(trace: Trace) -> Rows[Device]:
+    return Rows(device_rows(Activity(trace)), _DEVICES, trace.info.gaps)
+
+
+def by_idle_cause(trace: Trace) -> Rows[Idle]:
+    activity = Activity(trace)
+    layout = _IDLE if len(activity.device_work) else replace(_IDLE, when_empty=NO_DEVICE)
+    return Rows(idle_rows(activity), layout, trace.info.gaps)
+
+
+def by_kernel(trace: Trace, by_class: bool = False) -> Rows[KernelRow]:
+    rows = kernel_rows(Activity(trace), by_class)
+    if by_class:
+        return Rows(rows, _CLASSES, trace.info.gaps)
+    hint = "" if trace.info.record_shapes else "FLOP/s need record_shapes=True. "
+    hint += "" if trace.info.with_stack else "Modules need with_stack=True."
+    return Rows(rows, replace(_KERNELS, conclusion=_slowest_in_words(rows), hint=hint), trace.info.gaps)
+
+
+def _slowest_in_words(rows: list[KernelRow]) -> str:
+    slowest = next((row for row in rows if row.kernel_class != TRANSFER_CLASS), None)
+    if slowest is None:
+        return ""
+    for_op = f", mostly for {slowest.op}" if slowest.op else ""
+    return f"The kernel that takes most time is {slowest.name}: {format_time(slowest.total_us)}{for_op}."

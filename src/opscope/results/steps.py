@@ -1,0 +1,51 @@
+"""The rows of `steps()`, and the time by Python function."""
+
+from opscope.analysis.activity import Activity
+from opscope.analysis.explain import describe_steps
+from opscope.analysis.functions import FunctionRow, function_rows
+from opscope.analysis.steps import Step, Steps
+from opscope.formats.section import Column, Section
+from opscope.results.rows import Rows
+from opscope.trace.trace import Trace
+from opscope.units import format_count, format_time
+
+_STEP_COLUMNS = (
+    Column("step", "Step"),
+    Column("kind", "Kind", is_optional=True, is_text=True),
+    Column("start_us"),
+    Column("wall_us", "Wall", format_time, has_bars=True),
+    Column("data_us", "Data", format_time),
+    Column("forward_us", "Forward", format_time),
+    Column("backward_us", "Backward", format_time),
+    Column("optimizer_us", "Optimizer", format_time),
+    Column("communication_us", "Communication", format_time, is_optional=True),
+    Column("compile_us", "Compile", format_time, is_optional=True),
+    Column("python_us", "Other Python", format_time),
+    Column("device_busy_us", "Device busy", format_time, is_optional=True),
+    Column("device_wait_us", "Waiting for it", format_time, is_optional=True),
+)
+_FUNCTIONS = Section(
+    name="python",
+    title="Python functions",
+    columns=(
+        Column("function", "Function"),
+        Column("calls", "Calls", format_count),
+        Column("self_us", "Self", format_time, has_bars=True),
+        Column("with_libraries_us", "With libraries", format_time, has_bars=True),
+    ),
+    rows=(),
+    sorted_by="self_us",
+    hint="The main thread's time outside ops. The last column adds the installed code that your function calls.",
+)
+
+
+def by_step(trace: Trace) -> Rows[Step]:
+    steps = Steps(Activity(trace))
+    layout = Section(
+        name="steps", title="Steps", columns=_STEP_COLUMNS, rows=(), conclusion=describe_steps(steps)
+    )
+    return Rows(steps.rows(), layout, trace.info.gaps)
+
+
+def by_function(trace: Trace) -> Rows[FunctionRow]:
+    return Rows(function_rows(Activity(trace)), _FUNCTIONS, trace.info.gaps)
