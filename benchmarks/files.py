@@ -4,9 +4,7 @@ import contextlib
 import io
 import os
 import re
-import shutil
 import statistics
-import subprocess
 import tempfile
 import time
 from pathlib import Path
@@ -50,7 +48,6 @@ def to_table(path):
     found = {"seconds": time.perf_counter() - started, "bytes": added()}
     if path.endswith("rank0.json"):
         prof.save(f"{path}.opscope")
-        prof.export_html(f"{path}.html")
     return found
 
 
@@ -94,14 +91,6 @@ def report_memory(path):
     return added() / 1e6
 
 
-def browser_seconds(page, folder):
-    flags = ["--headless", "--disable-gpu", "--disable-background-networking", "--disable-component-update"]
-    flags += [f"--user-data-dir={folder}/browser", *["--no-sandbox"] * (os.geteuid() == 0)]
-    started = time.perf_counter()
-    subprocess.run(["chromium", *flags, "--dump-dom", f"file://{page}"], capture_output=True, check=True)
-    return time.perf_counter() - started
-
-
 def main():
     results = Results()
     with tempfile.TemporaryDirectory() as folder:
@@ -135,10 +124,6 @@ def main():
         )
         results.ratio("saved profile to table (peer: our JSON)", from_json, from_saved, "s", 10)
         results.limit("saved size per event", os.path.getsize(f"{trace}.opscope") / EVENTS, "B", 25)
-        results.limit("HTML report", os.path.getsize(f"{trace}.html") / 1e6, "MB", 5)
-        if shutil.which("chromium"):
-            opening = min(browser_seconds(f"{trace}.html", folder) for _ in range(3))
-            results.limit("starting Chromium and opening it", opening, "s", 2)
         in_new_process(__file__, "write_ranks", folder)
         one, many = (
             in_new_process(__file__, "report_memory", f"{folder}/ranks{name}")
