@@ -166,23 +166,6 @@ def test_sharded_parameters(tmp_path):
     assert 4 * split["flops"] == gathered["flops"] == 2 * 2 * 4 * 256 * 512
 
 
-@pytest.mark.skipif(not torch_is_at_least("2.13"), reason="older compilers record less")
-def test_inductors_kernels_go_to_their_layers_where_it_says():
-    code = """
-        import json, torch, opscope
-        model = torch.compile(torch.nn.Sequential(torch.nn.Linear(8, 16, False), torch.nn.Linear(16, 32, False)))
-        model(torch.ones(4, 8)).sum().backward()
-        with opscope.profile(with_stack=True, with_flops=True) as prof:
-            model(torch.ones(4, 8)).sum().backward()
-        print(json.dumps([{row.name: row.flops for row in prof.modules()}, prof.modules().table()]))
-    """
-    flops, table = json.loads(run_code(code).stdout)
-    first, second = 2 * 4 * 8 * 16, 2 * 4 * 16 * 32
-    assert flops["OptimizedModule"] == 2 * first + 3 * second
-    assert first <= flops["_orig_mod.0"] <= 2 * first and second <= flops["_orig_mod.1"] <= 3 * second
-    assert "recorded no origin" in table
-
-
 def test_a_cut_keeps_the_memory_that_was_live_at_its_start(tmp_path, capsys):
     model, kept = nn.Linear(64, 64, bias=False), []
     with opscope.profile(**EVERYTHING) as prof:

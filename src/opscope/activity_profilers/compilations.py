@@ -8,7 +8,7 @@ import linecache
 import re
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -19,12 +19,24 @@ from opscope.trace.trace import Trace
 
 _RESUMED = re.compile(r"torch_dynamo_resume_in_(.*?)_at_\d+")
 _SOURCES = re.compile(r"\s+# (?:Topologically Sorted |Unsorted )?Source Nodes: \[(.*?)\]")
-_KERNEL = re.compile(
-    r"\s+(?:\w+ = )?(?:(?:extern_kernels|torch\.ops\.aten)\.(\w+)[\w.]*|(triton_\w+)\.run)\("
-)
+_OP_CALL = re.compile(r"\s+(?:\w+ = )?(?:extern_kernels|torch\.ops\.(\w+))\.(?:bias_)?(\w+)[\w.]*\(")
+_TRITON_CALL = re.compile(r"\s+(\w+)\.run\(")
 _LONGEST_REASON = 300
 
 Layer = tuple[str, str]
+
+
+class _Node(NamedTuple):
+    position: int
+    layer: Layer | None
+    """None for an op of the compiled function itself."""
+
+
+class _Kernel(NamedTuple):
+    name: str
+    """As a profile has it."""
+    sources: list[str]
+    is_fused: bool
 
 
 def _in_a_line(reason: object) -> str:
@@ -106,46 +118,59 @@ def seen_in(trace: Trace) -> tuple[Compilation, ...]:
     return tuple(found)
 
 
-def _layer(path: str, cls: object) -> Layer:
+def _innermost_layer(node: torch.fx.Node) -> Layer | None:
     """From Dynamo's spelling, such as `L['self']._modules['blocks'].0`, to `blocks.0`."""
+    if not (stack := node.meta.get("nn_module_stack")):
+        return None
+    path, cls = list(stack.values())[-1]
     words = re.findall(r"\w+", re.sub(r"getattr\(|[LG]\['\w+'\]", "", path))
     return ".".join(word for word in words if word != "_modules"), getattr(cls, "__name__", str(cls))
 
 
-def _layers_by_region() -> dict[str, dict[str, Layer]]:
-    """For each graph that Dynamo still holds, the innermost layer of each node."""
+def _nodes_by_region() -> dict[str, dict[str, _Node]]:
+    """Of each graph that Dynamo still holds. These are forward graphs."""
     graphs = (thing for thing in gc.get_objects() if issubclass(type(thing), torch.fx.GraphModule))
     return {
         str(graph.meta["dynamo_compile_id"]): {
-            node.name: _layer(*list(node.meta["nn_module_stack"].values())[-1])
-            for node in graph.graph.nodes
-            if node.meta.get("nn_module_stack")
+            node.name: _Node(position, _innermost_layer(node))
+            for position, node in enumerate(graph.graph.nodes)
         }
         for graph in graphs
         if "dynamo_compile_id" in vars(graph).get("meta", ())
     }
 
 
-def _kernels_of(file: str) -> Iterator[tuple[str, list[str]]]:
-    """Each call by the name that a profile has for it, with the nodes of the comment above it."""
-    nodes: list[str] = []
+def _kernels_of(file: str) -> Iterator[_Kernel]:
+    """Each call, with the nodes of the comment above it."""
+    sources: list[str] = []
     for line in linecache.getlines(file):
-        if sources := _SOURCES.match(line):
-            nodes = sources[1].split(", ")
-        elif call := _KERNEL.match(line):
-            yield call[2] or f"aten::{call[1].removeprefix('bias_')}", nodes
-            nodes = []
+        if comment := _SOURCES.match(line):
+            sources = comment[1].split(", ")
+        elif call := _OP_CALL.match(line):
+            yield _Kernel(f"{call[1] or 'aten'}::{call[2]}", sources, is_fused=False)
+            sources = []
+        elif call := _TRITON_CALL.match(line):
+            yield _Kernel(call[1], sources, is_fused=True)
+            sources = []
+
+
+def _layers_of(kernel: _Kernel, graph: dict[str, _Node]) -> tuple[Layer, ...]:
+    """Empty unless all are known. A backward kernel names forward nodes only because it uses their values."""
+    if not set(kernel.sources) <= graph.keys():
+        return ()
+    nodes = sorted((graph[name] for name in kernel.sources), key=lambda node: node.position)
+    if not kernel.is_fused:
+        nodes = nodes[-1:]  # the others make its inputs, in an earlier kernel
+    layers = tuple(node.layer for node in nodes if node.layer)
+    return layers if len(layers) == len(nodes) else ()
 
 
 def origins_in(trace: Trace) -> tuple[Origin, ...]:
     places = dict.fromkeys((calls.file, calls.region) for calls in generated_calls(trace))
     trace.release()
-    by_region = _layers_by_region() if places else {}
-    origins = []
-    for file, region in places:
-        layers = by_region.get(region, {})
-        for kernel, nodes in _kernels_of(file):
-            origins.append(
-                Origin(file, region, kernel, tuple(layers[node] for node in nodes if node in layers))
-            )
-    return tuple(origins)
+    graphs = _nodes_by_region() if places else {}
+    return tuple(
+        Origin(file, region, kernel.name, _layers_of(kernel, graphs.get(region, {})))
+        for file, region in places
+        for kernel in _kernels_of(file)
+    )

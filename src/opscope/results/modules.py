@@ -57,8 +57,8 @@ def _of(trace: Trace, rows: list[ModuleRow]) -> ModuleRows:
     compiled, placed = compiled_time(trace)
     if compiled:
         found.remark = (
-            f"Of {format_time(compiled)} in compiled code, {format_time(placed)} is traced to layers. For the rest "
-            "the compiler recorded no origin, so it stays with the compiled module."
+            f"Of {format_time(compiled)} in compiled code, {format_time(placed)} is traced to layers. The rest stays "
+            "with the compiled module: it is in no layer, or the compiler recorded no origin, as for the backward pass."
         )
     return found
 
