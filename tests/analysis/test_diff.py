@@ -130,3 +130,24 @@ def test_a_failed_or_empty_run_does_not_pass(trace, tmp_path, capsys):
     ):
         assert main(["diff", whole, str(opscope.Profile(bad).save(tmp_path / "b")), "--threshold", "20"]) == 2
         assert said in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("grown", ["aten::embedding", "aten::softmax"])
+def test_work_before_and_after_guessed_steps_is_compared(grown, tmp_path, capsys):
+    def write(name, lengths):
+        events, now = [], 0
+        for op in ["aten::embedding", *["aten::mm", "aten::relu"] * 12, "aten::softmax"]:
+            length = lengths.get(op, 10_000)
+            events.append(
+                {"ph": "X", "cat": "cpu_op", "name": op, "ts": now, "dur": length, "pid": 1, "tid": 1}
+            )
+            now += length + 1
+        (tmp_path / name).write_text(json.dumps(events))
+        return tmp_path / name
+
+    before = write("before", {})
+    assert regressions(capsys, before, write("noisy", {grown: 30_000})) == set()
+    assert regressions(capsys, before, after := write("after", {grown: 200_000})) == {
+        ("Wall", "(ops before the steps, and in the last)")
+    }
+    assert ("Before the first step" in str(opscope.load(after).explain())) == (grown == "aten::embedding")

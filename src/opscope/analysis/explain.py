@@ -32,7 +32,16 @@ def describe_steps(steps: Steps) -> str:
     more = f", and {len(apart) - len(named):,} more" if len(apart) > len(named) else ""
     share = steps.wall[apart].sum() / max(steps.wall.sum(), 1)
     text += f"\nSet apart, {share:.0%} of the steps' time: {', '.join(named)}{more}." if apart else ""
-    return text + _describe_the_end(steps)
+    return text + _describe_the_start(steps) + _describe_the_end(steps)
+
+
+def _describe_the_start(steps: Steps) -> str:
+    """Such as an encoder's pass, before the tokens of its decoder."""
+    length = steps.work.before(steps.start[:1]).item()
+    if not steps.are_guessed or length < steps.wall.sum() / 3:
+        return ""
+    seconds = (steps.start[0] - steps.activity.trace.info.start_ns) / 1e9
+    return f"\nBefore the first step come {format_time(length / 1000)} of ops: see --time :{seconds:.3f}"
 
 
 def _describe_the_end(steps: Steps) -> str:
@@ -66,7 +75,8 @@ def _would_see_more(steps: Steps, causes: Causes) -> list[str]:
             "--step-on, or a record_function around each step, would tell the work from the start-up"
         )
     if not info.with_stack:
-        found.append("with_stack=True (--stack) would name your functions")
+        more = ", and tell steps from a model's layers" if steps.are_guessed else ""
+        found.append(f"with_stack=True (--stack) would name your functions{more}")
     if not info.profile_memory:
         found.append("profile_memory=True (--memory) would find leaks")
     elif len(steps.counted) < LEAST_STEPS:

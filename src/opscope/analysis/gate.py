@@ -87,6 +87,7 @@ def _have_like_steps(before: Samples, after: Samples) -> bool:
 class Comparison:
     def __init__(self, baselines: Sequence[Samples], new: Samples) -> None:
         everyone = [*baselines, new]
+        self._everyone = everyone
         self.sign = new.sign
         self.is_per_step = all(_have_like_steps(one, new) for one in baselines)
         self.steps = [one.steps for one in everyone]
@@ -131,6 +132,19 @@ class Comparison:
                 WALL, f"(mean, but for the {_STALLS} slowest)", old, new, percent, percent, is_regression
             )
 
+    def _around_the_steps(self, threshold: float | None) -> Iterator[Difference]:
+        """What does not repeat has one sample, so it must grow by the threshold's share of the whole profile."""
+        around = [one.around_us for one in self._everyone if one.around_us is not None]
+        if self.is_per_step and len(around) == len(self._everyone):
+            old, new = max(around[:-1]), around[-1]
+            whole = max(one.in_all[Key(WALL, TOTAL)].item() for one in self._everyone[:-1])
+            share = 100 * (new - old) / whole
+            is_regression = threshold is not None and share > threshold and new - old > _LONGEST_STALL_US
+            percent = 100 * (new - old) / old if old else None
+            yield Difference(
+                WALL, "(ops before the steps, and in the last)", old, new, percent, share, is_regression
+            )
+
     def _whole(self, key: Key) -> float:
         if key.measure != PEAK:
             key = Key(key.measure if key.measure in (CALLS, DEVICE) else WALL, TOTAL)
@@ -138,7 +152,7 @@ class Comparison:
 
     def differences(self, threshold: float | None, min_share: float) -> list[Difference]:
         """By measure: its total, and then the most grown first. The two limits are percentages."""
-        found = list(self._slow_steps(threshold))
+        found = [*self._slow_steps(threshold), *self._around_the_steps(threshold)]
         for key, after in self._new.items():
             if key.measure not in self._measures:
                 continue

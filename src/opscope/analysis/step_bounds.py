@@ -6,6 +6,7 @@ import numpy as np
 
 from opscope.analysis.activity import Activity
 from opscope.analysis.vocabulary import Meaning
+from opscope.trace.identity import ModuleInfo
 from opscope.trace.nesting import nearest_marked
 from opscope.trace.step_labels import step_rows
 from opscope.trace.tables import NONE, Array
@@ -21,6 +22,8 @@ class Bounds(NamedTuple):
     start: Array
     end: Array
     numbers: Array
+    is_guess: bool = False
+    """They are repeats of a label or an op, so other work may lie before them, and in the last."""
 
 
 def _from_edges(sign: str, edges: Array) -> Bounds:
@@ -76,14 +79,29 @@ def _by_batches(activity: Activity) -> Bounds | None:
     return _from_edges("the time from one batch to the next", np.append(starts, activity.trace.info.end_ns))
 
 
+def _module_of(activity: Activity, rows: Array) -> Array:
+    found: Array = activity.trace.tree.module_of_frame[activity.spans.frame[rows]]
+    return found
+
+
+def _are_layers(activity: Activity, rows: Array) -> bool:
+    """Of one pass through a model: each is in another module of it, or one backward pass follows them all."""
+    modules = [
+        activity.trace.owners[one] for one in np.unique(_module_of(activity, rows)).tolist() if one != NONE
+    ]
+    if len(modules) == len(rows) and all(isinstance(one, ModuleInfo) and one.path for one in modules):
+        return True
+    return len(activity.backward) > 0 and bool(activity.backward.start[0] > activity.spans.start[rows[-1]])
+
+
 def _from_each(activity: Activity, rows: Array) -> Bounds | None:
     """A guess, which a short loop in a long profile does not justify."""
     info, starts = activity.trace.info, activity.spans.start[rows]
     covered = starts[-1] - starts[0]
-    if covered < min(_LONG_ENOUGH_NS, (info.end_ns - info.start_ns) / 10):
+    if covered < min(_LONG_ENOUGH_NS, (info.end_ns - info.start_ns) / 10) or _are_layers(activity, rows):
         return None
     sign = f"the time from one {activity.name_of(rows[0])} to the next"
-    return _from_edges(sign, np.append(starts, info.end_ns))
+    return _from_edges(sign, np.append(starts, info.end_ns))._replace(is_guess=True)
 
 
 def _on_main_thread(activity: Activity, *meanings: Meaning) -> Array:
@@ -108,15 +126,17 @@ def _by_label(activity: Activity) -> Bounds | None:
 
 
 def _by_ops(activity: Activity) -> Bounds | None:
-    """The op that comes back least often, at regular distances, through most of the outermost ops."""
+    """The forward op that a module runs least often, at regular distances, through most of the outermost ops."""
     meanings = (Meaning.OP, Meaning.COLLECTIVE_CALL, Meaning.BACKWARD, Meaning.REGION, Meaning.RUNTIME_CALL)
     rows = _on_main_thread(activity, *meanings)
     parents = activity.spans.parent
     rows = rows[np.append(nearest_marked(parents, activity.means(*meanings)), NONE)[parents[rows]] == NONE]
     rows = rows[~activity.compiling.holds(activity.spans.start[rows])]
-    order = np.argsort(activity.name[rows], kind="stable")
+    kind = activity.name[rows].astype(np.int64) << 32 | (_module_of(activity, rows) + 1)
+    forward = np.flatnonzero(~activity.means(Meaning.BACKWARD)[rows])
+    order = forward[np.argsort(kind[forward], kind="stable")]
     loops = []
-    for places in np.split(order, np.flatnonzero(np.diff(activity.name[rows[order]])) + 1):
+    for places in np.split(order, np.flatnonzero(np.diff(kind[order])) + 1):
         if len(places) >= _LEAST_REPEATS:
             distances = np.diff(places)
             period = np.median(distances)

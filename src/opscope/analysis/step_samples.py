@@ -33,6 +33,8 @@ class Samples:
     sign: str
     steps: int
     has_failed: bool
+    around_us: float | None
+    """If the steps are a guess: the work before the first, and from the start of the last."""
 
     @property
     def has_ops(self) -> bool:
@@ -98,6 +100,11 @@ def _figures(activity: Activity, start: Array, end: Array, wall: Array) -> dict[
     return found
 
 
+def _around_us(steps: Steps) -> float:
+    before_first, before_last = steps.work.before(steps.start[[0, -1]]).tolist()
+    return float(before_first + steps.work.total - before_last) / 1000
+
+
 def samples_of(trace: Trace) -> Samples:
     activity = Activity(trace)
     steps, peaks, info = Steps(activity), _peaks(trace), trace.info
@@ -111,4 +118,5 @@ def samples_of(trace: Trace) -> Samples:
         sign=steps.sign,
         steps=len(steps.counted),
         has_failed=info.has_failed,
+        around_us=_around_us(steps) if steps.are_guessed else None,
     )

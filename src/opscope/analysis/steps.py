@@ -47,7 +47,7 @@ class Step:
 class Steps:
     def __init__(self, activity: Activity) -> None:
         self.activity = activity
-        self.sign, self.start, self.end, self.numbers = find_bounds(activity)
+        self.sign, self.start, self.end, self.numbers, self.are_guessed = find_bounds(activity)
         self.wall = self.each(activity.whole)
         self.kinds = self._kinds()
         self.counted = np.flatnonzero(~np.isin(self.kinds, _SET_APART))
@@ -66,6 +66,11 @@ class Steps:
     @cached_property
     def counted_time(self) -> Intervals:
         return Intervals.covering(self.start[self.counted], self.end[self.counted]) & self.activity.whole
+
+    @cached_property
+    def work(self) -> Intervals:
+        """When an op or a device ran, in a step or not."""
+        return (self.activity.in_torch | self.activity.busy) - self.activity.compiling
 
     @cached_property
     def on_device(self) -> tuple[Array, Array]:
