@@ -166,6 +166,34 @@ def test_sharded_parameters(tmp_path):
     assert 4 * split["flops"] == gathered["flops"] == 2 * 2 * 4 * 256 * 512
 
 
+def test_a_module_that_is_made_for_each_call_has_one_row_under_its_caller(native):
+    class Net(nn.Module):
+        def forward(self, x):
+            return nn.MSELoss()(x, x)
+
+    net = Net()
+    with opscope.profile(with_stack=True) as prof:
+        for _ in range(5):
+            net(torch.ones(4))
+    assert [(row.name, row.depth, row.calls) for row in prof.modules()] == [
+        ("Net", 0, 5),
+        ("Net.<MSELoss>", 1, 5),
+    ]
+
+
+@pytest.mark.parametrize("offset", [0, 64])
+def test_weights_that_are_slices_of_one_storage_count_once(offset, profiler):
+    size, model = 256 * 256 * 4, nn.Sequential(*(nn.Linear(256, 256, False, "meta") for _ in range(2)))
+    gc.collect()  # an earlier test's file would count until it is freed
+    with opscope.profile(**EVERYTHING) as prof, torch.no_grad():
+        file = torch.empty(offset + 2 * size, dtype=torch.uint8).untyped_storage()
+        for start, layer in zip((offset, offset + size), model, strict=True):
+            layer.weight = nn.Parameter(torch.empty(0).set_(file[start : start + size], 0, (256, 256)))
+        model(torch.ones(1, 256))
+    assert prof.memory().peak_by_role()["parameter"] == 2 * size
+    assert 2 * size <= prof.memory().peak < 2 * size + 10_000
+
+
 def test_a_cut_keeps_the_memory_that_was_live_at_its_start(tmp_path, capsys):
     model, kept = nn.Linear(64, 64, bias=False), []
     with opscope.profile(**EVERYTHING) as prof:

@@ -75,6 +75,8 @@ def find_blocks(trace: Trace, device_type: int, device_index: int | None = None)
     in_old = is_sighting & ~is_new[block]
     np.maximum.at(blocks.bytes, block[in_old], size[in_old])
 
+    _take_slices_out(blocks, np.flatnonzero(is_new), np.flatnonzero(is_sighting[first]), time[first])
+
     undecided = ~is_new
     undecided[is_new] = _by_origin(trace, blocks, np.flatnonzero(is_new), row[first[is_new]])
     _by_sighting(trace, blocks, block[is_sighting], row[is_sighting], undecided)
@@ -83,6 +85,22 @@ def find_blocks(trace: Trace, device_type: int, device_index: int | None = None)
     is_read[is_sighting] = seen.role[row[is_sighting]] == Role.INPUT.value
     _by_reading_op(trace, blocks, block[is_read], time[is_read])
     return blocks
+
+
+def _take_slices_out(blocks: Blocks, allocated: Array, only_seen: Array, first_time: Array) -> None:
+    """A storage may be a slice of another, as the weights of a mapped file are. Its bytes count once, as its own."""
+    addresses, times = blocks.address[only_seen], np.sort(first_time[only_seen])
+    low = addresses.searchsorted(blocks.address[allocated], "right")
+    high = addresses.searchsorted(blocks.address[allocated] + blocks.bytes[allocated])
+    was_live = times.searchsorted(blocks.start[allocated]) < times.searchsorted(blocks.end[allocated])
+    for at in np.flatnonzero((low < high) & was_live).tolist():
+        whole, slices = allocated[at], only_seen[low[at] : high[at]]
+        slices = slices[
+            (blocks.start[whole] <= first_time[slices]) & (first_time[slices] < blocks.end[whole])
+        ]
+        blocks.bytes[whole] = max(blocks.bytes[whole] - blocks.bytes[slices].sum(), 0)
+        blocks.start[slices] = blocks.start[whole]
+        blocks.end[slices] = np.minimum(blocks.end[slices], blocks.end[whole])
 
 
 def _call_times(trace: Trace, matches: Callable[[Frame], bool]) -> tuple[Array, Array]:

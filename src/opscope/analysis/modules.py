@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -104,17 +104,40 @@ def _modules(trace: Trace) -> list[ModuleInfo]:
     return [owner for owner in trace.owners if isinstance(owner, ModuleInfo)]
 
 
+def _made_for_one_call(trace: Trace) -> dict[tuple[ModuleInfo, str], list[ModuleInfo]]:
+    """Such as a loss that `forward` makes anew each time, by their caller and their class. They hold nothing."""
+    holders = {one.parent_ptr.key for one in _modules(trace) if one.parent_ptr is not None}
+    owner_of_call = np.array([frame.owner for frame in trace.frames], np.int32)[trace.calls.frame]
+    calls = np.bincount(owner_of_call + 1, minlength=len(trace.owners) + 1)[1:]
+    found = defaultdict(list)
+    for frame in trace.frames:
+        module = trace.owners[frame.owner] if frame.owner != NONE and calls[frame.owner] == 1 else None
+        if not isinstance(module, ModuleInfo) or module.parent_ptr is not None:
+            continue
+        caller = trace.tree.module_of_frame.item(frame.parent)
+        if caller != NONE and not module.parameters and module.self_ptr.key not in holders:
+            found[cast(ModuleInfo, trace.owners[caller]), module.cls_name].append(module)
+    return {key: modules for key, modules in found.items() if len(modules) > 1}
+
+
 def module_tree(trace: Trace) -> list[ModuleRow]:
     modules = {module.self_ptr.key: module for module in _modules(trace)}
-
     names = module_names(trace)
+    callers: dict[ModuleInfo, ModuleInfo] = {}
+    row_of: dict[ModuleInfo, ModuleInfo] = {}
+    for (caller, cls_name), alike in _made_for_one_call(trace).items():
+        callers[alike[0]] = caller
+        names[alike[0]] = f"{names[caller]}.<{cls_name}>"
+        row_of |= dict.fromkeys(alike, alike[0])
 
     def parent_of(module: ModuleInfo) -> ModuleInfo | None:
-        return None if module.parent_ptr is None else modules.get(module.parent_ptr.key)
+        parent = callers.get(module) if module.parent_ptr is None else modules.get(module.parent_ptr.key)
+        return None if parent is None else row_of.get(parent, parent)
 
     children: dict[ModuleInfo | None, list[ModuleInfo]] = defaultdict(list)
     for module in modules.values():
-        children[parent_of(module)].append(module)
+        if row_of.get(module, module) is module:
+            children[parent_of(module)].append(module)
 
     def in_order(level: Iterable[ModuleInfo], depth: int) -> Iterator[tuple[Hashable, ModuleRow]]:
         for module in level:
@@ -122,6 +145,7 @@ def module_tree(trace: Trace) -> list[ModuleRow]:
             yield from in_order(children[module], depth + 1)
 
     def with_ancestors(module: ModuleInfo) -> list[Hashable]:
+        module = row_of.get(module, module)
         parent = parent_of(module)
         return [module] if parent is None else [module, *with_ancestors(parent)]
 
