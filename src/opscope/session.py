@@ -297,7 +297,7 @@ class Session:
             rank=rank,
             world_size=world_size,
             metadata=metadata,
-            context=self._recording.surroundings.context(trace),
+            context=self._recording.surroundings.context(trace) | trace.info.context,
             **{flag: getattr(config, flag) for flag in OPTION_FLAGS},
         )
 

@@ -305,6 +305,55 @@ def test_a_leak_in_a_tensor_that_is_replaced_by_a_longer_one(native):
     assert first_of(recorded(remember), "memory_leak", ": remember").bytes_per_step // 1024 == 256
 
 
+def test_a_small_leak_among_batches_of_any_size(native):
+    model, kept = nn.Linear(512, 512), []
+    batches = DataLoader([torch.ones(4, length, 512) for length in range(60, 0, -5)], batch_size=None)
+    with opscope.profile(**EVERYTHING) as prof, torch.no_grad():
+        for batch in batches:
+            hidden = model(batch)
+            kept.append(hidden.mean(1))
+    assert [one.bytes_per_step for one in prof.explain() if one.cause == "memory_leak"] == [4 * 512 * 4]
+
+
+@pytest.mark.parametrize(
+    ("has_backward", "options"), [(False, {}), (True, {}), (True, {"with_stack": False})], ids=str
+)
+def test_the_layers_of_one_pass_are_not_steps(has_backward, options, profiler):
+    model = nn.Sequential(*(nn.Sequential(nn.Linear(256, 256), nn.GELU()) for _ in range(12)))
+    x = torch.ones(64, 256)
+    with opscope.profile(**EVERYTHING | options) as prof:
+        output = model(x)
+        if has_backward:
+            output.sum().backward()
+    assert len(prof.steps()) == 1
+    assert "memory_leak" not in [one.cause for one in prof.explain()]
+
+
+def test_the_recorders_first_look_at_a_model_is_not_blamed_on_its_caller(native, tmp_path):
+    model = nn.Linear(8, 8)
+    model.unused = nn.ModuleList(nn.Linear(1, 1) for _ in range(2000))
+    prof = opscope.load(recorded(lambda: model(torch.ones(8)), steps=1).save(tmp_path / "a.opscope"))
+    assert "python" not in [one.cause for one in prof.explain()]
+
+
+def test_a_loop_over_like_layers_has_a_step_for_each_pass(profiler):
+    model, x = nn.Sequential(*(nn.Linear(64, 64) for _ in range(5))), torch.ones(8, 64)
+    assert len(recorded(lambda: model(x), steps=7).steps()) == 7
+
+
+def test_a_function_with_a_part_of_the_cost_says_so(native):
+    step = trainer()
+
+    def log():
+        time.sleep(0.03)
+
+    def save():
+        time.sleep(0.015)
+
+    detail = first_of(recorded(lambda: (step(), log(), save())), "python", ": log").detail
+    assert detail.startswith("This function has ") and detail.endswith(": save.")
+
+
 def healthy_cnn():
     layers = nn.Conv2d(3, 32, 3), nn.BatchNorm2d(32), nn.ReLU(), nn.Conv2d(32, 32, 3)
     step = trainer(nn.Sequential(*layers), torch.randn(16, 3, 32, 32))

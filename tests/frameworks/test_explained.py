@@ -55,3 +55,14 @@ def test_a_healthy_job(package, script, module, options, tmp_path):
     assert all(step.forward_us and step.backward_us and step.optimizer_us for step in prof.steps())
     if options:
         assert module in [row.name for row in prof.modules()]
+
+
+def test_a_lightning_module_around_one_model(tmp_path):
+    pytest.importorskip("lightning")
+    write(
+        tmp_path,
+        {"train.py": LIGHTNING.replace("self.decoder(self.encoder(batch)) - batch", "self.encoder(batch)")},
+    )
+    python("-m", "opscope", "run", "--stack", "train.py", cwd=tmp_path, OMP_NUM_THREADS=1)
+    names = [row.name for row in opscope.load(tmp_path / "train.opscope").modules()]
+    assert names == ["Task", "encoder", "encoder.0", "encoder.1"]

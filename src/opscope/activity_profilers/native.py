@@ -21,6 +21,7 @@ from opscope.activity_profilers.frame_names import (
 )
 from opscope.activity_profilers.owners import Owners
 from opscope.config import Activity, ProfilerActivity, ProfilerConfig
+from opscope.trace.context import Context
 from opscope.trace.numbering import Numbering
 from opscope.trace.records import Frame, Signature, Track
 from opscope.trace.tables import NONE, Allocations, Array, Calls, Sightings, Spans, positions_in
@@ -134,7 +135,10 @@ class NativeSession:
         allocations = _allocations(recorded, texts)
         trace = Trace(
             info=TraceInfo(
-                start_ns=recorded["start_ns"], end_ns=recorded["end_ns"], truncated=recorded["limit_ns"] > 0
+                start_ns=recorded["start_ns"],
+                end_ns=recorded["end_ns"],
+                truncated=recorded["limit_ns"] > 0,
+                context=Context(own_pauses=tuple(self._owners.pauses)),
             ),
             spans=spans if "parent" in spans.stored else nested(spans),
             allocations=allocations,

@@ -1,6 +1,7 @@
 """Describes the modules and optimizers that a recording meets, and keeps none of them alive."""
 
 import gc
+import sys
 import time
 import weakref
 from collections import Counter
@@ -14,6 +15,7 @@ import torch
 
 from opscope import torch_internals
 from opscope.interrupts import failure_of
+from opscope.trace.context import Pause
 from opscope.trace.identity import (
     ClassId,
     InstanceId,
@@ -28,6 +30,7 @@ from opscope.trace.identity import (
 from opscope.trace.records import Role, device_number
 from opscope.trace.tables import NONE, Sightings
 
+_SHORTEST_PAUSE_NS = 1_000_000
 _generations: dict[int, tuple[Any, int]] = {}
 _next_generation = count(1)
 
@@ -52,6 +55,7 @@ class Owners:
         """`end_ns` is given if the recording is already over."""
         self._end_ns = end_ns
         self.infos: list[Owner] = []
+        self.pauses: list[Pause] = []
         self._numbers: dict[tuple[int, int], int] = {}
         self._described: set[int] = set()
         self._placed: set[int] = set()
@@ -66,7 +70,7 @@ class Owners:
         """Number a module or an optimizer that is being called for the first time. Its ids are worked out here."""
         if not isinstance(thing, torch.nn.Module | torch.optim.Optimizer):
             return NONE
-        number = self._number(thing)
+        start_ns, number = time.time_ns(), self._number(thing)
         if isinstance(thing, torch.nn.Module):
             name = type(thing).__name__
             self._call_names[number] = f"nn.Module: {name}_{self._instances[name]}"
@@ -74,6 +78,8 @@ class Owners:
             if number not in self._placed:
                 self._try(partial(self._place_inside, thing), number)
         self._describe_once(number)
+        if (end_ns := time.time_ns()) - start_ns >= _SHORTEST_PAUSE_NS:
+            self.pauses.append(Pause(start_ns, end_ns))
         return number
 
     @property
@@ -130,7 +136,10 @@ class Owners:
         roots = {
             int(one.self_ptr) for one in self.infos if isinstance(one, ModuleInfo) and one.parent_ptr is None
         }
-        if len(roots) < 2:
+        has_lightning = "lightning" in sys.modules or "pytorch_lightning" in sys.modules
+        if len(roots) < (
+            1 if has_lightning else 2
+        ):  # the search is slow, and most lone models have no holder
             return
         living = [thing for thing in gc.get_objects() if issubclass(type(thing), torch.nn.Module)]
         holder_of = {id(child): one for one in living for child in torch_internals.children_of(one)}

@@ -84,9 +84,8 @@ class Causes:
     def _python(self) -> Intervals:
         """Long stretches without an op, and with stacks also the short ones in the user's own code."""
         activity, functions = self._activity, self._functions
-        return (long_python(activity) - activity.calls.where(functions.is_importing)) | users_python(
-            activity, functions
-        )
+        long = long_python(activity) - activity.calls.where(functions.is_importing)
+        return (long | users_python(activity, functions)) - Intervals.of(self._trace.info.context.own_pauses)
 
     @cached_property
     def idle(self) -> dict[str, Intervals]:

@@ -26,6 +26,20 @@ def _unfreed(made: Allocations, rows: Array) -> Array:
     return found
 
 
+def _lasting(steps: Steps, rows: Array) -> Array:
+    """Without the blocks that go by the next step, whose sizes follow the batch's."""
+    made = steps.activity.trace.allocations
+    address = made.address[rows] << 4 ^ made.device_index[rows]
+    order = np.argsort(address, kind="stable")
+    size, step = made.bytes[rows[order]], steps.start.searchsorted(made.time[rows[order]], "right")
+    is_brief = (np.diff(address[order]) == 0) & (size[:-1] > 0) & (size[1:] < 0) & (np.diff(step) <= 1)
+    return np.delete(rows, np.append(order[:-1][is_brief], order[1:][is_brief]))
+
+
+def _growth(made: Allocations, rows: Array, edges: Array) -> Array:
+    return np.diff(np.append(0, np.cumsum(made.bytes[rows]))[made.time[rows].searchsorted(edges)])
+
+
 def _is_steady(by_third: Array, steps: int) -> bool:
     return bool(by_third.sum() >= steps * _LEAST_BYTES_PER_STEP and by_third.min() * 5 >= by_third.max())
 
@@ -41,7 +55,7 @@ def find_leak(steps: Steps) -> Leak | None:
     rows = np.flatnonzero(~made.failed)
     rows = rows[np.argsort(made.time[rows], kind="stable")]
     at_edges = made.time[rows].searchsorted(edges)
-    growth = np.diff(np.append(0, np.cumsum(made.bytes[rows]))[at_edges])
+    growth = _growth(made, rows, edges)
 
     # Only up to the last op: a list that is cleared as the loop ends has still grown all along.
     ops = activity.in_torch
@@ -49,8 +63,11 @@ def find_leak(steps: Steps) -> Leak | None:
     kept = _unfreed(made, rows[at_edges[0] : made.time[rows].searchsorted(until)])
     kept = kept[made.time[kept] < edges[-1]]
     by_third = np.bincount(edges.searchsorted(made.time[kept], "right") - 1, made.bytes[kept], 3)
-    if _is_steady(by_third, count) and growth.sum() * 2 >= by_third.sum():
-        return Leak(round(by_third.sum() / count), kept)
+    if _is_steady(by_third, count):
+        # A ring of outputs frees as much as it keeps.
+        net = max(growth.sum(), _growth(made, _lasting(steps, rows), edges).sum())
+        if net * 2 >= by_third.sum():
+            return Leak(round(by_third.sum() / count), kept)
 
     # One tensor that is replaced by a longer one. Outside training, that is how a decoder's cache works.
     if len(activity.backward) and _is_steady(growth, count):

@@ -11,6 +11,7 @@ from opscope.trace.identity import ModuleInfo
 from opscope.trace.tables import NONE, Array
 from opscope.units import format_memory
 
+_NEARLY_ALL = 0.9
 Place = tuple[str, str]
 """Where, and what else there is to say."""
 
@@ -44,10 +45,15 @@ class Places:
         return self._function_during(cost) or loader, detail
 
     def python(self, cost: Intervals) -> Place:
-        if where := self._function_during(cost) or self._range_during(cost, Meaning.LABEL):
-            return where, ""
         activity, functions = self._activity, self._functions
         times = activity.calls.time_by_label(cost, len(self._trace.frames))
+        if where := self._function_during(cost):
+            (_, most), *others = functions.by_name(functions.users, times).most_common(2)
+            if others and most < _NEARLY_ALL * cost.total:
+                return where, f"This function has {most / cost.total:.0%} of that. Next is {others[0][0]}."
+            return where, ""
+        if where := self._range_during(cost, Meaning.LABEL):
+            return where, ""
         if times.argmax() < len(self._trace.frames):  # the whole program is installed
             return functions.by_name(functions.with_source[:-1], times[:-1]).most_common(1)[0][0], ""
         rows = activity.rows(

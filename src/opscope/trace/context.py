@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 
 class Pause(NamedTuple):
-    """A run of Python's garbage collector."""
+    """A time in which the program was held up."""
 
     start_ns: int
     end_ns: int
@@ -50,6 +50,7 @@ class Origin(NamedTuple):
 @dataclass(frozen=True)
 class Context:
     pauses: tuple[Pause, ...] = ()
+    """The runs of Python's garbage collector."""
     compilations: tuple[Compilation, ...] = ()
     groups: tuple[Group, ...] = ()
     origins: tuple[Origin, ...] = ()
@@ -57,6 +58,8 @@ class Context:
     """When the program called `step()` on a profiler that has no schedule, and so makes no labels."""
     libraries: tuple[str, ...] = ()
     """The installed packages among the frames, as the first part of their files' names."""
+    own_pauses: tuple[Pause, ...] = ()
+    """When the recorder looked through a model that it had not seen before."""
 
     def __or__(self, other: "Context") -> "Context":
         def both(name: str) -> Any:
