@@ -151,3 +151,9 @@ def test_work_before_and_after_guessed_steps_is_compared(grown, tmp_path, capsys
         ("Wall", "(ops before the steps, and in the last)")
     }
     assert ("Before the first step" in str(opscope.load(after).explain())) == (grown == "aten::embedding")
+
+
+@pytest.mark.parametrize(("speed", "is_said"), [(1.05, False), (1.6, True)])
+def test_a_baseline_from_a_much_slower_machine_is_named(speed, is_said, trace, capsys):
+    main(["diff", trace("before", speed=speed), trace("after"), "--threshold", "20"])
+    assert ("can hide a regression" in capsys.readouterr().out) == is_said

@@ -14,7 +14,7 @@ from opscope.formats.section import Column, Section
 from opscope.formats.table import gap_lines, note_lines
 from opscope.units import format_memory, format_time
 
-_NOTICEABLE = 0.02
+_NOTICEABLE, _MUCH = 0.02, 0.1
 _COLUMNS = (
     Column("name", "Name", is_text=True),
     Column("measure", "Measure"),
@@ -71,6 +71,8 @@ class Verdict:
             text = "Figures are totals, which noise can sway: the profiles have no steps of one kind."
         if abs((slowdown := median(comparison.slowdowns)) - 1) >= _NOTICEABLE:
             text += f" By its small ops the machine took {slowdown - 1:+.0%} time, which the threshold allows for."
+        if min(comparison.slowdowns) <= 1 - _MUCH:
+            text += " A baseline ran on a much slower machine, which can hide a regression: record it again."
         text += " Before is the largest among the baselines." if len(before) > 1 else ""
         return text + "".join(f" {one} is not compared: one side lacks it." for one in comparison.uncompared)
 
