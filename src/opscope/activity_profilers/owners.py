@@ -137,9 +137,8 @@ class Owners:
             int(one.self_ptr) for one in self.infos if isinstance(one, ModuleInfo) and one.parent_ptr is None
         }
         has_lightning = "lightning" in sys.modules or "pytorch_lightning" in sys.modules
-        if len(roots) < (
-            1 if has_lightning else 2
-        ):  # the search is slow, and most lone models have no holder
+        least_roots = 1 if has_lightning else 2  # the search is slow, and most lone models have no holder
+        if len(roots) < least_roots:
             return
         living = [thing for thing in gc.get_objects() if issubclass(type(thing), torch.nn.Module)]
         holder_of = {id(child): one for one in living for child in torch_internals.children_of(one)}

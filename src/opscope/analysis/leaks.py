@@ -17,11 +17,17 @@ class Leak(NamedTuple):
     """The rows of those that it consists of."""
 
 
-def _unfreed(made: Allocations, rows: Array) -> Array:
-    """Among rows that are in order of time."""
+def _by_address(made: Allocations, rows: Array) -> tuple[Array, Array]:
+    """The order that keeps each address's rows together, and whether each has the address of the next."""
     address = made.address[rows] << 4 ^ made.device_index[rows]
     order = np.argsort(address, kind="stable")
-    last = rows[order[np.append(np.diff(address[order]) != 0, True)[: len(rows)]]]
+    return order, np.diff(address[order]) == 0
+
+
+def _unfreed(made: Allocations, rows: Array) -> Array:
+    """Among rows that are in order of time."""
+    order, goes_on = _by_address(made, rows)
+    last = rows[order[np.append(~goes_on, True)[: len(rows)]]]
     found: Array = last[made.bytes[last] > 0]
     return found
 
@@ -29,10 +35,9 @@ def _unfreed(made: Allocations, rows: Array) -> Array:
 def _lasting(steps: Steps, rows: Array) -> Array:
     """Without the blocks that go by the next step, whose sizes follow the batch's."""
     made = steps.activity.trace.allocations
-    address = made.address[rows] << 4 ^ made.device_index[rows]
-    order = np.argsort(address, kind="stable")
+    order, goes_on = _by_address(made, rows)
     size, step = made.bytes[rows[order]], steps.start.searchsorted(made.time[rows[order]], "right")
-    is_brief = (np.diff(address[order]) == 0) & (size[:-1] > 0) & (size[1:] < 0) & (np.diff(step) <= 1)
+    is_brief = goes_on & (size[:-1] > 0) & (size[1:] < 0) & (np.diff(step) <= 1)
     return np.delete(rows, np.append(order[:-1][is_brief], order[1:][is_brief]))
 
 

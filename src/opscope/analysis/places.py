@@ -47,7 +47,7 @@ class Places:
     def python(self, cost: Intervals) -> Place:
         activity, functions = self._activity, self._functions
         times = activity.calls.time_by_label(cost, len(self._trace.frames))
-        if where := self._function_during(cost):
+        if where := functions.dearest(np.arange(len(times)), times):
             (_, most), *others = functions.by_name(functions.users, times).most_common(2)
             if others and most < _NEARLY_ALL * cost.total:
                 return where, f"This function has {most / cost.total:.0%} of that. Next is {others[0][0]}."
