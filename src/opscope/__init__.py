@@ -4,7 +4,6 @@ import importlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from opscope import old_paths
 from opscope._version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -63,7 +62,6 @@ _NAMES_BY_MODULE = {
 _HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
 __all__ = ["get_include"]
 __all__ += _HOMES
-old_paths.install()
 
 
 def get_include() -> str:

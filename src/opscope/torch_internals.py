@@ -13,14 +13,13 @@ from itertools import starmap
 from operator import methodcaller
 from pathlib import Path
 from types import CodeType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 import torch.autograd.profiler as _autograd_profiler
 from packaging.version import Version
 from torch._C import _autograd, _profiler
 
-from opscope import old_paths
 from opscope.config import ProfilerActivity, ProfilerConfig, ProfilerState
 from opscope.errors import ProfilerError
 from opscope.trace.context import Group
@@ -328,7 +327,3 @@ class Collector:
     @staticmethod
     def resume_thread() -> None:
         _autograd._enable_record_function(True)
-
-
-if not TYPE_CHECKING:
-    __getattr__ = old_paths.moved_names(__name__)

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from opscope import old_paths
 from opscope.analysis.lifetimes import AFTER, BEFORE, find_blocks
 from opscope.errors import ProfilerError
 from opscope.trace.identity import ModuleInfo, StorageId
@@ -249,7 +248,3 @@ class MemoryHistory:
             by_role = found.setdefault(self._module(blocks.owner.item(at)), dict.fromkeys(ROLES, 0))
             by_role[ROLES[blocks.role.item(at)]] += blocks.bytes.item(at)
         return dict(sorted(found.items(), key=lambda item: -sum(item[1].values())))
-
-
-if not TYPE_CHECKING:
-    __getattr__ = old_paths.moved_names(__name__)

@@ -3,11 +3,10 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import numpy as np
 
-from opscope import old_paths
 from opscope.analysis.attribution import Attribution, module_names
 from opscope.analysis.flops import span_flops
 from opscope.errors import ProfilerError
@@ -161,7 +160,3 @@ def module_classes(trace: Trace) -> list[ModuleRow]:
     _accumulate(trace, rows, lambda module: [module.cls_ptr.key])
     called = (row for row in rows.values() if row.calls or row.forward_time)
     return sorted(called, key=lambda row: -row.forward_time - row.backward_time)
-
-
-if not TYPE_CHECKING:
-    __getattr__ = old_paths.moved_names(__name__)

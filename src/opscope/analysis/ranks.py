@@ -3,11 +3,10 @@
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from opscope import old_paths
 from opscope.analysis.activity import Activity
 from opscope.analysis.steps import Steps
 from opscope.analysis.stragglers import Stragglers
@@ -83,11 +82,6 @@ class RankTimes:
         self._world_size = 0
         self.stragglers = Stragglers()
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """An earlier release's pickle has one summary for each rank."""
-        captures = {rank: [_Capture(0, None, summary)] for rank, summary in state.pop("_ranks", {}).items()}
-        vars(self).update({"_captures": captures, "stragglers": Stragglers()} | state)
-
     def add(self, trace: Trace) -> None:
         rank = trace.info.rank
         if rank is None:
@@ -134,7 +128,3 @@ class RankTimes:
                 for name, lengths in one.durations.items():
                     total.durations[name] = np.append(total.durations.get(name, []), lengths)
         return [totals[rank] for rank in sorted(totals)]
-
-
-if not TYPE_CHECKING:
-    __getattr__ = old_paths.moved_names(__name__)

@@ -4,12 +4,10 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import DownloadColumn, Progress, track
-
-from opscope import old_paths
 
 Item = TypeVar("Item")
 
@@ -40,7 +38,3 @@ def show(text: str) -> None:
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
-if not TYPE_CHECKING:
-    __getattr__ = old_paths.moved_names(__name__)

@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from opscope import old_paths
 from opscope.files import StrPath, replacing
 from opscope.formats import compression
 from opscope.formats.bulk_text import PUT, SKIP, Number, formatted
@@ -337,7 +336,3 @@ def trace_file(
         file.write(writer.header(name))
         yield file
         file.write(f"\n]{f',{_members(left_out=gaps)}' if gaps else ''}}}\n".encode())
-
-
-if not TYPE_CHECKING:
-    __getattr__ = old_paths.moved_names(__name__)

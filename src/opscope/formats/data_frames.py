@@ -2,11 +2,10 @@
 
 import importlib
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from opscope import old_paths
 from opscope.trace.identity import ModuleInfo
 from opscope.trace.tables import NONE, Array
 from opscope.trace.trace import Trace
@@ -84,7 +83,3 @@ def to_arrow(trace: Trace) -> Any:
         )
 
     return arrow.table({name: array(one) for name, one in event_columns(trace).items()})
-
-
-if not TYPE_CHECKING:
-    __getattr__ = old_paths.moved_names(__name__)

@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from opscope import old_paths
 from opscope.trace.records import EventKind
 from opscope.units import MEMORY_UNITS, MICROSECONDS_IN, format_memory, format_share, format_time
 
@@ -254,7 +253,3 @@ def _flops_column(rows: Sequence[Any]) -> list[_Column]:
             attribute="flops",
         )
     ]
-
-
-if not TYPE_CHECKING:
-    __getattr__ = old_paths.moved_names(__name__)

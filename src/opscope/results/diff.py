@@ -6,7 +6,6 @@ from dataclasses import asdict, dataclass
 from itertools import groupby, islice
 from statistics import median
 
-from opscope.analysis.diff import Change
 from opscope.analysis.gate import Comparison, Difference
 from opscope.analysis.step_samples import CALLS, PEAK, TOTAL
 from opscope.formats.renderers import as_markdown, as_text, markdown_text
@@ -24,7 +23,7 @@ _COLUMNS = (
 )
 
 
-def _cells(change: Change | Difference) -> dict[str, str]:
+def _cells(change: Difference) -> dict[str, str]:
     """As text, since a row's unit depends on its measure."""
 
     def amount(value: float) -> str:
@@ -41,12 +40,8 @@ def _cells(change: Change | Difference) -> dict[str, str]:
     }
 
 
-def section(found: Iterable[Change | Difference]) -> Section:
+def section(found: Iterable[Difference]) -> Section:
     return Section(name="changes", title="Changes", columns=_COLUMNS, rows=[_cells(one) for one in found])
-
-
-def table(found: Iterable[Change]) -> str:
-    return as_text(section(found))
 
 
 @dataclass

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from opscope import old_paths
 from opscope.trace.identity import ModuleInfo, OptimizerInfo
 from opscope.trace.nesting import enclosing, merge_repeats, nearest_marked, subtree_sums
 from opscope.trace.numbering import Numbering
@@ -46,11 +45,6 @@ class Tree:
         name_numbers = np.array([names[signature.key] for signature in trace.signatures], np.int32)
         self.parent, self.folded = merge_repeats(self.spans.parent, self.spans.signature, name_numbers)
         self.views: dict[tuple[type, int], Any] = {}
-
-    @property
-    def events(self) -> Any:
-        """An earlier release's way to `Profile.events()`."""
-        return old_paths.find("results.events", "counted_events")(self.trace)
 
     def _surviving(self, rows: Array) -> Array:
         """Replace each folded row with the one it went into."""

@@ -3,9 +3,8 @@
 import html
 from collections.abc import Mapping
 from importlib.resources import files
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from opscope import old_paths
 from opscope.files import StrPath, replacing
 from opscope.formats.html.tables import as_bytes
 
@@ -24,7 +23,3 @@ def write_page(path: StrPath, title: str, data: Mapping[str, Any]) -> None:
     )
     with replacing(path) as file:
         file.write(page.encode(errors="replace"))
-
-
-if not TYPE_CHECKING:
-    __getattr__ = old_paths.moved_names(__name__)
