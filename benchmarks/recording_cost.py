@@ -19,7 +19,7 @@ import torch
 
 import opscope
 from harness import Results, events_per_call, training_step
-from opscope.activity_profilers import build
+from opscope.activity_profilers.native import build
 
 EVERYTHING = {"record_shapes": True, "profile_memory": True, "with_stack": True}
 CPU = [torch.profiler.ProfilerActivity.CPU]

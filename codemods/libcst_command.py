@@ -6,9 +6,9 @@ from pathlib import Path
 import libcst as cst
 from libcst.codemod import CodemodCommand, CodemodContext
 
-from codemods.cli.floors import Floors
 from codemods.findings import Options, SourceError, Status
 from codemods.migration import migrate_python
+from codemods.project.minimum_versions import Floors
 
 
 class MigrateProfiler(CodemodCommand):

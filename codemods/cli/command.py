@@ -10,18 +10,20 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from codemods.cli import files, output, settings, signals, writing
-from codemods.cli.floors import Floors
-from codemods.cli.needs import needs_of
-from codemods.cli.replacement import forget_bytecode
-from codemods.cli.wording import shown
+from codemods.cli import output, settings
 from codemods.findings import Options, Status
 from codemods.migration import Migration, migrate_cpp, migrate_python
+from codemods.project import files
+from codemods.project.minimum_versions import Floors
+from codemods.project.needs import needs_of
 from codemods.rules import RULES
+from codemods.wording import shown
+from codemods.writing import signals, transaction
+from codemods.writing.replacement import forget_bytecode
 from opscope_compat.usage import Use
 
 if TYPE_CHECKING:
-    from codemods.cli.verification import Verification
+    from codemods.verify.verification import Verification
 
 Item = TypeVar("Item")
 _FILES_WORTH_A_BAR = 500
@@ -112,15 +114,15 @@ def _migrate_files(
     scan = _scan(paths, floors, arguments)
     migration = _plan(scan, options)
     if not (arguments.check or arguments.diff):
-        writing.write_all(migration)
+        transaction.write_all(migration)
     return _Result(migration, len(scan.found))
 
 
 def _migrate_verified(
     paths: list[Path], floors: Floors, arguments: argparse.Namespace, options: Options
 ) -> _Result:
-    from codemods.cli.verification import Outcome, Verification
-    from codemods.cli.verify import Verifier
+    from codemods.verify.procedure import Verifier
+    from codemods.verify.verification import Outcome, Verification
 
     scan = _scan(paths, floors, arguments)
     if scan.errors:

@@ -9,13 +9,13 @@ from collections import Counter
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, TextIO
 
-from codemods.cli.needs import Needs, needs_of
-from codemods.cli.wording import counted, shown
 from codemods.findings import Finding, Status
 from codemods.migration import Migration
+from codemods.project.needs import Needs, needs_of
+from codemods.wording import counted, shown
 
 if TYPE_CHECKING:
-    from codemods.cli.verification import Verification
+    from codemods.verify.verification import Verification
 
 __all__ = ["print_patch", "print_report", "shown"]
 

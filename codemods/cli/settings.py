@@ -7,11 +7,11 @@ from typing import Any
 
 from packaging.version import Version
 
-from codemods.cli.bounds import Declared
-from codemods.cli.floors import Floors
-from codemods.cli.pyproject import VERSION_SETTINGS, read_settings, settings_in, version_of
-from codemods.cli.pyproject import UsageError as UsageError
 from codemods.findings import Options, Status
+from codemods.project.bounds import Declared
+from codemods.project.minimum_versions import Floors
+from codemods.project.pyproject import VERSION_SETTINGS, read_settings, settings_in, version_of
+from codemods.project.pyproject import UsageError as UsageError
 from codemods.rules import RULES
 from opscope_compat.usage import read_record
 

@@ -1,5 +1,6 @@
 """Keeps torch.compile out of our code. Dynamo's private names for that are here."""
 
+import importlib
 import pkgutil
 import sys
 from collections.abc import Callable
@@ -47,9 +48,10 @@ def compiled_as(stand_in: Callable[..., Any]) -> Callable[[Function], Function]:
 @cache
 def _add_to_skipped(rules: Any) -> None:
     """Dynamo would run the results' NumPy code as torch's. Only labels are meant to be inlined."""
-    for module in pkgutil.iter_modules(opscope.__path__):
-        if module.name != "labels":
-            rules.add(f"opscope.{module.name}")
+    for package in (opscope, importlib.import_module("opscope.recording")):
+        for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+            if module.name not in ("opscope.recording", "opscope.recording.labels"):
+                rules.add(module.name)
     rules.add("opscope_compat")
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import opscope
-from opscope.analysis.intervals import Intervals
+from opscope.analysis.account.intervals import Intervals
 from support import SAMPLES
 
 PARTS = ("data", "forward", "backward", "optimizer", "communication", "compile", "python")

@@ -204,7 +204,7 @@ def test_a_process_that_has_opened_a_bad_binary_can_load_the_next(tmp_path):
     bad, good = Machine(tmp_path / "bad", status=1), Machine(tmp_path / "good")
     code = f"""
         import os, pytest
-        from opscope.activity_profilers import build
+        from opscope.activity_profilers.native import build
         with pytest.raises(build.BuildError, match="cannot be loaded: initialization"):
             build.build(build.cache_folder())
         os.environ["CXX"] = {good.environment["CXX"]!r}
@@ -246,7 +246,7 @@ def test_an_interrupted_build_leaves_nothing_running_or_in_the_way(tmp_path, sen
     stuck.chmod(0o755)
     code = f"""if True:
         import os, signal, opscope
-        from opscope.activity_profilers import build
+        from opscope.activity_profilers.native import build
         signal.signal(signal.SIGINT, signal.default_int_handler)
         try:
             opscope.profile(activities=["cpu"]).start()

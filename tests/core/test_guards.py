@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import opscope
-from opscope.activity_profilers import build
+from opscope.activity_profilers.native import build
 from opscope.formats.renderers import RENDERERS
 from opscope.guards import dynamo, probes
 from opscope.guards.sources import in_order, sources_of

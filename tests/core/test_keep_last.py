@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import opscope
-from opscope import last_steps
+from opscope.recording import last_steps
 
 
 @pytest.mark.parametrize("steps", [2, 3, 4, 7, 20])

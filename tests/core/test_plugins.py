@@ -7,8 +7,8 @@ import pytest
 
 import opscope
 from opscope import standalone
-from opscope.activity_profilers.garbage_collection import GarbageCollectionProfiler
-from opscope.activity_profilers.kineto import KinetoProfiler
+from opscope.activity_profilers.kineto.recorder import KinetoProfiler
+from opscope.activity_profilers.plugins.garbage_collection import GarbageCollectionProfiler
 from opscope.testing import check_activity_profiler
 from support import run_code, write
 

@@ -12,7 +12,7 @@ import torch
 import compat
 import opscope
 from codemods.cli import main
-from opscope.activity_profilers.build import torch_compile_flags, torch_link_flags
+from opscope.activity_profilers.native.build import torch_compile_flags, torch_link_flags
 from opscope.testing import check_activity_profiler
 from opscope_compat.moves import SYMBOLS
 from support import ROOT

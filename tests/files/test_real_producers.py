@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import opscope
-from opscope.formats import chrome_reader
+from opscope.formats.chrome import reader as chrome_reader
 from support import samples
 
 

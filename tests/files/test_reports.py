@@ -156,7 +156,7 @@ def test_every_writer_keeps_a_files_mode(recorded, tmp_path, mode):
 
 
 def test_the_draft_of_a_private_file_is_private(tmp_path):
-    from opscope.files import replacing
+    from opscope.utils.files import replacing
 
     (tmp_path / "a").write_text("old")
     with replacing(tmp_path / "a"):

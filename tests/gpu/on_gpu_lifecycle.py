@@ -13,9 +13,11 @@ from torch.profiler import record_function
 import opscope
 from gpu_support import BOTH, kernel_causes, recorded
 from interrupting import interrupted
-from opscope import comparison, last_steps
-from opscope.activity_profilers import cuda, device_activities, kineto_device
-from opscope.cli import main
+from opscope.activity_profilers.common import device_activities
+from opscope.activity_profilers.kineto import device as kineto_device
+from opscope.activity_profilers.native import cuda
+from opscope.cli import comparison, main
+from opscope.recording import last_steps
 from simulated_gpu import gpu
 
 GEMM = "ampere_sgemm_128x64_nn"

@@ -35,7 +35,7 @@ def test_kineto_takes_over_if_the_device_part_does_not_build(tmp_path):
     )
     compiler.chmod(0o755)
     code = """
-from opscope.activity_profilers import build
+from opscope.activity_profilers.native import build
 build.load()
 os.environ.update(CXX=os.environ["FAILING"], OPSCOPE_CACHE_DIR=os.environ["EMPTY"])
 for activities in (["cpu", "cuda"], ["cpu"]):

@@ -5,8 +5,8 @@ import sys
 import pytest
 from packaging.version import Version
 
-from codemods.cli.bounds import Bounds, Declared
 from codemods.findings import Floor
+from codemods.project.bounds import Bounds, Declared
 
 WHEEL = "https://download.pytorch.org/whl/cpu/torch-1.8.1%2Bcpu-cp37-cp37m-linux_x86_64.whl"
 POETRY = "[tool.poetry.dependencies]\n"
@@ -253,6 +253,6 @@ def test_a_missing_include_is_reported(bounds):
 
 def test_yaml_is_loaded_only_for_conda(bounds, tmp_path):
     bounds({"requirements.txt": "torch"})
-    code = "import sys; from codemods.cli.bounds import Declared; sys.modules['yaml'] = None; "
+    code = "import sys; from codemods.project.bounds import Declared; sys.modules['yaml'] = None; "
     code += f"print(Declared().of({str(tmp_path)!r}).floor.torch)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "None\n"

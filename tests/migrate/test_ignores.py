@@ -3,7 +3,7 @@ import subprocess
 import pytest
 
 from codemods.cli import main
-from codemods.cli.files import Finder
+from codemods.project.files import Finder
 from support import write
 
 

@@ -5,10 +5,11 @@ from pathlib import PurePath
 
 import pytest
 
-from codemods.cli import main, signals
-from codemods.cli.writing import write_all
+from codemods.cli import main
 from codemods.findings import Finding, Status
 from codemods.migration import Migration
+from codemods.writing import signals
+from codemods.writing.transaction import write_all
 from support import run_code, write
 
 NAMES = ("a.py", "b.py", "c.py")
@@ -86,7 +87,7 @@ def test_another_hard_link_keeps_the_old_content(migration, tmp_path):
 def test_the_run_after_a_kill_says_how_to_recover(migration, tmp_path, capsys):
     program = """
         import os, pathlib
-        from codemods.cli.writing import write_all
+        from codemods.writing.transaction import write_all
         from codemods.migration import Migration
         paths = [pathlib.Path(name).resolve() for name in ("a.py", "b.py")]
         rename = os.replace

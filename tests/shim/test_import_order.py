@@ -63,7 +63,7 @@ def modules_of(package):
 
 def test_each_of_our_modules_first():
     ours = [name for package in (opscope, opscope_compat, compat) for name in modules_of(package)]
-    assert {"opscope.session", "opscope_compat.patches", "compat.autograd.profiler"} <= set(ours)
+    assert {"opscope.recording.session", "opscope_compat.patches", "compat.autograd.profiler"} <= set(ours)
     assert python("-c", EACH_FIRST, *ours).stdout == ""
 
 
@@ -85,11 +85,13 @@ def test_the_patches_import_no_part_of_the_core_that_needs_torch():
     run_code("""
         import sys, torch, compat
         compat.install()
-        assert not {"opscope.torch_internals", "opscope.session", "opscope.standalone"} & sys.modules.keys()
+        assert not {"opscope.torch_internals", "opscope.recording.session", "opscope.standalone"} & sys.modules.keys()
     """)
 
 
-@pytest.mark.parametrize("others", [["opscope.profiler", "opscope.labels"], ["opscope_compat.autograd"]])
+@pytest.mark.parametrize(
+    "others", [["opscope.recording.profiler", "opscope.recording.labels"], ["opscope_compat.autograd"]]
+)
 @pytest.mark.parametrize("order", [list, reversed])
 def test_threads_that_import_at_once(others, order):
     code = f"""

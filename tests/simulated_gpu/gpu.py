@@ -18,7 +18,7 @@ cupti.gpu_is_traced.restype = ctypes.c_bool
 
 import torch  # noqa: E402
 
-from opscope.activity_profilers.build import torch_compile_flags, torch_link_flags  # noqa: E402
+from opscope.activity_profilers.native.build import torch_compile_flags, torch_link_flags  # noqa: E402
 
 _backend = ctypes.CDLL(build.library("backend.cpp", torch_compile_flags() + torch_link_flags()))
 _used_devices = {0}

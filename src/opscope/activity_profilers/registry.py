@@ -30,10 +30,10 @@ def _built_in(name: str, where: str) -> Factory:
 
 
 _BUILT_IN_RECORDERS = [
-    _built_in("native", "native:NativeProfiler"),
-    _built_in("kineto", "kineto:KinetoProfiler"),
+    _built_in("native", "native.recorder:NativeProfiler"),
+    _built_in("kineto", "kineto.recorder:KinetoProfiler"),
 ]
-_BUILT_IN_PLUGINS = [_built_in("gc", "garbage_collection:GarbageCollectionProfiler")]
+_BUILT_IN_PLUGINS = [_built_in("gc", "plugins.garbage_collection:GarbageCollectionProfiler")]
 _registrations: "list[Registration]" = []
 
 

@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     with waiting("Building"):
-        from opscope.activity_profilers import build, cuda
+        from opscope.activity_profilers.native import build, cuda
 
         binary = build.build(build.cache_folder())
     print(binary)

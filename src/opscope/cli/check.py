@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     import torch
 
-    from opscope import comparison
+    from opscope.cli import comparison
 
     print(
         f"opscope {__version__}, torch {torch.__version__}, Python {platform.python_version()}, {platform.system()}"

@@ -4,10 +4,10 @@ import argparse
 from collections.abc import Iterator
 from pathlib import Path
 
-from opscope.analysis.activity import Activity
-from opscope.analysis.memory import with_earlier_blocks
-from opscope.analysis.step_bounds import WHOLE
-from opscope.analysis.steps import Steps
+from opscope.analysis.account.step_bounds import WHOLE
+from opscope.analysis.account.steps import Steps
+from opscope.analysis.account.timetable import Activity
+from opscope.analysis.allocations.history import with_earlier_blocks
 from opscope.cli.reading import Reading
 from opscope.cli.values import count, duration, window_of
 from opscope.errors import ProfilerError

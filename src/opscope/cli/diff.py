@@ -4,8 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from opscope.analysis.gate import Comparison
-from opscope.analysis.step_samples import samples_of
+from opscope.analysis.diff.gate import Comparison
+from opscope.analysis.diff.step_samples import samples_of
 from opscope.cli import reading
 from opscope.cli.output import show
 from opscope.errors import ProfilerError

@@ -11,10 +11,10 @@ from opscope.cli.output import byte_progress
 from opscope.cli.targets import is_merged_trace
 from opscope.cli.values import size
 from opscope.errors import FormatError
-from opscope.files import MAX_BYTES
 from opscope.formats.loading import read_trace
 from opscope.results.ranks import as_ranges
 from opscope.trace.trace import Trace, TraceInfo
+from opscope.utils.files import MAX_BYTES
 
 _SUFFIXES = (".opscope", ".json", ".json.gz", ".json.zst", ".trace.gz", ".trace.zst")
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-from opscope.analysis.averages import Average
+from opscope.analysis.ops.averages import Average
 from opscope.cli import cuts, reading, targets
 from opscope.cli.output import show
 from opscope.errors import ProfilerError
-from opscope.formats.chrome_writer import WRITTEN_BY
+from opscope.formats.chrome.writer import WRITTEN_BY
 from opscope.formats.renderers import RENDERERS
 from opscope.formats.table import check_sortable, gap_lines, note_lines
 from opscope.results.chrome import merged_trace, write_chrome_trace

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from opscope.errors import ProfilerError
 from opscope.formats import compression
-from opscope.formats.chrome_merging import MERGING
-from opscope.formats.chrome_writer import WRITTEN_BY
+from opscope.formats.chrome.merging import MERGING
+from opscope.formats.chrome.writer import WRITTEN_BY
 
 _ENOUGH = 4096
 _WRITTEN_BY_A_REPORT = re.compile(

@@ -5,9 +5,10 @@ import os
 from collections.abc import Callable
 
 from opscope.errors import FormatError
-from opscope.files import MAX_BYTES, StrPath
-from opscope.formats import chrome_reader, compression, saved
+from opscope.formats import compression, saved
+from opscope.formats.chrome import reader as chrome_reader
 from opscope.trace.trace import Trace
+from opscope.utils.files import MAX_BYTES, StrPath
 
 OnProgress = Callable[[int], object]
 """Gets the number of the file's bytes that have been read."""

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 import numpy as np
 
 from opscope.errors import ProfilerError
-from opscope.files import StrPath, replacing
 from opscope.formats.table import device_neutral
 from opscope.trace.tables import Array
 from opscope.trace.trace import Trace
+from opscope.utils.files import StrPath, replacing
 
 _SEPARATORS = re.compile(r"[\s;\x00-\x1f\x7f-\x9f]")
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from opscope.activity_profilers import build
+from opscope.activity_profilers.native import build
 from opscope.guards import dynamo
 from opscope.guards.sources import Source, in_order, sources_of
 from opscope.trace.tables import Array

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opscope.activity_profilers import build
+from opscope.activity_profilers.native import build
 from opscope.guards import dynamo, probes
 from opscope.guards.sources import Source, in_order, sources_of
 from opscope.trace.tables import Array

@@ -6,9 +6,9 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from opscope.analysis.activity import Activity
-from opscope.analysis.explain import Explainer
-from opscope.analysis.steps import Steps
+from opscope.analysis.account.steps import Steps
+from opscope.analysis.account.timetable import Activity
+from opscope.analysis.causes.explain import Explainer
 from opscope.formats import saved
 from opscope.formats.table import one_line
 from opscope.job.settings import Settings

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from opscope.job.after_import import after_import
 from opscope.job.settings import VARIABLE, Settings, leave_python_path
 from opscope.job.signals import Signals
+from opscope.startup.after_import import after_import
 
 if TYPE_CHECKING:
-    from opscope.job.recorder import Recorder
+    from opscope.job.controller import Recorder
 
 _TICK_SECONDS = 0.05
 
@@ -34,7 +34,7 @@ class Process:
         self.exit_status: object = None
 
     def on_torch_import(self) -> None:
-        from opscope.job import recorder, torch_hooks  # noqa: F401  # for the fork hook that it brings
+        from opscope.job import torch_hooks  # for the fork hook that it brings
 
         if self._settings is not None:
             torch_hooks.install(self._settings, lambda: self.recorder)
@@ -43,7 +43,7 @@ class Process:
             self._record()
 
     def _record(self) -> None:
-        from opscope.job.recorder import Recorder
+        from opscope.job.controller import Recorder
 
         assert self._settings is not None and self._signals is not None
         self.recorder = Recorder(self._settings)

@@ -16,15 +16,15 @@ from torch.utils.data._utils import fetch
 
 from opscope import torch_internals
 from opscope.config import DEVICES, ProfilerActivity
-from opscope.job.after_import import after_import
 from opscope.job.settings import Settings
 from opscope.job.shared_step import step_of
-from opscope.labels import Label
+from opscope.recording.labels import Label
+from opscope.startup.after_import import after_import
 from opscope.trace.records import COMPILE_LABEL
 from opscope.uncompiled import never_compile, outside_dynamo
 
 if TYPE_CHECKING:
-    from opscope.job.recorder import Recorder
+    from opscope.job.controller import Recorder
 
 Current = Callable[[], "Recorder | None"]
 OPAQUE_FILES = (

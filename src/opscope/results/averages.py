@@ -5,9 +5,8 @@ from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from opscope.analysis.averages import SUMMED, Average, Grouping, sum_events
+from opscope.analysis.ops.averages import SUMMED, Average, Grouping, sum_events
 from opscope.errors import warn
-from opscope.files import StrPath, write_text
 from opscope.formats.data_frames import optional
 from opscope.formats.renderers import as_csv, as_json
 from opscope.formats.section import Column, Figure, Section
@@ -17,6 +16,7 @@ from opscope.trace.records import EventKind
 from opscope.trace.tables import Array
 from opscope.trace.trace import Trace
 from opscope.units import format_count, format_memory, format_time
+from opscope.utils.files import StrPath, write_text
 
 _COLUMNS = (
     Column("key", "Name"),

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from opscope.analysis.activity import PHASES
-from opscope.analysis.attribution import module_names
-from opscope.analysis.flame import Flame, device_flame, host_flame
-from opscope.analysis.memory import MemoryHistory, allocated_moments, has_history, memory_devices
-from opscope.analysis.steps import Steps
-from opscope.analysis.timeline import Timeline, typical_and_slowest
+from opscope.analysis.account.steps import Steps
+from opscope.analysis.account.timetable import PHASES
+from opscope.analysis.allocations.history import MemoryHistory, allocated_moments, has_history, memory_devices
+from opscope.analysis.attribution.call_paths import module_names
+from opscope.analysis.charts.flame import Flame, device_flame, host_flame
+from opscope.analysis.charts.timeline import Timeline, typical_and_slowest
 from opscope.formats.html.tables import as_bytes, page_text
 from opscope.trace.numbering import Numbering
 

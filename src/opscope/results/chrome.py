@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from opscope.analysis.memory import MemoryHistory, has_history, memory_devices
-from opscope.files import StrPath
-from opscope.formats.chrome_merging import trace_of_ranks
-from opscope.formats.chrome_writer import Counter, write_trace
+from opscope.analysis.allocations.history import MemoryHistory, has_history, memory_devices
+from opscope.formats.chrome.merging import trace_of_ranks
+from opscope.formats.chrome.writer import Counter, write_trace
 from opscope.trace.trace import Trace
+from opscope.utils.files import StrPath
 
 _MAX_MEMORY_POINTS = 5000
 

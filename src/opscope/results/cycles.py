@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from opscope.analysis.averages import Average, Grouping, sum_events
+from opscope.analysis.ops.averages import Average, Grouping, sum_events
 from opscope.results.averages import Averages
 from opscope.trace.events import SpanEvent
 from opscope.trace.trace import Trace, TraceInfo, concatenate, joined_info

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from opscope.analysis.activity import Activity
-from opscope.analysis.devices import Device, Idle, device_rows, idle_rows
-from opscope.analysis.kernels import KernelRow, kernel_rows
-from opscope.analysis.vocabulary import TRANSFER_CLASS
+from opscope.analysis.account.devices import Device, Idle, device_rows, idle_rows
+from opscope.analysis.account.kernels import KernelRow, kernel_rows
+from opscope.analysis.account.timetable import Activity
+from opscope.analysis.account.vocabulary import TRANSFER_CLASS
 from opscope.formats.section import Column, Section
 from opscope.results.rows import Rows
 from opscope.trace.trace import Trace

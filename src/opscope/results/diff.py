@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass
 from itertools import groupby, islice
 from statistics import median
 
-from opscope.analysis.gate import Comparison, Difference
-from opscope.analysis.step_samples import CALLS, PEAK, TOTAL
+from opscope.analysis.diff.gate import Comparison, Difference
+from opscope.analysis.diff.step_samples import CALLS, PEAK, TOTAL
 from opscope.formats.renderers import as_markdown, as_text, markdown_text
 from opscope.formats.section import Column, Section
 from opscope.formats.table import gap_lines, note_lines

@@ -6,10 +6,9 @@ from typing import Any, overload
 
 import numpy as np
 
-from opscope.analysis import event_measures
-from opscope.analysis.averages import Average, Grouping, sum_events
-from opscope.files import StrPath
-from opscope.formats.chrome_array import write_array
+from opscope.analysis.ops import event_measures
+from opscope.analysis.ops.averages import Average, Grouping, sum_events
+from opscope.formats.chrome.array import write_array
 from opscope.formats.stacks import write_stacks
 from opscope.formats.table import Layout, check_sortable, gap_lines, render, up_to
 from opscope.results.averages import Averages, key_averages
@@ -18,6 +17,7 @@ from opscope.trace.events import AllocationEvent, Event, PythonCall, SpanEvent
 from opscope.trace.records import EventKind
 from opscope.trace.tables import Array, blocks
 from opscope.trace.trace import Trace
+from opscope.utils.files import StrPath
 
 _MOST_IN_REPR = 20_000
 

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterable
 from dataclasses import asdict
 
-from opscope.analysis.causes import Finding
-from opscope.analysis.explain import Explainer
+from opscope.analysis.causes.detection import Finding
+from opscope.analysis.causes.explain import Explainer
 from opscope.formats.table import gap_lines, one_line
 
 NO_FINDINGS = "No findings: none of the known causes takes much of a step."

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
-from opscope.analysis.averages import Grouping
+from opscope.analysis.ops.averages import Grouping
 from opscope.formats.section import Section
 from opscope.results.averages import SummedRows, default_order, key_averages
 from opscope.results.ranks import Ranks

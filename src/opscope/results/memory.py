@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from opscope.analysis.attribution import module_names
-from opscope.analysis.memory import ROLES, MemoryHistory, memory_devices
+from opscope.analysis.allocations.history import ROLES, MemoryHistory, memory_devices
+from opscope.analysis.attribution.call_paths import module_names
 from opscope.formats.renderers import as_text
 from opscope.formats.section import Column, Section
 from opscope.formats.table import gap_lines, up_to

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from opscope.analysis.modules import ModuleRow, compiled_time, module_classes, module_tree
+from opscope.analysis.attribution.modules import ModuleRow, compiled_time, module_classes, module_tree
 from opscope.formats.renderers import as_text
 from opscope.formats.section import Column, Section
 from opscope.formats.table import gap_lines

@@ -7,11 +7,10 @@ from typing import Any
 
 import orjson
 
-from opscope.analysis.activity import Activity
-from opscope.analysis.explain import Explainer
-from opscope.analysis.steps import Steps
+from opscope.analysis.account.steps import Steps
+from opscope.analysis.account.timetable import Activity
+from opscope.analysis.causes.explain import Explainer
 from opscope.errors import ProfilerError
-from opscope.files import StrPath
 from opscope.formats.html import write_page
 from opscope.formats.html.tables import as_bytes, page_text, table_of
 from opscope.formats.section import Section
@@ -23,6 +22,7 @@ from opscope.results.ranks import Ranks
 from opscope.results.reports import JOB_REPORTS, REPORTS, Reports, how_to_record
 from opscope.trace.trace import Trace
 from opscope.units import format_count, format_time
+from opscope.utils.files import StrPath
 
 _BYTES_OF_PROFILES, _BYTES_OF_THE_JOB = 3_400_000, 500_000
 _BYTES_OF_THE_LATEST_RANK = 600_000

@@ -5,13 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from opscope.analysis.averages import Average, Grouping
-from opscope.analysis.devices import Device
-from opscope.analysis.explain import Explainer
-from opscope.analysis.python_time import with_calls_as_ops
-from opscope.analysis.steps import Step
+from opscope.analysis.account.devices import Device
+from opscope.analysis.account.steps import Step
+from opscope.analysis.causes.explain import Explainer
+from opscope.analysis.ops.averages import Average, Grouping
+from opscope.analysis.ops.python_time import with_calls_as_ops
 from opscope.errors import ProfilerError, warn
-from opscope.files import MAX_BYTES, StrPath
 from opscope.formats import data_frames, saved
 from opscope.formats.loading import read_trace
 from opscope.formats.stacks import write_stacks
@@ -32,6 +31,7 @@ from opscope.results.tabular import Tabular
 from opscope.trace.records import EventKind
 from opscope.trace.selection import within_label
 from opscope.trace.trace import Trace
+from opscope.utils.files import MAX_BYTES, StrPath
 
 
 class Profile(Tabular):

@@ -2,8 +2,8 @@
 
 from itertools import groupby
 
-from opscope.analysis.ranks import RankTimes
-from opscope.analysis.stragglers import place_of
+from opscope.analysis.ranks.stragglers import place_of
+from opscope.analysis.ranks.summary import RankTimes
 from opscope.formats.renderers import as_text
 from opscope.formats.section import Column, Section
 from opscope.units import format_count, format_share, format_time

@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from opscope.analysis.averages import Grouping
-from opscope.analysis.memory import has_history
+from opscope.analysis.allocations.history import has_history
+from opscope.analysis.ops.averages import Grouping
 from opscope.errors import ProfilerError
 from opscope.formats.section import Section
 from opscope.results.devices import by_device, by_idle_cause, by_kernel

@@ -1,9 +1,9 @@
 """The rows of `steps()`, and the time by Python function."""
 
-from opscope.analysis.activity import Activity
-from opscope.analysis.explain import describe_steps
-from opscope.analysis.functions import FunctionRow, function_rows
-from opscope.analysis.steps import Step, Steps
+from opscope.analysis.account.functions import FunctionRow, function_rows
+from opscope.analysis.account.steps import Step, Steps
+from opscope.analysis.account.timetable import Activity
+from opscope.analysis.causes.explain import describe_steps
 from opscope.formats.section import Column, Section
 from opscope.results.rows import Rows
 from opscope.trace.trace import Trace

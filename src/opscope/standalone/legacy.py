@@ -5,12 +5,12 @@ from typing import Any
 
 from typing_extensions import Self
 
-from opscope import profiler
 from opscope.config import ProfilerState
 from opscope.errors import ProfilerError
-from opscope.files import StrPath
+from opscope.recording import profiler
 from opscope.trace.events import AllocationEvent, Event, SpanEvent
 from opscope.trace.trace import Trace
+from opscope.utils.files import StrPath
 
 
 class profile(profiler.profile):

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 from torch.autograd import profiler
 
-from opscope.interrupts import WatchedExit
 from opscope.uncompiled import outside_dynamo
+from opscope.utils.interrupts import WatchedExit
 
 Class = TypeVar("Class", bound=type)
 TORCHS = dict(vars(profiler.profile))

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from opscope.files import StrPath
+from opscope.utils.files import StrPath
 from opscope_compat import torch_internals
 from opscope_compat.autograd.configs import ProfilerConfig
 from opscope_compat.autograd.event_list import EventList, table_keywords

@@ -6,10 +6,10 @@ from typing import Any
 
 from torch.autograd import profiler_util
 
-from opscope.files import StrPath
-from opscope.formats.chrome_array import write_array
+from opscope.formats.chrome.array import write_array
 from opscope.formats.stacks import write_folded
 from opscope.formats.table import Layout, device_neutral, render
+from opscope.utils.files import StrPath
 from opscope_compat.autograd.events import BLANK_ROW, FunctionEvent, FunctionEventAvg, restore
 from opscope_compat.autograd.summing import Grouping, Summer
 from opscope_compat.keywords import with_old_keywords

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from torch.autograd import DeviceType, profiler_util
 
-from opscope.analysis.averages import SUMMED
+from opscope.analysis.ops.averages import SUMMED
 from opscope_compat.keywords import Method, with_old_keywords
 from opscope_compat.members import follow_overrides, warn_of_attribute, with_old_members
 from opscope_compat.moves import UTIL, Owner

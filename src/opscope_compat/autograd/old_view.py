@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from opscope.analysis.averages import SUMMED, Average, Grouping
-from opscope.files import StrPath
+from opscope.analysis.ops.averages import SUMMED, Average, Grouping
 from opscope.results.averages import key_averages
 from opscope.results.chrome import write_chrome_trace
 from opscope.results.events import Events
@@ -19,6 +18,7 @@ from opscope.trace.events import AllocationEvent, Event, SpanEvent
 from opscope.trace.records import BACKWARD_SCOPE, EventKind
 from opscope.trace.tables import NONE
 from opscope.trace.trace import Trace
+from opscope.utils.files import StrPath
 from opscope_compat.autograd import short_traces
 from opscope_compat.autograd.event_list import EventList, list_of
 from opscope_compat.autograd.events import BLANK_ROW, DESCRIBING, FunctionEvent, FunctionEventAvg

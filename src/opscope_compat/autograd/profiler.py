@@ -12,8 +12,8 @@ from typing_extensions import deprecated
 
 import opscope
 from opscope.config import as_activities
-from opscope.files import StrPath
-from opscope.interrupts import completed, if_exit_is_lost
+from opscope.utils.files import StrPath
+from opscope.utils.interrupts import completed, if_exit_is_lost
 from opscope_compat import moves, torch_internals
 from opscope_compat.autograd import as_torch, borrowed, experimental, forwarding, nvprof
 from opscope_compat.autograd.base import OldProfile
@@ -34,7 +34,7 @@ from opscope_compat.members import is_customized
 from opscope_compat.warnings import OldUse, warn_caller
 
 if TYPE_CHECKING:
-    from opscope.session import Session
+    from opscope.recording.session import Session
 
 _TorchProfile = _torch_module.profile
 record_function = _torch_module.record_function
@@ -207,7 +207,7 @@ class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
 
     def __new_session(self) -> "Session":
         # Not at the top: this module loads during `import torch`, which the core itself may have begun.
-        from opscope.session import Session
+        from opscope.recording.session import Session
 
         self.__renew_trace_id()
         return Session(self.__core_config())
@@ -360,7 +360,7 @@ def _parse_kineto_results(result: Any) -> list[FunctionEvent]:
     if isinstance(result, ProfilerResult):
         trace = result.view.exact
     else:
-        from opscope.activity_profilers.kineto_reader import KinetoReader  # late, as Session is
+        from opscope.activity_profilers.kineto.reader import KinetoReader  # late, as Session is
 
         everything = opscope.ProfilerConfig(
             activities=frozenset(["cpu", "cuda"]), with_flops=True, profile_memory=True, with_stack=True

@@ -11,18 +11,18 @@ import torch
 from torch.autograd import profiler, profiler_util
 
 import opscope
-from opscope.activity_profilers.device_activities import json_or_text
+from opscope.activity_profilers.common.device_activities import json_or_text
 from opscope.config import as_activities
 from opscope.errors import warn
-from opscope.interrupts import completed
 from opscope.results.cycles import Cycles
 from opscope.results.profile import Profile
 from opscope.trace.trace import Trace
+from opscope.utils.interrupts import completed
 from opscope_compat.autograd.old_view import with_record_function_ids
 from opscope_compat.fast.results import Result, rows_like_torchs
 
 if TYPE_CHECKING:
-    from opscope.session import Session
+    from opscope.recording.session import Session
 
 _SHOWS_PYTHON_ROWS = (
     "include_python_functions" not in inspect.signature(profiler.profile.key_averages).parameters
@@ -72,7 +72,9 @@ class FastProfile(profiler.profile):  # type: ignore[misc]
         return Profile(self.cycles.joined())
 
     def _prepare_trace(self) -> None:
-        from opscope.session import Session  # late: this module may load while the core imports torch
+        from opscope.recording.session import (
+            Session,  # late: this module may load while the core imports torch
+        )
 
         end_any_running()
         self.entered, self.trace_id = True, self.create_trace_id()

@@ -7,12 +7,12 @@ from typing import Any, NoReturn
 
 from torch.autograd import profiler_util
 
-from opscope.analysis.averages import DESCRIBING, SUMMED, Average
-from opscope.files import StrPath
+from opscope.analysis.ops.averages import DESCRIBING, SUMMED, Average
 from opscope.results.chrome import write_chrome_trace
 from opscope.trace.events import AllocationEvent, Event, PythonCall, SpanEvent
 from opscope.trace.records import COLLECTIVE_NAME, LAUNCH_CATEGORIES, EventKind
 from opscope.trace.trace import Trace
+from opscope.utils.files import StrPath
 from opscope_compat.autograd.old_view import KinetoEvent, OldView, with_record_function_ids
 
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from opscope.interrupts import WatchedExit
+from opscope.utils.interrupts import WatchedExit
 from opscope_compat.patches import undo
 from opscope_compat.warnings import called_by_torch
 

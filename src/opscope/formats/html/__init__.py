@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from importlib.resources import files
 from typing import Any
 
-from opscope.files import StrPath, replacing
 from opscope.formats.html.tables import as_bytes
+from opscope.utils.files import StrPath, replacing
 
 _SCRIPTS = ("basics", "tables", "findings", "steps", "timeline", "flame", "memory", "page")
 

@@ -1,0 +1,1 @@
+"""`--verify`: runs the user's command before and after the migration."""

@@ -1,0 +1,100 @@
+"""One run of the user's command, under the shim or without it."""
+
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from codemods.project.pyproject import UsageError
+from codemods.verify import probe
+from codemods.writing.signals import Interrupted
+from opscope_compat import usage
+
+_BOOTSTRAP = Path(usage.__file__).with_name("bootstrap")
+_POLL_SECONDS = 0.05
+_SECONDS_TO_STOP = 5
+
+
+@dataclass(frozen=True)
+class Trial:
+    status: int
+    python_ran: bool
+    shim_loaded: bool
+    torch_patched: bool
+    uses: tuple[usage.Use, ...]
+
+
+def _environment(scratch: Path, record: Path | None) -> dict[str, str]:
+    """The migrator may itself have been started under the shim, perhaps that of another install."""
+    environment = dict(os.environ)
+    environment.pop(usage.RECORD_VARIABLE, None)
+    inherited = environment["PYTHONPATH"].split(os.pathsep) if environment.get("PYTHONPATH") else []
+    folders = [str(scratch)]
+    folders += [folder for folder in inherited if Path(folder).parts[-2:] != _BOOTSTRAP.parts[-2:]]
+    if record is not None:
+        folders.insert(0, str(_BOOTSTRAP))
+        environment[usage.RECORD_VARIABLE] = str(record)
+    return environment | {"PYTHONPATH": os.pathsep.join(folders)}
+
+
+def _stop(process: subprocess.Popen[bytes], number: int) -> None:
+    """Pass the signal on to all that the command started, and end what ignores it: none may outlive the undo."""
+    if os.name == "posix":
+        deadline = time.monotonic() + _SECONDS_TO_STOP
+        with suppress(ProcessLookupError, PermissionError):  # nobody is left
+            os.killpg(process.pid, number)
+            while time.monotonic() < deadline:
+                time.sleep(_POLL_SECONDS)
+                process.poll()
+                os.killpg(process.pid, 0)
+            os.killpg(process.pid, signal.SIGKILL)
+    process.kill()
+    process.wait()
+
+
+def _wait(process: subprocess.Popen[bytes], stop_if_asked: Callable[[], None]) -> int:
+    while True:
+        try:
+            stop_if_asked()
+            return process.wait(_POLL_SECONDS)
+        except subprocess.TimeoutExpired:
+            continue
+        except Interrupted as interrupt:
+            _stop(process, interrupt.number)
+            raise
+
+
+def run(command: str, under_shim: bool, output: int | None, stop_if_asked: Callable[[], None]) -> Trial:
+    """`output` is the descriptor for the command's standard output, if not ours. Call it with signals held."""
+    stop_if_asked()
+    try:
+        with tempfile.TemporaryDirectory(prefix="opscope-verify-", ignore_cleanup_errors=True) as folder:
+            scratch = Path(folder)
+            shutil.copyfile(probe.__file__, scratch / "sitecustomize.py")
+            record = scratch / "usage.jsonl"
+            record.touch()
+            process = subprocess.Popen(
+                command,
+                shell=True,
+                env=_environment(scratch, record if under_shim else None),
+                stdin=subprocess.DEVNULL,  # both runs must get the same input
+                stdout=output,
+                start_new_session=True,
+            )
+            status = _wait(process, stop_if_asked)
+            stop_if_asked()
+            return Trial(
+                status,
+                python_ran=(scratch / probe.PYTHON_RAN).exists(),
+                shim_loaded=(scratch / probe.SHIM_LOADED).exists(),
+                torch_patched=(scratch / probe.TORCH_PATCHED).exists(),
+                uses=tuple(usage.read_record(record)),
+            )
+    except (OSError, ValueError) as error:
+        raise UsageError(f"--verify cannot run the command and record it: {error}") from None

@@ -1,0 +1,115 @@
+"""Names for Python frames, the same under both built-in activity profilers."""
+
+import os
+import re
+import site
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from types import CodeType, ModuleType
+
+import numpy as np
+import torch
+
+from opscope.trace.nesting import nearest_marked
+from opscope.trace.records import Frame
+from opscope.trace.tables import NONE, Allocations, Array, Spans
+from opscope.trace.trace import Trace
+
+_OWN_FRAME = re.compile(r"(.*/)?opscope(_compat)?/[\w/]+\.py\(\d+\): ")
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+
+
+class FrameNames:
+    """Names code as torch.profiler does: `path/from/import/root.py(first line): function`."""
+
+    def __init__(self) -> None:
+        roots = [*site.getsitepackages(), *sys.path, str(Path(torch.__file__).parents[1])]
+        self._roots = tuple(sorted({os.path.join(os.path.abspath(root), "") for root in roots}, reverse=True))
+        self._short = cache(self._shorten)
+
+    def _shorten(self, filename: str) -> str:
+        return filename.removeprefix(next((root for root in self._roots if filename.startswith(root)), ""))
+
+    def of_code(self, code: CodeType, line: int) -> str:
+        return self.of_place(code.co_filename, line or code.co_firstlineno, code.co_name)
+
+    def of_place(self, filename: str, line: int | None, function: str) -> str:
+        return f"{self._short(filename)}({line}): {function}"
+
+
+@cache
+def library_files() -> tuple[str, ...]:
+    """How the names of files begin that are not the user's own: installed, built in, or generated."""
+    folders = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
+    folders += [os.path.dirname(torch.__file__), str(Path(__file__).parents[2])]
+    generated = os.environ.get("TORCHINDUCTOR_CACHE_DIR") or os.path.join(
+        tempfile.gettempdir(), "torchinductor_"
+    )
+    return (*(os.path.join(folder, "") for folder in folders), generated, "<frozen ", "<eval_with_key>")
+
+
+def libraries_among(frames: Sequence[Frame]) -> tuple[str, ...]:
+    def is_installed(package: str) -> bool:
+        module = sys.modules.get(package.removesuffix(".py"))
+        facts = vars(module) if isinstance(module, ModuleType) else {}
+        return str(facts.get("__file__") or next(iter(facts.get("__path__", ())), "")).startswith(
+            library_files()
+        )
+
+    packages = {name.partition("(")[0].partition("/")[0] for name in {frame.name for frame in frames}}
+    return tuple(sorted(filter(is_installed, packages)))
+
+
+def without_address(name: str) -> str:
+    return _ADDRESS.sub("", name)
+
+
+def without_own_frames(trace: Trace) -> Trace:
+    """Drop the profiler's own calls, and the built-ins that they call, from stacks and from the calls."""
+    if not trace.frames:
+        return trace
+    frames: list[Frame] = []
+    stand_in = [NONE] * (len(trace.frames) + 1)  # each frame's new number, or its nearest kept ancestor's
+    is_own = [False] * (len(trace.frames) + 1)
+    for number, frame in enumerate(trace.frames):
+        builtin = frame.name.startswith("<built-in")
+        is_own[number] = is_own[frame.parent] if builtin else bool(_OWN_FRAME.match(frame.name))
+        stand_in[number] = stand_in[frame.parent]
+        if not is_own[number]:
+            frames.append(frame._replace(parent=stand_in[number]))
+            stand_in[number] = len(frames) - 1
+    renumber = np.array(stand_in, np.int32)
+    calls = trace.calls
+    kept = ~np.array(is_own)[calls.frame]
+    row = np.append(np.cumsum(kept, dtype=np.int32) - 1, np.int32(NONE))
+    survivor = np.append(nearest_marked(calls.parent, kept), np.int32(NONE))
+    calls = calls.with_columns(parent=row[survivor[calls.parent]], frame=renumber[calls.frame]).take(kept)
+    spans, allocations = trace.spans, trace.allocations
+    return replace(
+        trace,
+        frames=frames,
+        calls=calls,
+        spans=spans.with_columns(frame=renumber[spans.frame]),
+        allocations=allocations.with_columns(frame=renumber[allocations.frame]),
+    )
+
+
+def without_stale_stacks(trace: Trace, track: int) -> Trace:
+    """For a thread whose hook was taken, in the last call that was recorded. It seems never to have returned."""
+    calls, spans, allocations = trace.calls, trace.spans, trace.allocations
+    taken = calls.start[calls.track == track].max()
+
+    def frames(rows: Spans | Allocations, times: Array) -> Array:
+        return np.where((rows.track == track) & (times > taken), NONE, rows.frame)
+
+    return replace(
+        trace,
+        calls=calls.with_columns(end=np.where(calls.track == track, np.minimum(calls.end, taken), calls.end)),
+        spans=spans.with_columns(frame=frames(spans, spans.start)),
+        allocations=allocations.with_columns(frame=frames(allocations, allocations.time)),
+    )

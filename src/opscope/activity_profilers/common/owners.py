@@ -1,0 +1,218 @@
+"""Describes the modules and optimizers that a recording meets, and keeps none of them alive."""
+
+import gc
+import sys
+import time
+import weakref
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from typing import Any
+
+import torch
+
+from opscope import torch_internals
+from opscope.trace.context import Pause
+from opscope.trace.identity import (
+    ClassId,
+    InstanceId,
+    ModuleInfo,
+    OptimizerInfo,
+    Owner,
+    ParameterInfo,
+    StorageId,
+    TensorId,
+    TensorInfo,
+)
+from opscope.trace.records import Role, device_number
+from opscope.trace.tables import NONE, Sightings
+from opscope.utils.interrupts import failure_of
+
+_SHORTEST_PAUSE_NS = 1_000_000
+_generations: dict[int, tuple[Any, int]] = {}
+_next_generation = count(1)
+
+
+def _generation(thing: object) -> int:
+    """The same number for as long as `thing` lives, across recordings."""
+    address = id(thing)
+    if address not in _generations:
+        # A callback written in Python would swallow a Ctrl-C that arrived just then.
+        forget = weakref.ref(thing, partial(_generations.pop, address))
+        _generations[address] = forget, next(_next_generation)
+    return _generations[address][1]
+
+
+def place_of(device: torch.device) -> tuple[int, int]:
+    """Its type's number and its index, as the columns have them."""
+    return device_number(device.type), -1 if device.index is None else device.index
+
+
+class Owners:
+    def __init__(self, end_ns: int | None = None) -> None:
+        """`end_ns` is given if the recording is already over."""
+        self._end_ns = end_ns
+        self.infos: list[Owner] = []
+        self.pauses: list[Pause] = []
+        self._numbers: dict[tuple[int, int], int] = {}
+        self._described: set[int] = set()
+        self._placed: set[int] = set()
+        self._failures: dict[str, str] = {}
+        self._alive: dict[int, Any] = {}
+        self._call_names: dict[int, str] = {}
+        self._instances: Counter[str] = Counter()
+        self._pins: dict[int, Any] = {}
+        self._sightings: list[tuple[int, ...]] = []
+
+    def identify(self, thing: Any, self_ptr: InstanceId | None = None, cls_ptr: ClassId | None = None) -> int:
+        """Number a module or an optimizer that is being called for the first time. Its ids are worked out here."""
+        if not isinstance(thing, torch.nn.Module | torch.optim.Optimizer):
+            return NONE
+        start_ns, number = time.time_ns(), self._number(thing)
+        if isinstance(thing, torch.nn.Module):
+            name = type(thing).__name__
+            self._call_names[number] = f"nn.Module: {name}_{self._instances[name]}"
+            self._instances[name] += 1
+            if number not in self._placed:
+                self._try(partial(self._place_inside, thing), number)
+        self._describe_once(number)
+        if (end_ns := time.time_ns()) - start_ns >= _SHORTEST_PAUSE_NS:
+            self.pauses.append(Pause(start_ns, end_ns))
+        return number
+
+    @property
+    def notes(self) -> list[str]:
+        return [
+            f"the parameters or submodules of {name} are left out, as reading them raised {error}"
+            for name, error in self._failures.items()
+        ]
+
+    def _try(self, step: Callable[[], None], number: int) -> None:
+        """An odd module must not raise in the program that calls it."""
+        if error := failure_of(step):
+            self._failures.setdefault(self.infos[number].cls_name, repr(error))
+
+    def _describe_once(self, number: int) -> None:
+        if number not in self._described:
+            self._try(partial(self._look_at, number), number)
+            self._described.add(number)
+
+    def call_name(self, number: int) -> str | None:
+        return self._call_names.get(number)
+
+    def _number(self, thing: Any) -> int:
+        self_ptr, cls = InstanceId(id(thing), _generation(thing)), type(thing)
+        if self_ptr.key not in self._numbers:
+            kind = ModuleInfo if isinstance(thing, torch.nn.Module) else OptimizerInfo
+            self.add(kind(self_ptr, ClassId(id(cls), _generation(cls)), cls.__name__), thing)
+        return self._numbers[self_ptr.key]
+
+    def add(self, info: Owner, thing: object = None) -> int:
+        """`thing` is None for one that has died."""
+        number = len(self.infos)
+        self._alive[number] = (lambda: None) if thing is None else weakref.ref(thing)
+        self.infos.append(info)
+        self._numbers[info.self_ptr.key] = number
+        return number
+
+    def _place_inside(self, root: Any) -> None:
+        """Name the modules inside `root`. One that an earlier root holds too keeps its first path."""
+        placed: dict[str, InstanceId] = {}
+        adopted: set[InstanceId | None] = set()
+        for path, module in root.named_modules():
+            info = self.infos[number := self._number(module)]
+            assert isinstance(info, ModuleInfo)
+            placed[path] = info.self_ptr
+            self._describe_once(number)
+            self._placed.add(number)
+            if path and (info.parent_ptr is None or info.parent_ptr in adopted):
+                self.infos[number] = replace(info, path=path, parent_ptr=placed[path.rpartition(".")[0]])
+                adopted.add(info.self_ptr)
+
+    def _place_inside_holders(self) -> None:
+        """A module that is entered by a method such as `training_step` is never seen to be called."""
+        roots = {
+            int(one.self_ptr) for one in self.infos if isinstance(one, ModuleInfo) and one.parent_ptr is None
+        }
+        has_lightning = "lightning" in sys.modules or "pytorch_lightning" in sys.modules
+        least_roots = 1 if has_lightning else 2  # the search is slow, and most lone models have no holder
+        if len(roots) < least_roots:
+            return
+        living = [thing for thing in gc.get_objects() if issubclass(type(thing), torch.nn.Module)]
+        holder_of = {id(child): one for one in living for child in torch_internals.children_of(one)}
+        for number, info in enumerate(list(self.infos)):
+            thing, passed = self._alive[number](), set()
+            if thing is None or int(info.self_ptr) not in roots or id(thing) not in holder_of:
+                continue
+            while id(thing) in holder_of and id(thing) not in passed:
+                passed.add(id(thing))
+                thing = holder_of[id(thing)]
+            if self._number(thing) not in self._placed:
+                self._try(partial(self._place_inside, thing), number)
+
+    def _look_at(self, number: int) -> None:
+        thing, now = self._alive[number](), self._end_ns or time.time_ns()
+        if thing is None:
+            return
+        is_module = isinstance(thing, torch.nn.Module)
+        owner = number if is_module else NONE
+
+        def seen(tensor: Any, role: Role) -> TensorInfo | None:
+            return self.sight(self._describe(tensor), role, owner, now)
+
+        with torch_internals.unobserved():
+            if is_module:
+                named = list(torch.nn.Module.named_parameters(thing, recurse=False))
+                for buffer in torch.nn.Module.buffers(thing, recurse=False):
+                    seen(buffer, Role.UNKNOWN)
+            else:
+                listed = (parameter for group in thing.param_groups for parameter in group["params"])
+                named = [(str(at), parameter) for at, parameter in enumerate(listed)]
+            parameters = []
+            for name, parameter in named:
+                kept = {} if is_module else thing.state.get(parameter, {})
+                state = [
+                    (str(key), info)
+                    for key, item in kept.items()
+                    if (info := seen(item, Role.OPTIMIZER_STATE))
+                ]
+                if value := seen(parameter, Role.PARAMETER):
+                    grad = seen(parameter.grad if parameter.is_leaf else None, Role.GRADIENT)
+                    parameters.append(ParameterInfo(name, value, grad, tuple(state)))
+        self.infos[number] = replace(self.infos[number], parameters=tuple(parameters))
+
+    def _describe(self, tensor: Any) -> TensorInfo | None:
+        facts = torch_internals.tensor_facts(tensor, self._pins)
+        if facts is None:
+            return None
+        impl, data, nbytes = facts
+        return TensorInfo(
+            TensorId(impl), StorageId(data), tuple(tensor.shape), nbytes, *place_of(tensor.device)
+        )
+
+    def sight(self, tensor: TensorInfo | None, role: Role, owner: int, time_ns: int) -> TensorInfo | None:
+        if tensor is not None and tensor.storage:
+            self._sightings.append(
+                (
+                    time_ns,
+                    tensor.storage,
+                    tensor.nbytes,
+                    tensor.device_type,
+                    tensor.device_index,
+                    role.value,
+                    owner,
+                )
+            )
+        return tensor
+
+    def finish(self, end_ns: int) -> Sightings:
+        """Look once more at all that is still alive, for the gradients and the state made meanwhile."""
+        self._end_ns = end_ns
+        self._place_inside_holders()
+        for number in range(len(self.infos)):
+            self._try(partial(self._look_at, number), number)
+        self._pins.clear()
+        names = ("time", "address", "bytes", "device_type", "device_index", "role", "owner")
+        return Sightings(dict(zip(names, zip(*self._sightings, strict=True), strict=False)))

@@ -1,0 +1,80 @@
+"""Notes what goes on around the ops of every recording: garbage collections, compilations, process groups."""
+
+import gc
+import time
+from array import array
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from opscope import torch_internals
+from opscope.activity_profilers.common import compilations
+from opscope.activity_profilers.common.frame_names import libraries_among
+from opscope.trace.context import Compilation, Context, Group, Origin, Pause
+from opscope.trace.trace import Trace
+
+_SHORTEST_PAUSE_NS = 200_000
+
+
+def _noting_time(times: "array[int]") -> property:
+    """All built-ins: Python prints and drops whatever a collector's callback raises, a Ctrl-C too."""
+    return property(partial(next, map(times.append, iter(time.time_ns, None))))
+
+
+class Surroundings:
+    def __init__(self) -> None:
+        self._starts, self._stops = array("q"), array("q")
+        phases = type("Phases", (), {"start": _noting_time(self._starts), "stop": _noting_time(self._stops)})
+        self._on_collection: Any = partial(getattr, phases())
+        self.step_ends = array("q")
+        self._counts_before: dict[str, Group] = {}
+        self._counts: dict[str, Group] = {}
+        self.notes: list[str] = []
+
+    def start(self) -> None:
+        self._counts_before = torch_internals.group_counts()
+        gc.callbacks.append(self._on_collection)
+
+    def note_groups(self) -> None:
+        """A group that has been destroyed can no longer be asked."""
+        self._counts |= torch_internals.group_counts()
+
+    def stop(self) -> None:
+        gc.callbacks[:] = [one for one in gc.callbacks if one is not self._on_collection]
+
+    def _pauses(self) -> tuple[Pause, ...]:
+        starts, stops = np.array(self._starts, np.int64), np.array(self._stops, np.int64)
+        stops = np.append(stops, 0)[stops.searchsorted(starts)]
+        long = stops - starts >= _SHORTEST_PAUSE_NS
+        return tuple(map(Pause, starts[long].tolist(), stops[long].tolist()))
+
+    def _groups(self) -> tuple[Group, ...]:
+        unused = Group((), 0)
+        groups = (
+            Group(ranks, operations - self._counts_before.get(name, unused).operations)
+            for name, (ranks, operations) in self._counts.items()
+        )
+        return tuple(group for group in groups if group.operations > 0)
+
+    def _from_the_compiler(self, trace: Trace) -> tuple[tuple[Compilation, ...], tuple[Origin, ...]]:
+        """Its records are private, and a change in them must not cost the profile."""
+        try:
+            return compilations.seen_in(trace), compilations.origins_in(trace)
+        except (AttributeError, TypeError, LookupError, ValueError) as error:
+            self.notes = [
+                f"torch.compile's records could not be read ({error!r}), so the profile lacks the reasons "
+                "for recompiles, graph breaks, and the layers of compiled kernels"
+            ]
+            return (), ()
+
+    def context(self, trace: Trace) -> Context:
+        compiled, origins = self._from_the_compiler(trace)
+        return Context(
+            pauses=self._pauses(),
+            compilations=compiled,
+            groups=self._groups(),
+            origins=origins,
+            step_ends=tuple(self.step_ends),
+            libraries=libraries_among(trace.frames),
+        )

@@ -1,0 +1,1 @@
+"""The `kineto` recorder: torch's own collector, read into opscope's columns."""

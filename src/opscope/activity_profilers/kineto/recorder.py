@@ -1,0 +1,111 @@
+"""The `kineto` activity profiler: torch's own collector, read into our columns."""
+
+import sys
+import threading
+import time
+from dataclasses import replace
+from typing import Any
+
+from opscope import torch_internals
+from opscope.activity_profilers.common.device_watch import DeviceWatch
+from opscope.activity_profilers.common.frame_names import without_own_frames
+from opscope.activity_profilers.kineto.device import cuda_properties
+from opscope.activity_profilers.kineto.reader import KinetoReader
+from opscope.config import Activity, ProfilerActivity, ProfilerConfig
+from opscope.errors import ProfilerError, warn
+from opscope.trace.trace import Trace
+
+
+class KinetoProfiler:
+    name = "kineto"
+    activities = tuple(ProfilerActivity)
+
+    def configure(self, config: ProfilerConfig) -> "KinetoSession":
+        return KinetoSession(config)
+
+
+class KinetoSession:
+    def __init__(self, config: ProfilerConfig) -> None:
+        self._config = config
+        self._collector = torch_internals.Collector(config)
+        self._results: list[Any] = []
+        self._watch = None if config.device is None else DeviceWatch(config.device)
+        self._traces_device = config.device is not None and not self._collector.times_with_events
+        self._end_ns = 0
+        self._earlier_hook: Any = None
+        self._starter: threading.Thread | None = None
+        self._is_silenced = False
+        self.stops_on_any_thread = config.all_threads
+
+    def warm_up(self) -> None:
+        if self._watch is not None and self._traces_device and not self._collector.is_warm:
+            self._watch.prepare()
+            self._collector.warm_up()
+
+    def cool_down(self) -> None:
+        self._collector.cool_down()
+
+    def start(self) -> None:
+        self.warm_up()
+        self._earlier_hook = sys.getprofile() if self._config.with_stack else None
+        if self._earlier_hook is not None:
+            warn("the kineto profiler suspends the other sys.setprofile user until it stops")
+            sys.setprofile(None)  # or Python 3.10 reports a return from a call that torch never saw
+        self._starter = threading.current_thread()
+        self._collector.prepare_and_start()
+        self._starter = (
+            threading.current_thread()
+        )  # again, in case a signal's handler called stop() just before
+
+    def is_recording(self) -> bool:
+        """Only the starting thread can tell, and only of a collector that is its own."""
+        can_tell = self._starter is threading.current_thread() and not self._config.all_threads
+        return not can_tell or torch_internals.thread_is_profiled()
+
+    def pause(self, paused: bool, activities: frozenset[Activity]) -> None:
+        self._count_losses()
+        self._collector.pause(paused, activities)
+
+    def _count_losses(self) -> None:
+        if self._watch is not None and self._traces_device and not self._results and not self._is_silenced:
+            self._watch.count_losses()
+
+    def stop(self) -> None:
+        if not self._is_silenced:
+            self.cool_down()
+        if self._starter is None:
+            return
+        if self._is_silenced:
+            self._collector.resume_thread()
+        elif self._watch is not None:
+            self._watch.synchronize()
+        self._count_losses()
+        self._end_ns = self._end_ns or time.time_ns()
+        if self._config.all_threads or (self._starter is threading.current_thread() and self.is_recording()):
+            self._collector.stop_into(self._results)
+        if self._watch is not None and self._traces_device:
+            self._watch.note_full_buffers()
+        if callable(self._earlier_hook):
+            sys.setprofile(self._earlier_hook)
+        elif hasattr(self._earlier_hook, "enable"):  # cProfile, before Python 3.12
+            self._earlier_hook.enable()
+        self._starter = None
+
+    def abandon(self) -> None:
+        self._is_silenced = True
+        self._collector.leave_to_parent()
+
+    def collect(self) -> Trace:
+        if not self._results:
+            raise ProfilerError(
+                "the events are lost: torch's collector was taken over by a profiler started inside this one or "
+                "by _disable_profiler(), or the thread that started this one has ended"
+            )
+        reader = KinetoReader(self._config, self._collector.times_with_events)
+        trace = without_own_frames(reader.read(self._results[0], self._end_ns))
+        if self._watch is None:
+            return trace
+        metadata = (
+            {"deviceProperties": cuda_properties()} if self._config.device is ProfilerActivity.CUDA else {}
+        )
+        return replace(trace, info=replace(self._watch.described(trace.info), metadata=metadata))

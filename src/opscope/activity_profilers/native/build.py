@@ -1,0 +1,233 @@
+"""Builds the native observer for the installed torch, once, and loads it.
+
+A binary's name ends with its checksum. So machines whose runtimes differ keep one each in a shared cache, and a
+rebuilt binary never has the path of another, for which dlopen would return what it had loaded before.
+"""
+
+import hashlib
+import importlib.util
+import os
+import platform
+import shlex
+import shutil
+import sys
+import sysconfig
+import tempfile
+import uuid
+from contextlib import AbstractContextManager, suppress
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import NamedTuple
+
+import torch
+from packaging.version import Version
+
+from opscope import get_include, torch_internals
+from opscope.activity_profilers.native import process_group
+from opscope.errors import BuildError
+from opscope.utils import files
+
+_SOURCES = Path(__file__).parents[2] / "csrc"
+
+
+class Part(NamedTuple):
+    """An extension module. Each is built alone, so that one which fails costs nothing of the other."""
+
+    module: str
+    source: str
+
+
+OBSERVER = Part("opscope_native", "module.cpp")
+DEVICE_TRACER = Part("opscope_device", "device_module.cpp")
+
+
+class _Loaded(NamedTuple):
+    binary: Path
+    module: ModuleType
+
+
+def cache_folder() -> Path:
+    chosen = os.environ.get("OPSCOPE_CACHE_DIR")
+    return Path(chosen or Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "opscope"))
+
+
+def torch_compile_flags() -> list[str]:
+    """What C++ code needs to compile against the installed torch."""
+    release = Version(torch.__version__).release
+    return [
+        "-std=c++20" if release >= (2, 12) else "-std=c++17",
+        f"-D_GLIBCXX_USE_CXX11_ABI={int(torch_internals.uses_cxx11_abi())}",
+        "-isystem",
+        str(Path(torch.__file__).parent / "include"),
+    ]
+
+
+def torch_link_flags() -> list[str]:
+    libraries = Path(torch.__file__).parent / "lib"
+    return [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lc10", "-ltorch_cpu"]
+
+
+def _extra_flags() -> list[str]:
+    return shlex.split(os.environ.get("OPSCOPE_CXXFLAGS", ""))
+
+
+def _binary_stem(part: Part) -> str:
+    """A name that changes with everything that the binary depends on."""
+    facts = [torch.version.git_version, torch_internals.uses_cxx11_abi(), platform.libc_ver(), _extra_flags()]
+    digest = hashlib.sha256(repr([part, *facts]).encode())
+    for source in [*sorted(_SOURCES.iterdir()), *sorted(Path(get_include()).rglob("*.h"))]:
+        digest.update(source.read_bytes())
+    python = f"{sys.implementation.cache_tag}{sys.abiflags}"
+    return f"torch{torch.__version__}-{python}-{platform.machine()}-{digest.hexdigest()[:16]}"
+
+
+def _binary_name(stem: str, content: bytes) -> str:
+    return f"{stem}.{hashlib.sha256(content).hexdigest()[:16]}.so"
+
+
+def _compiler() -> list[str]:
+    chosen = shlex.split(os.environ.get("CXX", ""))
+    for command in [chosen] if chosen else [["c++"], ["g++"], ["clang++"]]:
+        if shutil.which(command[0]):
+            return command
+    raise BuildError(
+        f"no C++ compiler was found (looked for {chosen[0] if chosen else 'c++, g++ and clang++'})"
+    )
+
+
+def _compile(part: Part, scratch: Path) -> bytes:
+    compiler, output = _compiler(), scratch / f"{part.module}.so"
+    flags = ["-O2", "-fno-tree-vectorize"]  # the hot loops go round two or three times
+    flags += ["-DNDEBUG", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-plt"]
+    if sys.platform == "darwin":
+        flags += ["-undefined", "dynamic_lookup"]
+    flags += [*torch_compile_flags(), f"-I{get_include()}", f"-I{sysconfig.get_path('include')}"]
+    flags += ["-isystem", str(Path(torch.__file__).parent / "include/kineto"), *_extra_flags()]
+    command = [*compiler, *flags, str(_SOURCES / part.source), "-o", str(output), *torch_link_flags()]
+    # A compiler that is killed cannot remove its temporary files, so they go where we will.
+    status, messages = process_group.run(command, os.environ | {"TMPDIR": str(scratch)})
+    if status or not output.exists():
+        errors = [line for line in messages.splitlines() if "error" in line] or messages.splitlines()
+        raise BuildError("\n".join([f"{compiler[0]} exited with status {status}", *errors[:5]]))
+    return output.read_bytes()
+
+
+def _import(part: Part, binary: Path) -> _Loaded:
+    spec = importlib.util.spec_from_file_location(part.module, binary)
+    assert spec is not None
+    try:
+        return _Loaded(binary, importlib.util.module_from_spec(spec))
+    except (ImportError, SystemError) as error:
+        raise BuildError(f"it was built, but cannot be loaded: {error}") from error
+
+
+def _from_cache(part: Part, folder: Path, stem: str) -> _Loaded | None:
+    """One that does not load stays, since it may be right for another machine."""
+    for binary in sorted(folder.glob(f"{stem}.*.so")):
+        with suppress(OSError, BuildError):
+            # Loading a damaged library can kill the process, so its checksum is compared first.
+            if binary.name == _binary_name(stem, binary.read_bytes()):
+                return _import(part, binary)
+    return None
+
+
+def _add_to_cache(part: Part, folder: Path, stem: str) -> _Loaded:
+    """Only for the holder of the lock."""
+    for leftover in folder.glob(f"{stem}.draft*"):
+        shutil.rmtree(leftover, ignore_errors=True)
+    with tempfile.TemporaryDirectory(
+        dir=folder, prefix=f"{stem}.draft", ignore_cleanup_errors=True
+    ) as scratch:
+        content = _compile(part, Path(scratch).absolute())
+    binary = folder / _binary_name(stem, content)
+    is_new = not binary.exists()
+    with files.replacing(binary) as file:
+        file.write(content)
+    try:
+        return _import(part, binary)
+    except BuildError:
+        if is_new:  # else another machine made the same one, and could load it
+            binary.unlink()
+        raise
+
+
+class _LastFailure:
+    """Tells the ranks that wait for a build that it failed, so that they do not repeat it one after another.
+
+    It binds no process that starts later, or that has another machine, compiler or runtime.
+    """
+
+    def __init__(self, folder: Path, stem: str) -> None:
+        variables = [os.environ.get(name) for name in ("CXX", "PATH", "LD_LIBRARY_PATH", "LD_PRELOAD")]
+        setup = hashlib.sha256(repr([platform.node(), sys.prefix, variables]).encode()).hexdigest()[:16]
+        self._path = folder / f"{stem}.{setup}.failed"
+        self._before_waiting = self._read()
+
+    def _read(self) -> str:
+        try:
+            return self._path.read_text("utf-8", errors="replace")
+        except OSError:
+            return ""
+
+    def raise_if_new(self) -> None:
+        if self._read() not in ("", self._before_waiting):
+            raise BuildError(self._read().partition("\n")[2])
+
+    def record(self, error: BuildError) -> None:
+        with suppress(OSError):  # the build's error is the one to report
+            files.write_text(self._path, f"{uuid.uuid4()}\n{error}")
+
+
+def _lock(path: Path) -> AbstractContextManager[object]:
+    """The system releases it when its holder dies, so a killed rank blocks nobody."""
+    try:
+        from filelock import FileLock  # only now, since it imports thread pools
+    except RuntimeError as error:
+        raise BuildError("it cannot be built once the main thread has ended; run `opscope build`") from error
+    return FileLock(path)
+
+
+def _load_or_build(part: Part, folder: Path) -> _Loaded:
+    if sys.platform not in ("linux", "darwin") or sysconfig.get_config_var("Py_GIL_DISABLED"):
+        raise BuildError("it needs Linux or macOS, and a Python with the GIL")
+    stem = _binary_stem(part)
+    if loaded := _from_cache(part, folder, stem):
+        return loaded
+    folder.mkdir(parents=True, exist_ok=True)
+    last_failure = _LastFailure(folder, stem)
+    with _lock(folder / f"{stem}.lock"):
+        if loaded := _from_cache(part, folder, stem):
+            return loaded
+        last_failure.raise_if_new()
+        try:
+            return _add_to_cache(part, folder, stem)
+        except BuildError as error:
+            last_failure.record(error)
+            raise
+
+
+def build(folder: Path, part: Part = OBSERVER) -> Path:
+    """A binary in `folder` that this process has loaded. It is built first if there is none that loads."""
+    return _load_or_build(part, folder).binary
+
+
+@cache
+def _load_once(part: Part) -> ModuleType | BuildError:
+    try:
+        try:
+            return _load_or_build(part, cache_folder()).module
+        except OSError:  # the cache cannot be written: build for this process alone
+            with tempfile.TemporaryDirectory(prefix="opscope", ignore_cleanup_errors=True) as scratch:
+                return _load_or_build(part, Path(scratch)).module
+    except OSError as error:
+        return BuildError(f"there is nowhere to build it: {error}")
+    except BuildError as error:
+        return error
+
+
+def load(part: Part = OBSERVER) -> ModuleType:
+    outcome = _load_once(part)
+    if isinstance(outcome, BuildError):
+        raise BuildError(str(outcome))
+    return outcome

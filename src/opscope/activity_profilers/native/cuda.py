@@ -1,0 +1,110 @@
+"""The `native` recorder's tracing of CUDA devices: Kineto is driven for the device alone."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from packaging.version import Version
+
+from opscope import torch_internals
+from opscope.activity_profilers.common.device_activities import (
+    Activities,
+    Source,
+    json_or_text,
+    with_activities,
+)
+from opscope.activity_profilers.common.device_watch import DeviceWatch
+from opscope.activity_profilers.native import build
+from opscope.config import ProfilerActivity, ProfilerConfig, ProfilerState
+from opscope.errors import ProfilerError
+from opscope.trace.records import DeviceType
+from opscope.trace.trace import Trace
+
+TESTED_TORCHES = ((2, 14), (2, 16))
+"""The releases on whose CUDA builds tests/gpu has passed."""
+_first_thread_at: dict[int, int] = {}
+"""By a pthread's address, which is all that CUPTI gives. Kineto calls later threads there by the first one's id."""
+
+
+def is_supported() -> bool:
+    return torch.version.cuda is not None and Version(torch.__version__).release[:2] in TESTED_TORCHES
+
+
+def can_record(config: ProfilerConfig) -> bool:
+    return (
+        config.devices == [ProfilerActivity.CUDA]
+        and config.state is ProfilerState.TRACE
+        and is_supported()
+        and torch_internals.can_trace(ProfilerActivity.CUDA)
+    )
+
+
+class CudaTracer:
+    """Each method may be cut short by an interrupt, and called again."""
+
+    def __init__(self, config: ProfilerConfig) -> None:
+        self._config = config
+        self._kineto = build.load(build.DEVICE_TRACER)
+        self._state: dict[str, Any] = {}
+        self._watch = DeviceWatch(ProfilerActivity.CUDA)
+        self._is_started = False
+
+    def prepare(self) -> None:
+        """The tracer's own start-up, which takes long on a real device, comes here."""
+        config = self._config
+        if self._is_held:
+            return
+        self._watch.prepare()
+        links_ops = ProfilerActivity.CPU in config.activities
+        syncs = torch_internals.is_option_set(config.experimental_config, "enable_cuda_sync_events")
+        self._kineto.prepare(self._state, links_ops, syncs, config.device_buffer_mb)
+        if not self._is_held:
+            raise ProfilerError(
+                "Profiler is already enabled: torch's profiler is warming up, or running on another thread, and "
+                "a device has one tracer"
+            )
+
+    @property
+    def _is_held(self) -> bool:
+        return bool(self._kineto.holds(self._state))
+
+    def start(self) -> object:
+        """Returns the link through which the observer says which op is running."""
+        self.prepare()
+        self._is_started = True
+        return self._kineto.start(self._config.max_events)
+
+    def pause(self, paused: bool) -> None:
+        if self._is_held:
+            self._watch.count_losses()
+            self._kineto.pause(paused)
+
+    def synchronize(self) -> None:
+        if self._is_started and self._is_held:
+            self._watch.synchronize()
+
+    def stop(self) -> None:
+        if self._is_held:
+            self._watch.count_losses()
+            self._kineto.stop(self._state)
+            self._watch.note_full_buffers()
+
+    def abandon(self) -> None:
+        """A forked child must leave its parent's tracer alone."""
+        self._state.clear()
+
+    def join(self, ops: Trace, until_ns: int, pthreads: Sequence[int]) -> Trace:
+        """`until_ns`, unless 0, is when `max_events` ended the recording."""
+        if "activities" not in self._state:  # torch's profiler took the tracer, after ending the recording
+            self._watch.has_lost = True
+        activities = Activities(self._state.get("activities"))
+        head = {name: json_or_text(text) for name, text in self._state.get("head", {}).items()}
+        ops = replace(ops, info=replace(self._watch.described(ops.info), metadata=head))
+        names, texts = self._state.get("names", ()), self._state.get("texts", ())
+        aliases = [
+            _first_thread_at.setdefault(address, int(track.tid))
+            for address, track in zip(pthreads, ops.tracks, strict=True)
+        ]
+        source = Source(activities, names, texts, DeviceType.CUDA.value, aliases)
+        return with_activities(ops, source, until_ns)

@@ -1,0 +1,222 @@
+"""The `native` activity profiler: our own at::RecordFunction observer, which records the CPU and CUDA."""
+
+import json
+import os
+import sys
+import threading
+from types import CodeType, ModuleType
+from typing import Any
+
+import numpy as np
+import orjson
+
+from opscope import torch_internals
+from opscope.activity_profilers.common.device_activities import collective_details
+from opscope.activity_profilers.common.frame_names import (
+    FrameNames,
+    library_files,
+    without_own_frames,
+    without_stale_stacks,
+)
+from opscope.activity_profilers.common.owners import Owners
+from opscope.activity_profilers.native import build, cuda
+from opscope.config import Activity, ProfilerActivity, ProfilerConfig
+from opscope.trace.context import Context
+from opscope.trace.numbering import Numbering
+from opscope.trace.records import Frame, Signature, Track
+from opscope.trace.tables import NONE, Allocations, Array, Calls, Sightings, Spans, positions_in
+from opscope.trace.trace import Trace, TraceInfo, nested
+from opscope.uncompiled import set_eval_frame
+
+_NOTES = {
+    "displaced": "another profiler was started inside this one: allocations and labels may be missing",
+    "disabled_by_torch": "torch's _disable_profiler() ended the recording; the profile holds what came before",
+}
+_HOOK_TAKEN = "cProfile or another user of sys.setprofile took the hook: later ops have no stacks or modules"
+
+
+class NativeProfiler:
+    name = "native"
+    activities = (ProfilerActivity.CPU, ProfilerActivity.CUDA)
+
+    def configure(self, config: ProfilerConfig) -> "NativeSession | None":
+        if torch_internals.asks_for_torch_collector(config.experimental_config):
+            return None
+        if config.device is None:
+            return NativeSession(config, build.load())
+        return (
+            NativeSession(config, build.load(), cuda.CudaTracer(config)) if cuda.can_record(config) else None
+        )
+
+
+class NativeSession:
+    stops_on_any_thread = True
+
+    def __init__(
+        self, config: ProfilerConfig, observer: ModuleType, device: cuda.CudaTracer | None = None
+    ) -> None:
+        self._config = config
+        self._observer = observer
+        self._device = device
+        self._recorded: dict[str, Any] = {}
+        self._owners = Owners()
+        self._thread_hook: Any = None
+        self.notes: list[str] = []
+
+    def warm_up(self) -> None:
+        if self._device is not None:
+            self._device.prepare()
+
+    def cool_down(self) -> None:
+        if self._device is not None:
+            self._device.stop()
+
+    def start(self) -> None:
+        config = self._config
+        records_ops = ProfilerActivity.CPU in config.activities
+        traces_python = config.with_stack and records_ops
+        self._observer.start(
+            config.record_shapes,
+            config.with_flops,
+            config.profile_memory,
+            config.all_threads,
+            config.profile_memory and config.record_shapes and config.with_stack,
+            config.max_events,
+            traces_python,
+            records_ops,
+            None if self._device is None else self._device.start(),
+        )
+        if traces_python and config.all_threads:
+            self._thread_hook = threading.getprofile()
+            threading.setprofile(self._hook_new_thread)
+        if traces_python:
+            codes = torch_internals.MODULE_CALL_CODE, torch_internals.OPTIMIZER_STEP_CODE
+            files = config.opaque_files, library_files() if config.profile_memory else ()
+            self._observer.trace_python(*codes, self._owners.identify, set_eval_frame(), *files)
+
+    def _hook_new_thread(self, *event: Any) -> None:
+        sys.setprofile(self._thread_hook)  # the observer keeps this one, and passes events on to it
+        self._observer.profile_hook(*event)
+
+    def pause(self, paused: bool, activities: frozenset[Activity]) -> None:
+        if ProfilerActivity.CPU in activities:
+            self._observer.pause(paused)
+        if ProfilerActivity.CUDA in activities and self._device is not None:
+            self._device.pause(paused)
+            self._observer.update_device()
+
+    def is_recording(self) -> bool:
+        return bool(self._observer.is_recording())
+
+    def size(self) -> int:
+        return int(self._observer.size())
+
+    def stop(self) -> None:
+        if self._device is not None:
+            self._device.synchronize()
+        self._observer.stop(self._recorded)
+        self._unhook_new_threads()
+        if self._device is not None:
+            self._device.stop()
+
+    def abandon(self) -> None:
+        self._observer.abandon()
+        if self._device is not None:
+            self._device.abandon()
+        self._unhook_new_threads()
+
+    def _unhook_new_threads(self) -> None:
+        if threading.getprofile() == self._hook_new_thread:
+            threading.setprofile(self._thread_hook)
+
+    def collect(self) -> Trace:
+        recorded = self._recorded
+        spans, texts = _spans_and_texts(recorded)
+        allocations = _allocations(recorded, texts)
+        trace = Trace(
+            info=TraceInfo(
+                start_ns=recorded["start_ns"],
+                end_ns=recorded["end_ns"],
+                truncated=recorded["limit_ns"] > 0,
+                context=Context(own_pauses=tuple(self._owners.pauses)),
+            ),
+            spans=spans if "parent" in spans.stored else nested(spans),
+            allocations=allocations,
+            sightings=self._owners.finish(recorded["end_ns"]).followed_by(Sightings(recorded["sightings"])),
+            owners=self._owners.infos,
+            calls=Calls(recorded.get("calls")),
+            signatures=[Signature.of_scope(*fields) for fields in recorded["signatures"]],
+            tracks=[Track(os.getpid(), system_id, thread) for thread, system_id in recorded["threads"]],
+            frames=self._frames(recorded["frames"]) if "frames" in recorded else (),
+            texts=texts,
+        )
+        self.notes = [note for flag, note in _NOTES.items() if recorded[flag]] + self._owners.notes
+        unhooked = [
+            at for at, track in enumerate(trace.tracks) if track.thread == recorded.get("unhooked_thread")
+        ]
+        if unhooked and unhooked[0] in trace.calls.track and not recorded["disabled_by_torch"]:
+            self.notes.append(_HOOK_TAKEN)
+            trace = without_stale_stacks(trace, unhooked[0])
+        trace = without_own_frames(trace)
+        return (
+            trace
+            if self._device is None
+            else self._device.join(trace, recorded["limit_ns"], recorded["pthreads"])
+        )
+
+    def _frames(self, recorded: tuple[tuple[CodeType | str, int, int, int], ...]) -> list[Frame]:
+        names = FrameNames()
+
+        def name(function: CodeType | str, owner: int, line: int) -> str:
+            return (
+                function
+                if isinstance(function, str)
+                else self._owners.call_name(owner) or names.of_code(function, line)
+            )
+
+        return [
+            Frame(name(function, owner, line), parent, owner) for function, parent, owner, line in recorded
+        ]
+
+
+def _allocations(recorded: dict[str, Any], texts: list[str]) -> Allocations:
+    """Their places are added to `texts`."""
+    columns = dict(recorded["allocations"])
+    frame, line = (np.frombuffer(columns.pop(name), np.int32) for name in ("user_frame", "user_line"))
+    if (known := (frame != NONE) & (line > 0)).any():
+        pairs, pair = np.unique(frame[known].astype(np.int64) << 32 | line[known], return_inverse=True)
+        names, places = FrameNames(), Numbering[str]()
+        numbers = [
+            places[names.of_code(recorded["frames"][one >> 32][0], one & 0xFFFFFFFF)]
+            for one in pairs.tolist()
+        ]
+        columns["place"] = np.full(len(frame), NONE, np.int32)
+        columns["place"][known] = np.array(numbers)[pair] + len(texts)
+        texts += places
+    return Allocations(columns)
+
+
+def _spans_and_texts(recorded: dict[str, Any]) -> tuple[Spans, list[str]]:
+    """With the columns that only some spans have a value in."""
+    spans, texts = Spans(recorded["spans"]), list(recorded["values"])
+
+    def sparse(name: str) -> list[Array]:
+        return [np.frombuffer(recorded[name][part], np.int64) for part in ("row", "value")]
+
+    rows, ids = sparse("record_ids")
+    if len(rows):
+        spans = spans.with_columns(record_id=np.zeros(len(spans), np.int64))
+        spans.record_id[rows] = ids
+    if recorded["collectives"] or recorded["keywords"]:
+        spans = spans.with_columns(args=np.full(len(spans), NONE, np.int32))
+        rows, numbers = sparse("keyword_numbers")
+        spans.args[rows] = len(texts) + numbers
+        texts += (
+            orjson.dumps(keywords, option=orjson.OPT_SORT_KEYS).decode() for keywords in recorded["keywords"]
+        )
+    if collectives := recorded["collectives"]:
+        spans.args[positions_in(spans.correlation, np.array(list(collectives)))] = len(texts) + np.arange(
+            len(collectives)
+        )
+        texts += (json.dumps(collective_details(facts)) for facts in collectives.values())
+    return spans, texts

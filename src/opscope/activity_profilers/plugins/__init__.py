@@ -1,0 +1,1 @@
+"""Plug-ins, which add their own events to a recording."""

@@ -1,0 +1,1 @@
+"""Where the time of a run goes: by step, phase, Python function, device and kernel."""

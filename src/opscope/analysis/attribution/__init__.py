@@ -1,0 +1,1 @@
+"""Which call path and which module each cost belongs to."""

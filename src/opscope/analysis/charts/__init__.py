@@ -1,0 +1,1 @@
+"""The data of the timeline and of the flame graph."""

@@ -1,0 +1,1 @@
+"""What became slower or larger from one profile to another."""

@@ -1,0 +1,122 @@
+"""A profile as one figure per step, for each thing that `opscope diff` compares."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from opscope.analysis.account.steps import Steps
+from opscope.analysis.account.timetable import Activity
+from opscope.analysis.account.vocabulary import DEVICE_WORK, Meaning
+from opscope.trace.records import HOST_MEMORY, DeviceType
+from opscope.trace.selection import caused_at
+from opscope.trace.tables import NONE, Array
+from opscope.trace.trace import Trace
+
+WALL, PYTHON, SELF_CPU, CALLS, DEVICE, PEAK = "Wall", "Python", "Self CPU", "Calls", "Device", "Peak memory"
+TOTAL = "(total)"
+_MOST_STEPS = 500
+
+
+class Key(NamedTuple):
+    measure: str
+    name: str
+
+
+@dataclass
+class Samples:
+    """Microseconds, calls or bytes. A peak has one figure for the whole profile."""
+
+    per_step: dict[Key, Array]
+    in_all: dict[Key, Array]
+    """With the whole profile as one step."""
+    sign: str
+    steps: int
+    has_failed: bool
+    around_us: float | None
+    """If the steps are a guess: the work before the first, and from the start of the last."""
+
+    @property
+    def has_ops(self) -> bool:
+        return bool(self.in_all[Key(CALLS, TOTAL)].any())
+
+    @property
+    def measures(self) -> set[str]:
+        return {key.measure for key in self.in_all}
+
+
+def _peaks(trace: Trace) -> dict[Key, Array]:
+    """The CPU's allocator knows only of the blocks made since the start, and a device's of all."""
+    made, found = trace.allocations, {}
+    device = made.device_type.astype(np.int32) * 256 + made.device_index + 1
+    for number in np.unique(device).tolist():
+        kind, index = divmod(number, 256)
+        rows = np.flatnonzero((device == number) & ~made.failed)
+        rows = rows[np.argsort(made.time[rows], kind="stable")]
+        peak = np.cumsum(made.bytes[rows]).max(initial=0)
+        if kind not in HOST_MEMORY:
+            peak = max(peak, made.total_allocated[rows].max(initial=0))
+        name = next((one.name.lower() for one in DeviceType if one.value == kind), str(kind))
+        found[Key(PEAK, f"{name}:{index - 1}" if index else name)] = np.array([peak])
+    return found
+
+
+def _by_name(
+    activity: Activity, measure: str, rows: Array, step: Array, amounts: Array, steps: int
+) -> dict[Key, Array]:
+    is_in_step = step[rows] != NONE
+    rows, amounts = rows[is_in_step], amounts[is_in_step]
+    names, name = np.unique(activity.name[rows], return_inverse=True)
+    sums = np.bincount(name * steps + step[rows], amounts, len(names) * steps).reshape(-1, steps)
+    return {Key(measure, activity.names[one]): each for one, each in zip(names.tolist(), sums, strict=True)}
+
+
+def _figures(activity: Activity, start: Array, end: Array, wall: Array) -> dict[Key, Array]:
+    trace, tree, count = activity.trace, activity.trace.tree, len(start)
+    caused = caused_at(trace)
+    step = start.searchsorted(caused, "right") - 1
+    step[caused > end[step]] = NONE
+    is_counted = tree.is_torch_range & ~tree.folded & ~activity.spans.is_async
+    # A step's own time is Python, and a wait is the device's time or another rank's.
+    ranges = np.flatnonzero(
+        is_counted & ~activity.means(Meaning.STEP, Meaning.SYNCHRONIZE, Meaning.COLLECTIVE)
+    )
+    ops, work = np.flatnonzero(is_counted & activity.means(Meaning.OP)), activity.rows(*DEVICE_WORK)
+    found = {
+        Key(WALL, TOTAL): wall / 1000,
+        Key(PYTHON, TOTAL): activity.phases["python"].between(start, end) / 1000,
+    }
+    timed = [
+        (SELF_CPU, ranges, tree.self_cpu_ns[ranges] / 1000),
+        (CALLS, ops, np.ones(len(ops))),
+        (DEVICE, work, (activity.spans.end[work] - activity.spans.start[work]) / 1000),
+    ]
+    if not len(work) and "device_ns" in activity.spans.stored:  # timed by CUDA events
+        timed[-1] = (DEVICE, ranges, tree.self_device_ns[ranges] / 1000)
+    for measure, rows, amounts in timed:
+        by_name = _by_name(activity, measure, rows, step, amounts, count)
+        if by_name or measure != DEVICE:
+            found |= {Key(measure, TOTAL): sum(by_name.values(), np.zeros(count))} | by_name
+    return found
+
+
+def _around_us(steps: Steps) -> float:
+    before_first, before_last = steps.work.before(steps.start[[0, -1]]).tolist()
+    return float(before_first + steps.work.total - before_last) / 1000
+
+
+def samples_of(trace: Trace) -> Samples:
+    activity = Activity(trace)
+    steps, peaks, info = Steps(activity), _peaks(trace), trace.info
+    taken = steps.counted[np.unique(np.linspace(0, len(steps.counted) - 1, _MOST_STEPS).astype(np.intp))]
+    device_start, device_end = steps.on_device
+    wall = steps.wall if info.windows else device_end - device_start
+    whole = np.array([info.start_ns]), np.array([info.end_ns]), np.array([activity.whole.total])
+    return Samples(
+        per_step=_figures(activity, steps.start[taken], steps.end[taken], wall[taken]) | peaks,
+        in_all=_figures(activity, *whole) | peaks,
+        sign=steps.sign,
+        steps=len(steps.counted),
+        has_failed=info.has_failed,
+        around_us=_around_us(steps) if steps.are_guessed else None,
+    )

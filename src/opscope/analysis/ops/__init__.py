@@ -1,0 +1,1 @@
+"""Figures for each op: sums by name, sort keys and FLOPs."""

@@ -1,0 +1,1 @@
+"""Compares the ranks of a distributed job."""

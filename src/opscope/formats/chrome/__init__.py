@@ -1,0 +1,1 @@
+"""Reads and writes the Chrome trace format."""

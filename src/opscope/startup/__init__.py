@@ -1,0 +1,1 @@
+"""Runs our code when another Python process starts, or when it imports torch."""
