@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum
 
+from opscope.pickling import public
+
 DEFAULT_MAX_EVENTS = 50_000_000
 DEFAULT_DEVICE_BUFFER_MB = 1024
 LARGEST_DEVICE_BUFFER_MB = 2**20
@@ -20,6 +22,7 @@ class TorchLikeEnum(Enum):
         return hash(self.name)
 
 
+@public
 class ProfilerActivity(TorchLikeEnum):
     """Where to record. Plug-ins name their own activities with strings."""
 
@@ -31,6 +34,7 @@ class ProfilerActivity(TorchLikeEnum):
     PrivateUse1 = "privateuse1"
 
 
+@public
 class ProfilerState(Enum):
     """How a device is timed."""
 
@@ -78,6 +82,7 @@ class ActivitySet(set[Activity]):
         return not self == other
 
 
+@public
 @dataclass(frozen=True, kw_only=True)
 class ProfilerConfig:
     """The validated options of one recording, as activity profilers receive them."""

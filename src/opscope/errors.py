@@ -5,21 +5,27 @@ import warnings
 from pathlib import Path
 from types import FrameType
 
+from opscope.pickling import public
+
 _OWN_FOLDERS = (str(Path(__file__).parent) + "/", str(Path(__file__).parent) + "_compat/")
 
 
+@public
 class ProfilerError(RuntimeError):
     """The profiler cannot do what was asked in its present state."""
 
 
+@public
 class BuildError(ProfilerError):
     """The native observer could not be built or loaded."""
 
 
+@public
 class FormatError(ValueError):
     """A file is not a profile that this version can read."""
 
 
+@public
 class ProfilerWarning(UserWarning):
     """The profile differs from what was asked for."""
 

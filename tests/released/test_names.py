@@ -1,15 +1,13 @@
-"""What earlier releases promised, as record.py wrote it down, still holds."""
+"""The public names and signatures of earlier releases, as record.py wrote them down, still work."""
 
 import importlib
 import inspect
-import pickle
 import re
 from pathlib import Path
 
 import pytest
 
-import opscope
-from released.record import required
+from released.record import is_required
 
 HERE = Path(__file__).parent
 ENTRY = re.compile(r"([\w.]+):([\w.]*)(\(.*\))?")
@@ -23,11 +21,15 @@ def as_signature(parameters):
 
 def check_takes_every_call(now, released):
     """All by position, all by keyword, and the required ones alone."""
-    named = [one for one in released.parameters.values() if one.kind not in GATHERING]
-    for given in (named, [one for one in named if required(one)]):
+    named = [parameter for parameter in released.parameters.values() if parameter.kind not in GATHERING]
+    for given in (named, [parameter for parameter in named if is_required(parameter)]):
         for kinds_by_position in (BY_POSITION, BY_POSITION[:1]):
-            positional = [one.name for one in given if one.kind in kinds_by_position]
-            keywords = {one.name: one.name for one in given if one.kind not in kinds_by_position}
+            positional = [parameter.name for parameter in given if parameter.kind in kinds_by_position]
+            keywords = {
+                parameter.name: parameter.name
+                for parameter in given
+                if parameter.kind not in kinds_by_position
+            }
             bound = now.bind(*positional, **keywords).arguments
             assert all(value == name for name, value in bound.items() if isinstance(value, str))
 
@@ -54,40 +56,3 @@ def test_the_check_of_signatures_notices_breaks():
     for broken in ("(b, a=, *, c=)", "(a, b, *, c=)", "(a, *, b=, c=)", "(a, b=, *, d=)"):
         with pytest.raises((TypeError, AssertionError)):
             check_takes_every_call(as_signature(broken), released)
-
-
-@pytest.mark.parametrize("stored", sorted(HERE.glob("*.pickle")), ids=lambda path: path.stem)
-def test_pickles(stored):
-    old = pickle.loads(stored.read_bytes())
-    prof = opscope.load(HERE.parent / "files/data/version-1.opscope")
-    assert type(old["profile"]) is opscope.Profile
-    assert old["profile"].table() == prof.table()
-    assert old["averages"].table() == prof.key_averages().table()
-    assert old["events"].table() == prof.events("label").table()
-    assert old["event"].name == prof.events()[0].name
-    assert old["modules"].table() == prof.modules().table()
-    assert old["memory"].table() == prof.memory().table()
-    assert "Missing ranks: 0." in old["ranks"].table()
-    assert "Guards take 2.000us, 20.00%" in old["guards"].table()
-    assert old["config"] == opscope.ProfilerConfig(with_stack=True)
-
-
-def test_old_paths_give_the_same_objects_and_results(tmp_path):
-    from opscope.result import Profile
-    from opscope.trace.averages import Average, Averages
-
-    from opscope.analysis.ranks import Ranks
-    from opscope.formats import html
-    from opscope.formats.chrome_writer import write_chrome_trace
-
-    assert (Profile, Average, Averages) == (opscope.Profile, opscope.Average, opscope.Averages)
-    prof = opscope.load(HERE.parent / "files/data/version-1.opscope")
-    assert prof.trace.tree.events is prof.events()
-    write_chrome_trace(prof.trace, tmp_path / "trace.json")
-    assert "Memory by role" in (tmp_path / "trace.json").read_text()
-    html.write_report(
-        tmp_path / "page.html", "title", prof.key_averages(), html.details_of(prof.trace), Ranks()
-    )
-    assert all(
-        f'"name":"{name}"' in (tmp_path / "page.html").read_text("utf-8") for name in ("ops", "modules")
-    )

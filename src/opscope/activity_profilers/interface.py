@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from opscope.config import Activity, ProfilerConfig
+from opscope.pickling import public
 from opscope.trace.trace import Trace
 
 
+@public
 @dataclass(frozen=True, slots=True)
 class ActivityEvent:
     """One event of a plug-in. Times are `time.time_ns()` values."""
@@ -23,6 +25,7 @@ class ActivityEvent:
     """Anything that JSON can hold."""
 
 
+@public
 class ActivitySession(Protocol):
     """One recording. If it has a `close()`, that is called last, whatever happened before."""
 
@@ -33,6 +36,7 @@ class ActivitySession(Protocol):
     def collect(self) -> Iterable[ActivityEvent] | Trace: ...
 
 
+@public
 class ActivityProfiler(Protocol):
     @property
     def name(self) -> str: ...

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from opscope.analysis.account.step_bounds import WHOLE
 from opscope.analysis.account.steps import Steps
-from opscope.analysis.account.timetable import Activity
+from opscope.analysis.account.timetable import Timetable
 from opscope.analysis.allocations.history import with_earlier_blocks
 from opscope.cli.reading import Reading
 from opscope.cli.values import count, duration, window_of
@@ -49,7 +49,7 @@ def in_words(arguments: argparse.Namespace) -> list[str]:
 
 
 def _to_steps(trace: Trace, first: float, after: float) -> Trace:
-    steps = Steps(Activity(trace))
+    steps = Steps(Timetable(trace))
     if steps.sign == WHOLE:
         raise ProfilerError("it has no ProfilerStep labels, and no other sign of steps")
     chosen = (steps.numbers >= first) & (steps.numbers < after)

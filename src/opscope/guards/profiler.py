@@ -10,10 +10,12 @@ from opscope.errors import ProfilerError
 from opscope.guards import dynamo
 from opscope.guards.report import EntryReport, GuardReport
 from opscope.guards.timing import EntryTimer
+from opscope.pickling import public
 
 _TIMED_CALLS = 5
 
 
+@public
 class GuardProfiler:
     """With `cold`, the CPU's caches are emptied before each check, and only the top level of sources is reported."""
 

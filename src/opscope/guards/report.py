@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from opscope.formats.renderers import as_text
 from opscope.formats.section import Column, Row, Section
 from opscope.guards.timing import GuardNode, Timing
+from opscope.pickling import public
 from opscope.units import format_share, format_time
 
 _MAX_NAME = 70
@@ -18,6 +19,7 @@ _COLUMNS = (
 )
 
 
+@public
 @dataclass
 class EntryReport:
     function: str
@@ -36,6 +38,7 @@ class EntryReport:
         return self.failed_guard is None
 
 
+@public
 @dataclass
 class GuardReport:
     entries: list[EntryReport]

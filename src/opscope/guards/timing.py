@@ -9,6 +9,7 @@ import numpy as np
 from opscope.activity_profilers.native import build
 from opscope.guards import dynamo, probes
 from opscope.guards.sources import Source, in_order, sources_of
+from opscope.pickling import public
 from opscope.trace.tables import Array
 
 ITSELF = "(itself)"
@@ -18,12 +19,14 @@ Pair = tuple[dynamo.Check, dynamo.Check]
 """A check with something, and one without it that has the same binding."""
 
 
+@public
 class Timing(NamedTuple):
     median_us: float
     spread_us: float
     """The interquartile range."""
 
 
+@public
 @dataclass
 class GuardNode:
     """The guards on one source and on all that is reached through it."""

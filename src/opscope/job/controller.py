@@ -49,7 +49,7 @@ def _saying_what_is_missing(trace: Trace) -> Trace:
     )
 
 
-class Recorder:
+class Controller:
     """A recording is made of pieces, since a save, another profiler or a device's start-up ends one.
 
     Calls come from the program's threads, from signal handlers, and from the watcher's thread.

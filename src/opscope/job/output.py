@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from opscope.analysis.account.steps import Steps
-from opscope.analysis.account.timetable import Activity
+from opscope.analysis.account.timetable import Timetable
 from opscope.analysis.causes.explain import Explainer
 from opscope.formats import saved
 from opscope.formats.table import one_line
@@ -26,7 +26,7 @@ def say(message: str) -> None:
 
 def _first_findings(trace: Trace, path: Path | None) -> str:
     """Without steps, most of a program is its start-up."""
-    steps, explainer = Steps(Activity(trace)), Explainer()
+    steps, explainer = Steps(Timetable(trace)), Explainer()
     if len(steps) < 2:
         return ""
     explainer.add_steps(steps)

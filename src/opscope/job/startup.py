@@ -14,7 +14,7 @@ from opscope.job.signals import Signals
 from opscope.startup.after_import import after_import
 
 if TYPE_CHECKING:
-    from opscope.job.controller import Recorder
+    from opscope.job.controller import Controller
 
 _TICK_SECONDS = 0.05
 
@@ -25,11 +25,11 @@ def _in_forked_children(call: Callable[[], None]) -> None:
 
 
 class Process:
-    """Passes each event on to its recorder, which exists once the program has imported torch."""
+    """Passes each event on to its controller, which exists once the program has imported torch."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings: Settings | None = settings
-        self.recorder: Recorder | None = None
+        self.controller: Controller | None = None
         self._signals: Signals | None = Signals(self)
         self.exit_status: object = None
 
@@ -37,58 +37,58 @@ class Process:
         from opscope.job import torch_hooks  # for the fork hook that it brings
 
         if self._settings is not None:
-            torch_hooks.install(self._settings, lambda: self.recorder)
+            torch_hooks.install(self._settings, lambda: self.controller)
             # Last, so that in a child the parent's recording has been let go of first.
             _in_forked_children(self._record_forked_child)
             self._record()
 
     def _record(self) -> None:
-        from opscope.job.controller import Recorder
+        from opscope.job.controller import Controller
 
         assert self._settings is not None and self._signals is not None
-        self.recorder = Recorder(self._settings)
-        self.recorder.begin()
-        _thread.start_new_thread(self._watch, (self.recorder, self._signals))  # unknown to `threading`
+        self.controller = Controller(self._settings)
+        self.controller.begin()
+        _thread.start_new_thread(self._watch, (self.controller, self._signals))  # unknown to `threading`
 
     @staticmethod
-    def _watch(recorder: "Recorder", signals: Signals) -> None:
-        while not recorder.is_finished:
+    def _watch(controller: "Controller", signals: Signals) -> None:
+        while not controller.is_finished:
             signals.watch(_TICK_SECONDS)
-            recorder.tick()
+            controller.tick()
 
     def on_fork(self) -> None:
         if self._signals is not None:
             self._signals.release()
         follows = self._settings is not None and self._settings.children
         self._settings = replace(self._settings, is_root=False) if self._settings and follows else None
-        self.recorder, self._signals = None, Signals(self) if follows else None
+        self.controller, self._signals = None, Signals(self) if follows else None
 
     def _record_forked_child(self) -> None:
         if self._settings is not None:
             self._record()
 
     def when_idle(self, call: Callable[[], None]) -> None:
-        if self.recorder is None:
+        if self.controller is None:
             call()
         else:
-            self.recorder.when_idle(call)
+            self.controller.when_idle(call)
 
     def ask_for_save(self) -> None:
-        if self.recorder is not None:
-            self.recorder.ask_for_save()
+        if self.controller is not None:
+            self.controller.ask_for_save()
 
     def save_now(self) -> None:
-        if self.recorder is not None:
-            self.recorder.save_now()
+        if self.controller is not None:
+            self.controller.save_now()
 
     def finish(self, is_failure: bool) -> None:
-        if self.recorder is not None:
-            self.recorder.finish(is_failure)
+        if self.controller is not None:
+            self.controller.finish(is_failure)
 
     def on_exit(self) -> None:
         """After the program's threads and its own exit handlers."""
         is_failure = getattr(sys, "last_value", None) is not None or bool(self.exit_status)
-        if self.recorder is None and self._settings is not None and self._settings.is_root:
+        if self.controller is None and self._settings is not None and self._settings.is_root:
             from opscope.job.output import Output
 
             Output(self._settings).finish_without_torch()

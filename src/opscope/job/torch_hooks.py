@@ -1,6 +1,6 @@
 """What `opscope run` changes in torch, to learn of steps, compilations, devices and other profilers.
 
-The private names that this needs are all here. Each hook asks for the recorder anew, since a fork replaces it.
+The private names that this needs are all here. Each hook asks for the controller anew, since a fork replaces it.
 """
 
 import functools
@@ -24,9 +24,9 @@ from opscope.trace.records import COMPILE_LABEL
 from opscope.uncompiled import never_compile, outside_dynamo
 
 if TYPE_CHECKING:
-    from opscope.job.controller import Recorder
+    from opscope.job.controller import Controller
 
-Current = Callable[[], "Recorder | None"]
+Current = Callable[[], "Controller | None"]
 OPAQUE_FILES = (
     "<frozen importlib._bootstrap>",
     "torch/_dynamo/backends/common.py",
@@ -62,8 +62,8 @@ def is_data_worker() -> bool:
 
 def install(settings: Settings, current: Current) -> None:
     def tell(method: str, *arguments: object) -> None:
-        if (recorder := current()) is not None:
-            getattr(recorder, method)(*arguments)
+        if (controller := current()) is not None:
+            getattr(controller, method)(*arguments)
 
     end_step = outside_dynamo(functools.partial(tell, "on_step"))
     if settings.step_on:
@@ -140,11 +140,11 @@ def _on_label_end(wanted: str, end_step: Callable[[], None]) -> None:
 
 def _follow_parents_steps(folder: str, current: Current) -> None:
     def before_fetch() -> None:
-        recorder, parent = current(), multiprocessing.parent_process()
-        if recorder is None or parent is None or not is_data_worker():
+        controller, parent = current(), multiprocessing.parent_process()
+        if controller is None or parent is None or not is_data_worker():
             return
-        if (step := step_of(folder, parent.pid or 0)) > recorder.step:
-            recorder.on_step(step)
+        if (step := step_of(folder, parent.pid or 0)) > controller.step:
+            controller.on_step(step)
 
     for fetcher in (fetch._MapDatasetFetcher, fetch._IterableDatasetFetcher):
         _wrap(fetcher, "fetch", before_fetch)
@@ -154,8 +154,8 @@ def _leave_out_compiling(current: Current) -> None:
     """A compilation becomes one label, without the thousands of ops that it runs on fake tensors."""
 
     def begin() -> None:
-        recorder = current()
-        if recorder is not None and recorder.is_recording:
+        controller = current()
+        if controller is not None and controller.is_recording:
             _this_thread.compilation = Label(COMPILE_LABEL, None).__enter__()
             torch._C._autograd._enable_record_function(False)
 
@@ -172,23 +172,25 @@ def _leave_out_compiling(current: Current) -> None:
 
 def _make_way_for_torchs_profiler(current: Current) -> None:
     def arrive() -> None:
-        if (recorder := current()) is not None:
-            recorder.has_guest = True
-            recorder.give_way()
+        if (controller := current()) is not None:
+            controller.has_guest = True
+            controller.give_way()
 
     def leaving(disable: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(disable)
         def leave(*arguments: Any) -> Any:
-            recorder = current()
-            if recorder is None:
+            controller = current()
+            if controller is None:
                 return disable(*arguments)
-            if not recorder.has_guest and recorder.is_recording:  # a framework's clean-up, which sees only us
+            if (
+                not controller.has_guest and controller.is_recording
+            ):  # a framework's clean-up, which sees only us
                 return None
             try:
                 return disable(*arguments)
             finally:
-                recorder.has_guest = False
-                recorder.come_back()
+                controller.has_guest = False
+                controller.come_back()
 
         return leave
 
@@ -213,7 +215,7 @@ def _stay_announced(current: Current) -> None:
 
     def _run_on_profiler_stop() -> None:
         announce()
-        if (recorder := current()) is not None and recorder.is_recording:
+        if (controller := current()) is not None and controller.is_recording:
             torch_internals.announce_profiler(True)
 
     torch.autograd.profiler._run_on_profiler_stop = _run_on_profiler_stop

@@ -22,6 +22,7 @@ from opscope.config import (
     as_activities,
 )
 from opscope.errors import ProfilerError
+from opscope.pickling import public
 from opscope.recording.labels import Label
 from opscope.recording.last_steps import LastSteps
 from opscope.recording.running import Run
@@ -53,6 +54,7 @@ def _public_methods_outside_dynamo(cls: Class) -> Class:
     return cls
 
 
+@public
 @_public_methods_outside_dynamo
 class profile(Profile):
     """Record the ops of a block. The keywords are torch.profiler.profile's, and these:

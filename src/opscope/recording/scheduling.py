@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from opscope.config import TorchLikeEnum
+from opscope.pickling import public
 
 
+@public
 class ProfilerAction(TorchLikeEnum):
     NONE = 0
     WARMUP = 1

@@ -11,6 +11,7 @@ from opscope.formats.data_frames import optional
 from opscope.formats.renderers import as_csv, as_json
 from opscope.formats.section import Column, Figure, Section
 from opscope.formats.table import Layout, columns_of, device_neutral, gap_lines, render, sort_rows, up_to
+from opscope.pickling import public
 from opscope.results.tabular import Tabular
 from opscope.trace.records import EventKind
 from opscope.trace.tables import Array
@@ -62,6 +63,7 @@ def _tag_of(row: Average) -> str:
     return "label" if row.kind is EventKind.LABEL else ""
 
 
+@public
 class Averages(list[Average], Tabular):
     """The rows of `key_averages()`."""
 

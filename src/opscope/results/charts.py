@@ -29,7 +29,7 @@ def _fitted(make: Callable[[int], Data], bytes_each: int, most_bytes: float) -> 
 
 class Charts:
     def __init__(self, steps: Steps) -> None:
-        self._steps, self._activity, self._trace = steps, steps.activity, steps.activity.trace
+        self._steps, self._timetable, self._trace = steps, steps.timetable, steps.timetable.trace
 
     def within(self, most_bytes: float) -> Data:
         devices = memory_devices(self._trace) if len(self._trace.allocations) else []
@@ -83,10 +83,14 @@ class Charts:
     @cached_property
     def _flames(self) -> dict[str, Flame]:
         found = (
-            {"Python and ops": host_flame(self._activity, with_python=True)} if len(self._trace.calls) else {}
+            {"Python and ops": host_flame(self._timetable, with_python=True)}
+            if len(self._trace.calls)
+            else {}
         )
-        found["Labels and ops"] = host_flame(self._activity, with_python=False)
-        return found | ({"Kernels": device_flame(self._activity)} if len(self._activity.device_work) else {})
+        found["Labels and ops"] = host_flame(self._timetable, with_python=False)
+        return found | (
+            {"Kernels": device_flame(self._timetable)} if len(self._timetable.device_work) else {}
+        )
 
     def _flame(self, title: str, most: int) -> Data:
         flame, names = self._flames[title], Numbering[str]()

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from opscope.analysis.account.devices import Device, Idle, device_rows, idle_rows
 from opscope.analysis.account.kernels import KernelRow, kernel_rows
-from opscope.analysis.account.timetable import Activity
+from opscope.analysis.account.timetable import Timetable
 from opscope.analysis.account.vocabulary import TRANSFER_CLASS
 from opscope.formats.section import Column, Section
 from opscope.results.rows import Rows
@@ -76,17 +76,17 @@ _CLASSES = replace(
 
 
 def by_device(trace: Trace) -> Rows[Device]:
-    return Rows(device_rows(Activity(trace)), _DEVICES, trace.info.gaps)
+    return Rows(device_rows(Timetable(trace)), _DEVICES, trace.info.gaps)
 
 
 def by_idle_cause(trace: Trace) -> Rows[Idle]:
-    activity = Activity(trace)
-    layout = _IDLE if len(activity.device_work) else replace(_IDLE, when_empty=NO_DEVICE)
-    return Rows(idle_rows(activity), layout, trace.info.gaps)
+    timetable = Timetable(trace)
+    layout = _IDLE if len(timetable.device_work) else replace(_IDLE, when_empty=NO_DEVICE)
+    return Rows(idle_rows(timetable), layout, trace.info.gaps)
 
 
 def by_kernel(trace: Trace, by_class: bool = False) -> Rows[KernelRow]:
-    rows = kernel_rows(Activity(trace), by_class)
+    rows = kernel_rows(Timetable(trace), by_class)
     if by_class:
         return Rows(rows, _CLASSES, trace.info.gaps)
     hint = "" if trace.info.record_shapes else "FLOP/s need record_shapes=True. "

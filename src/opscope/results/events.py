@@ -11,6 +11,7 @@ from opscope.analysis.ops.averages import Average, Grouping, sum_events
 from opscope.formats.chrome.array import write_array
 from opscope.formats.stacks import write_stacks
 from opscope.formats.table import Layout, check_sortable, gap_lines, render, up_to
+from opscope.pickling import public
 from opscope.results.averages import Averages, key_averages
 from opscope.results.tabular import Tabular
 from opscope.trace.events import AllocationEvent, Event, PythonCall, SpanEvent
@@ -22,6 +23,7 @@ from opscope.utils.files import StrPath
 _MOST_IN_REPR = 20_000
 
 
+@public
 class Events(Sequence[Event], Tabular):
     """Events in order of their start.
 

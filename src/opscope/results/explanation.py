@@ -4,9 +4,10 @@ import json
 from collections.abc import Iterable
 from dataclasses import asdict
 
-from opscope.analysis.causes.detection import Finding
 from opscope.analysis.causes.explain import Explainer
+from opscope.analysis.causes.finding import Finding
 from opscope.formats.table import gap_lines, one_line
+from opscope.pickling import public
 
 NO_FINDINGS = "No findings: none of the known causes takes much of a step."
 
@@ -15,6 +16,7 @@ def share_in_words(finding: Finding) -> str:
     return f"{finding.share:.0%} of the steps' time" if finding.share else ""
 
 
+@public
 class Explanation(list[Finding]):
     """The findings, the dearest first. A healthy job has none."""
 

@@ -8,10 +8,12 @@ from opscope.analysis.attribution.call_paths import module_names
 from opscope.formats.renderers import as_text
 from opscope.formats.section import Column, Section
 from opscope.formats.table import gap_lines, up_to
+from opscope.pickling import public
 from opscope.trace.trace import Trace
 from opscope.units import format_memory
 
 
+@public
 class Memory(MemoryHistory):
     """One device's memory: by default an accelerator's, if one allocated anything."""
 

@@ -7,6 +7,7 @@ from opscope.analysis.attribution.modules import ModuleRow, compiled_time, modul
 from opscope.formats.renderers import as_text
 from opscope.formats.section import Column, Section
 from opscope.formats.table import gap_lines
+from opscope.pickling import public
 from opscope.trace.trace import Trace
 from opscope.units import format_count, format_memory, format_time
 
@@ -29,6 +30,7 @@ def _cells(row: ModuleRow) -> dict[str, Any]:
     return vars(row) | {"label": label, "module": None}
 
 
+@public
 class ModuleRows(list[ModuleRow]):
     gaps: tuple[str, ...] = ()
     """What their profile lacks."""

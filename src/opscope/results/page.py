@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from opscope.analysis.account.steps import Steps
-from opscope.analysis.account.timetable import Activity
+from opscope.analysis.account.timetable import Timetable
 from opscope.analysis.causes.explain import Explainer
 from opscope.errors import ProfilerError
 from opscope.formats.html import write_page
@@ -50,7 +50,7 @@ class _Details:
     """The parts of the page that come from one trace."""
 
     def __init__(self, steps: Steps, asked_for: str | None, sort_by: str | None, row_limit: int) -> None:
-        self._trace, self._charts = steps.activity.trace, Charts(steps)
+        self._trace, self._charts = steps.timetable.trace, Charts(steps)
         self._sections: list[tuple[str, Section]] = []
         self._lacking: dict[str, str] = {}
         for name, report in REPORTS.items():
@@ -97,7 +97,7 @@ class Page:
         self._latest: tuple[float, int, bytes] | None = None
 
     def add(self, trace: Trace, source: Path | None = None) -> None:
-        steps = Steps(Activity(trace))
+        steps = Steps(Timetable(trace))
         self._explainer.add_steps(steps)
         self._of_all.add(trace, source)
         waiting = self._explainer.stragglers.waiting_share(trace.info.rank)
@@ -178,7 +178,7 @@ class Page:
 
 def details_of(trace: Trace, asked_for: str | None = None) -> dict[str, Any]:
     """The parts of the page that come from one trace, for `write_report`."""
-    details = _Details(Steps(Activity(trace)), asked_for, None, -1)
+    details = _Details(Steps(Timetable(trace)), asked_for, None, -1)
     return _identity(trace, None) | {"details": details.within(_BYTES_OF_PROFILES)}
 
 

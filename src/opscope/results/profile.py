@@ -15,6 +15,7 @@ from opscope.formats import data_frames, saved
 from opscope.formats.loading import read_trace
 from opscope.formats.stacks import write_stacks
 from opscope.formats.table import Layout
+from opscope.pickling import public
 from opscope.results import modules
 from opscope.results.averages import Averages, key_averages, notebook_table, warn_of_gaps
 from opscope.results.chrome import with_graph_annotations, write_chrome_trace
@@ -34,6 +35,7 @@ from opscope.trace.trace import Trace
 from opscope.utils.files import MAX_BYTES, StrPath
 
 
+@public
 class Profile(Tabular):
     """Its `table()` has a line per event. For a line per op, use `key_averages().table()`."""
 

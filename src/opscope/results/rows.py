@@ -7,10 +7,12 @@ from typing import Any, TypeVar
 from opscope.formats.renderers import as_text
 from opscope.formats.section import Section
 from opscope.formats.table import gap_lines
+from opscope.pickling import public
 
 Record = TypeVar("Record")
 
 
+@public
 class Rows(list[Record]):
     def __init__(self, records: Iterable[Record], layout: Section, gaps: tuple[str, ...] = ()) -> None:
         """`layout` is the section without its rows."""

@@ -2,7 +2,7 @@
 
 from opscope.analysis.account.functions import FunctionRow, function_rows
 from opscope.analysis.account.steps import Step, Steps
-from opscope.analysis.account.timetable import Activity
+from opscope.analysis.account.timetable import Timetable
 from opscope.analysis.causes.explain import describe_steps
 from opscope.formats.section import Column, Section
 from opscope.results.rows import Rows
@@ -40,7 +40,7 @@ _FUNCTIONS = Section(
 
 
 def by_step(trace: Trace) -> Rows[Step]:
-    steps = Steps(Activity(trace))
+    steps = Steps(Timetable(trace))
     layout = Section(
         name="steps", title="Steps", columns=_STEP_COLUMNS, rows=(), conclusion=describe_steps(steps)
     )
@@ -48,4 +48,4 @@ def by_step(trace: Trace) -> Rows[Step]:
 
 
 def by_function(trace: Trace) -> Rows[FunctionRow]:
-    return Rows(function_rows(Activity(trace)), _FUNCTIONS, trace.info.gaps)
+    return Rows(function_rows(Timetable(trace)), _FUNCTIONS, trace.info.gaps)

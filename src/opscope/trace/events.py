@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from typing_extensions import Self
 
+from opscope.pickling import public
 from opscope.trace.records import (
     COLLECTIVE_NAME,
     HOST_MEMORY,
@@ -49,6 +50,7 @@ def _as_lists(nested: Any) -> Any:
     return [_as_lists(item) for item in nested] if isinstance(nested, tuple) else nested
 
 
+@public
 class Event(Timed):
     """What all kinds of event have. Attributes that do not apply to a kind are zero or empty."""
 

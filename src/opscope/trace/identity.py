@@ -5,6 +5,8 @@ from typing import Any
 
 from typing_extensions import Self
 
+from opscope.pickling import public
+
 
 class Identity(int):
     """An address. It equals the plain int, but no identity of another type or generation."""
@@ -36,22 +38,27 @@ class Identity(int):
         return f"{type(self).__name__}({int(self):#x})"
 
 
+@public
 class InstanceId(Identity):
     """`id()` of a module or an optimizer."""
 
 
+@public
 class ClassId(Identity):
     """`id()` of its class."""
 
 
+@public
 class TensorId(Identity):
     """The address of a tensor's C++ object."""
 
 
+@public
 class StorageId(Identity):
     """The address of a tensor's data, which its views share."""
 
 
+@public
 @dataclass(frozen=True)
 class TensorInfo:
     tensor: TensorId
@@ -63,6 +70,7 @@ class TensorInfo:
     device_index: int = -1
 
 
+@public
 @dataclass(frozen=True)
 class ParameterInfo:
     name: str
@@ -88,11 +96,13 @@ class Owner:
         return hash(self.self_ptr.key)
 
 
+@public
 @dataclass(frozen=True, eq=False)
 class OptimizerInfo(Owner):
     pass
 
 
+@public
 @dataclass(frozen=True, eq=False, repr=False)
 class ModuleInfo(Owner):
     path: str = ""

@@ -5,6 +5,7 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 from opscope.config import TorchLikeEnum
+from opscope.pickling import public
 
 BACKWARD_SCOPE = 1
 USER_SCOPE = 7
@@ -30,6 +31,7 @@ LAUNCH_CATEGORIES = (
 """Calls into a device's runtime. They run on the CPU, inside the op that makes them."""
 
 
+@public
 class EventKind(Enum):
     OP = "op"
     LABEL = "label"
@@ -47,6 +49,7 @@ class EventKind(Enum):
         return self in (EventKind.PLUGIN, EventKind.OTHER)
 
 
+@public
 class DeviceType(TorchLikeEnum):
     """The device types that profilers report, with c10's numbers."""
 

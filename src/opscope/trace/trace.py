@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from opscope.pickling import public
 from opscope.trace.context import Context
 from opscope.trace.identity import Owner
 from opscope.trace.nesting import find_parents, nesting_order
@@ -26,6 +27,7 @@ _NO_MARKS, _NO_CONTEXT = Marks(), Context()
 """A plain default also serves the pickles of releases that had no such field."""
 
 
+@public
 @dataclass(frozen=True, kw_only=True)
 class TraceInfo:
     profiler: str = ""
@@ -74,6 +76,7 @@ class TraceInfo:
         return tuple(found)
 
 
+@public
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Trace:
     info: TraceInfo = field(default_factory=TraceInfo)

@@ -7,8 +7,9 @@ import numpy as np
 
 from opscope.analysis.account.functions import Functions, users_python
 from opscope.analysis.account.intervals import Intervals
-from opscope.analysis.account.timetable import Activity
+from opscope.analysis.account.timetable import Timetable
 from opscope.analysis.account.vocabulary import Meaning
+from opscope.pickling import public
 from opscope.trace.tables import NONE, Array
 
 LONG_STRETCH_NS = 2_000_000
@@ -18,6 +19,7 @@ _FEW_LAUNCHES = 10
 """With no more between two waits, the host can never get ahead."""
 
 
+@public
 @dataclass
 class Device:
     """In microseconds. Each time is that of a union of intervals."""
@@ -46,9 +48,9 @@ class Idle:
     idle_us: float
 
 
-def work_by_device(activity: Activity) -> dict[str, Array]:
-    trace, rows = activity.trace, activity.device_work
-    tracks = activity.spans.track[rows]
+def work_by_device(timetable: Timetable) -> dict[str, Array]:
+    trace, rows = timetable.trace, timetable.device_work
+    tracks = timetable.spans.track[rows]
     by_process: dict[int | str, list[int]] = {}
     for track in np.unique(tracks).tolist():
         by_process.setdefault(trace.tracks[track].pid, []).append(track)
@@ -57,14 +59,14 @@ def work_by_device(activity: Activity) -> dict[str, Array]:
     return dict(sorted(named.items(), key=lambda item: (len(item[0]), item[0])))
 
 
-def device_rows(activity: Activity) -> list[Device]:
-    spans, found = activity.spans, []
-    for name, rows in work_by_device(activity).items():
-        meaning = activity.meaning[rows]
-        compute = activity.during(rows[meaning == Meaning.KERNEL])
-        communication = activity.during(rows[meaning == Meaning.COLLECTIVE_KERNEL])
-        span, busy = int(spans.end[rows].max() - spans.start[rows].min()), activity.during(rows).total
-        launch = activity.trace.tree.launch[rows]
+def device_rows(timetable: Timetable) -> list[Device]:
+    spans, found = timetable.spans, []
+    for name, rows in work_by_device(timetable).items():
+        meaning = timetable.meaning[rows]
+        compute = timetable.during(rows[meaning == Meaning.KERNEL])
+        communication = timetable.during(rows[meaning == Meaning.COLLECTIVE_KERNEL])
+        span, busy = int(spans.end[rows].max() - spans.start[rows].min()), timetable.during(rows).total
+        launch = timetable.trace.tree.launch[rows]
         delays = np.maximum(spans.start[rows] - spans.end[launch], 0)[launch != NONE] / 1000
         found.append(
             Device(
@@ -83,36 +85,36 @@ def device_rows(activity: Activity) -> list[Device]:
     return found
 
 
-def long_python(activity: Activity) -> Intervals:
-    found = (activity.phases["python"] - activity.collecting) | users_python(
-        activity, Functions(activity.trace)
+def long_python(timetable: Timetable) -> Intervals:
+    found = (timetable.phases["python"] - timetable.collecting) | users_python(
+        timetable, Functions(timetable.trace)
     )
     return found.longer_than(LONG_STRETCH_NS)
 
 
-def idle_by_cause(activity: Activity, work: Array, during: Intervals) -> dict[str, Intervals]:
+def idle_by_cause(timetable: Timetable, work: Array, during: Intervals) -> dict[str, Intervals]:
     """Each idle moment has exactly one cause: the first in this list that applies."""
-    spans, gaps = activity.spans, during - activity.during(work)
+    spans, gaps = timetable.spans, during - timetable.during(work)
     work = work[np.argsort(spans.start[work], kind="stable")]
     following = work.take(spans.start[work].searchsorted(gaps.end), mode="clip")
-    launch = activity.trace.tree.launch[following]
+    launch = timetable.trace.tree.launch[following]
     is_followed = spans.start[following] >= gaps.end
-    syncs = activity.during(activity.synchronizations)
-    waited = activity.busy.between(syncs.start, syncs.end)
+    syncs = timetable.during(timetable.synchronizations)
+    waited = timetable.busy.between(syncs.start, syncs.end)
     between_syncs, launched = Intervals(syncs.end[:-1], syncs.start[1:]), spans.start[work]
-    ops = activity.rows(Meaning.OP, Meaning.RUNTIME_CALL)
+    ops = timetable.rows(Meaning.OP, Meaning.RUNTIME_CALL)
     ops = ops[spans.end[ops] - spans.start[ops] > _LONG_OP_NS]
     claims = [
         ("queued", gaps.take(is_followed & (launch != NONE) & (spans.end[launch] <= gaps.start))),
         ("unknown", gaps.take(is_followed & (launch == NONE) & (spans.link[following] == NONE))),
-        ("compile", activity.compiling),
-        ("data_loading", activity.data),
-        ("garbage_collection", activity.collecting),
-        ("communication", activity.phases["communication"]),
+        ("compile", timetable.compiling),
+        ("data_loading", timetable.data),
+        ("garbage_collection", timetable.collecting),
+        ("communication", timetable.phases["communication"]),
         # Had the host not waited, it would have been that far ahead.
         ("host_sync", Intervals.covering(syncs.start, syncs.end + waited)),
-        ("python", long_python(activity)),
-        ("host_op", activity.during(ops[syncs.between(spans.start[ops], spans.end[ops]) == 0])),
+        ("python", long_python(timetable)),
+        ("host_op", timetable.during(ops[syncs.between(spans.start[ops], spans.end[ops]) == 0])),
         ("host_sync", gaps.take(syncs.between(gaps.start, gaps.end) > 0)),
         ("host_sync", between_syncs.take(np.diff(launched.searchsorted(syncs.end)) <= _FEW_LAUNCHES)),
         ("launch_bound", gaps),
@@ -127,43 +129,43 @@ def idle_by_cause(activity: Activity, work: Array, during: Intervals) -> dict[st
 class _Meanwhile:
     """What the host ran: a backward node on any thread, else the main thread's op, function or label."""
 
-    def __init__(self, activity: Activity) -> None:
-        self._activity, self._functions = activity, Functions(activity.trace)
-        tracks = np.unique(activity.spans.track[activity.rows(Meaning.BACKWARD)]).tolist()
-        self._ranges = [activity.occupancy(Meaning.BACKWARD, track=track) for track in tracks]
+    def __init__(self, timetable: Timetable) -> None:
+        self._timetable, self._functions = timetable, Functions(timetable.trace)
+        tracks = np.unique(timetable.spans.track[timetable.rows(Meaning.BACKWARD)]).tolist()
+        self._ranges = [timetable.occupancy(Meaning.BACKWARD, track=track) for track in tracks]
         rows = np.unique(
-            activity.outermost_op[activity.rows(Meaning.OP, Meaning.RUNTIME_CALL, Meaning.SYNCHRONIZE)]
+            timetable.outermost_op[timetable.rows(Meaning.OP, Meaning.RUNTIME_CALL, Meaning.SYNCHRONIZE)]
         )
-        self._ranges.append(activity.occupancy_of(rows))
-        self._labels = activity.occupancy(
+        self._ranges.append(timetable.occupancy_of(rows))
+        self._labels = timetable.occupancy(
             Meaning.LABEL, Meaning.DATA, Meaning.OPTIMIZER_STEP, Meaning.COMPILE
         )
 
     def of(self, moments: Intervals) -> Iterator[tuple[str, int]]:
-        activity, names = self._activity, self._activity.names
+        timetable, names = self._timetable, self._timetable.names
         anything = np.append(np.ones(len(names), bool), False)
         for ranges in self._ranges:
             yield from zip(names, ranges.time_by_label(moments, len(names)).tolist(), strict=False)
             moments -= ranges.where(anything)
-        if len(activity.calls.times):
+        if len(timetable.calls.times):
             functions = self._functions
             frames = np.where(functions.users != NONE, functions.users, functions.with_source)
             yield from functions.by_name(
-                frames, activity.calls.time_by_label(moments, len(frames) - 1)
+                frames, timetable.calls.time_by_label(moments, len(frames) - 1)
             ).items()
         else:
             places = [*(f"Python in {name}" for name in names), "Python"]
             yield from zip(places, self._labels.time_by_label(moments, len(names)).tolist(), strict=True)
 
 
-def idle_rows(activity: Activity) -> list[Idle]:
+def idle_rows(timetable: Timetable) -> list[Idle]:
     """The longest first. A device's rows add up to its idle time."""
     found: dict[tuple[str, str, str], int] = {}
-    devices, spans = work_by_device(activity), activity.spans
-    meanwhile = _Meanwhile(activity) if devices else None
+    devices, spans = work_by_device(timetable), timetable.spans
+    meanwhile = _Meanwhile(timetable) if devices else None
     for device, work in devices.items():
         span = Intervals.of([(spans.start[work].min(), spans.end[work].max())])
-        for cause, moments in idle_by_cause(activity, work, span).items():
+        for cause, moments in idle_by_cause(timetable, work, span).items():
             is_hosts = cause not in ("queued", "unknown") and len(moments)
             for name, time in meanwhile.of(moments) if meanwhile and is_hosts else [("", moments.total)]:
                 if time:

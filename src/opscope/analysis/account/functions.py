@@ -8,7 +8,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from opscope.analysis.account.intervals import Intervals
-from opscope.analysis.account.timetable import Activity
+from opscope.analysis.account.timetable import Timetable
 from opscope.trace.nesting import nearest_marked
 from opscope.trace.tables import NONE, Array
 from opscope.trace.trace import Trace
@@ -112,12 +112,12 @@ def _package(name: str) -> str:
     return name.partition("(")[0].rpartition("-packages/")[2].partition("/")[0]
 
 
-def users_python(activity: Activity, functions: Functions) -> Intervals:
+def users_python(timetable: Timetable, functions: Functions) -> Intervals:
     """Wherever it runs, in a hook or an optimizer too. It takes stacks to know."""
-    if not len(activity.calls.times):
+    if not len(timetable.calls.times):
         return Intervals.of([])
-    other_causes = activity.data | activity.compiling | activity.collecting
-    return activity.calls.where(functions.is_users_doing) - activity.outside_python - other_causes
+    other_causes = timetable.data | timetable.compiling | timetable.collecting
+    return timetable.calls.where(functions.is_users_doing) - timetable.outside_python - other_causes
 
 
 @dataclass
@@ -132,12 +132,12 @@ class FunctionRow:
     """For the user's own function: with the installed code that it calls."""
 
 
-def function_rows(activity: Activity) -> list[FunctionRow]:
-    functions, calls = Functions(activity.trace), activity.trace.calls
-    outside_ops = activity.whole - activity.outside_python
-    times = activity.calls.time_by_label(outside_ops, len(activity.trace.frames))
+def function_rows(timetable: Timetable) -> list[FunctionRow]:
+    functions, calls = Functions(timetable.trace), timetable.trace.calls
+    outside_ops = timetable.whole - timetable.outside_python
+    times = timetable.calls.time_by_label(outside_ops, len(timetable.trace.frames))
     own, wider = functions.by_name(functions.with_source, times), functions.by_name(functions.users, times)
-    frames = calls.frame[calls.track == activity.main_track]
+    frames = calls.frame[calls.track == timetable.main_track]
     counts = functions.by_name(frames, np.ones(len(frames)))
     del wider[NO_FUNCTION]
     return [

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opscope.analysis.account.timetable import Activity
+from opscope.analysis.account.timetable import Timetable
 from opscope.analysis.account.vocabulary import Meaning, kernel_class
 from opscope.analysis.attribution.call_paths import Attribution, module_names
 from opscope.analysis.ops.flops import span_flops
@@ -38,20 +38,20 @@ def _commonest(group: Array, value: Array, weight: Array, groups: int) -> Array:
     return found
 
 
-def _flops(activity: Activity, op: Array, length: Array) -> Array:
+def _flops(timetable: Timetable, op: Array, length: Array) -> Array:
     """An op's FLOPs go to its longest kernel. The others mostly copy and convert."""
-    of_spans, found = span_flops(activity.trace), np.zeros(len(op))
+    of_spans, found = span_flops(timetable.trace), np.zeros(len(op))
     if of_spans.any():
-        counted = np.append(nearest_marked(activity.spans.parent, of_spans > 0), NONE)[op]
-        counted[activity.meaning[activity.device_work] != Meaning.KERNEL] = NONE
+        counted = np.append(nearest_marked(timetable.spans.parent, of_spans > 0), NONE)[op]
+        counted[timetable.meaning[timetable.device_work] != Meaning.KERNEL] = NONE
         order = np.lexsort((length, counted))
         longest = order[np.append(np.diff(counted[order]) != 0, True)]
         found[longest] = np.append(of_spans, 0)[counted[longest]]
     return found
 
 
-def kernel_rows(activity: Activity, by_class: bool = False) -> list[KernelRow]:
-    trace, spans, rows = activity.trace, activity.spans, activity.device_work
+def kernel_rows(timetable: Timetable, by_class: bool = False) -> list[KernelRow]:
+    trace, spans, rows = timetable.trace, timetable.spans, timetable.device_work
     if not len(rows):
         return []
     keys, number = Numbering[tuple[str, str]](), np.zeros(len(trace.signatures), np.intp)
@@ -65,9 +65,9 @@ def kernel_rows(activity: Activity, by_class: bool = False) -> list[KernelRow]:
     )
     owners, names = Attribution(trace), module_names(trace)
     module = owners.module_of_frame[np.append(owners.frame, NONE)[op]]
-    ops = _commonest(group, np.append(activity.name, NONE)[op], length, len(keys))
+    ops = _commonest(group, np.append(timetable.name, NONE)[op], length, len(keys))
     modules = _commonest(group, module, length, len(keys))
-    flops = _flops(activity, op, length)
+    flops = _flops(timetable, op, length)
     totals, calls, longest = np.bincount(group, length), np.bincount(group), np.zeros(len(keys), np.int64)
     np.maximum.at(longest, group, length)
     done, timed = np.bincount(group, flops), np.bincount(group, length * (flops > 0))
@@ -82,7 +82,7 @@ def kernel_rows(activity: Activity, by_class: bool = False) -> list[KernelRow]:
                 total_us=totals.item(at) / 1000,
                 share=totals.item(at) / (int(length.sum()) or 1),
                 longest_us=longest.item(at) / 1000,
-                op="" if ops[at] == NONE else activity.names[ops[at]],
+                op="" if ops[at] == NONE else timetable.names[ops[at]],
                 module=names[owner] if isinstance(owner, ModuleInfo) else "",
                 flops_per_second=1e9 * done.item(at) / timed.item(at) if timed[at] else None,
             )

@@ -7,7 +7,8 @@ import numpy as np
 
 from opscope.analysis.account.intervals import Intervals
 from opscope.analysis.account.step_bounds import find_bounds
-from opscope.analysis.account.timetable import PHASES, Activity
+from opscope.analysis.account.timetable import PHASES, Timetable
+from opscope.pickling import public
 from opscope.trace.selection import caused_at
 from opscope.trace.tables import Array
 
@@ -19,6 +20,7 @@ _OFTEN = 3
 _NOTICEABLE_NS = 1_000_000
 
 
+@public
 @dataclass
 class Step:
     """In microseconds. The seven parts from `data_us` to `python_us` add up to `wall_us`."""
@@ -45,10 +47,10 @@ class Step:
 
 
 class Steps:
-    def __init__(self, activity: Activity) -> None:
-        self.activity = activity
-        self.sign, self.start, self.end, self.numbers, self.are_guessed = find_bounds(activity)
-        self.wall = self.each(activity.whole)
+    def __init__(self, timetable: Timetable) -> None:
+        self.timetable = timetable
+        self.sign, self.start, self.end, self.numbers, self.are_guessed = find_bounds(timetable)
+        self.wall = self.each(timetable.whole)
         self.kinds = self._kinds()
         self.counted = np.flatnonzero(~np.isin(self.kinds, _SET_APART))
 
@@ -65,22 +67,22 @@ class Steps:
 
     @cached_property
     def counted_time(self) -> Intervals:
-        return Intervals.covering(self.start[self.counted], self.end[self.counted]) & self.activity.whole
+        return Intervals.covering(self.start[self.counted], self.end[self.counted]) & self.timetable.whole
 
     @cached_property
     def work(self) -> Intervals:
         """When an op or a device ran, in a step or not."""
-        return (self.activity.in_torch | self.activity.busy) - self.activity.compiling
+        return (self.timetable.in_torch | self.timetable.busy) - self.timetable.compiling
 
     @cached_property
     def on_device(self) -> tuple[Array, Array]:
         """The steps' starts and ends as a device sees them, which may lag far behind the host."""
-        rows = self.activity.device_work
+        rows = self.timetable.device_work
         if not len(rows):
             return self.start, self.end
-        caused = caused_at(self.activity.trace)[rows]
+        caused = caused_at(self.timetable.trace)[rows]
         order = np.argsort(caused, kind="stable")
-        done = np.append(0, np.maximum.accumulate(self.activity.spans.end[rows[order]]))
+        done = np.append(0, np.maximum.accumulate(self.timetable.spans.end[rows[order]]))
         start, end = (
             np.maximum(edge, done[caused[order].searchsorted(edge)]) for edge in (self.start, self.end)
         )
@@ -97,7 +99,7 @@ class Steps:
             first = 1
         if self.numbers[0] > 2 * _OFTEN:  # and that comes too late
             first = 0
-        compiles = self.each(self.activity.compiling)[: len(wall)] > 0
+        compiles = self.each(self.timetable.compiling)[: len(wall)] > 0
         if len(wall) > 1 and compiles.sum() >= _OFTEN:  # that is no start-up, but recompiling
             first = int(is_long[0] or compiles[0])
         kinds[:first] = START_UP
@@ -109,18 +111,18 @@ class Steps:
 
     def _ends_with_a_stub(self) -> bool:
         """As after a loop's last `prof.step()`, or its last fetch, which finds no batch."""
-        starts = np.sort(np.append(self.activity.ops.start, self.activity.backward.start), kind="stable")
+        starts = np.sort(np.append(self.timetable.ops.start, self.timetable.backward.start), kind="stable")
         ops = starts.searchsorted(self.end) - starts.searchsorted(self.start)
         usual = np.median(ops[:-1])
         return bool(ops[-1] * 4 < usual if usual else self.wall[-1] * 10 < np.median(self.wall[:-1]))
 
     def rows(self) -> list[Step]:
-        phases = [self.each(self.activity.phases[phase]) for phase in PHASES]
-        busy = self.activity.busy.between(*self.on_device)
-        waits = self.each(self.activity.during(self.activity.synchronizations))
+        phases = [self.each(self.timetable.phases[phase]) for phase in PHASES]
+        busy = self.timetable.busy.between(*self.on_device)
+        waits = self.each(self.timetable.during(self.timetable.synchronizations))
         times = (
             np.stack(
-                [self.start - self.activity.trace.info.start_ns, self.wall, *phases, busy, waits], axis=1
+                [self.start - self.timetable.trace.info.start_ns, self.wall, *phases, busy, waits], axis=1
             )
             / 1000
         )

@@ -20,7 +20,7 @@ _WAITING_CALLS = (
 )
 
 
-class Activity:
+class Timetable:
     def __init__(self, trace: Trace) -> None:
         self.trace, self.spans = trace, trace.spans
         self._meanings = [meaning_of(one) for one in trace.signatures]

@@ -10,6 +10,7 @@ import numpy as np
 
 from opscope.analysis.allocations.lifetimes import AFTER, BEFORE, find_blocks
 from opscope.errors import ProfilerError
+from opscope.pickling import public
 from opscope.trace.identity import ModuleInfo, StorageId
 from opscope.trace.records import HOST_MEMORY, DeviceType, Role, device_number
 from opscope.trace.tables import NONE, Array, Sightings
@@ -19,6 +20,7 @@ ROLES = [role.name.lower() for role in Role]
 NEEDED_OPTIONS = ("profile_memory", "record_shapes", "with_stack")
 
 
+@public
 class Allocation(NamedTuple):
     storage: StorageId
     nbytes: int
@@ -30,6 +32,7 @@ class Allocation(NamedTuple):
     """None if it outlives the recording."""
 
 
+@public
 class Timeline(NamedTuple):
     time_us: Array
     bytes_by_role: dict[str, Array]

@@ -34,7 +34,7 @@ def _unfreed(made: Allocations, rows: Array) -> Array:
 
 def _lasting(steps: Steps, rows: Array) -> Array:
     """Without the blocks that go by the next step, whose sizes follow the batch's."""
-    made = steps.activity.trace.allocations
+    made = steps.timetable.trace.allocations
     order, goes_on = _by_address(made, rows)
     size, step = made.bytes[rows[order]], steps.start.searchsorted(made.time[rows[order]], "right")
     is_brief = goes_on & (size[:-1] > 0) & (size[1:] < 0) & (np.diff(step) <= 1)
@@ -51,9 +51,9 @@ def _is_steady(by_third: Array, steps: int) -> bool:
 
 def find_leak(steps: Steps) -> Leak | None:
     """The first step may still fill caches, and the last one's tensors have had no time to go."""
-    activity, middle = steps.activity, steps.counted[1:-1]
-    made = activity.trace.allocations
-    if not len(made) or len(steps.counted) < LEAST_STEPS or activity.trace.info.windows:
+    timetable, middle = steps.timetable, steps.counted[1:-1]
+    made = timetable.trace.allocations
+    if not len(made) or len(steps.counted) < LEAST_STEPS or timetable.trace.info.windows:
         return None
     edges = np.array([*(steps.start[part[0]] for part in np.array_split(middle, 3)), steps.end[middle[-1]]])
     count = int(middle[-1] - middle[0] + 1)
@@ -63,7 +63,7 @@ def find_leak(steps: Steps) -> Leak | None:
     growth = _growth(made, rows, edges)
 
     # Only up to the last op: a list that is cleared as the loop ends has still grown all along.
-    ops = activity.in_torch
+    ops = timetable.in_torch
     until = ops.end[ops.end <= steps.end[steps.counted[-1]]].max(initial=edges[-1])
     kept = _unfreed(made, rows[at_edges[0] : made.time[rows].searchsorted(until)])
     kept = kept[made.time[kept] < edges[-1]]
@@ -75,7 +75,7 @@ def find_leak(steps: Steps) -> Leak | None:
             return Leak(round(by_third.sum() / count), kept)
 
     # One tensor that is replaced by a longer one. Outside training, that is how a decoder's cache works.
-    if len(activity.backward) and _is_steady(growth, count):
+    if len(timetable.backward) and _is_steady(growth, count):
         before, after = (_unfreed(made, rows[:at]) for at in at_edges[[0, -1]])
         grown = after[~np.isin(made.bytes[after], made.bytes[before])]
         return Leak(round(growth.sum() / count), grown) if len(grown) else None

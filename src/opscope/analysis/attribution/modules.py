@@ -10,6 +10,7 @@ import numpy as np
 from opscope.analysis.attribution.call_paths import Attribution, module_names
 from opscope.analysis.ops.flops import span_flops
 from opscope.errors import ProfilerError
+from opscope.pickling import public
 from opscope.trace.compiled import region_id
 from opscope.trace.identity import ModuleInfo
 from opscope.trace.nesting import nearest_marked
@@ -17,6 +18,7 @@ from opscope.trace.tables import NONE, Array
 from opscope.trace.trace import Trace
 
 
+@public
 @dataclass
 class ModuleRow:
     """Sums over a module and the modules that it calls or contains, in microseconds and bytes."""

@@ -1,7 +1,6 @@
 """Why one profile's steps are slow. A cause is named only if it costs much, and in more than one step."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import or_
 
@@ -14,6 +13,7 @@ from opscope.analysis.account.step_bounds import WHOLE
 from opscope.analysis.account.steps import Steps
 from opscope.analysis.account.vocabulary import Meaning
 from opscope.analysis.allocations.leaks import find_leak
+from opscope.analysis.causes.finding import Finding
 from opscope.analysis.causes.places import Places
 from opscope.trace.compiled import region_id
 from opscope.trace.context import Compilation
@@ -50,32 +50,20 @@ _WORTH_A_REMARK = 0.25
 _DENSE_NS = 5000
 
 
-@dataclass(frozen=True)
-class Finding:
-    cause: str
-    share: float
-    """Of the counted steps' wall time. A leak has none."""
-    where: str
-    advice: str
-    detail: str = ""
-    """The compiler's reason, a leak's size, or whatever else is known."""
-    bytes_per_step: int | None = None
-
-
 class Causes:
     """With a device, the host's time counts only while the device has nothing to do."""
 
     def __init__(self, steps: Steps) -> None:
-        self._steps, self._activity, self._trace = steps, steps.activity, steps.activity.trace
+        self._steps, self._timetable, self._trace = steps, steps.timetable, steps.timetable.trace
         self._functions = Functions(self._trace)
-        self.uses_device = len(self._activity.rows(Meaning.KERNEL)) >= len(steps)
+        self.uses_device = len(self._timetable.rows(Meaning.KERNEL)) >= len(steps)
         self.lacks_steps = steps.sign == WHOLE and self._trace.info.is_whole_program
         """Then its imports and set-up cannot be told from its work."""
         edges = steps.on_device if self.uses_device else (steps.start, steps.end)
         self._start, self._end = (edge[steps.counted] for edge in edges)
         self._time = Intervals.covering(self._start, self._end) if self.uses_device else steps.counted_time
         self._wall = self._time.between(self._start, self._end)
-        self._places = Places(self._activity, self._functions, self._time, len(self._wall))
+        self._places = Places(self._timetable, self._functions, self._time, len(self._wall))
 
     def findings(self) -> list[Finding]:
         found = [*(() if self.lacks_steps else self._of_time()), *self._graph_break(), *self._leak()]
@@ -83,23 +71,23 @@ class Causes:
 
     def _python(self) -> Intervals:
         """Long stretches without an op, and with stacks also the short ones in the user's own code."""
-        activity, functions = self._activity, self._functions
-        long = long_python(activity) - activity.calls.where(functions.is_importing)
-        return (long | users_python(activity, functions)) - Intervals.of(self._trace.info.context.own_pauses)
+        timetable, functions = self._timetable, self._functions
+        long = long_python(timetable) - timetable.calls.where(functions.is_importing)
+        return (long | users_python(timetable, functions)) - Intervals.of(self._trace.info.context.own_pauses)
 
     @cached_property
     def idle(self) -> dict[str, Intervals]:
         """By cause, in the counted steps."""
-        return idle_by_cause(self._activity, self._activity.device_work, self._time)
+        return idle_by_cause(self._timetable, self._timetable.device_work, self._time)
 
     def device_remark(self) -> str:
         """On what no finding covers: a device that waits for something else, or only copies."""
         if not self.uses_device:
             return ""
-        activity, wall = self._activity, max(self._time.total, 1)
+        timetable, wall = self._timetable, max(self._time.total, 1)
         cause = max(("host_op", "queued", "unknown"), key=lambda cause: self.idle[cause].total)
-        copying = activity.during(activity.rows(Meaning.TRANSFER)) - activity.during(
-            activity.rows(Meaning.KERNEL)
+        copying = timetable.during(timetable.rows(Meaning.TRANSFER)) - timetable.during(
+            timetable.rows(Meaning.KERNEL)
         )
         if (share := self.idle[cause].total / wall) >= _WORTH_A_REMARK:
             return f"The device is idle for {share:.0%} of that time with the cause {cause}: see report --by idle."
@@ -108,44 +96,44 @@ class Causes:
         return ""
 
     def _costs(self) -> dict[str, Intervals]:
-        activity, phases = self._activity, self._activity.phases
+        timetable, phases = self._timetable, self._timetable.phases
         costs = {
             "data_loading": phases["data"],
             "python": self._python(),
-            "garbage_collection": activity.collecting - phases["data"],
+            "garbage_collection": timetable.collecting - phases["data"],
             "recompilation": phases["compile"] & self._recompiling(),
             "exposed_communication": phases["communication"],
         }
         if not self.uses_device:
             return costs
-        has_many_launches = len(activity.device_work) >= _MANY_LAUNCHES
+        has_many_launches = len(timetable.device_work) >= _MANY_LAUNCHES
         idle = self.idle
         return {
             "data_loading": idle["data_loading"],
             "python": idle["python"] & costs["python"],
             "garbage_collection": idle["garbage_collection"],
             "recompilation": idle["compile"] & costs["recompilation"],
-            "exposed_communication": idle["communication"] | activity.exposed_communication,
+            "exposed_communication": idle["communication"] | timetable.exposed_communication,
             "host_sync": idle["host_sync"],
             "launch_bound": idle["launch_bound"] if has_many_launches else Intervals.of([]),
         }
 
     def _recompiling(self) -> Intervals:
         """One function again, or anything in three steps or more."""
-        compilations, compiling = self._trace.info.context.compilations, self._activity.compiling
+        compilations, compiling = self._trace.info.context.compilations, self._timetable.compiling
         if np.count_nonzero(self._steps.each(compiling)[self._steps.counted]) >= 3:
             return compiling
         return Intervals.of((one.start_ns, one.end_ns) for one in compilations if one.is_repeat)
 
     def _least_share(self, cause: str, cost: Intervals) -> float:
-        activity, least = self._activity, LEAST_SHARE[cause]
+        timetable, least = self._timetable, LEAST_SHARE[cause]
         if cause == "host_sync":  # a step may need one, but not many
             return (
                 least / 3
-                if len(activity.during(activity.synchronizations)) >= _MANY_SYNCS * len(self._steps)
+                if len(timetable.during(timetable.synchronizations)) >= _MANY_SYNCS * len(self._steps)
                 else least
             )
-        if cause in ("data_loading", "python") and len(times := activity.calls.times):
+        if cause in ("data_loading", "python") and len(times := timetable.calls.times):
             calls = (times.searchsorted(cost.end) - times.searchsorted(cost.start)).sum() / 2
             if cost.total < _DENSE_NS * (calls + len(cost)):  # recording so many has made it longer
                 return 1.75 * least
@@ -173,30 +161,30 @@ class Causes:
 
     def _run_with(self, compilation: Compilation) -> Intervals:
         """When a function ran that was compiled with a graph break."""
-        activity = self._activity
+        timetable = self._timetable
         if compilation.is_abandoned:
             calls = self._trace.calls
             rows = np.array([name == compilation.function for name in self._functions.names])[calls.frame]
             return Intervals.covering(calls.start[rows], calls.end[rows]) & self._time
         is_its = [region_id(one.name) == compilation.id for one in self._trace.signatures]
-        rows = activity.rows(Meaning.REGION)
-        return activity.during(rows[np.array(is_its, bool)[activity.spans.signature[rows]]]) & self._time
+        rows = timetable.rows(Meaning.REGION)
+        return timetable.during(rows[np.array(is_its, bool)[timetable.spans.signature[rows]]]) & self._time
 
     def _graph_break(self) -> Iterator[Finding]:
         """It costs the time in the broken functions in which no compiled graph runs."""
-        activity = self._activity
+        timetable = self._timetable
         latest = {one.id: one for one in self._trace.info.context.compilations if one.function}
         ran = {one: self._run_with(one) for one in latest.values() if one.break_reason}
         is_unseen = not len(self._trace.calls)  # an uncompiled function leaves no trace but its calls
         breaks = [one for one in ran if len(ran[one]) or (one.is_abandoned and is_unseen)]
         if not breaks:
             return
-        graphs = activity.during(activity.rows(Meaning.GRAPH))
+        graphs = timetable.during(timetable.rows(Meaning.GRAPH))
         cost = (
             reduce(or_, ran.values())
-            - (graphs if len(graphs) else activity.ops)
-            - activity.compiling
-            - activity.busy
+            - (graphs if len(graphs) else timetable.ops)
+            - timetable.compiling
+            - timetable.busy
         )
         first = max(breaks, key=lambda one: ran[one].total)
         detail = first.break_reason.rstrip(".") + "."

@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from opscope.analysis.account.steps import INCOMPLETE, Steps
-from opscope.analysis.account.timetable import PHASES, Activity
+from opscope.analysis.account.timetable import PHASES, Timetable
 from opscope.analysis.account.vocabulary import Meaning
 from opscope.analysis.allocations.leaks import LEAST_STEPS
-from opscope.analysis.causes.detection import ADVICE, LEAST_SHARE, Causes, Finding
+from opscope.analysis.causes.detection import ADVICE, LEAST_SHARE, Causes
+from opscope.analysis.causes.finding import Finding
 from opscope.analysis.ranks.stragglers import Stragglers, place_of
 from opscope.trace.context import Context
 from opscope.trace.trace import Trace
@@ -40,19 +41,19 @@ def _describe_the_start(steps: Steps) -> str:
     length = steps.work.before(steps.start[:1]).item()
     if not steps.are_guessed or length < steps.wall.sum() / 3:
         return ""
-    seconds = (steps.start[0] - steps.activity.trace.info.start_ns) / 1e9
+    seconds = (steps.start[0] - steps.timetable.trace.info.start_ns) / 1e9
     return f"\nBefore the first step come {format_time(length / 1000)} of ops: see --time :{seconds:.3f}"
 
 
 def _describe_the_end(steps: Steps) -> str:
     """Such as an evaluation after the training."""
-    activity = steps.activity
-    edges = steps.end[-1:], np.append(0, activity.in_torch.end)[-1:]
-    length = activity.whole.between(*edges).item()
+    timetable = steps.timetable
+    edges = steps.end[-1:], np.append(0, timetable.in_torch.end)[-1:]
+    length = timetable.whole.between(*edges).item()
     if length < steps.wall.sum() / 3:
         return ""
-    phase = max(PHASES, key=lambda phase: activity.phases[phase].between(*edges).item())
-    seconds = (steps.end[-1] - activity.trace.info.start_ns) / 1e9
+    phase = max(PHASES, key=lambda phase: timetable.phases[phase].between(*edges).item())
+    seconds = (steps.end[-1] - timetable.trace.info.start_ns) / 1e9
     return (
         f"\nAfter the last step come {format_time(length / 1000)}, mostly {phase}: see --time {seconds:.3f}:"
     )
@@ -62,14 +63,14 @@ def _describe_step(steps: Steps, at: int) -> str:
     if steps.kinds[at] == INCOMPLETE:
         return f"step {steps.numbers[at]} ({INCOMPLETE})"
     edges = steps.start[at : at + 1], steps.end[at : at + 1]
-    phase = max(PHASES, key=lambda phase: steps.activity.phases[phase].between(*edges).item())
+    phase = max(PHASES, key=lambda phase: steps.timetable.phases[phase].between(*edges).item())
     return (
         f"step {steps.numbers[at]} ({steps.kinds[at]}, {format_time(steps.wall[at] / 1000)}, mostly {phase})"
     )
 
 
 def _would_see_more(steps: Steps, causes: Causes) -> list[str]:
-    info, found = steps.activity.trace.info, []
+    info, found = steps.timetable.trace.info, []
     if causes.lacks_steps:
         found.append(
             "--step-on, or a record_function around each step, would tell the work from the start-up"
@@ -85,7 +86,7 @@ def _would_see_more(steps: Steps, causes: Causes) -> list[str]:
         found.append(
             "a profile recorded by opscope would have garbage collections and the compiler's reasons"
         )
-    if not causes.uses_device and len(steps.activity.rows(Meaning.RUNTIME_CALL)):
+    if not causes.uses_device and len(steps.timetable.rows(Meaning.RUNTIME_CALL)):
         found.append("recording the device's kernels would tell why it is idle")
     return found
 
@@ -103,10 +104,10 @@ class Explainer:
         self._counts = Counter[str]()
 
     def add(self, trace: Trace) -> None:
-        self.add_steps(Steps(Activity(trace)))
+        self.add_steps(Steps(Timetable(trace)))
 
     def add_steps(self, steps: Steps) -> None:
-        causes, rank = Causes(steps), steps.activity.trace.info.rank
+        causes, rank = Causes(steps), steps.timetable.trace.info.rank
         self.profiles += 1
         self.steps_in_words = (
             self.steps_in_words or f"{describe_steps(steps)}\n{causes.device_remark()}".strip()

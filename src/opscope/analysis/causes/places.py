@@ -4,7 +4,7 @@ import numpy as np
 
 from opscope.analysis.account.functions import Functions
 from opscope.analysis.account.intervals import Intervals
-from opscope.analysis.account.timetable import Activity
+from opscope.analysis.account.timetable import Timetable
 from opscope.analysis.account.vocabulary import Meaning
 from opscope.analysis.allocations.leaks import Leak
 from opscope.trace.identity import ModuleInfo
@@ -19,24 +19,24 @@ Place = tuple[str, str]
 class Places:
     """It has a method for each cause, which is given the moments that the cause costs."""
 
-    def __init__(self, activity: Activity, functions: Functions, time: Intervals, step_count: int) -> None:
-        self._activity, self._trace, self._functions = activity, activity.trace, functions
+    def __init__(self, timetable: Timetable, functions: Functions, time: Intervals, step_count: int) -> None:
+        self._timetable, self._trace, self._functions = timetable, timetable.trace, functions
         self._time, self._step_count = time, step_count
 
     def _dearest_name(self, rows: Array, amounts: Array) -> str:
-        names = np.append(self._activity.name, NONE)[rows] + 1
+        names = np.append(self._timetable.name, NONE)[rows] + 1
         name = np.bincount(names, amounts, 1).argmax() - 1
-        return "" if name == NONE else self._activity.names[name]
+        return "" if name == NONE else self._timetable.names[name]
 
     def _function_during(self, cost: Intervals) -> str | None:
         frames = len(self._trace.frames)
         return self._functions.dearest(
-            np.arange(frames + 1), self._activity.calls.time_by_label(cost, frames)
+            np.arange(frames + 1), self._timetable.calls.time_by_label(cost, frames)
         )
 
     def _range_during(self, cost: Intervals, *meanings: Meaning) -> str | None:
-        names = self._activity.names
-        dearest = self._activity.occupancy(*meanings).time_by_label(cost, len(names)).argmax()
+        names = self._timetable.names
+        dearest = self._timetable.occupancy(*meanings).time_by_label(cost, len(names)).argmax()
         return names[dearest] if dearest < len(names) else None
 
     def data_loading(self, cost: Intervals) -> Place:
@@ -45,8 +45,8 @@ class Places:
         return self._function_during(cost) or loader, detail
 
     def python(self, cost: Intervals) -> Place:
-        activity, functions = self._activity, self._functions
-        times = activity.calls.time_by_label(cost, len(self._trace.frames))
+        timetable, functions = self._timetable, self._functions
+        times = timetable.calls.time_by_label(cost, len(self._trace.frames))
         if where := functions.dearest(np.arange(len(times)), times):
             (_, most), *others = functions.by_name(functions.users, times).most_common(2)
             if others and most < _NEARLY_ALL * cost.total:
@@ -56,11 +56,11 @@ class Places:
             return where, ""
         if times.argmax() < len(self._trace.frames):  # the whole program is installed
             return functions.by_name(functions.with_source[:-1], times[:-1]).most_common(1)[0][0], ""
-        rows = activity.rows(
+        rows = timetable.rows(
             Meaning.OP, Meaning.COLLECTIVE_CALL, Meaning.DATA, Meaning.ZERO_GRAD, Meaning.OPTIMIZER_STEP
         )
-        rows = rows[activity.spans.track[rows] == activity.main_track]
-        following = np.append(rows, NONE)[activity.spans.start[rows].searchsorted(cost.end)]
+        rows = rows[timetable.spans.track[rows] == timetable.main_track]
+        following = np.append(rows, NONE)[timetable.spans.start[rows].searchsorted(cost.end)]
         name = self._dearest_name(following, cost.end - cost.start)
         return f"before {name}" if name else "outside any op", ""
 
@@ -88,22 +88,22 @@ class Places:
 
     def _where_of_calls(self, rows: Array, amounts: Array) -> Place:
         """The user's function, else the op; and the op."""
-        op = self._dearest_name(self._activity.outermost_op[rows], amounts)
-        frames, calls = self._trace.tree.frame[rows], self._activity.calls
+        op = self._dearest_name(self._timetable.outermost_op[rows], amounts)
+        frames, calls = self._trace.tree.frame[rows], self._timetable.calls
         running = np.append(calls.label, NONE)[
-            calls.times.searchsorted(self._activity.spans.start[rows], "right") - 1
+            calls.times.searchsorted(self._timetable.spans.start[rows], "right") - 1
         ]
         return self._functions.dearest(np.where(frames == NONE, running, frames), amounts) or op, op
 
     def host_sync(self, cost: Intervals) -> Place:
-        spans, rows = self._activity.spans, self._activity.synchronizations
+        spans, rows = self._timetable.spans, self._timetable.synchronizations
         rows = rows[np.argsort(spans.start[rows], kind="stable")]
         amounts = cost.between(spans.start[rows], np.append(spans.start[rows[1:]], self._time.end[-1]))
         where, op = self._where_of_calls(rows, amounts)
         return where, f"The device runs dry when the host waits for it, mostly in {op}."
 
     def launch_bound(self, cost: Intervals) -> Place:
-        spans, work = self._activity.spans, self._activity.device_work
+        spans, work = self._timetable.spans, self._timetable.device_work
         work = work[self._time.holds(spans.start[work])]
         work = work[np.argsort(spans.start[work], kind="stable")]
         waited = np.diff(cost.before(spans.start[work]), prepend=0)
@@ -117,14 +117,14 @@ class Places:
         )
 
     def exposed_communication(self, cost: Intervals) -> Place:
-        activity, spans = self._activity, self._activity.spans
-        rows = activity.rows(Meaning.COLLECTIVE_KERNEL)
+        timetable, spans = self._timetable, self._timetable.spans
+        rows = timetable.rows(Meaning.COLLECTIVE_KERNEL)
         if len(rows):
             amounts = cost.between(spans.start[rows], spans.end[rows])
             ops = np.where(self._trace.tree.link[rows] != NONE, self._trace.tree.link[rows], rows)
             function = self._functions.dearest(spans.frame[ops], amounts)
         else:
-            rows = activity.rows(Meaning.COLLECTIVE)
+            rows = timetable.rows(Meaning.COLLECTIVE)
             amounts, function = cost.between(spans.start[rows], spans.end[rows]), self._function_during(cost)
         name = self._dearest_name(rows, amounts)
         return function or name, f"Mostly {name}." if function else ""
@@ -135,7 +135,7 @@ class Places:
         line = int(np.bincount(made.place[rows] + 1, sizes).argmax()) - 1
         where = self._trace.texts[line] if line != NONE else self._functions.dearest(made.frame[rows], sizes)
         ops = self._trace.tree.innermost(made.time[rows], made.track[rows])
-        op = self._dearest_name(self._activity.outermost_op[ops], sizes)
+        op = self._dearest_name(self._timetable.outermost_op[ops], sizes)
         by_op = f", allocated by {op}" if op else ""
         module = int(np.bincount(self._trace.tree.module_of_frame[made.frame[rows]] + 1, sizes).argmax()) - 1
         if module != NONE and isinstance(owner := self._trace.owners[module], ModuleInfo):

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from opscope.analysis.account.timetable import Activity
+from opscope.analysis.account.timetable import Timetable
 from opscope.analysis.account.vocabulary import Meaning
 from opscope.trace.nesting import nearest_marked
 from opscope.trace.numbering import Numbering
@@ -19,9 +19,9 @@ _PLUMBING = (": _call_impl", ": _wrapped_call_impl")
 class Flame:
     """Each node comes after its parent, and takes no longer."""
 
-    def __init__(self, activity: Activity) -> None:
-        self._activity = activity
-        self.names = Numbering[str]({name: at for at, name in enumerate(activity.names)})
+    def __init__(self, timetable: Timetable) -> None:
+        self._timetable = timetable
+        self.names = Numbering[str]({name: at for at, name in enumerate(timetable.names)})
         self.parent, self.name, self.time_ns, self.calls = (np.empty(0, np.int64) for _ in range(4))
 
     def _add(self, parent: Array, name: Array, time_ns: Array, calls: Array) -> Array:
@@ -56,7 +56,7 @@ class Flame:
 
     def add_frames(self) -> Array:
         """Returns each frame's node. Built-ins that run ops are left out, and so is `Module.__call__`'s inside."""
-        trace, calls = self._activity.trace, self._activity.trace.calls
+        trace, calls = self._timetable.trace, self._timetable.trace.calls
         count, runs_ops = len(trace.frames), np.zeros(len(trace.frames) + 1, bool)
         runs_ops[trace.spans.frame] = True
         is_hidden = [
@@ -73,17 +73,17 @@ class Flame:
         )
 
     def add_ranges(self, is_shown: Array, under: Array) -> Array:
-        activity, tree = self._activity, self._activity.trace.tree
-        is_shown = is_shown & tree.is_torch_range & ~tree.folded & ~activity.spans.is_async
+        timetable, tree = self._timetable, self._timetable.trace.tree
+        is_shown = is_shown & tree.is_torch_range & ~tree.folded & ~timetable.spans.is_async
         once = np.broadcast_to(1, len(is_shown))
-        return self._add_tree(activity.spans.parent, is_shown, activity.name, tree.cpu_ns, once, under)
+        return self._add_tree(timetable.spans.parent, is_shown, timetable.name, tree.cpu_ns, once, under)
 
     def count_kernels_only(self, node_of_span: Array) -> None:
-        activity, rows = self._activity, self._activity.device_work
-        self.time_ns[:], spans = 0, activity.spans
+        timetable, rows = self._timetable, self._timetable.device_work
+        self.time_ns[:], spans = 0, timetable.spans
         self._add(
             node_of_span[spans.link[rows]],
-            activity.name[rows],
+            timetable.name[rows],
             spans.end[rows] - spans.start[rows],
             np.ones(len(rows)),
         )
@@ -114,12 +114,12 @@ class Flame:
         return int(np.count_nonzero(self.time_ns))
 
 
-def _with_ops(activity: Activity, with_python: bool) -> tuple[Flame, Array]:
-    flame, spans = Flame(activity), activity.spans
+def _with_ops(timetable: Timetable, with_python: bool) -> tuple[Flame, Array]:
+    flame, spans = Flame(timetable), timetable.spans
     if not with_python:
         return flame, flame.add_ranges(np.ones(len(spans), bool), np.broadcast_to(NONE, len(spans)))
     # A range with Python inside would claim the same time as that Python's frames.
-    is_shown = activity.means(
+    is_shown = timetable.means(
         Meaning.OP, Meaning.BACKWARD, Meaning.COLLECTIVE_CALL, Meaning.RUNTIME_CALL, Meaning.SYNCHRONIZE
     )
     around = spans.parent[(spans.frame != spans.frame[spans.parent]) & (spans.frame != NONE)]
@@ -128,17 +128,17 @@ def _with_ops(activity: Activity, with_python: bool) -> tuple[Flame, Array]:
     return flame, flame.add_ranges(is_shown, flame.add_frames()[spans.frame])
 
 
-def host_flame(activity: Activity, with_python: bool) -> Flame:
+def host_flame(timetable: Timetable, with_python: bool) -> Flame:
     """Under Python's frames, or else under labels."""
-    return _with_ops(activity, with_python)[0]
+    return _with_ops(timetable, with_python)[0]
 
 
-def device_flame(activity: Activity) -> Flame:
-    flame, node_of_span = _with_ops(activity, with_python=len(activity.trace.calls) > 0)
+def device_flame(timetable: Timetable) -> Flame:
+    flame, node_of_span = _with_ops(timetable, with_python=len(timetable.trace.calls) > 0)
     flame.count_kernels_only(node_of_span)
     return flame
 
 
 def flame_nodes(trace: Trace, max_nodes: int) -> list[list[Any]]:
     """The largest paths of ops as `[parent, name, microseconds, calls]`, each after its parent."""
-    return host_flame(Activity(trace), with_python=False).largest(max_nodes)
+    return host_flame(Timetable(trace), with_python=False).largest(max_nodes)

@@ -46,7 +46,7 @@ class Timeline:
     """Spans, Python calls and the interpreter's pauses are numbered as one list, in that order."""
 
     def __init__(self, steps: Steps) -> None:
-        self._steps, self._trace = steps, steps.activity.trace
+        self._steps, self._trace = steps, steps.timetable.trace
         trace, pauses = self._trace, np.array(self._trace.info.context.pauses, np.int64).reshape(-1, 2)
         self._start = np.concatenate([trace.spans.start, trace.calls.start, pauses[:, 0]])
         self._end = np.concatenate([trace.spans.end, trace.calls.end, pauses[:, 1]])
@@ -89,7 +89,7 @@ class Timeline:
         tracks = np.unique(spans.track[dropped]).tolist()
         for track in tracks[:most]:
             rows = dropped[spans.track[dropped] == track]
-            busy, starts = self._steps.activity.during(rows), np.sort(spans.start[rows])
+            busy, starts = self._steps.timetable.during(rows), np.sort(spans.start[rows])
             if not len(busy):
                 continue
             widest_gaps = np.sort(np.argsort(busy.end[:-1] - busy.start[1:])[: most // len(tracks)])
@@ -104,7 +104,7 @@ class Timeline:
         return layout
 
     def _lane_and_name(self, event: int) -> tuple[Lane, str]:
-        trace, activity = self._trace, self._steps.activity
+        trace, timetable = self._trace, self._steps.timetable
         call = event - len(trace.spans)
         if call >= len(trace.calls):
             return Lane("interpreter", "Garbage collector"), "garbage collection"
@@ -117,9 +117,9 @@ class Timeline:
         name = trace.signatures[trace.spans.signature[event]].name
         if trace.tree.on_device[event]:
             stream = f"{trace.info.device or 'device'}:{track.pid}, stream {track.tid}"
-            is_work = activity.meaning[event] in DEVICE_WORK
+            is_work = timetable.meaning[event] in DEVICE_WORK
             return Lane("stream", stream) if is_work else Lane("beside", f"{stream}, labels"), name
-        is_beside = trace.spans.is_async[event] or activity.meaning[event] == Meaning.OTHER
+        is_beside = trace.spans.is_async[event] or timetable.meaning[event] == Meaning.OTHER
         return Lane("beside", f"{thread}, other ranges") if is_beside else Lane("thread", thread), name
 
     def _laid_out(self, events: Array, steps: list[int] | None, left_out: int) -> Layout:

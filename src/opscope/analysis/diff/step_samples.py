@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opscope.analysis.account.steps import Steps
-from opscope.analysis.account.timetable import Activity
+from opscope.analysis.account.timetable import Timetable
 from opscope.analysis.account.vocabulary import DEVICE_WORK, Meaning
 from opscope.trace.records import HOST_MEMORY, DeviceType
 from opscope.trace.selection import caused_at
@@ -62,39 +62,39 @@ def _peaks(trace: Trace) -> dict[Key, Array]:
 
 
 def _by_name(
-    activity: Activity, measure: str, rows: Array, step: Array, amounts: Array, steps: int
+    timetable: Timetable, measure: str, rows: Array, step: Array, amounts: Array, steps: int
 ) -> dict[Key, Array]:
     is_in_step = step[rows] != NONE
     rows, amounts = rows[is_in_step], amounts[is_in_step]
-    names, name = np.unique(activity.name[rows], return_inverse=True)
+    names, name = np.unique(timetable.name[rows], return_inverse=True)
     sums = np.bincount(name * steps + step[rows], amounts, len(names) * steps).reshape(-1, steps)
-    return {Key(measure, activity.names[one]): each for one, each in zip(names.tolist(), sums, strict=True)}
+    return {Key(measure, timetable.names[one]): each for one, each in zip(names.tolist(), sums, strict=True)}
 
 
-def _figures(activity: Activity, start: Array, end: Array, wall: Array) -> dict[Key, Array]:
-    trace, tree, count = activity.trace, activity.trace.tree, len(start)
+def _figures(timetable: Timetable, start: Array, end: Array, wall: Array) -> dict[Key, Array]:
+    trace, tree, count = timetable.trace, timetable.trace.tree, len(start)
     caused = caused_at(trace)
     step = start.searchsorted(caused, "right") - 1
     step[caused > end[step]] = NONE
-    is_counted = tree.is_torch_range & ~tree.folded & ~activity.spans.is_async
+    is_counted = tree.is_torch_range & ~tree.folded & ~timetable.spans.is_async
     # A step's own time is Python, and a wait is the device's time or another rank's.
     ranges = np.flatnonzero(
-        is_counted & ~activity.means(Meaning.STEP, Meaning.SYNCHRONIZE, Meaning.COLLECTIVE)
+        is_counted & ~timetable.means(Meaning.STEP, Meaning.SYNCHRONIZE, Meaning.COLLECTIVE)
     )
-    ops, work = np.flatnonzero(is_counted & activity.means(Meaning.OP)), activity.rows(*DEVICE_WORK)
+    ops, work = np.flatnonzero(is_counted & timetable.means(Meaning.OP)), timetable.rows(*DEVICE_WORK)
     found = {
         Key(WALL, TOTAL): wall / 1000,
-        Key(PYTHON, TOTAL): activity.phases["python"].between(start, end) / 1000,
+        Key(PYTHON, TOTAL): timetable.phases["python"].between(start, end) / 1000,
     }
     timed = [
         (SELF_CPU, ranges, tree.self_cpu_ns[ranges] / 1000),
         (CALLS, ops, np.ones(len(ops))),
-        (DEVICE, work, (activity.spans.end[work] - activity.spans.start[work]) / 1000),
+        (DEVICE, work, (timetable.spans.end[work] - timetable.spans.start[work]) / 1000),
     ]
-    if not len(work) and "device_ns" in activity.spans.stored:  # timed by CUDA events
+    if not len(work) and "device_ns" in timetable.spans.stored:  # timed by CUDA events
         timed[-1] = (DEVICE, ranges, tree.self_device_ns[ranges] / 1000)
     for measure, rows, amounts in timed:
-        by_name = _by_name(activity, measure, rows, step, amounts, count)
+        by_name = _by_name(timetable, measure, rows, step, amounts, count)
         if by_name or measure != DEVICE:
             found |= {Key(measure, TOTAL): sum(by_name.values(), np.zeros(count))} | by_name
     return found
@@ -106,15 +106,15 @@ def _around_us(steps: Steps) -> float:
 
 
 def samples_of(trace: Trace) -> Samples:
-    activity = Activity(trace)
-    steps, peaks, info = Steps(activity), _peaks(trace), trace.info
+    timetable = Timetable(trace)
+    steps, peaks, info = Steps(timetable), _peaks(trace), trace.info
     taken = steps.counted[np.unique(np.linspace(0, len(steps.counted) - 1, _MOST_STEPS).astype(np.intp))]
     device_start, device_end = steps.on_device
     wall = steps.wall if info.windows else device_end - device_start
-    whole = np.array([info.start_ns]), np.array([info.end_ns]), np.array([activity.whole.total])
+    whole = np.array([info.start_ns]), np.array([info.end_ns]), np.array([timetable.whole.total])
     return Samples(
-        per_step=_figures(activity, steps.start[taken], steps.end[taken], wall[taken]) | peaks,
-        in_all=_figures(activity, *whole) | peaks,
+        per_step=_figures(timetable, steps.start[taken], steps.end[taken], wall[taken]) | peaks,
+        in_all=_figures(timetable, *whole) | peaks,
         sign=steps.sign,
         steps=len(steps.counted),
         has_failed=info.has_failed,

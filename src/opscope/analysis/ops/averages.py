@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from opscope.pickling import public
 from opscope.trace.events import SpanEvent
 from opscope.trace.records import (
     HOST_MEMORY,
@@ -48,6 +49,7 @@ DESCRIBING = (
 """What a row takes from its first event, in torch's rows too."""
 
 
+@public
 @dataclass(eq=False, repr=False)
 class Average(Timed):
     """The sums over some events, in microseconds and bytes. The first event describes the row."""

@@ -53,12 +53,12 @@ def _used_groups(trace: Trace) -> Iterator[tuple[int, ...] | None]:
 
 def _rounds(steps: Steps) -> tuple[Array, Array]:
     """The counted steps, or with too few of those, the times from one collective's end to the next's."""
-    activity = steps.activity
+    timetable = steps.timetable
     if len(steps.counted) >= _LEAST_ROUNDS:
         start, end = steps.on_device
         return start[steps.counted], end[steps.counted]
-    rows = activity.rows(Meaning.COLLECTIVE_KERNEL if len(activity.device_work) else Meaning.COLLECTIVE)
-    ends = np.unique(activity.spans.end[rows])
+    rows = timetable.rows(Meaning.COLLECTIVE_KERNEL if len(timetable.device_work) else Meaning.COLLECTIVE)
+    ends = np.unique(timetable.spans.end[rows])
     return ends[:-1], ends[1:]
 
 
@@ -79,13 +79,13 @@ class Stragglers:
         return rank
 
     def add(self, rank: int, steps: Steps) -> None:
-        activity = steps.activity
+        timetable = steps.timetable
         self._leader.setdefault(rank, rank)
-        for group in _used_groups(activity.trace):
+        for group in _used_groups(timetable.trace):
             for other in group or [self._EVERYONE]:
                 low, high = sorted((self.circle_of(rank), self.circle_of(other)))
                 self._leader[high] = low
-        waiting = activity.exposed_communication | activity.phases["communication"]
+        waiting = timetable.exposed_communication | timetable.phases["communication"]
         start, end = _rounds(steps)
         if len(start) < _LEAST_ROUNDS:
             return
@@ -93,7 +93,7 @@ class Stragglers:
         waited, wall = (np.add.reduceat(each, firsts) for each in (waiting.between(start, end), end - start))
         earlier = self._waits[rank].shares[-4 * _MOST_ROUNDS :] if rank in self._waits else np.empty(0)
         shares = np.append(earlier, waited / np.maximum(wall, 1))
-        self._waits[rank] = _Waits(activity.trace.info.host, shares, float(np.median(end - start)))
+        self._waits[rank] = _Waits(timetable.trace.info.host, shares, float(np.median(end - start)))
 
     def waiting_share(self, rank: int | None) -> float:
         """In the median round. 1 if that is not known."""

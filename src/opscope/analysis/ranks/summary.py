@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opscope.analysis.account.steps import Steps
-from opscope.analysis.account.timetable import Activity
+from opscope.analysis.account.timetable import Timetable
 from opscope.analysis.account.vocabulary import Meaning
 from opscope.analysis.ranks.stragglers import Stragglers
 from opscope.trace.step_labels import step_rows
@@ -32,15 +32,15 @@ class Rank:
     durations: dict[str, Array] = field(default_factory=dict, repr=False)
 
 
-def _summary(activity: Activity, rank: int) -> Rank:
+def _summary(timetable: Timetable, rank: int) -> Rank:
     """With kernels, the device's time counts; without, the ops'."""
-    trace, spans = activity.trace, activity.spans
-    if len(activity.device_work):
-        computing = activity.rows(Meaning.KERNEL)
-        collectives = activity.rows(Meaning.COLLECTIVE_KERNEL)
+    trace, spans = timetable.trace, timetable.spans
+    if len(timetable.device_work):
+        computing = timetable.rows(Meaning.KERNEL)
+        collectives = timetable.rows(Meaning.COLLECTIVE_KERNEL)
     else:
-        computing = activity.rows(Meaning.OP, Meaning.BACKWARD, Meaning.REGION)
-        collectives = activity.rows(Meaning.COLLECTIVE)
+        computing = timetable.rows(Meaning.OP, Meaning.BACKWARD, Meaning.REGION)
+        collectives = timetable.rows(Meaning.COLLECTIVE)
     collectives = collectives[np.argsort(spans.start[collectives])]
     # One rank's send is another's receive.
     kinds = [_POINT_TO_POINT.sub(":send and receive", one.name) for one in trace.signatures]
@@ -50,8 +50,8 @@ def _summary(activity: Activity, rank: int) -> Rank:
         rank=rank,
         host=trace.info.host,
         wall=(trace.info.end_ns - trace.info.start_ns) / 1000,
-        compute=activity.during(computing).total / 1000,
-        collectives=activity.during(collectives).total / 1000,
+        compute=timetable.during(computing).total / 1000,
+        collectives=timetable.during(collectives).total / 1000,
         durations={name: lengths[names == name] for name in set(names)},
     )
 
@@ -86,9 +86,9 @@ class RankTimes:
         rank = trace.info.rank
         if rank is None:
             raise ValueError("it has no rank")
-        activity = Activity(trace)
-        self.stragglers.add(rank, Steps(activity))
-        capture = _Capture(trace.info.start_ns, next(iter(step_rows(trace)), None), _summary(activity, rank))
+        timetable = Timetable(trace)
+        self.stragglers.add(rank, Steps(timetable))
+        capture = _Capture(trace.info.start_ns, next(iter(step_rows(trace)), None), _summary(timetable, rank))
         self._captures.setdefault(rank, []).append(capture)
         self._world_size = max(self._world_size, trace.info.world_size or 0, rank + 1)
 

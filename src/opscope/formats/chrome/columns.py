@@ -24,7 +24,7 @@ LATEST_NS = 4 * 10**18
 _LONGEST_NS = 10**18
 _FIRST_NAMED_ID = 1 << 52
 _ALLOCATION_COLUMNS = ("total_reserved", "total_allocated", "bytes", "address", "device_index", "device_type")
-Place = tuple[int | str, int | str]
+LaneId = tuple[int | str, int | str]
 
 
 class Head(NamedTuple):
@@ -39,7 +39,7 @@ class Head(NamedTuple):
     s: str | None
 
     @property
-    def place(self) -> Place:
+    def lane_id(self) -> LaneId:
         """Early Kinetos write one thread's number now as text, now as a number."""
         return as_number(self.pid), as_number(self.tid)
 
@@ -182,11 +182,11 @@ class Columns:
         zeros = ("record_id", "forward_thread", "external_id", "correlation", "device_ns", "arguments")
         self.spans = Growing(sequence=-1, **dict.fromkeys(zeros, 0))
         self.calls, self.allocations, self.marks = Growing(), Growing(), Growing(args=NONE)
-        self.metadata: dict[tuple[str, Place], dict[str, Any]] = {}
+        self.metadata: dict[tuple[str, LaneId], dict[str, Any]] = {}
         self.invalid = 0
         self._heads = _Heads()
         self._named_ids: Numbering[str] = Numbering()
-        self._begun: dict[Place, list[Event]] = defaultdict(list)
+        self._begun: dict[LaneId, list[Event]] = defaultdict(list)
         self._latest_ns = -LATEST_NS
 
     def heads(self) -> list[Head]:

@@ -5,7 +5,7 @@ from enum import Enum, auto
 from typing import Any
 
 from opscope.formats.chrome.arguments import Inputs
-from opscope.formats.chrome.columns import Head, Place
+from opscope.formats.chrome.columns import Head, LaneId
 from opscope.trace.records import (
     BACKWARD_SCOPE,
     ENGINE_PREFIX,
@@ -46,7 +46,7 @@ class Dialect:
     def __init__(
         self,
         heads: Sequence[Head],
-        metadata: Mapping[tuple[str, Place], dict[str, Any]],
+        metadata: Mapping[tuple[str, LaneId], dict[str, Any]],
         own: Mapping[str, Any],
     ) -> None:
         """`own` is what an export of ours says of itself."""
@@ -57,8 +57,8 @@ class Dialect:
         }
         # A recording counts synchronizations as device work, as torch.profiler does, and so does its export.
         self._device_work = _DEVICE_WORK | {"cuda_sync"} if own.get("was_recorded") else _DEVICE_WORK
-        self._streams = {head.place for head in heads if head.cat in self._device_work}
-        self._hosts = {head.place[0] for head in heads if head.cat in _OPS or head.cat in LAUNCH_CATEGORIES}
+        self._streams = {head.lane_id for head in heads if head.cat in self._device_work}
+        self._hosts = {head.lane_id[0] for head in heads if head.cat in _OPS or head.cat in LAUNCH_CATEGORIES}
         self._devices = {pid for pid, _ in self._streams} - self._hosts
         self._is_ascend = not {_ASCEND_DEVICE, _ASCEND_RUNTIME, _ASCEND_SUMMARY}.isdisjoint(
             self._processes.values()
@@ -67,12 +67,12 @@ class Dialect:
         self.device: str = own.get("device") or next(named, "npu" if self._is_ascend else "cuda")
 
     def lane(self, head: Head) -> Lane:
-        pid, process = head.place[0], self._processes.get(head.place[0])
+        pid, process = head.lane_id[0], self._processes.get(head.lane_id[0])
         if pid == _LEGACY_DEVICE:
             return Lane.LEGACY
         if self._is_ascend and pid not in self._hosts and process != "Python":
             return {_ASCEND_DEVICE: Lane.KERNELS, _ASCEND_RUNTIME: Lane.RUNTIME}.get(str(process), Lane.AWAY)
-        return Lane.AWAY if pid in self._devices or head.place in self._streams else Lane.HOST
+        return Lane.AWAY if pid in self._devices or head.lane_id in self._streams else Lane.HOST
 
     def signature(self, head: Head, inputs: Inputs, is_backward: bool, is_timed_by_events: bool) -> Signature:
         name, category, lane = head.name, head.cat or ("" if head.ph == "X" else "instant"), self.lane(head)
@@ -90,5 +90,5 @@ class Dialect:
             category = category if category in self._device_work else "kernel"
             return Signature(name, EventKind.DEVICE, category, device_type=device_number(self.device))
         is_away = lane not in (Lane.HOST, Lane.RUNTIME) or category in _NEVER_ON_THE_HOST
-        category = category or self._processes.get(head.place[0], str(head.pid))
+        category = category or self._processes.get(head.lane_id[0], str(head.pid))
         return Signature(name, EventKind.OTHER, category, is_uncounted=is_away or inputs.is_uncounted)

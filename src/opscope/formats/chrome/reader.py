@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from opscope.errors import FormatError
-from opscope.formats.chrome.columns import LATEST_NS, Columns, Head, Place, Sink, as_number, sink_of
+from opscope.formats.chrome.columns import LATEST_NS, Columns, Head, LaneId, Sink, as_number, sink_of
 from opscope.formats.chrome.dialects import Dialect, Lane
 from opscope.formats.chrome.frames import with_call_stacks, with_python_calls
 from opscope.formats.chrome.json_stream import Document
@@ -68,21 +68,21 @@ class _Reader:
             "device": _member(own, "device", str),
         }
         self.dialect = Dialect([one for one in self._heads if one.ph == "X"], columns.metadata, said)
-        self._places: Numbering[Place] = Numbering()
+        self._lane_ids: Numbering[LaneId] = Numbering()
         unplaced = (Sink.METADATA, Sink.BEGIN_OR_END, Sink.EMPTY, Sink.INVALID)
         self._track_of_head = self._per_head(
-            0 if sink_of(one) in unplaced else self._track(one.place) for one in self._heads
+            0 if sink_of(one) in unplaced else self._track(one.lane_id) for one in self._heads
         )
 
     def _per_head(self, values: Iterable[int]) -> Array:
         return np.fromiter(values, np.int32, len(self._heads))
 
-    def _thread_facts(self, place: Place) -> dict[str, Any]:
-        return self._columns.metadata.get(("thread_name", place), {})
+    def _thread_facts(self, lane_id: LaneId) -> dict[str, Any]:
+        return self._columns.metadata.get(("thread_name", lane_id), {})
 
-    def _track(self, place: Place) -> int:
-        pid, tid = place
-        return self._places[pid, as_number(_member(self._thread_facts(place), LANE_OF, int | str, tid))]
+    def _track(self, lane_id: LaneId) -> int:
+        pid, tid = lane_id
+        return self._lane_ids[pid, as_number(_member(self._thread_facts(lane_id), LANE_OF, int | str, tid))]
 
     def _placed(self, columns: dict[str, Array]) -> dict[str, Array]:
         for name in columns.keys() & {"start", "end", "time"}:
@@ -105,7 +105,7 @@ class _Reader:
 
     def _tracks(self) -> list[Track]:
         tracks = []
-        for pid, tid in self._places:
+        for pid, tid in self._lane_ids:
             said = self._thread_facts((pid, tid))
             number = tid if isinstance(tid, int) and abs(tid) < LATEST_NS else 0
             tracks.append(Track(pid, tid, _member(said, "thread", _Time, number), str(said.get("name", ""))))
@@ -133,7 +133,7 @@ class _Reader:
         names = {
             "phase": [ord("M")] * len(said),
             "head": [texts[json.dumps({"name": name})] for name, _ in said],
-            "track": [self._track(place) for _, place in said],
+            "track": [self._track(lane_id) for _, lane_id in said],
             "args": [self._columns.arguments.text_of(args) for args in said.values()],
         }
         return Marks(columns).followed_by(Marks(names)) if said else Marks(columns)
