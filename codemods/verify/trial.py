@@ -12,11 +12,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from codemods.project.pyproject import UsageError
-from codemods.verify import probe
+from codemods.verify import startup_hook
 from codemods.writing.signals import Interrupted
+from opscope.startup.python_path import HOOK_NAME, hooks_in, with_hooks
 from opscope_compat import usage
 
-_BOOTSTRAP = Path(usage.__file__).with_name("bootstrap")
+_SHIM_HOOK = Path(usage.__file__).with_name(HOOK_NAME)
 _POLL_SECONDS = 0.05
 _SECONDS_TO_STOP = 5
 
@@ -34,13 +35,13 @@ def _environment(scratch: Path, record: Path | None) -> dict[str, str]:
     """The migrator may itself have been started under the shim, perhaps that of another install."""
     environment = dict(os.environ)
     environment.pop(usage.RECORD_VARIABLE, None)
-    inherited = environment["PYTHONPATH"].split(os.pathsep) if environment.get("PYTHONPATH") else []
-    folders = [str(scratch)]
-    folders += [folder for folder in inherited if Path(folder).parts[-2:] != _BOOTSTRAP.parts[-2:]]
+    python_path = environment.get("PYTHONPATH", "")
+    hooks = [hook for hook in hooks_in(python_path) if Path(hook).parent.name != _SHIM_HOOK.parent.name]
+    hooks.append(str(scratch / HOOK_NAME))
     if record is not None:
-        folders.insert(0, str(_BOOTSTRAP))
+        hooks.insert(0, str(_SHIM_HOOK))
         environment[usage.RECORD_VARIABLE] = str(record)
-    return environment | {"PYTHONPATH": os.pathsep.join(folders)}
+    return environment | {"PYTHONPATH": with_hooks(python_path, hooks)}
 
 
 def _stop(process: subprocess.Popen[bytes], number: int) -> None:
@@ -76,7 +77,7 @@ def run(command: str, under_shim: bool, output: int | None, stop_if_asked: Calla
     try:
         with tempfile.TemporaryDirectory(prefix="opscope-verify-", ignore_cleanup_errors=True) as folder:
             scratch = Path(folder)
-            shutil.copyfile(probe.__file__, scratch / "sitecustomize.py")
+            shutil.copyfile(startup_hook.__file__, scratch / HOOK_NAME)
             record = scratch / "usage.jsonl"
             record.touch()
             process = subprocess.Popen(
@@ -91,9 +92,9 @@ def run(command: str, under_shim: bool, output: int | None, stop_if_asked: Calla
             stop_if_asked()
             return Trial(
                 status,
-                python_ran=(scratch / probe.PYTHON_RAN).exists(),
-                shim_loaded=(scratch / probe.SHIM_LOADED).exists(),
-                torch_patched=(scratch / probe.TORCH_PATCHED).exists(),
+                python_ran=(scratch / startup_hook.PYTHON_RAN).exists(),
+                shim_loaded=(scratch / startup_hook.SHIM_LOADED).exists(),
+                torch_patched=(scratch / startup_hook.TORCH_PATCHED).exists(),
                 uses=tuple(usage.read_record(record)),
             )
     except (OSError, ValueError) as error:

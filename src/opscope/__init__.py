@@ -52,6 +52,7 @@ if TYPE_CHECKING:
     from opscope.results.profile import Profile as Profile
     from opscope.results.profile import load as load
     from opscope.results.rows import Rows as Rows
+    from opscope.trace.contents import TraceInfo as TraceInfo
     from opscope.trace.events import Event as Event
     from opscope.trace.identity import ClassId as ClassId
     from opscope.trace.identity import InstanceId as InstanceId
@@ -64,7 +65,6 @@ if TYPE_CHECKING:
     from opscope.trace.records import DeviceType as DeviceType
     from opscope.trace.records import EventKind as EventKind
     from opscope.trace.trace import Trace as Trace
-    from opscope.trace.trace import TraceInfo as TraceInfo
 
 _NAMES_BY_MODULE = {
     "activity_profilers.interface": "ActivityEvent ActivityProfiler ActivitySession",
@@ -91,10 +91,11 @@ _NAMES_BY_MODULE = {
     "results.modules": "ModuleRows",
     "results.profile": "Profile load",
     "results.rows": "Rows",
+    "trace.contents": "TraceInfo",
     "trace.events": "Event",
     "trace.identity": "ClassId InstanceId ModuleInfo OptimizerInfo ParameterInfo StorageId TensorId TensorInfo",
     "trace.records": "DeviceType EventKind",
-    "trace.trace": "Trace TraceInfo",
+    "trace.trace": "Trace",
 }
 _HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
 __all__ = ["get_include"]

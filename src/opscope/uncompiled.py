@@ -7,8 +7,6 @@ from collections.abc import Callable
 from functools import cache, wraps
 from typing import Any, TypeVar, cast
 
-import opscope
-
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -48,7 +46,7 @@ def compiled_as(stand_in: Callable[..., Any]) -> Callable[[Function], Function]:
 @cache
 def _add_to_skipped(rules: Any) -> None:
     """Dynamo would run the results' NumPy code as torch's. Only labels are meant to be inlined."""
-    for package in (opscope, importlib.import_module("opscope.recording")):
+    for package in map(importlib.import_module, ("opscope", "opscope.recording")):
         for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
             if module.name not in ("opscope.recording", "opscope.recording.labels"):
                 rules.add(module.name)

@@ -1,26 +1,24 @@
 """`python -m compat.run` and `opscope-compat`: run unedited code under the shim.
 
 The script runs in a new interpreter, so `sys.argv`, `sys.path`, `__main__`, tracebacks and the exit
-status are Python's own. A `sitecustomize` on PYTHONPATH installs the shim there and in all children.
+status are Python's own. A start-up hook on PYTHONPATH installs the shim there and in all children.
 """
 
 import argparse
 import os
 import subprocess
 import sys
-from pathlib import Path
 
-from opscope_compat import usage
-
-FAST_VARIABLE = "OPSCOPE_FAST"
+from opscope.startup.python_path import hooks_in, with_hooks
+from opscope_compat import startup_hook, usage
 
 
 def shim_children(fast: bool = False) -> None:
+    """Have every Python process that starts from now on install the shim, before any other hook runs."""
     if fast:
-        os.environ[FAST_VARIABLE] = "1"
-    bootstrap = str(Path(__file__).parent / "bootstrap")
-    folders = [folder for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep) if folder != bootstrap]
-    os.environ["PYTHONPATH"] = os.pathsep.join([bootstrap, *(folders if any(folders) else [])])
+        os.environ[startup_hook.FAST_VARIABLE] = "1"
+    python_path = os.environ.get("PYTHONPATH", "")
+    os.environ["PYTHONPATH"] = with_hooks(python_path, [startup_hook.__file__, *hooks_in(python_path)])
 
 
 def _split(arguments: list[str]) -> tuple[list[str], list[str]]:

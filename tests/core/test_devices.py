@@ -6,9 +6,10 @@ import torch
 import opscope
 from opscope import EventKind
 from opscope.trace.builder import TraceBuilder
+from opscope.trace.contents import TraceInfo
 from opscope.trace.records import Signature, Track
 from opscope.trace.tables import Sightings
-from opscope.trace.trace import Trace, TraceInfo
+from opscope.trace.trace import Trace
 from support import python
 
 

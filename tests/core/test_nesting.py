@@ -6,8 +6,9 @@ import pytest
 
 from opscope import Profile
 from opscope.trace.builder import TraceBuilder
+from opscope.trace.contents import TraceInfo
 from opscope.trace.records import Signature, Track
-from opscope.trace.trace import TraceInfo, concatenate
+from opscope.trace.trace import concatenate
 
 
 def random_spans(seed):

@@ -13,9 +13,9 @@ from opscope.formats.section import Column, Section
 from opscope.results.gatherers import EachProfile
 from opscope.results.reports import REPORTS, Report
 from opscope.trace.builder import TraceBuilder
+from opscope.trace.contents import TraceInfo
 from opscope.trace.identity import ClassId, InstanceId, ModuleInfo
 from opscope.trace.records import EventKind, Frame, Signature, Track
-from opscope.trace.trace import TraceInfo
 
 KINDS = [(), ("op",), ("label",), ("allocation",), ("python_call",), ("label", "allocation", "python_call")]
 ATTRIBUTES = [

@@ -14,8 +14,8 @@ import pytest
 import torch
 
 from opscope.trace.builder import TraceBuilder
+from opscope.trace.contents import TraceInfo
 from opscope.trace.records import EventKind, Signature, Track
-from opscope.trace.trace import TraceInfo
 from opscope_compat.autograd.old_view import OldView
 from opscope_compat.autograd.profiler_util import FunctionEvent
 from support import python, write

@@ -13,7 +13,8 @@ from opscope.cli.values import size
 from opscope.errors import FormatError
 from opscope.formats.loading import read_trace
 from opscope.results.ranks import as_ranges
-from opscope.trace.trace import Trace, TraceInfo
+from opscope.trace.contents import TraceInfo
+from opscope.trace.trace import Trace
 from opscope.utils.files import MAX_BYTES
 
 _SUFFIXES = (".opscope", ".json", ".json.gz", ".json.zst", ".trace.gz", ".trace.zst")

@@ -11,7 +11,7 @@ from pathlib import Path
 from opscope.cli import targets
 from opscope.cli.values import count, duration, positive, window_of
 from opscope.errors import ProfilerError
-from opscope.job.settings import BOOTSTRAP, VARIABLE, Settings
+from opscope.job.settings import VARIABLE, Settings, python_path_with_hook
 
 _FLAGS = {"shapes": "record_shapes", "memory": "profile_memory", "stack": "with_stack", "flops": "with_flops"}
 
@@ -115,8 +115,7 @@ def run(arguments: argparse.Namespace) -> int:
         root_has_rank=is_ranked,
         **{name: getattr(arguments, name) for name in passed_on},
     )
-    path = os.pathsep.join(filter(None, [BOOTSTRAP, os.environ.get("PYTHONPATH")]))
-    environment = os.environ | {VARIABLE: settings.to_text(), "PYTHONPATH": path}
+    environment = os.environ | {VARIABLE: settings.to_text(), "PYTHONPATH": python_path_with_hook()}
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]  # noqa: SLF001
     flags += ["-u"] if getattr(sys.stdout, "write_through", False) else []
     command = [

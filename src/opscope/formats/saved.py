@@ -11,10 +11,11 @@ import msgspec
 import numpy as np
 
 from opscope.errors import FormatError
+from opscope.trace.contents import MOST_RANKS, TraceInfo
 from opscope.trace.identity import from_plain, to_plain
 from opscope.trace.records import DeviceType, Frame, Signature, Track, as_tuples
 from opscope.trace.tables import NONE, Allocations, Array, Calls, Marks, Sightings, Spans, Table
-from opscope.trace.trace import MOST_RANKS, Trace, TraceInfo
+from opscope.trace.trace import Trace
 from opscope.utils.files import MAX_BYTES, StrPath, replacing
 
 FORMAT_VERSION = 3

@@ -4,8 +4,10 @@ import json
 import os
 from dataclasses import asdict, dataclass, field
 
+from opscope.startup.python_path import HOOK_NAME, hooks_in, with_hooks
+
 VARIABLE = "OPSCOPE_RUN"
-BOOTSTRAP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "bootstrap")
+STARTUP_HOOK = os.path.join(os.path.dirname(os.path.abspath(__file__)), HOOK_NAME)
 
 Window = tuple[float, float]
 """From the first, and to just before the second, which may be infinite."""
@@ -43,7 +45,15 @@ class Settings:
         return cls(**json.loads(text))
 
 
+def python_path_with_hook() -> str:
+    """Return the PYTHONPATH under which a new process is recorded."""
+    python_path = os.environ.get("PYTHONPATH", "")
+    return with_hooks(python_path, [*hooks_in(python_path), STARTUP_HOOK])
+
+
 def leave_python_path() -> None:
-    folders = [folder for folder in os.environ.pop("PYTHONPATH", "").split(os.pathsep) if folder != BOOTSTRAP]
-    if any(folders):
-        os.environ["PYTHONPATH"] = os.pathsep.join(folders)
+    """Keep this process's children from being recorded."""
+    python_path = os.environ.pop("PYTHONPATH", "")
+    other_hooks = [hook for hook in hooks_in(python_path) if hook != STARTUP_HOOK]
+    if rest := with_hooks(python_path, other_hooks):
+        os.environ["PYTHONPATH"] = rest

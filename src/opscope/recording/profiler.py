@@ -31,9 +31,10 @@ from opscope.recording.session import Session, present_devices, without_absent_d
 from opscope.results.averages import Averages
 from opscope.results.cycles import Cycles
 from opscope.results.profile import Profile
+from opscope.trace.contents import OPTION_FLAGS, TraceInfo
 from opscope.trace.records import STEP_PREFIX
 from opscope.trace.step_labels import uncrossed
-from opscope.trace.trace import OPTION_FLAGS, Trace, TraceInfo
+from opscope.trace.trace import Trace
 from opscope.uncompiled import outside_dynamo
 from opscope.utils.interrupts import WatchedExit, completed, if_exit_is_lost
 

@@ -19,7 +19,8 @@ from opscope.activity_profilers.common.surroundings import Surroundings
 from opscope.activity_profilers.plugins.runner import PluginRunner
 from opscope.config import DEVICES, Activity, ProfilerActivity, ProfilerConfig
 from opscope.errors import ProfilerError, warn
-from opscope.trace.trace import OPTION_FLAGS, Trace
+from opscope.trace.contents import OPTION_FLAGS
+from opscope.trace.trace import Trace
 from opscope.utils.interrupts import completed, when_dropped
 
 _PROCESS = "this process"

@@ -6,8 +6,9 @@ from functools import partial
 
 from opscope.analysis.ops.averages import Average, Grouping, sum_events
 from opscope.results.averages import Averages
+from opscope.trace.contents import TraceInfo
 from opscope.trace.events import SpanEvent
-from opscope.trace.trace import Trace, TraceInfo, concatenate, joined_info
+from opscope.trace.trace import Trace, concatenate, joined_info
 
 
 @dataclass

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from opscope.trace.contents import TraceInfo
 from opscope.trace.nesting import enclosing
 from opscope.trace.numbering import Item as Item
 from opscope.trace.numbering import Numbering as Numbering
 from opscope.trace.records import Frame, Signature, Track
 from opscope.trace.tables import NONE, Allocations, Array, Calls, Spans
-from opscope.trace.trace import Trace, TraceInfo, nested
+from opscope.trace.trace import Trace, nested
 
 
 def _columns(names: tuple[str, ...], rows: list[tuple[int, ...]], schema: dict[str, Any]) -> dict[str, Array]:

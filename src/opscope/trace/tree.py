@@ -1,18 +1,16 @@
 """What follows from a trace's columns: the op tree, and time and memory along it. All of it is lazy."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from opscope.trace.contents import Contents
 from opscope.trace.identity import ModuleInfo, OptimizerInfo
 from opscope.trace.nesting import enclosing, merge_repeats, nearest_marked, subtree_sums
 from opscope.trace.numbering import Numbering
 from opscope.trace.records import BACKWARD_SCOPE, ENGINE_PREFIX, HOST_MEMORY, LAUNCH_CATEGORIES, EventKind
 from opscope.trace.tables import NONE, Array, positions_in
-
-if TYPE_CHECKING:
-    from opscope.trace.trace import Trace
 
 
 class Groups:
@@ -38,7 +36,7 @@ class MemoryUse(NamedTuple):
 class Tree:
     """The tree that tables and views see: an only child is folded into a parent of the same name."""
 
-    def __init__(self, trace: "Trace") -> None:
+    def __init__(self, trace: Contents) -> None:
         self.trace = trace
         self.spans = trace.spans
         names: Numbering[str] = Numbering()

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from opscope import torch_internals
 from opscope.config import ProfilerActivity
-from opscope.trace.trace import TraceInfo
+from opscope.trace.contents import TraceInfo
 
 
 class DeviceWatch:

@@ -14,6 +14,7 @@ from opscope.activity_profilers.kineto.owners import KinetoOwners
 from opscope.config import ProfilerConfig
 from opscope.torch_internals import OPTIMIZER_STEP_CODE, EventType
 from opscope.trace.builder import TraceBuilder
+from opscope.trace.contents import TraceInfo
 from opscope.trace.records import (
     ALL_REDUCE_NAME,
     COLLECTIVE_NAME,
@@ -27,7 +28,7 @@ from opscope.trace.records import (
     device_number,
 )
 from opscope.trace.tables import NONE
-from opscope.trace.trace import Trace, TraceInfo
+from opscope.trace.trace import Trace
 
 _STEP_NAME = f"optimizer.py({OPTIMIZER_STEP_CODE.co_firstlineno}): {OPTIMIZER_STEP_CODE.co_name}"
 _NO_THREAD = 2**31  # torch puts a larger number where it does not know the thread

@@ -23,12 +23,13 @@ from typing import NamedTuple
 import torch
 from packaging.version import Version
 
-from opscope import get_include, torch_internals
+from opscope import torch_internals
 from opscope.activity_profilers.native import process_group
 from opscope.errors import BuildError
 from opscope.utils import files
 
 _SOURCES = Path(__file__).parents[2] / "csrc"
+_HEADERS = Path(__file__).parents[2] / "include"
 
 
 class Part(NamedTuple):
@@ -76,7 +77,7 @@ def _binary_stem(part: Part) -> str:
     """A name that changes with everything that the binary depends on."""
     facts = [torch.version.git_version, torch_internals.uses_cxx11_abi(), platform.libc_ver(), _extra_flags()]
     digest = hashlib.sha256(repr([part, *facts]).encode())
-    for source in [*sorted(_SOURCES.iterdir()), *sorted(Path(get_include()).rglob("*.h"))]:
+    for source in [*sorted(_SOURCES.iterdir()), *sorted(_HEADERS.rglob("*.h"))]:
         digest.update(source.read_bytes())
     python = f"{sys.implementation.cache_tag}{sys.abiflags}"
     return f"torch{torch.__version__}-{python}-{platform.machine()}-{digest.hexdigest()[:16]}"
@@ -102,7 +103,7 @@ def _compile(part: Part, scratch: Path) -> bytes:
     flags += ["-DNDEBUG", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-plt"]
     if sys.platform == "darwin":
         flags += ["-undefined", "dynamic_lookup"]
-    flags += [*torch_compile_flags(), f"-I{get_include()}", f"-I{sysconfig.get_path('include')}"]
+    flags += [*torch_compile_flags(), f"-I{_HEADERS}", f"-I{sysconfig.get_path('include')}"]
     flags += ["-isystem", str(Path(torch.__file__).parent / "include/kineto"), *_extra_flags()]
     command = [*compiler, *flags, str(_SOURCES / part.source), "-o", str(output), *torch_link_flags()]
     # A compiler that is killed cannot remove its temporary files, so they go where we will.

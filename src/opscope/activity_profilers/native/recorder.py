@@ -21,11 +21,12 @@ from opscope.activity_profilers.common.frame_names import (
 from opscope.activity_profilers.common.owners import Owners
 from opscope.activity_profilers.native import build, cuda
 from opscope.config import Activity, ProfilerActivity, ProfilerConfig
+from opscope.trace.contents import TraceInfo
 from opscope.trace.context import Context
 from opscope.trace.numbering import Numbering
 from opscope.trace.records import Frame, Signature, Track
 from opscope.trace.tables import NONE, Allocations, Array, Calls, Sightings, Spans, positions_in
-from opscope.trace.trace import Trace, TraceInfo, nested
+from opscope.trace.trace import Trace, nested
 from opscope.uncompiled import set_eval_frame
 
 _NOTES = {

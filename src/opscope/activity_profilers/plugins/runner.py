@@ -12,10 +12,11 @@ from opscope.activity_profilers.interface import ActivityEvent, ActivitySession
 from opscope.activity_profilers.registry import plugin_factories
 from opscope.config import ProfilerConfig
 from opscope.trace.builder import TraceBuilder
+from opscope.trace.contents import TraceInfo
 from opscope.trace.nesting import nesting_order
 from opscope.trace.records import EventKind, Signature, Track
 from opscope.trace.tables import NONE
-from opscope.trace.trace import Trace, TraceInfo, concatenate
+from opscope.trace.trace import Trace, concatenate
 
 
 @dataclass

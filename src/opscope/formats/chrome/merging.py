@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from opscope.formats.chrome.writer import WRITTEN_BY, Counter, Writer, trace_file
+from opscope.trace.contents import MOST_RANKS, TraceInfo
 from opscope.trace.marks import flow_numbers, has_phase
 from opscope.trace.records import Track
 from opscope.trace.tables import NONE
-from opscope.trace.trace import MOST_RANKS, Trace, TraceInfo
+from opscope.trace.trace import Trace
 from opscope.utils.files import StrPath
 
 MERGING = "opscope, from several profiles"

@@ -15,11 +15,12 @@ from opscope.formats.chrome.dialects import Dialect, Lane
 from opscope.formats.chrome.frames import with_call_stacks, with_python_calls
 from opscope.formats.chrome.json_stream import Document
 from opscope.formats.chrome.links import links
+from opscope.trace.contents import INFO_FLAGS, MOST_RANKS, TraceInfo
 from opscope.trace.context import Context
 from opscope.trace.numbering import Numbering
 from opscope.trace.records import OUT_OF_MEMORY_NAME, EventKind, Signature, Track
 from opscope.trace.tables import NONE, Allocations, Array, Calls, Marks, Spans
-from opscope.trace.trace import INFO_FLAGS, MOST_RANKS, Trace, TraceInfo, nested
+from opscope.trace.trace import Trace, nested
 from opscope.utils.files import MAX_BYTES
 
 LANE_OF = "lane of"

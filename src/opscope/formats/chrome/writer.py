@@ -17,12 +17,13 @@ from opscope.formats.chrome.events import CUT_END, CUT_START
 from opscope.formats.chrome.json_repair import LENIENT
 from opscope.formats.chrome.lanes import laid_out
 from opscope.formats.chrome.reader import LANE_OF
+from opscope.trace.contents import INFO_FLAGS
 from opscope.trace.context import Context
 from opscope.trace.identity import ModuleInfo
 from opscope.trace.marks import has_phase, same_moments
 from opscope.trace.records import BACKWARD_SCOPE, MEMORY_NAME, OUT_OF_MEMORY_NAME, EventKind
 from opscope.trace.tables import NONE, Array
-from opscope.trace.trace import INFO_FLAGS, Trace
+from opscope.trace.trace import Trace
 from opscope.utils.files import StrPath, replacing
 
 WRITTEN_BY = "written_by"

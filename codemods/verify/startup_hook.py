@@ -1,10 +1,9 @@
-"""Copied to a `sitecustomize` for --verify's command, to leave a mark of what each of its Pythons did.
+"""Records what each Python process of --verify's command did, as marker files beside a copy of this file.
 
 It may run in any Python 3, with or without opscope.
 """
 
 import contextlib
-import importlib.util
 import os
 import sys
 
@@ -12,6 +11,7 @@ PYTHON_RAN = "python-ran"
 SHIM_LOADED = "shim-loaded"
 TORCH_PATCHED = "torch-patched"
 
+_PATCHES = "opscope_compat.patches"
 _here = os.path.dirname(os.path.abspath(__file__))
 
 
@@ -22,7 +22,7 @@ def _mark(name: str) -> None:
 
 class _NoticePatches:
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if name == "opscope_compat.patches":
+        if name == _PATCHES:
             _mark(TORCH_PATCHED)
 
 
@@ -39,17 +39,12 @@ def _spare_strict_commands() -> None:
     vars(warner)["_warn_at"] = warn_without_raising
 
 
-if __name__ == "sitecustomize":
-    sys.path[:] = [folder for folder in sys.path if os.path.abspath(folder) != _here]
+def main() -> None:
     _mark(PYTHON_RAN)
-    if "opscope_compat" in sys.modules:  # the shim's own sitecustomize comes first, and calls this one
+    if "opscope_compat" in sys.modules:  # the shim's hook runs before this one
         _mark(SHIM_LOADED)
         with contextlib.suppress(KeyError, AttributeError):  # the command may have another release of opscope
             _spare_strict_commands()
+    if _PATCHES in sys.modules:
+        _mark(TORCH_PATCHED)
     sys.meta_path.insert(0, _NoticePatches())
-
-    _this = sys.modules.pop("sitecustomize")
-    if importlib.util.find_spec("sitecustomize") is None:
-        sys.modules["sitecustomize"] = _this
-    else:
-        importlib.import_module("sitecustomize")  # the one that this file hides

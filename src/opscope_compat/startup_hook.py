@@ -1,0 +1,13 @@
+"""Installs the shim in each Python process that has this file on its PYTHONPATH."""
+
+import os
+
+import opscope_compat
+import opscope_compat.warnings
+
+FAST_VARIABLE = "OPSCOPE_FAST"
+
+
+def main() -> None:
+    opscope_compat.install(fast=os.environ.get(FAST_VARIABLE) == "1")
+    opscope_compat.warnings.show_by_default()
