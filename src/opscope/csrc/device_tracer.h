@@ -112,7 +112,7 @@ class Tracer final : public libkineto::ClientInterface {
     if (trace_ == 0) {
       forward(&ClientInterface::stop);
     } else if (is_started_ && link.is_recording != nullptr && link.is_recording()) {
-      throw std::runtime_error("Profiler is already enabled: an opscope profile is recording the device");
+      throw std::runtime_error("Profiler is already enabled: an opscope profile is recording the device.");
     } else {
       trace_ = 0;
     }

@@ -85,7 +85,7 @@ const char* error_of(Body&& body) noexcept {
   } catch (const std::exception& error) {
     message = error.what();
   } catch (...) {
-    message = "unknown exception";
+    message = "The plug-in threw an exception of an unknown type.";
   }
   return message.c_str();
 }

@@ -49,7 +49,7 @@ class Recorder {
   void start(const Options& options) {
     std::lock_guard guard(*mutex_);
     if (state_ || torch_internals::profiler_enabled()) {
-      throw std::runtime_error("a profiler is already running");
+      throw std::runtime_error("A profiler is already running. Stop it first.");
     }
     remove_thread_callbacks_but(0);
     options_ = options;
@@ -76,7 +76,7 @@ class Recorder {
   Recording stop() {
     std::lock_guard guard(*mutex_);
     if (!state_) {
-      throw std::runtime_error("no profiler is running");
+      throw std::runtime_error("No profiler is running, so there is nothing to stop.");
     }
     recording_ = 0;
     thread_recording_ = kNoRecording;

@@ -96,7 +96,7 @@ class LegacyEvent {
     return false;
   }
   double cudaElapsedUs(const LegacyEvent&) const {
-    throw std::logic_error("the events have no CUDA time");
+    throw std::logic_error("The events have no CUDA time, because this profiler records only the CPU.");
   }
   int device() const {
     return -1;
@@ -217,8 +217,10 @@ inline std::string json_microseconds(double microseconds) {
 
 inline void enableProfilerLegacy(const ProfilerConfig& config) {
   TORCH_CHECK(
-      config.state == ProfilerState::CPU, "the standalone legacy profiler records only ProfilerState::CPU");
-  TORCH_CHECK(!core::torch_internals::profiler_enabled(), "a profiler is already enabled on this thread");
+      config.state == ProfilerState::CPU, "The standalone legacy profiler supports only ProfilerState::CPU.");
+  TORCH_CHECK(
+      !core::torch_internals::profiler_enabled(),
+      "A profiler is already enabled on this thread. Stop it first.");
   core::Options options;
   options.shapes = config.report_input_shapes || config.with_flops;
   options.flops = config.with_flops;
@@ -264,7 +266,8 @@ inline void writeProfilerEventsToStream(std::ostream& out, const std::vector<Leg
     return std::string_view(event->name()) == "__start_profile";
   });
   TORCH_CHECK(
-      out && origin != events.end(), "the stream is not open, or the events have no __start_profile mark");
+      out && origin != events.end(),
+      "The trace cannot be written: the stream is not open, or the events have no __start_profile mark.");
   std::unordered_map<uint64_t, const LegacyEvent*> pushed;
   const char* separator = "\n";
   out << "[";
@@ -304,7 +307,7 @@ class TLSLegacyProfilerGuard {
         (*on_events_)(lists);
       }
     } catch (const std::exception& error) {
-      std::fprintf(stderr, "opscope: the profile could not be processed: %s\n", error.what());
+      std::fprintf(stderr, "opscope: The profile could not be processed: %s\n", error.what());
     }
   }
 
@@ -322,7 +325,7 @@ class RecordProfile {
 
  private:
   static TLSLegacyProfilerGuard::Callback writer(std::ostream& out) {
-    TORCH_CHECK(out, "the trace file cannot be opened");
+    TORCH_CHECK(out, "The trace file cannot be opened for writing.");
     return [&out](thread_event_lists lists) {
       std::vector<LegacyEvent*> events;
       for (auto& list : lists) {
