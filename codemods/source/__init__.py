@@ -1,21 +1,11 @@
-"""Bytes, cells and positions."""
+"""Turns Python files and notebooks into text and syntax trees, and turns edited text back into bytes."""
 
 from codemods.source.syntax import has_unpacking, keyword_value, last_name, string_value
-from codemods.source.text import (
-    LINE_END,
-    MAX_BYTES,
-    PythonFile,
-    check_size,
-    compile_error,
-    is_suppressed,
-    lost_comments,
-    parse,
-)
+from codemods.source.text import LINE_END, PythonFile, check_size, compile_error, is_suppressed, lost_comments
 from codemods.source.tree import MAX_DEPTH, Source
 
 __all__ = [
     "LINE_END",
-    "MAX_BYTES",
     "MAX_DEPTH",
     "PythonFile",
     "Source",
@@ -26,6 +16,5 @@ __all__ = [
     "keyword_value",
     "last_name",
     "lost_comments",
-    "parse",
     "string_value",
 ]

@@ -1,4 +1,4 @@
-"""One cell of a notebook, read as IPython reads it."""
+"""Reads one cell of a notebook in the same way as IPython."""
 
 import ast
 import re
@@ -7,8 +7,7 @@ from difflib import SequenceMatcher
 
 from codemods.findings import SourceError
 from codemods.source.magics import blank, without_magics
-from codemods.source.newer_syntax import explain
-from codemods.source.text import parse
+from codemods.source.text import parse, parse_failure
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _CLASSIC_PROMPT = re.compile(r"[ \t]*(?:>>>|\.\.\.)[ \t]?")
@@ -19,7 +18,7 @@ _NOT_PYTHON = (SyntaxError, ValueError, RecursionError, MemoryError)
 
 
 class Cell:
-    """`text` lacks the margin that IPython strips: a common indent, and pasted prompts."""
+    """A code cell. `text` is its `source` without the margin that IPython strips: a common indent and prompts."""
 
     def __init__(self, source: str) -> None:
         self.source = source
@@ -27,12 +26,13 @@ class Cell:
         self._lines = self._written
         self.code = blank(source)
         self.skipped: str | None = None
-        """Why the cell cannot be read, if so."""
+        """The reason why the cell does not parse, or None if it does."""
         self._read()
         self.text = "".join(self._lines)
 
     def _read(self) -> None:
-        head, body = [], _without_ipython_prompts(self._written)
+        head: list[str] = []  # the cell magics, such as %%time
+        body = _without_ipython_prompts(self._written)
         while (first := _first_filled(body)) is not None and (magic := _CELL_MAGIC.match(body[first])):
             if magic[1] not in _RUN_THEIR_BODY:
                 return
@@ -43,12 +43,12 @@ class Cell:
                 try:
                     tree = parse(code + "\n")
                 except _NOT_PYTHON as error:
-                    failure = error, code
+                    failure = error
                     continue
                 self._lines = head + lines
                 self.code = blank("".join(head)) + _without_future_imports(code, tree)
                 return
-        self.skipped = _reason(*failure, len(head))
+        self.skipped = _reason(failure, len(head))
 
     def margin(self, line: int) -> str:
         if line > len(self._lines):
@@ -56,45 +56,47 @@ class Cell:
         return self._written[line - 1].removesuffix(self._lines[line - 1])
 
     def with_text(self, text: str) -> str:
-        """The cell's source after an edit of `text`."""
+        """Return the cell's source after `text` was edited."""
         if text == self.text:
             return self.source
-        # A cell needs no margin, so it goes if it cannot be put back.
+        # A cell also runs without its margin, so drop the margin if it cannot be put back.
         for source in (self._with_margins(_LINE.findall(text)), text):
             cell = Cell(source)
             if cell.text == text and cell.skipped is None:
                 return source
-        raise SourceError(f"a cell would no longer run: {cell.skipped}")
+        raise SourceError(f"A cell would no longer run ({cell.skipped}).")
 
     def _with_margins(self, lines: list[str]) -> str:
         if self._lines == self._written:
             return "".join(lines)
         written = []
         matcher = SequenceMatcher(None, self._lines, lines, autojunk=False)
-        for kind, old_start, old_end, start, end in matcher.get_opcodes():
-            if kind == "equal":
+        for change, old_start, old_end, start, end in matcher.get_opcodes():
+            if change == "equal":
                 written += self._written[old_start:old_end]
                 continue
             for offset, line in enumerate(lines[start:end]):
-                like = max(old_start, min(old_start + offset, old_end - 1))
-                written.append(self._margin_near(like) + line if line.strip() else line)
+                old_index = max(old_start, min(old_start + offset, old_end - 1))
+                written.append(self._margin_near(old_index) + line if line.strip() else line)
         return "".join(written)
 
     def _margin_near(self, index: int) -> str:
-        nearest = (*range(index, len(self._lines)), *reversed(range(index)))
-        return next((self.margin(at + 1) for at in nearest if self._lines[at].strip()), "")
+        for candidate in (*range(index, len(self._lines)), *reversed(range(index))):
+            if self._lines[candidate].strip():
+                return self.margin(candidate + 1)
+        return ""
 
 
 def _first_filled(lines: list[str]) -> int | None:
-    return next((at for at, line in enumerate(lines) if line.strip()), None)
+    return next((index for index, line in enumerate(lines) if line.strip()), None)
 
 
 def _stripped(prompt: re.Pattern[str], lines: list[str]) -> list[str]:
-    return [line[found.end() :] if (found := prompt.match(line)) else line for line in lines]
+    return [line[match.end() :] if (match := prompt.match(line)) else line for line in lines]
 
 
 def _without_ipython_prompts(lines: list[str]) -> list[str]:
-    """These cannot wait for a syntax error, as `In [1]: x = 1` is also an annotated assignment."""
+    """Strip these prompts before parsing, because `In [1]: x = 1` is also a valid annotated assignment."""
     first = _first_filled(lines) or 0
     has_prompts = any(_IPYTHON_PROMPT.match(line.lstrip(" \t")) for line in lines[first : first + 2])
     return _stripped(_IPYTHON_PROMPT, _dedented(lines)) if has_prompts else lines
@@ -113,7 +115,7 @@ def _dedented(lines: list[str]) -> list[str]:
 
 
 def _without_margins(lines: list[str]) -> Iterator[list[str]]:
-    """The readings to try, the likeliest first."""
+    """Yield each way to strip the margin, the most likely first."""
     yield _dedented(lines)
     indents = _indents(lines)
     if indents and indents[0]:  # as older versions of IPython do
@@ -129,7 +131,7 @@ def _as_python(text: str) -> Iterator[str]:
 
 
 def _without_future_imports(code: str, tree: ast.Module) -> str:
-    """They may open any cell, but only the top of a module."""
+    """Blank `__future__` imports: any cell may start with one, but a module may have them only at its top."""
     for statement in tree.body:
         if isinstance(statement, ast.ImportFrom) and statement.module == "__future__":
             lines = _LINE.findall(code)
@@ -143,7 +145,8 @@ def _offset(lines: list[str], line: int, utf8_column: int) -> int:
     return sum(map(len, lines[: line - 1])) + len(lines[line - 1].encode()[:utf8_column].decode())
 
 
-def _reason(error: Exception, code: str, lines_before: int) -> str:
+def _reason(error: Exception, lines_before: int) -> str:
     if isinstance(error, SyntaxError):
-        return f"line {(error.lineno or 1) + lines_before}: {explain(error, code)}"
-    return str(error) if isinstance(error, ValueError) else "it is nested too deeply"
+        failure = parse_failure(f"line {(error.lineno or 1) + lines_before}", error)
+        return f"{failure}; newer syntax needs a newer Python"
+    return str(error) if isinstance(error, ValueError) else "the code is nested too deeply"

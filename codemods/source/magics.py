@@ -1,4 +1,4 @@
-"""Overwrites IPython's own syntax in a cell, so that Python is left and every character keeps its place."""
+"""Replaces IPython's own syntax in a cell with placeholders of the same length, so that the cell parses as Python."""
 
 import re
 
@@ -34,17 +34,18 @@ def blank(text: str) -> str:
 
 
 def without_magics(cell: str, keep_timed: bool) -> str:
-    """`keep_timed` leaves the Python that follows `%time` and its like."""
-    pieces, at = [], 0
-    while at < len(cell):
-        pieces.append(line := _logical_line(cell, at, keep_timed))
-        at += len(line)
+    """Return the cell as plain Python. `keep_timed` keeps the code after `%time`, `%timeit` and `%prun`."""
+    pieces = []
+    offset = 0
+    while offset < len(cell):
+        pieces.append(_logical_line(cell, offset, keep_timed))
+        offset += len(pieces[-1])
     return "".join(pieces)
 
 
-def _match(pattern: re.Pattern[str], text: str, at: int) -> str:
-    found = pattern.match(text, at)
-    return found[0] if found else ""
+def _match(pattern: re.Pattern[str], text: str, offset: int) -> str:
+    match = pattern.match(text, offset)
+    return match[0] if match else ""
 
 
 def _is_python(line: str) -> bool:
@@ -56,15 +57,15 @@ def _is_python(line: str) -> bool:
 
 
 def _logical_line(cell: str, start: int, keep_timed: bool) -> str:
-    """Only at a statement's start, or after its `=`, can a magic begin: elsewhere `% x` is Python."""
+    """A magic can begin only at the start of a statement or after its `=`. Elsewhere, `% x` is Python."""
     indent = _match(_INDENT, cell, start)
-    at = start + len(indent)
-    if keep_timed and (timed := _match(_TIMED, cell, at)):
-        return indent + "0;".ljust(len(timed)) + _statement(cell, at + len(timed), keep_timed)
-    rest = _match(_REST, cell, at)
+    offset = start + len(indent)
+    if keep_timed and (timed := _match(_TIMED, cell, offset)):
+        return indent + "0;".ljust(len(timed)) + _statement(cell, offset + len(timed), keep_timed)
+    rest = _match(_REST, cell, offset)
     if _ESCAPE.match(rest) or _HELP.match(rest) or (_AUTOMAGIC.match(rest) and not _is_python(rest)):
         return indent + "_" + blank(rest[1:])
-    return indent + _statement(cell, at, keep_timed)
+    return indent + _statement(cell, offset, keep_timed)
 
 
 def _statement(cell: str, start: int, keep_timed: bool) -> str:
@@ -77,8 +78,9 @@ def _statement(cell: str, start: int, keep_timed: bool) -> str:
         elif token["end"] and not depth:
             return cell[start : token.end()]
         elif token["assigned"] and not depth:
-            target, at = cell[start : token.end()], token.end()
-            if keep_timed and (timed := _match(_TIMED_VALUE, cell, at)):
-                return target + blank(timed) + _statement(cell, at + len(timed), keep_timed)
-            return target + "_" + blank(_match(_REST, cell, at)[1:])
+            offset = token.end()
+            target = cell[start:offset]
+            if keep_timed and (timed := _match(_TIMED_VALUE, cell, offset)):
+                return target + blank(timed) + _statement(cell, offset + len(timed), keep_timed)
+            return target + "_" + blank(_match(_REST, cell, offset)[1:])
     return cell[start:]

@@ -1,40 +1,75 @@
-"""A Jupyter notebook as one piece of Python. Only the source of changed cells is written back."""
+"""Presents a Jupyter notebook as one piece of Python. Only the source of changed cells is written back."""
 
 import json
 import re
 from bisect import bisect_right
-from collections.abc import Iterator
 from itertools import accumulate
-from typing import Any
+
+import msgspec
 
 from codemods.findings import SourceError
 from codemods.source.cell import Cell
 from codemods.source.text import LINE_END, PythonFile, check_size
 
-_SPACE = re.compile(r"[\s,:]*")
+_JSON_TOKEN = re.compile(r"[^\s,:]")
 
 
-def _members(text: str, at: int) -> Iterator[tuple[int, int]]:
-    """The spans of a JSON array's items, or of an object's keys and values in turn."""
+class _Kernel(msgspec.Struct):
+    language: str | None = None
+
+
+class _LanguageInfo(msgspec.Struct):
+    name: str | None = None
+
+
+class _Metadata(msgspec.Struct):
+    """Tools that strip a notebook's metadata may leave any entry out, or set it to null."""
+
+    kernelspec: _Kernel | None = None
+    language_info: _LanguageInfo | None = None
+
+
+class _StoredCell(msgspec.Struct):
+    cell_type: str
+    source: str | list[str] = ""
+
+
+class _Document(msgspec.Struct):
+    cells: list[_StoredCell]
+    metadata: _Metadata | None = None
+
+
+def python_cells(text: str) -> dict[int, str]:
+    """Return the source of each Python cell in a notebook's JSON, by cell number. The first cell is 1."""
+    try:  # msgspec's own parser refuses NaN, which Jupyter may write into outputs
+        document = msgspec.convert(json.loads(text.removeprefix("\ufeff")), _Document)
+    except (ValueError, msgspec.ValidationError, RecursionError) as error:
+        raise SourceError(f"The file is not a version 4 notebook: {error}.") from None
+    metadata = document.metadata or _Metadata()
+    kernel = metadata.kernelspec or _Kernel()
+    info = metadata.language_info or _LanguageInfo()
+    language = kernel.language or info.name or "python"
+    if not language.lower().startswith("python"):
+        return {}
+    numbered = enumerate(document.cells, 1)
+    return {number: "".join(cell.source) for number, cell in numbered if cell.cell_type == "code"}
+
+
+def _member_spans(text: str, start: int) -> list[slice]:
+    """Return where the items of the JSON array at `start` are. An object's keys and values alternate."""
     decoder = json.JSONDecoder()
-    at += 1
-    while text[at := _SPACE.match(text, at).end()] not in "]}":  # type: ignore[union-attr]
-        start, at = at, decoder.raw_decode(text, at)[1]
-        yield start, at
+    spans = []
+    end = start + 1
+    while (token := _JSON_TOKEN.search(text, end)) and token[0] not in "]}":
+        _, end = decoder.raw_decode(text, token.start())
+        spans.append(slice(token.start(), end))
+    return spans
 
 
-def _value_span(text: str, at: int, key: str) -> tuple[int, int]:
-    spans = list(_members(text, at))
-    return {
-        json.loads(text[slice(*name)]): value for name, value in zip(spans[::2], spans[1::2], strict=True)
-    }[key]
-
-
-def _language(document: dict[str, Any]) -> Any:
-    """Tools that strip a notebook's metadata may leave either entry out, or null."""
-    metadata = document.get("metadata") or {}
-    kernel, info = metadata.get("kernelspec") or {}, metadata.get("language_info") or {}
-    return kernel.get("language") or info.get("name") or "python"
+def _value_span(text: str, start: int, key: str) -> slice:
+    spans = _member_spans(text, start)
+    keys = [json.loads(text[span]) for span in spans[::2]]
+    return dict(zip(keys, spans[1::2], strict=True))[key]
 
 
 class Notebook(PythonFile):
@@ -44,65 +79,55 @@ class Notebook(PythonFile):
         self.data = data
         try:
             self._json = data.decode()
-            start = self._json.index("{")
-            document = json.loads(self._json[start:])
-            cells = _members(self._json, _value_span(self._json, start, "cells")[0])
-            language = _language(document)
-            found = [
-                (number, _value_span(self._json, span[0], "source"), "".join(cell["source"]))
-                for number, (span, cell) in enumerate(zip(cells, document["cells"], strict=True), 1)
-                if cell["cell_type"] == "code" and language.lower().startswith("python")
-            ]
-        except (ValueError, KeyError, TypeError, AttributeError, IndexError, RecursionError) as error:
-            raise SourceError(f"it is not a version 4 notebook: {type(error).__name__}: {error}") from None
-        check_size(sum(len(source) for _, _, source in found))
-        self._numbers = [number for number, _, _ in found]
-        self._spans = [span for _, span, _ in found]
-        self._cells = [Cell(source) for _, _, source in found]
-        self.skipped_cells = {
-            number: cell.skipped
-            for number, cell in zip(self._numbers, self._cells, strict=True)
-            if cell.skipped
-        }
-        self._mark = "# <end of notebook cell>"
-        while any(self._mark in cell.source for cell in self._cells):
-            self._mark += ">"
-        boundary = f"\n{self._mark}\n"
-        self.text = boundary.join(cell.text for cell in self._cells)
-        self.code = boundary.join(cell.code for cell in self._cells)
-        self._first_lines = list(
-            accumulate((len(LINE_END.findall(cell.text + boundary)) for cell in self._cells), initial=1)
-        )
-
-    def _place(self, line: int) -> tuple[int, int]:
-        at = min(bisect_right(self._first_lines, line), len(self._cells)) - 1
-        return at, line - self._first_lines[at] + 1
+        except UnicodeDecodeError as error:
+            raise SourceError(f"The notebook is not UTF-8 text: {error}. Save it as UTF-8.") from None
+        sources = python_cells(self._json)
+        check_size(sum(map(len, sources.values())))
+        self._cells = {number: Cell(source) for number, source in sources.items()}
+        self.skipped_cells = {number: cell.skipped for number, cell in self._cells.items() if cell.skipped}
+        self._marker = "# <end of notebook cell>"
+        while any(self._marker in source for source in sources.values()):
+            self._marker += ">"
+        boundary = f"\n{self._marker}\n"
+        self.text = boundary.join(cell.text for cell in self._cells.values())
+        self.code = boundary.join(cell.code for cell in self._cells.values())
+        line_counts = (len(LINE_END.findall(cell.text + boundary)) for cell in self._cells.values())
+        self._first_lines = list(accumulate(line_counts, initial=1))
+        self._numbers = list(self._cells)
 
     def locate(self, line: int) -> tuple[int, int]:
-        at, line = self._place(line)
-        return self._numbers[at], line
+        index = min(bisect_right(self._first_lines, line), len(self._cells)) - 1
+        return self._numbers[index], line - self._first_lines[index] + 1
 
     def margin(self, line: int) -> int:
-        at, line = self._place(line)
-        return len(self._cells[at].margin(line))
+        number, line_in_cell = self.locate(line)
+        return len(self._cells[number].margin(line_in_cell))
 
     def encode(self, text: str) -> bytes:
+        """Replace the changed cells inside the original JSON, so that all other bytes stay the same."""
         if text == self.text:
             return self.data
-        # A statement that is removed from the end of a cell takes the boundary's line end with it.
-        texts = re.split(f"\n?{re.escape(self._mark)}\n", text)
-        pieces, done = [], 0
-        for (start, end), cell, new in zip(self._spans, self._cells, texts, strict=True):
-            if new != cell.text:
-                written = self._in_style_of(self._json[start:end], cell.with_text(new))
-                pieces += [self._json[done:start], written]
-                done = end
-        return "".join([*pieces, self._json[done:]]).encode()
+        # Removing the last statement of a cell also removes the line end before the marker.
+        new_texts = re.split(f"\n?{re.escape(self._marker)}\n", text)
+        cell_list = _value_span(self._json, self._json.index("{"), "cells")
+        cell_spans = _member_spans(self._json, cell_list.start)
+        pieces = []
+        copied = 0
+        for (number, cell), new_text in zip(self._cells.items(), new_texts, strict=True):
+            if new_text != cell.text:
+                span = _value_span(self._json, cell_spans[number - 1].start, "source")
+                pieces.append(self._json[copied : span.start])
+                pieces.append(self._in_style_of(self._json[span], cell.with_text(new_text)))
+                copied = span.stop
+        return "".join([*pieces, self._json[copied:]]).encode()
 
-    def _in_style_of(self, written: str, source: str) -> str:
-        escaped = self._json.isascii()
-        if written.startswith('"'):
-            return json.dumps(source, ensure_ascii=escaped)
-        lead, tail = written[1:].partition('"')[0], written[:-1].rpartition('"')[2]
-        lines = (json.dumps(line, ensure_ascii=escaped) for line in re.findall(r"[^\n]*\n|[^\n]+", source))
-        return f"[{lead}{(',' + (lead or ' ')).join(lines)}{tail}]"
+    def _in_style_of(self, old_json: str, source: str) -> str:
+        """Return `source` as JSON in the old layout: one string, or a list of lines with the same spacing."""
+        escapes = self._json.isascii()
+        if old_json.startswith('"'):
+            return json.dumps(source, ensure_ascii=escapes)
+        indent = old_json[1:].partition('"')[0]
+        tail = old_json[:-1].rpartition('"')[2]
+        separator = "," + (indent or " ")
+        lines = (json.dumps(line, ensure_ascii=escapes) for line in re.findall(r"[^\n]*\n|[^\n]+", source))
+        return f"[{indent}{separator.join(lines)}{tail}]"

@@ -1,4 +1,4 @@
-"""Small questions about syntax nodes."""
+"""Small helpers that inspect syntax nodes."""
 
 import ast
 import sys
@@ -17,8 +17,10 @@ def string_value(node: ast.AST | None) -> str | None:
 
 
 def last_name(node: ast.AST) -> str:
-    """`c` for `a.b.c` or `c`."""
-    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
+    """Return `c` for `a.b.c` or `c`, and an empty string for any other node."""
+    if isinstance(node, ast.Attribute):
+        return node.attr
+    return node.id if isinstance(node, ast.Name) else ""
 
 
 def keyword_value(call: ast.Call, name: str) -> ast.expr | None:
@@ -26,11 +28,12 @@ def keyword_value(call: ast.Call, name: str) -> ast.expr | None:
 
 
 def has_unpacking(call: ast.Call) -> bool:
-    return any(isinstance(value, ast.Starred) for value in call.args) or any(not k.arg for k in call.keywords)
+    has_star = any(isinstance(value, ast.Starred) for value in call.args)
+    return has_star or any(keyword.arg is None for keyword in call.keywords)
 
 
 def truth_of(node: ast.expr | None, default: bool = False) -> bool | None:
-    """The truth of a literal argument, `default` if it is absent, and None if it is computed."""
+    """Return whether a literal argument is true, `default` if it is absent, or None if it is computed."""
     if node is None:
         return default
     if isinstance(node, ast.List | ast.Tuple) and not node.elts:
@@ -39,9 +42,8 @@ def truth_of(node: ast.expr | None, default: bool = False) -> bool | None:
 
 
 def none_test(parent: ast.AST, node: ast.AST) -> ast.Compare | None:
-    """`parent`, if it is `node is None` or `node is not None`."""
-    if isinstance(parent, ast.Compare) and parent.left is node and len(parent.ops) == 1:
-        other = parent.comparators[0]
-        if isinstance(other, ast.Constant) and other.value is None:
+    """Return `parent` if it compares `node` with None, as `node is None` does."""
+    match parent:
+        case ast.Compare(left, _, [ast.Constant(None)]) if left is node:
             return parent
     return None

@@ -1,8 +1,9 @@
-"""A Python file's bytes as text, and what can be said of text alone."""
+"""Decodes and parses Python source text."""
 
 import ast
 import io
 import re
+import sys
 import tokenize
 import warnings
 from collections import Counter
@@ -12,23 +13,29 @@ from codemods.findings import SourceError
 
 MAX_BYTES = 5_000_000
 LINE_END = re.compile(r"\r\n|\r|\n")
+_PYTHON = f"Python {sys.version_info.major}.{sys.version_info.minor}"
 _SUPPRESSION = re.compile(r"(?:#|//).*\bopscope:\s*ignore(?:\[([^\]]*)\])?")
 
 
 def is_suppressed(line: str, rule: str) -> bool:
+    """Return whether the line has an `opscope: ignore` comment that covers this rule."""
     match = _SUPPRESSION.search(line)
     return match is not None and (match[1] is None or rule in match[1].replace(" ", "").split(","))
 
 
 def check_size(size: int) -> None:
     if size > MAX_BYTES:
-        raise SourceError(f"it has {size:,} bytes of code, and the limit is {MAX_BYTES:,}")
+        raise SourceError(f"The file has {size:,} bytes of code, and the limit is {MAX_BYTES:,}.")
 
 
 def parse(text: str, mode: str = "exec") -> Any:
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # the user's invalid escapes are not our business
+        warnings.simplefilter("ignore")  # such as warnings about invalid escapes in the user's strings
         return ast.parse(text, mode=mode)
+
+
+def parse_failure(place: str, error: SyntaxError) -> str:
+    return f"{_PYTHON} cannot parse {place}: {error.msg.rstrip('.')}"
 
 
 def compile_error(text: str) -> SyntaxError | None:
@@ -42,17 +49,19 @@ def compile_error(text: str) -> SyntaxError | None:
 
 
 def _comments(code: str) -> Counter[str]:
-    tokens = tokenize.generate_tokens(io.StringIO(f"({code})", newline=None).readline) if "#" in code else ()
+    if "#" not in code:
+        return Counter()
+    tokens = tokenize.generate_tokens(io.StringIO(f"({code})", newline=None).readline)
     return Counter(token.string for token in tokens if token.type == tokenize.COMMENT)
 
 
 def lost_comments(old: str, new: str) -> list[str]:
-    """`old` and `new` are each an expression or a simple statement."""
+    """Return the comments that `old` has and `new` lacks. Each is an expression or a simple statement."""
     return list((_comments(old) - _comments(new)).elements())
 
 
 class PythonFile:
-    """How a file holds Python code. `text` is edited, and `code` is the same with any non-Python blanked."""
+    """The code in a file. Edits apply to `text`. `code` is the same text with spaces in place of non-Python."""
 
     runs_in_order = True
 
@@ -60,22 +69,24 @@ class PythonFile:
         check_size(len(data))
         self.data = data
         self.skipped_cells: dict[int, str] = {}
-        """Why each cell of a notebook that does not parse was blanked, by its number."""
+        """The reason why each skipped cell of a notebook does not parse, by cell number."""
         try:
             self._encoding = tokenize.detect_encoding(io.BytesIO(data).readline)[0]
             self.text = self.code = data.decode(self._encoding)
         except (SyntaxError, ValueError, LookupError) as error:
-            raise SourceError(f"cannot decode it: {error}") from None
+            raise SourceError(f"Python cannot decode the file: {error}. Save it as UTF-8.") from None
         if self.text.encode(self._encoding) != data:
-            raise SourceError(f"its bytes would not survive being rewritten as {self._encoding}")
+            raise SourceError(
+                f"Rewriting the file as {self._encoding} would change other bytes too. Save it as UTF-8."
+            )
 
     def encode(self, text: str) -> bytes:
         return text.encode(self._encoding)
 
     def locate(self, line: int) -> tuple[int, int]:
-        """The cell and the line to report for a line of `text`."""
+        """Return the cell (0 outside a notebook) and the line to report for a line of `text`."""
         return 0, line
 
     def margin(self, line: int) -> int:
-        """How many characters the file has before a line of `text`: a cell's indent, or a prompt."""
+        """Return how many characters were stripped from the start of a line: a cell's indent or a prompt."""
         return 0

@@ -1,4 +1,4 @@
-"""A Python file as text and as a tree, and the way from one to the other."""
+"""A Python file's syntax tree, with the parent of each node and its position in the text."""
 
 import ast
 import re
@@ -6,15 +6,18 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache, cached_property
+from itertools import product
 from pathlib import PurePath
 from typing import Any, TypeVar
 
 from codemods.findings import SourceError
-from codemods.source.newer_syntax import explain
 from codemods.source.syntax import StringField, StringWithFields, last_name
-from codemods.source.text import LINE_END, PythonFile, parse
+from codemods.source.text import LINE_END, PythonFile, parse, parse_failure
 
 MAX_DEPTH = 500
+_TOO_DEEP = f"The code is nested deeper than the limit of {MAX_DEPTH} levels."
+_NEWER_SYNTAX = "If the file uses newer syntax, run the migrator with a newer Python."
+_EQUALS_SIGN = re.compile(r"[\s)]*=")
 Node = TypeVar("Node", bound=ast.AST)
 _F_STRING_QUOTE = re.compile(r"""(?<![\w'"])(?:f|fr|rf)(['"])""", re.I)
 _NEVER_CHILDREN = {"ctx", "op", "ops", "attr", "id", "arg", "kind", "type_comment"}
@@ -22,7 +25,7 @@ _NEVER_CHILDREN = {"ctx", "op", "ops", "attr", "id", "arg", "kind", "type_commen
 
 @cache
 def _child_fields(fields: tuple[str, ...]) -> tuple[str, ...]:
-    """Contexts and operators are left out: they are shared objects, with no place of their own."""
+    """Leave out contexts and operators: Python shares these objects, so they have no position."""
     return tuple(name for name in fields if name not in _NEVER_CHILDREN)
 
 
@@ -36,19 +39,18 @@ class Source:
         except SyntaxError as error:
             cell, line = file.locate(error.lineno or 1)
             place = f"cell {cell}, line {line}" if cell else f"line {line}"
-            raise SourceError(f"cannot parse {place}: {explain(error, file.code)}") from None
+            raise SourceError(f"{parse_failure(place, error)}. {_NEWER_SYNTAX}") from None
         except (RecursionError, MemoryError):
-            raise SourceError(f"it is nested deeper than the limit of {MAX_DEPTH}") from None
+            raise SourceError(_TOO_DEEP) from None
         except ValueError as error:
-            raise SourceError(f"cannot parse it: {error}") from None
+            raise SourceError(f"Python cannot parse the file: {error}.") from None
         self.parents: dict[ast.AST, ast.AST] = {}
         self.nodes: list[ast.AST] = []
         self.quoted: dict[ast.AST, ast.expr] = {}
-        """The expression inside each quoted annotation. It is a child of the string."""
+        """The expression inside each quoted annotation. The expression counts as a child of the string."""
         self._index()
 
     def _index(self) -> None:
-        nodes, parents = self.nodes, self.parents
         pending: list[ast.AST | None] = [self.tree]  # None marks the end of a node's children
         depth = 0
         while pending:
@@ -56,7 +58,7 @@ class Source:
             if node is None:
                 depth -= 1
                 continue
-            nodes.append(node)
+            self.nodes.append(node)
             if type(node) is ast.Name:
                 continue
             if type(node) is ast.Constant:
@@ -67,10 +69,10 @@ class Source:
             if children := self.children(node):
                 depth += 1
                 if depth > MAX_DEPTH:
-                    raise SourceError(f"it is nested deeper than the limit of {MAX_DEPTH}")
+                    raise SourceError(_TOO_DEEP)
                 pending.append(None)
                 for child in reversed(children):
-                    parents[child] = node
+                    self.parents[child] = node
                     pending.append(child)
 
     def children(self, node: ast.AST) -> list[ast.AST]:
@@ -87,9 +89,9 @@ class Source:
                 children.append(value)
         return children
 
-    def every(self, kind: type[Node]) -> list[Node]:
-        """The nodes of exactly this class, in order."""
-        return self._by_type.get(kind, [])
+    def every(self, node_type: type[Node]) -> list[Node]:
+        """Return the nodes of exactly this class, in source order."""
+        return self._by_type.get(node_type, [])
 
     @cached_property
     def _by_type(self) -> dict[type[ast.AST], list[Any]]:
@@ -113,13 +115,13 @@ class Source:
         self.quoted[string] = inner
 
     def ancestry(self, node: ast.AST) -> Iterator[tuple[Any, Any]]:
-        """Pairs of child and parent, from `node` outwards."""
+        """Yield pairs of child and parent, from `node` outwards."""
         while node in self.parents:
             yield node, self.parents[node]
             node = self.parents[node]
 
     def outermost(self, node: ast.AST) -> ast.AST:
-        """The top-level statement that holds `node`."""
+        """Return the top-level statement that contains `node`."""
         while self.parents[node] is not self.tree:
             node = self.parents[node]
         return node
@@ -140,15 +142,21 @@ class Source:
 
     def later_siblings(self, statement: ast.AST) -> Iterator[ast.stmt]:
         block, position = self._blocks[statement]
-        return (block[at] for at in range(position + 1, len(block)))
+        return (block[index] for index in range(position + 1, len(block)))
 
     @cached_property
     def _blocks(self) -> dict[ast.AST, tuple[list[ast.stmt], int]]:
-        holders = (node for kind, nodes in self._by_type.items() if "body" in kind._fields for node in nodes)
-        blocks = (getattr(node, name, None) for node in holders for name in ("body", "orelse", "finalbody"))
-        return {
-            item: (block, at) for block in blocks if isinstance(block, list) for at, item in enumerate(block)
-        }
+        """Map each statement to its block and its position there."""
+        positions = {}
+        for node_type, nodes in self._by_type.items():
+            if "body" not in node_type._fields:
+                continue
+            for node, name in product(nodes, ("body", "orelse", "finalbody")):
+                block = getattr(node, name, None)
+                if isinstance(block, list):
+                    for position, statement in enumerate(block):
+                        positions[statement] = (block, position)
+        return positions
 
     @cached_property
     def _line_starts(self) -> list[int]:
@@ -163,9 +171,9 @@ class Source:
     def _offset(self, line: int, utf8_column: int) -> int:
         start = self._line_starts[line - 1]
         head = self.file.code[start : start + utf8_column]
-        return start + (
-            utf8_column if head.isascii() else len(head.encode()[:utf8_column].decode(errors="ignore"))
-        )
+        if head.isascii():
+            return start + utf8_column
+        return start + len(head.encode()[:utf8_column].decode(errors="ignore"))
 
     def span(self, node: Any) -> tuple[int, int]:
         return self._offset(node.lineno, node.col_offset), self._offset(node.end_lineno, node.end_col_offset)
@@ -180,7 +188,7 @@ class Source:
         return strings[-1] if strings else None
 
     def is_editable(self, node: ast.AST) -> bool:
-        """False in `f"{x=}"`, which prints its own source, and where Python before 3.12 misplaces f-string parts."""
+        """Return False in `f"{x=}"`, which prints its source, and where Python before 3.12 gives a wrong position."""
         if not isinstance(self.enclosing_string(node), StringWithFields):
             return True
         try:
@@ -189,18 +197,18 @@ class Source:
         except (SyntaxError, IndexError):
             return False
         fields = (parent for _, parent in self.ancestry(node) if isinstance(parent, StringField))
-        return not any(re.match(r"[\s)]*=", self.text[self.span(field.value)[1] :][:80]) for field in fields)
+        return not any(_EQUALS_SIGN.match(self.text, self.span(field.value)[1]) for field in fields)
 
     def quote_at(self, node: ast.AST) -> str:
-        """A quote that does not end the f-string around `node`."""
+        """Return a quote character that does not end the f-string around `node`."""
         string = self.enclosing_string(node)
         before = "" if string is None else self.text[self.span(string)[0] : self.span(node)[0]]
         return "'" if _F_STRING_QUOTE.findall(before)[-1:] == ['"'] else '"'
 
     def takes_string(self, node: ast.AST) -> bool:
-        """False inside two f-strings, which use up both quotes before Python 3.12."""
+        """Return False inside two nested f-strings, which use up both kinds of quote before Python 3.12."""
         strings = [parent for _, parent in self.ancestry(node) if isinstance(parent, StringWithFields)]
-        return sum(getattr(self.parents[one], "format_spec", None) is not one for one in strings) < 2
+        return sum(getattr(self.parents[string], "format_spec", None) is not string for string in strings) < 2
 
     @cached_property
     def newline(self) -> str:

@@ -9,7 +9,6 @@ from IPython.core.inputtransformer2 import TransformerManager
 
 from codemods.findings import SourceError
 from codemods.source import PythonFile, Source, compile_error
-from codemods.source.newer_syntax import explain
 from codemods.source.notebook import Notebook
 
 OLD = "torch.autograd.profiler.profile()"
@@ -129,50 +128,32 @@ def test_an_edit_that_breaks_a_cell_is_refused():
         file.encode(file.text.replace("1", "("))
 
 
-@pytest.mark.parametrize(
-    ("code", "since"),
-    [
-        ("try: a\nexcept* A: b\n", (3, 11)),
-        ("def f[T](a: T): ...\n", (3, 12)),
-        ("type A = int\n", (3, 12)),
-        ('f"{a["b"]}"\n', (3, 12)),
-        ("class A[T = int]: ...\n", (3, 13)),
-        ('t"{a}"\n', (3, 14)),
-        ("try: a\nexcept KeyError, OSError: b\n", (3, 14)),
-    ],
-)
-def test_newer_syntax_gets_advice(code, since):
-    if sys.version_info >= since:
-        pytest.skip("this Python has it")
-    advice = f"syntax of Python 3.{since[1]}, so run the migrator on that or a newer Python"
-    with pytest.raises(SourceError, match=advice):
+@pytest.mark.parametrize("code", ["print 'a'", "f() = 1", "f(", "(" * 5000], ids=lambda code: code[:30])
+def test_a_syntax_error_names_the_python_that_read_it(code):
+    python = f"Python 3.{sys.version_info.minor}"
+    with pytest.raises(SourceError, match=f"{python} cannot parse line 1: .* with a newer Python"):
         Source(PurePath("a.py"), PythonFile(code.encode()))
-    assert advice in Notebook(notebook(f"!ls\n{code}").encode()).skipped_cells[1]
+    reason = Notebook(notebook(f"!ls\n{code}").encode()).skipped_cells[1]
+    assert reason.startswith(f"{python} cannot parse line 2: ") and reason.endswith("a newer Python")
 
 
 @pytest.mark.parametrize(
-    "code",
+    ("data", "cause"),
     [
-        "print 'a'",
-        "try: a\nexcept A, e: print e",
-        "a = 0777",
-        "a <> b",
-        "f(a=1, b)",
-        "f() = 1",
-        "f(",
-        "(" * 5000,
+        (b"{", "not a version 4 notebook: Expecting property name"),
+        (b'{"worksheets": []}', "missing required field `cells`"),
+        (b'{"cells": [{"cell_type": "code", "source": [1]}]}', r"Expected `str`.*cells\[0\].source\[0\]"),
+        (notebook("a").encode("utf-16"), "not UTF-8 text"),
     ],
-    ids=lambda code: code[:30],
 )
-def test_mistakes_and_python_2_get_none(code):
-    with pytest.raises(SourceError, match="cannot parse line") as raised:
-        Source(PurePath("a.py"), PythonFile(code.encode()))
-    assert "newer" not in str(raised.value)
+def test_a_malformed_notebook_gets_its_cause(data, cause):
+    with pytest.raises(SourceError, match=cause):
+        Notebook(data)
 
 
-def test_a_long_chain_is_kept_from_libcsts_native_parser():
-    code = "type A = int\nx = (" + "1 +\n" * 20000 + "1)"
-    assert explain(SyntaxError("bad"), code) == "bad"
+def test_a_bom_and_nan_survive_an_edit():
+    data = b'\xef\xbb\xbf{"cells": [{"cell_type": "code", "outputs": [NaN], "source": "old"}]}\r\n'
+    assert Notebook(data).encode("new") == data.replace(b"old", b"new")
 
 
 @pytest.mark.parametrize(
