@@ -75,7 +75,7 @@ class Charts:
         return {
             "lanes": [{"kind": lane.kind, "title": page_text(lane.title)} for lane in layout.lanes],
             "names": [page_text(name) for name in layout.names],
-            "slices": [tuple(one) for one in layout.slices],
+            "slices": layout.slices,
             "steps": layout.steps,
             "leftOut": layout.left_out,
         }

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-import orjson
+import msgspec
 
 from opscope.analysis.account.steps import Steps
 from opscope.analysis.account.timetable import Timetable
@@ -14,11 +13,9 @@ from opscope.errors import ProfilerError
 from opscope.formats.html import write_page
 from opscope.formats.html.tables import as_bytes, page_text, table_of
 from opscope.formats.section import Section
-from opscope.results.averages import Averages, default_order
 from opscope.results.charts import Charts, Data
 from opscope.results.explanation import NO_FINDINGS, Explanation, share_in_words
 from opscope.results.gatherers import AcrossRanks, SummedOps
-from opscope.results.ranks import Ranks
 from opscope.results.reports import JOB_REPORTS, REPORTS, Reports, how_to_record
 from opscope.trace.trace import Trace
 from opscope.units import format_count, format_time
@@ -148,7 +145,7 @@ class Page:
         for at, (identity, packed) in enumerate(self._profiles):
             packed = self._latest[2] if self._latest and self._latest[1] == at else packed
             found.append(
-                identity | {"isStraggler": identity["rank"] in late, "details": orjson.Fragment(packed)}
+                identity | {"isStraggler": identity["rank"] in late, "details": msgspec.Raw(packed)}
             )
         return sorted(found, key=lambda one: late.index(one["rank"]) if one["isStraggler"] else len(late))
 
@@ -174,22 +171,3 @@ class Page:
             "opensAt": None if self._asked_for == "op" else self._asked_for,
         }
         write_page(path, title, data)
-
-
-def details_of(trace: Trace, asked_for: str | None = None) -> dict[str, Any]:
-    """The parts of the page that come from one trace, for `write_report`."""
-    details = _Details(Steps(Timetable(trace)), asked_for, None, -1)
-    return _identity(trace, None) | {"details": details.within(_BYTES_OF_PROFILES)}
-
-
-def write_report(
-    path: StrPath, title: str, rows: Averages, details: dict[str, Any], ranks: Ranks | None = None
-) -> None:
-    """A page without findings, from rows and ranks that the caller has gathered."""
-    sections = [
-        ("op", replace(rows.section(default_order(rows)), name="all_ops", title="Ops of all profiles"))
-    ]
-    tables = _tables([("rank", ranks.section()), *sections] if ranks else sections, _BYTES_OF_THE_JOB)
-    write_page(
-        path, title, {"gaps": _remarks(rows.gaps), "notes": [], "tables": tables, "profiles": [details]}
-    )

@@ -9,7 +9,6 @@ from opscope.analysis.account.vocabulary import Meaning
 from opscope.trace.nesting import nearest_marked
 from opscope.trace.numbering import Numbering
 from opscope.trace.tables import NONE, Array
-from opscope.trace.trace import Trace
 
 _MAX_DEPTH = 200
 _UNREACHED = -2
@@ -137,8 +136,3 @@ def device_flame(timetable: Timetable) -> Flame:
     flame, node_of_span = _with_ops(timetable, with_python=len(timetable.trace.calls) > 0)
     flame.count_kernels_only(node_of_span)
     return flame
-
-
-def flame_nodes(trace: Trace, max_nodes: int) -> list[list[Any]]:
-    """The largest paths of ops as `[parent, name, microseconds, calls]`, each after its parent."""
-    return host_flame(Timetable(trace), with_python=False).largest(max_nodes)

@@ -93,7 +93,7 @@ function showJob() {
   const box = byId("job");
   const remarks = [...data.gaps.map((gap) => `Partial profile: ${gap}`), ...data.notes.map((note) => `Note: ${note}`)];
   if (remarks.length) add(box, "p", { className: "warning", role: "note", textContent: remarks.join("\n") });
-  if (data.findings) showFindings(addView(box, "Findings"), data.findings, goToEvidence);
+  showFindings(addView(box, "Findings"), data.findings, goToEvidence);
   for (const table of data.tables) addTables(addView(table.report === "rank" ? box : byId("sums"), table.title), [table]);
 }
 

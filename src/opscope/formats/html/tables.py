@@ -3,16 +3,18 @@
 import math
 from typing import Any
 
-import orjson
+import msgspec
+import numpy as np
 
 from opscope.formats.section import Column, Figure, Row, Section
 
 _LONGEST_TEXT = 4000
+_ENCODER = msgspec.json.Encoder(enc_hook=np.generic.item)  # The hook turns NumPy's scalars into Python's.
 
 
 def as_bytes(data: Any) -> bytes:
-    """No name can close the script element that this goes into."""
-    return orjson.dumps(data).replace(b"<", b"\\u003c")
+    """Return the data as JSON. Each `<` is escaped, so that no name can close the page's script element."""
+    return _ENCODER.encode(data).replace(b"<", b"\\u003c")
 
 
 def page_text(text: str) -> str:
