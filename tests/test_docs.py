@@ -1,46 +1,26 @@
-"""Runs each page's `python` and `sh` blocks in order, in a folder that has the examples.
+"""The manual's examples run, its links work, and its reference pages are complete."""
 
-Comments in a page steer this: `not run` and `file: NAME` for the next block, `in: EXAMPLE` and
-`needs torch VERSION` for the page.
-"""
-
-import os
+import importlib
 import re
 import runpy
 import shutil
-import sys
 
 import pytest
 
+from manual import BLOCK, program_of, run_page
+from released.record import PUBLIC_MODULES
 from support import ROOT, python, torch_is_at_least
 
 pytestmark = pytest.mark.usefixtures("quick_start")
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-BLOCK = re.compile(r"(?:<!-- ([^\n]*) -->\n\n)?^```(\w+)\n(.*?)^```$", re.S | re.M)
-
-
-def program_of(text):
-    for note, language, code in BLOCK.findall(text):
-        if note.startswith("file: "):
-            yield f"__import__('pathlib').Path({note.removeprefix('file: ')!r}).write_text({code!r})\n"
-        elif note != "not run" and language == "python":
-            yield code
-        elif note != "not run" and language == "sh":
-            yield f"__import__('subprocess').run(['bash', '-e', '-c', {code!r}], check=True)\n"
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("benchmarks/*.md")])
 
 
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if any(program_of(page.read_text("utf-8")))], ids=lambda page: page.name
 )
 def test_a_pages_examples_run(page, tmp_path):
-    text = page.read_text("utf-8")
-    if (needed := re.search(r"<!-- needs torch (\S+) -->", text)) and not torch_is_at_least(needed[1]):
-        pytest.skip(f"the page needs torch {needed[1]}")
-    examples = shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    folder = examples / inside[1] if (inside := re.search(r"<!-- in: (\S+) -->", text)) else tmp_path
-    (tmp_path / "page.py").write_text("".join(program_of(text)), "utf-8")
-    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
-    python(tmp_path / "page.py", cwd=folder, PATH=path, GLOO_SOCKET_IFNAME="lo")
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    run_page(page.read_text("utf-8"), tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -66,3 +46,19 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8").lower(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("module_name", PUBLIC_MODULES)
+def test_each_public_name_is_on_the_api_page_and_has_a_docstring(module_name):
+    module = importlib.import_module(module_name)
+    names = PUBLIC_MODULES[module_name] or module.__all__
+    code = " ".join(re.findall("`[^`]+`", (ROOT / "docs/api.md").read_text("utf-8")))
+    assert set(names) - set(re.findall(r"\w+", code)) == set()
+    # A dataclass or a NamedTuple without a docstring gets its signature as one, which ends in a bracket.
+    summaries = {name: (getattr(module, name).__doc__ or "").split("\n\n")[0].strip() for name in names}
+    assert [name for name, summary in summaries.items() if not summary.endswith(".")] == []
+
+
+def test_the_changelog_starts_with_this_version():
+    versions = re.findall(r"^## (\S+)", (ROOT / "CHANGELOG.md").read_text("utf-8"), re.M)
+    assert versions[0] == importlib.import_module("opscope").__version__

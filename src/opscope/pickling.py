@@ -20,7 +20,11 @@ _MODULES_IN_OLD_PICKLES = {
     "opscope.analysis.memory": "opscope",
     "opscope.analysis.modules": "opscope",
     "opscope.analysis.steps": "opscope",
+    "opscope.labels": "opscope.recording.labels",
+    "opscope.profiler": "opscope",
     "opscope.result": "opscope",
+    "opscope.running": "opscope.recording.running",
+    "opscope.scheduling": "opscope.recording.scheduling",
     "opscope.trace.averages": "opscope",
     "opscope.trace.event_list": "opscope",
 }
@@ -36,7 +40,7 @@ class _ModuleOfOldPickles(ModuleType):
     """Looks up classes lazily, because `import opscope` must not import NumPy or torch."""
 
     def __getattr__(self, name: str) -> Any:
-        if not name[:1].isupper():
+        if name.startswith("__"):  # tools such as `inspect` ask every module for `__file__`
             raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
         return getattr(importlib.import_module(_MODULES_IN_OLD_PICKLES[self.__name__]), name)
 

@@ -20,6 +20,8 @@ PUBLIC_MODULES = {
     "opscope.standalone": None,
     "opscope.testing": ["check_activity_profiler"],
     "opscope.trace.builder": ["TraceBuilder"],
+    "opscope.trace.records": ["Signature", "Track"],
+    "opscope.formats.section": ["Column", "Section"],
     "opscope_compat": None,
     "compat": None,
     "codemods.libcst_command": ["MigrateProfiler"],
@@ -147,9 +149,12 @@ def results():
         "timeline": prof.memory().timeline(),
         "guards": guard_report(),
         "config": opscope.ProfilerConfig(with_stack=True),
+        "label": opscope.record_function("stored with a model"),
     }
     found["guards"].entries[0].location = "job.py:1"
     if hasattr(prof, "explain"):
+        schedule = opscope.schedule(wait=1, warmup=0, active=1)
+        found["unstarted"] = opscope.profile(activities=["cpu"], schedule=schedule)
         found["steps"] = prof.steps()
         found["devices"] = device_profile().devices()
         found["explanation"] = slow_loading_profile().explain()
@@ -160,5 +165,5 @@ if __name__ == "__main__":
     release, checkout = sys.argv[1:]
     stored = results()
     (HERE / f"{release}.pickle").write_bytes(pickle.dumps(stored))
-    types = {type(value) for name, value in stored.items() if name != "event"}
+    types = {type(value) for name, value in stored.items() if name not in ("event", "label")}
     (HERE / f"{release}.txt").write_text("".join(surface(documented_words(Path(checkout)), types)))

@@ -41,7 +41,17 @@ def test_steps_devices_and_findings():
     assert [device.busy_us for device in old["devices"]] == [30]
     assert "30.000us" in old["devices"].table()
     assert [finding.cause for finding in old["explanation"]] == ["data_loading"]
-    assert "data_loading, 99%" in str(old["explanation"])
+    assert old["explanation"][0].where in str(old["explanation"])
+
+
+@pytest.mark.parametrize("stored", PICKLES, ids=lambda path: path.stem)
+def test_a_stored_label_and_profiler_still_record(stored):
+    old = pickle.loads(stored.read_bytes())
+    with old.get("unstarted", opscope.profile(activities=["cpu"])) as prof:
+        prof.step()
+        with old["label"]:
+            pass
+    assert "stored with a model" in [event.name for event in prof.events("label")]
 
 
 @pytest.mark.parametrize(
