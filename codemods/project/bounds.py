@@ -1,42 +1,44 @@
-"""The torch and Python versions that each file's own project declares.
+"""Finds the torch and Python versions that each file's own project declares.
 
-Where declarations disagree the lowest counts, since output that runs on it runs on the others too.
+Where declarations disagree, the lowest version counts, because output that runs on it also runs on the others.
 """
 
 import os
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path, PurePath
 
 from packaging.specifiers import Specifier
 from packaging.version import Version
 
-from codemods.findings import OLDEST_FOR_OPSCOPE, OLDEST_PYTHON_FOR_OPSCOPE, Floor
+from codemods.findings import OLDEST_FOR_OPSCOPE, OLDEST_PYTHON_FOR_OPSCOPE
+from codemods.project.requirements import formats, tables
 from codemods.project.requirements.folders import Folders
 from codemods.project.requirements.reader import Problem, Reader
 from codemods.project.requirements.specifiers import PYTHON, TORCH, Declaration, first_excluded
 
-_NEW = {TORCH: Version(OLDEST_FOR_OPSCOPE), PYTHON: Version(OLDEST_PYTHON_FOR_OPSCOPE)}
-_ASSUMED = {TORCH: (Version("1.8"), Version("1.0")), PYTHON: (Version("3.8"), Version("3.6"), Version("2.7"))}
-"""The floor under an old cap that has no lower bound: the first of these that the cap allows."""
-_OLD_TORCH = _ASSUMED[TORCH][0]
+_OPSCOPE_NEEDS = {TORCH: Version(OLDEST_FOR_OPSCOPE), PYTHON: Version(OLDEST_PYTHON_FOR_OPSCOPE)}
+_OLD_TORCH = Version("1.8")
+_ASSUMED = {TORCH: (_OLD_TORCH, Version("1.0")), PYTHON: (Version("3.8"), Version("3.6"), Version("2.7"))}
+"""If a project has only an old upper bound, its minimum version is the first of these that the bound allows."""
 _OLDEST_PYTHON_OF_NEW_TORCH = Version("3.8")
-_REPOSITORY_MARKS = (".git", ".hg")
-_PROJECT_MARKS = ("pyproject.toml", "setup.py", *_REPOSITORY_MARKS)
+_REPOSITORY_MARKERS = (".git", ".hg")
+_PROJECT_MARKERS = ("pyproject.toml", "setup.py", *_REPOSITORY_MARKERS)
 
 
 @dataclass(frozen=True)
 class Range:
     lowest: Version | None = None
     cap: str | None = None
-    """The tightest upper bound as pip writes it, such as `<2` or `==1.12.1`."""
+    """The tightest upper bound in pip's notation, such as `<2` or `==1.12.1`."""
     file: Path | None = None
-    """Where `lowest` comes from, or else the cap. None if nothing is declared."""
+    """The file that gives `lowest`, or else the cap. None if nothing is declared."""
     cap_file: Path | None = None
     assumed_because: str | None = None
-    """Set if `lowest` is not written in `file`, but follows from it."""
+    """Why `lowest` is assumed, if `file` does not state it."""
 
     def reaches(self, version: Version) -> bool:
-        """Whether the cap lets `version` in."""
+        """Return whether the cap allows `version`."""
         return self.cap is None or version < first_excluded(Specifier(self.cap))
 
 
@@ -45,84 +47,72 @@ class Bounds:
     torch: Range = Range()
     python: Range = Range()
     problems: tuple[Problem, ...] = ()
-    """Files that might have changed these bounds, and could not be read. The user must be told."""
-
-    @property
-    def floor(self) -> Floor:
-        return Floor(self.torch.lowest, self.python.lowest)
+    """The unreadable files that might have changed these bounds."""
 
 
 class Declared:
-    """Reads a folder only when a file in or below it is asked about, and only once."""
+    """Reads the requirements of each folder once, when a file in or below it first needs them."""
 
     def __init__(self) -> None:
         self._folders = Folders()
-        self._written: dict[Path, Bounds] = {}
-        self._bounds: dict[Path, Bounds] = {}
+        self._written_in = cache(self._read)
+        self._nearest = cache(self._search_upwards)
 
     def of(self, path: PurePath) -> Bounds:
-        """`path` is a folder, or a file that need not exist."""
-        absolute = Path(os.path.abspath(path))
-        if absolute not in self._bounds:
-            self._bounds[absolute] = self._nearest(absolute)
-        return self._bounds[absolute]
+        """Return the bounds for a folder, or for a file that does not need to exist."""
+        return self._nearest(Path(os.path.abspath(path)))
 
     def project_of(self, file: PurePath) -> Path | None:
-        """The nearest folder that declares a bound, or is the top of a package or a repository."""
+        """Return the nearest folder that declares a bound, or is the top of a package or a repository."""
         for folder in Path(os.path.abspath(file)).parents:
             own = self._written_in(folder)
-            if (
-                own.torch.file
-                or own.python.file
-                or any(os.path.lexists(folder / name) for name in _PROJECT_MARKS)
-            ):
+            if own.torch.file or own.python.file or _has_any(folder, _PROJECT_MARKERS):
                 return folder
         return None
 
-    def _nearest(self, start: Path) -> Bounds:
-        torch, python = Range(), Range()
+    def _search_upwards(self, start: Path) -> Bounds:
+        torch = python = Range()
         problems: list[Problem] = []
         python_is_nearer = False
-        for place in (start, *start.parents):
-            own = self._written_in(place)
+        for path in (start, *start.parents):
+            own = self._written_in(path)
             python_is_nearer |= python.lowest is not None and torch.lowest is None
-            torch, python = _inheriting(torch, own.torch), _inheriting(python, own.python)
+            torch = _inheriting(torch, own.torch)
+            python = _inheriting(python, own.python)
             problems += own.problems
-            is_top = any(os.path.lexists(place / name) for name in _REPOSITORY_MARKS)
-            if is_top or (torch.lowest and python.lowest):
+            if (torch.lowest and python.lowest) or _has_any(path, _REPOSITORY_MARKERS):
                 break
-        is_open = torch.lowest is None or (python_is_nearer and not _is_old(torch))
-        if is_open and python.lowest is not None and python.lowest < _OLDEST_PYTHON_OF_NEW_TORCH:
-            reason = f"it supports Python {python.lowest}, which torch {OLDEST_FOR_OPSCOPE} does not"
+        python_decides = torch.lowest is None or (python_is_nearer and not _is_old(torch))
+        if python_decides and python.lowest is not None and python.lowest < _OLDEST_PYTHON_OF_NEW_TORCH:
+            reason = f"supports Python {python.lowest}, which is too old for torch {OLDEST_FOR_OPSCOPE}"
             torch = replace(torch, lowest=_OLD_TORCH, file=python.file, assumed_because=reason)
         return Bounds(torch, python, tuple(dict.fromkeys(problems)))
 
-    def _read(self, place: Path) -> Reader:
-        if not os.path.isfile(place):
-            return self._folders.read(place)
-        reader = Reader()
-        reader.read(place, Reader.notebook if place.suffix.lower() == ".ipynb" else Reader.script)
-        return reader
+    def _read(self, path: Path) -> Bounds:
+        """Return the bounds that are written in a folder's files, or in a script or notebook itself."""
+        if os.path.isfile(path):
+            reader = Reader()
+            reader.read(path, formats.notebook if path.suffix.lower() == ".ipynb" else tables.script)
+        else:
+            reader = self._folders.read(path)
+        torch = _combined(TORCH, reader.declarations)
+        unread = [problem.file for problem in reader.problems if problem.names_torch]
+        if unread and not _is_old(torch):
+            reason = "mentions torch but cannot be read"
+            torch = replace(torch, lowest=_OLD_TORCH, file=unread[0], assumed_because=reason)
+        return Bounds(torch, _combined(PYTHON, reader.declarations), tuple(reader.problems))
 
-    def _written_in(self, place: Path) -> Bounds:
-        """In a folder's files, or in a script or notebook itself."""
-        if place not in self._written:
-            reader = self._read(place)
-            torch, python = _combined(TORCH, reader.declarations), _combined(PYTHON, reader.declarations)
-            unread = next((problem.file for problem in reader.problems if problem.names_torch), None)
-            if unread is not None and not _is_old(torch):
-                reason = "it names torch, and cannot be read"
-                torch = replace(torch, lowest=_OLD_TORCH, file=unread, assumed_because=reason)
-            self._written[place] = Bounds(torch, python, tuple(reader.problems))
-        return self._written[place]
+
+def _has_any(folder: Path, names: tuple[str, ...]) -> bool:
+    return any(os.path.lexists(folder / name) for name in names)
 
 
 def _is_old(torch: Range) -> bool:
-    return torch.lowest is not None and torch.lowest < _NEW[TORCH]
+    return torch.lowest is not None and torch.lowest < _OPSCOPE_NEEDS[TORCH]
 
 
 def _inheriting(inner: Range, outer: Range) -> Range:
-    """An outer project speaks where the inner one gives no lower bound."""
+    """The outer project's range applies if the inner project gives no lower bound."""
     if inner.lowest is not None:
         return inner
     if inner.cap is None:
@@ -133,32 +123,38 @@ def _inheriting(inner: Range, outer: Range) -> Range:
 
 
 def _combined(package: str, declarations: list[Declaration]) -> Range:
-    """What the files of one folder say together."""
-    bounded = [one for one in declarations if one.package == package and (one.lowest or one.cap)]
+    """Combine what the files of one folder declare for a package."""
+    bounded = [entry for entry in declarations if entry.package == package and (entry.lowest or entry.cap)]
     # An extra can only narrow what its own file always requires.
-    settled = {one.file for one in bounded if one.lowest and not one.is_conditional}
-    counted = [one for one in bounded if not (one.is_conditional and one.file in settled)]
-    floors = [(one.lowest, one.file) for one in counted if one.lowest]
-    lowest, file = min(floors, key=lambda floor: floor[0], default=(None, None))
+    settled_files = {entry.file for entry in bounded if entry.lowest and not entry.is_conditional}
+    counted = [entry for entry in bounded if not (entry.is_conditional and entry.file in settled_files)]
+    minimums = [(entry.lowest, entry.file) for entry in counted if entry.lowest]
+    lowest, file = min(minimums, key=lambda minimum: minimum[0], default=(None, None))
+    cap, cap_file = _cap_that_holds(counted)
+    combined = Range(lowest, str(cap) if cap else None, file or cap_file, cap_file)
 
-    found = Range(lowest, file=file)
-    always = [one for one in counted if not one.is_conditional]
-    if caps := _caps(always or counted):
-        if always:
-            found = replace(found, cap=str(caps[0][0]), cap_file=caps[0][1])
-        elif len(caps) == len(counted):  # alternatives, so the widest holds
-            found = replace(found, cap=str(caps[-1][0]), cap_file=caps[-1][1])
+    for tightest, tightest_file in _caps(counted)[:1]:
+        limit = first_excluded(tightest)
+        if limit <= _OPSCOPE_NEEDS[package] and (lowest is None or lowest >= limit):
+            allowed = [version for version in _ASSUMED[package] if version < limit]
+            assumed = max(allowed, default=_ASSUMED[package][-1])
+            reason = f"requires {package}{tightest} with no lower bound"
+            return replace(combined, lowest=assumed, file=tightest_file, assumed_because=reason)
+    return combined
 
-    for cap, cap_file in _caps(counted)[:1]:
-        limit = first_excluded(cap)
-        if limit <= _NEW[package] and (lowest is None or lowest >= limit):
-            assumed = next((one for one in _ASSUMED[package] if one < limit), _ASSUMED[package][-1])
-            reason = f"it asks for {package}{cap}, with no lower bound"
-            found = replace(found, lowest=assumed, file=cap_file, assumed_because=reason)
-    return replace(found, file=found.file or found.cap_file)
+
+def _cap_that_holds(declarations: list[Declaration]) -> tuple[Specifier | None, Path | None]:
+    """Return the tightest unconditional cap. If there are only alternatives, all capped, return the widest."""
+    unconditional = [entry for entry in declarations if not entry.is_conditional]
+    caps = _caps(unconditional or declarations)
+    if caps and unconditional:
+        return caps[0]
+    if caps and len(caps) == len(declarations):
+        return caps[-1]
+    return None, None
 
 
 def _caps(declarations: list[Declaration]) -> list[tuple[Specifier, Path]]:
-    """The tightest first."""
-    caps = [(one.cap, one.file) for one in declarations if one.cap]
+    """Return each cap with its file, the tightest first."""
+    caps = [(entry.cap, entry.file) for entry in declarations if entry.cap]
     return sorted(caps, key=lambda cap: first_excluded(cap[0]))

@@ -19,8 +19,8 @@ class Floors:
         self._set_by_folder: dict[PurePath, Floor] = {}
 
     def __call__(self, path: PurePath) -> Floor:
-        chosen, declared = self._set_in(path.parent), self.declared.of(path).floor
-        return Floor(chosen.torch or declared.torch, chosen.python or declared.python)
+        chosen, declared = self._set_in(path.parent), self.declared.of(path)
+        return Floor(chosen.torch or declared.torch.lowest, chosen.python or declared.python.lowest)
 
     def check_settings(self, paths: Iterable[PurePath]) -> None:
         """Raise UsageError now, and not in the middle of the analysis."""
@@ -37,7 +37,7 @@ class Floors:
             torch = bounds.torch
             if torch.assumed_because and torch.file and not (min_torch or self._set_in(path.parent).torch):
                 notes.append(
-                    f"{shown(torch.file)} is taken to allow torch {torch.lowest}, since "
+                    f"{shown(torch.file)} is taken to allow torch {torch.lowest}, since it "
                     f"{torch.assumed_because}; --min-torch overrules that"
                 )
         return list(dict.fromkeys(notes))

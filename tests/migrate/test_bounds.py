@@ -5,8 +5,8 @@ import sys
 import pytest
 from packaging.version import Version
 
-from codemods.findings import Floor
 from codemods.project.bounds import Bounds, Declared
+from codemods.project.requirements import specifiers
 
 WHEEL = "https://download.pytorch.org/whl/cpu/torch-1.8.1%2Bcpu-cp37-cp37m-linux_x86_64.whl"
 POETRY = "[tool.poetry.dependencies]\n"
@@ -24,6 +24,10 @@ def bounds(tmp_path):
     return of
 
 
+def minimums(bounds):
+    return bounds.torch.lowest, bounds.python.lowest
+
+
 def shown(versions):
     return str(versions.lowest or ""), versions.cap or ""
 
@@ -33,7 +37,11 @@ def shown(versions):
     [
         ("requirements.txt", "torch\ntorchvision==0.1\ntorch-scatter<2\npytorch-lightning==1.0", "", ""),
         ("requirements.txt", b"\xef\xbb\xbftorch==1.13.*  # pinned\r\nnumpy\r\n", "1.13", "==1.13.*"),
-        ("requirements.txt", "torch==1.12.1\r\n".encode("utf-16"), "1.12.1", "==1.12.1"),
+        ("requirements.txt", "# 依赖\rtorch==1.12.1\r".encode("gbk"), "1.12.1", "==1.12.1"),
+        ("pyproject.toml", b'\xef\xbb\xbf[project]\r\ndependencies = ["torch>=2.1"]\r\n', "2.1", ""),
+        ("Pipfile.lock", b'\xef\xbb\xbf{"default": {"torch": "==2.1"}}\r\n', "2.1", "==2.1"),
+        ("setup.py", b"# coding: latin-1\nsetup('\xe9', install_requires=['torch>=2.1'])", "2.1", ""),
+        ("environment.yml", "dependencies:\n---\ndependencies:\n- pytorch>=2.1\n- pip:", "2.1", ""),
         ("requirements.txt", "torch==1.12.1+cu113 \\\n  --hash=sha256:00\n", "1.12.1", "==1.12.1+cu113"),
         ("requirements.txt", "# torch==1.0 \\\nTorch[opt] >= 1.9.*, \\\n <3", "1.9", "<3"),
         ("requirements.txt", "torch==1.9; os_name=='nt'\ntorch>=2.5; os_name!='nt'", "1.9", ""),
@@ -125,7 +133,7 @@ def test_torch_in_each_kind_of_file(bounds, tmp_path, name, content, lowest, cap
 def test_python_and_what_it_says_of_torch(bounds, name, content, python, torch):
     found = bounds({name: content})
     assert shown(found.python) == python
-    assert found.floor == Floor(torch and Version(torch), Version(python[0]))
+    assert minimums(found) == (torch and Version(torch), Version(python[0]))
 
 
 @pytest.mark.parametrize(
@@ -161,13 +169,13 @@ def test_the_lowest_of_a_folders_files_counts(bounds, wanted, locked, lowest, fi
 
 
 @pytest.mark.parametrize(("wanted", "lowest"), [("torch", "2.1.0"), ("torch>=1.9", "1.9")])
-def test_a_lock_gives_the_floor_that_its_project_leaves_open(bounds, wanted, lowest):
+def test_a_lock_gives_the_minimum_that_its_project_leaves_open(bounds, wanted, lowest):
     files = {
         "requirements.txt": "torch>=2.5",
         "sub/pyproject.toml": f'[project]\ndependencies = ["{wanted}"]',
         "sub/uv.lock": '[[package]]\nname = "torch"\nversion = "2.1.0"\n',
     }
-    assert bounds(files, "sub/job.py").floor.torch == Version(lowest)
+    assert bounds(files, "sub/job.py").torch.lowest == Version(lowest)
 
 
 def test_a_script_has_the_bounds_of_its_own_metadata(bounds):
@@ -175,8 +183,8 @@ def test_a_script_has_the_bounds_of_its_own_metadata(bounds):
         '# /// script\r\n# requires-python = ">=3.9"\r\n#\r\n# dependencies = ["torch==1.12"]\r\n# ///\r\n'
     )
     files = {"requirements.txt": "torch>=2.5", "job.py": script, "other.py": ""}
-    assert bounds(files, "job.py").floor == Floor(Version("1.12"), Version("3.9"))
-    assert bounds(files, "other.py").floor == Floor(Version("2.5"))
+    assert minimums(bounds(files, "job.py")) == (Version("1.12"), Version("3.9"))
+    assert minimums(bounds(files, "other.py")) == (Version("2.5"), None)
 
 
 @pytest.mark.parametrize(
@@ -192,7 +200,7 @@ def test_a_script_has_the_bounds_of_its_own_metadata(bounds):
 def test_a_notebook_has_the_torch_that_it_installs(bounds, cell, lowest):
     notebook = json.dumps({"cells": [{"cell_type": "code", "source": cell}]})
     found = bounds({"requirements.txt": "torch>=2.5", "a.ipynb": notebook}, "a.ipynb")
-    assert (found.floor.torch, found.problems) == (Version(lowest), ())
+    assert (found.torch.lowest, found.problems) == (Version(lowest), ())
 
 
 def test_each_file_has_its_nearest_project(bounds):
@@ -204,10 +212,10 @@ def test_each_file_has_its_nearest_project(bounds):
         "conda/job.py": "",
         "vendored/.git": "gitdir: elsewhere",
     }
-    assert bounds(files, "docs/conf.py").floor == Floor(Version("2.5"), Version("3.10"))
-    assert bounds(files, "aged/deep/job.py").floor == Floor(Version("1.12.1"), Version("3.10"))
-    assert bounds(files, "aged").floor == Floor(Version("1.12.1"), Version("3.10"))
-    assert bounds(files, "conda/job.py").floor == Floor(Version("1.8"), Version("3.6"))
+    assert minimums(bounds(files, "docs/conf.py")) == (Version("2.5"), Version("3.10"))
+    assert minimums(bounds(files, "aged/deep/job.py")) == (Version("1.12.1"), Version("3.10"))
+    assert minimums(bounds(files, "aged")) == (Version("1.12.1"), Version("3.10"))
+    assert minimums(bounds(files, "conda/job.py")) == (Version("1.8"), Version("3.6"))
     assert bounds(files, "vendored/job.py") == Bounds()
 
 
@@ -218,41 +226,57 @@ def test_installed_wheels_speak_for_their_own_packages(bounds):
         "b-1.dist-info/METADATA": "Requires-Dist: torch>=2.5",
         "b-1.dist-info/RECORD": "b/__init__.py,,",
     }
-    floors = [bounds(files, f"{name}/job.py").floor.torch for name in "abc"]
-    assert floors == [Version("1.9"), Version("2.5"), None]
+    lowest = [bounds(files, f"{name}/job.py").torch.lowest for name in "abc"]
+    assert lowest == [Version("1.9"), Version("2.5"), None]
 
 
 @pytest.mark.parametrize(
-    ("name", "content"),
+    ("name", "content", "cause"),
     [
-        ("pyproject.toml", '[project\ndependencies = ["torch>=2.5"]'),
-        ("pyproject.toml", 'project = "torch"'),
-        ("setup.py", "print 'torch'"),
-        ("setup.cfg", "install_requires = torch"),
-        ("environment.yml", "dependencies: [pytorch"),
-        ("requirements.txt", "torch=1.12"),
-        ("requirements.txt", "torch===new"),
+        ("pyproject.toml", '[project\ndependencies = ["torch>=2.5"]', "line 1"),
+        ("pyproject.toml", 'project = "torch"', "project.dependencies is not valid: Expected `object`"),
+        ("pyproject.toml", POETRY + "torch = {version = 2}", "tool.poetry.dependencies.torch is not valid"),
+        ("pyproject.toml", POETRY + 'torch = "newest"', "'newest' is not a range of versions"),
+        ("Pipfile.lock", '["torch"]', "Expected `object`, got `array`"),
+        ("setup.py", "print 'torch'", "Missing parentheses"),
+        ("setup.cfg", "install_requires = torch", "no section headers"),
+        ("environment.yml", "dependencies: [pytorch", "expected ',' or ']'"),
+        ("environment.yml", "dependencies: [[pytorch]]", "dependencies is not valid"),
+        ("requirements.txt", "torch=1.12", "Expected"),
+        ("requirements.txt", "torch===new", "Invalid version"),
+        ("requirements.txt", "torch==2.5.1\r\n".encode("utf-16"), "as UTF-16 does; save it as UTF-8"),
     ],
 )
-def test_a_broken_file_that_names_torch_is_reported_and_taken_as_old(bounds, tmp_path, name, content):
+def test_a_broken_file_that_names_torch_is_reported_and_taken_as_old(bounds, tmp_path, name, content, cause):
     found = bounds({name: content})
     (problem,) = found.problems
-    assert str(tmp_path / name) in str(problem) and "\n" not in str(problem)
-    assert found.floor.torch == Version("1.8")
+    assert problem.file == tmp_path / name
+    assert cause in problem.reason and "\n" not in problem.reason
+    assert found.torch.lowest == Version("1.8")
+
+
+@pytest.mark.parametrize("bug", [TypeError, AttributeError, ValueError])
+def test_a_bug_in_a_parser_is_not_blamed_on_the_file(bounds, monkeypatch, bug):
+    def broken(*arguments):
+        raise bug
+
+    monkeypatch.setattr(specifiers, "from_pip", broken)
+    with pytest.raises(bug):
+        bounds({"requirements.txt": "torch>=2.5"})
 
 
 def test_other_broken_files_cost_nothing(bounds):
     found = bounds({"setup.cfg": "[flake8", "other/setup.py": "torch(", "requirements.txt": "torch>=2.5"})
-    assert (found.floor.torch, found.problems) == (Version("2.5"), ())
+    assert (found.torch.lowest, found.problems) == (Version("2.5"), ())
 
 
 def test_a_missing_include_is_reported(bounds):
     found = bounds({"requirements.txt": "-r gone.txt\ntorch>=2.5"})
-    assert (found.floor.torch, found.problems[0].file.name) == (Version("2.5"), "gone.txt")
+    assert (found.torch.lowest, found.problems[0].file.name) == (Version("2.5"), "gone.txt")
 
 
 def test_yaml_is_loaded_only_for_conda(bounds, tmp_path):
     bounds({"requirements.txt": "torch"})
     code = "import sys; from codemods.project.bounds import Declared; sys.modules['yaml'] = None; "
-    code += f"print(Declared().of({str(tmp_path)!r}).floor.torch)"
+    code += f"print(Declared().of({str(tmp_path)!r}).torch.lowest)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "None\n"

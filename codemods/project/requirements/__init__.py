@@ -1,1 +1,1 @@
-"""Readers of the files in which a project declares its torch and Python. Nothing in them is run."""
+"""Reads the files in which a project declares its torch and Python versions, without running them."""

@@ -1,4 +1,4 @@
-"""The strings that a setup.py may pass for an argument, found without running it."""
+"""Finds the strings that a setup.py may pass for an argument, without running the script."""
 
 import ast
 from collections import defaultdict
@@ -7,32 +7,36 @@ from collections.abc import Iterator
 from codemods.source import string_value
 from codemods.source.text import parse
 
+_ARGUMENTS = ("install_requires", "extras_require", "python_requires")
+_MAX_COMBINATIONS = 16
+
 
 class SetupScript:
     def __init__(self, text: str) -> None:
         self._given: dict[str, list[ast.AST]] = defaultdict(list)
-        """What is put under each name: a variable, a function, a keyword or a key."""
+        """The values given to each name. A name is a variable, a function, a keyword or a dict key."""
         for node in ast.walk(parse(text)):
             for name, value in _definitions(node):
                 self._given[name].append(value)
 
     def strings(self, argument: str) -> list[str]:
-        """On any path through the script, and through its variables and functions."""
-        found: list[str] = []
-        pending, seen = list(self._given[argument]), {argument}
+        """Return the strings that can reach an argument in any branch, also through variables and functions."""
+        strings: list[str] = []
+        pending = list(self._given[argument])
+        seen = {argument}
         while pending:
             node = pending.pop()
             if isinstance(node, ast.Name) and node.id not in seen:
                 seen.add(node.id)
                 pending += self._given[node.id]
             elif isinstance(node, ast.expr) and (texts := self._texts(node, frozenset())):
-                found += texts
+                strings += texts
             elif not _is_template(node):
                 pending += ast.iter_child_nodes(node)
-        return found
+        return strings
 
     def _texts(self, node: ast.AST, entered: frozenset[str]) -> list[str]:
-        """The values of an expression that is made of constants alone."""
+        """Return the possible values of an expression that is built only from constants."""
         match node:
             case ast.Constant(str(text)):
                 return [text]
@@ -53,12 +57,12 @@ class SetupScript:
     def _joined(self, parts: list[ast.expr], entered: frozenset[str]) -> list[str]:
         texts = [""]
         for part in parts:
-            texts = [head + tail for tail in self._texts(part, entered) for head in texts][:16]
+            texts = [head + tail for tail in self._texts(part, entered) for head in texts][:_MAX_COMBINATIONS]
         return texts
 
 
 def _is_template(node: ast.AST) -> bool:
-    """Its pieces, such as `torch==`, are not requirements."""
+    """The pieces of a template, such as `torch==`, are not requirements."""
     match node:
         case ast.JoinedStr() | ast.BinOp(ast.Constant(str()), ast.Mod()):
             return True
@@ -70,7 +74,7 @@ def _is_template(node: ast.AST) -> bool:
 
 
 def _holder(target: ast.AST) -> str:
-    """`extras` for `extras["all"]`."""
+    """Return `extras` for `extras["all"]`."""
     while isinstance(target, ast.Subscript):
         target = target.value
     return target.id if isinstance(target, ast.Name) else ""
@@ -92,9 +96,9 @@ def _definitions(node: ast.AST) -> Iterator[tuple[str, ast.AST]]:
                 yield _holder(target), value
         case ast.FunctionDef(name):
             yield name, node
-        case ast.keyword("install_requires" | "extras_require" | "python_requires" as name, value):
+        case ast.keyword(str(name), value) if name in _ARGUMENTS:
             yield name, value
         case ast.Dict(keys, values):
             for key, value in zip(keys, values, strict=True):
-                if string_value(key) in ("install_requires", "extras_require", "python_requires"):
+                if string_value(key) in _ARGUMENTS:
                     yield str(string_value(key)), value
