@@ -121,6 +121,25 @@ def test_changed_summing_turns_the_fast_path_off(old, record):
     assert "events" not in vars(prof.kineto_results.view)
 
 
+def test_a_patched_add_sees_every_event_in_order(old, x):
+    with old.profiler.profile() as prof:
+        x.neg().exp().neg()
+    seen = []
+    original = old.profiler_util.FunctionEventAvg.add
+
+    def add(row, event):
+        seen.append(event.key)
+        return original(row, event)
+
+    with mock.patch.object(old.profiler_util.FunctionEventAvg, "add", add):
+        rows = prof.key_averages()
+    assert seen == ["aten::neg", "aten::exp", "aten::neg"]
+    assert [(row.key, row.count, row.input_shapes) for row in rows] == [
+        ("aten::neg", 2, ""),
+        ("aten::exp", 1, ""),
+    ]
+
+
 def test_a_mocked_field_and_a_mocked_class(old, record):
     with mock.patch.object(old.profiler, "profile", wraps=old.profiler.profile) as spy:
         row = record().key_averages()[0]

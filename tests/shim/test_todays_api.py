@@ -15,8 +15,7 @@ from torch._C._profiler import _ExperimentalConfig
 
 import compat
 from compat import autograd as drop_in
-from opscope_compat.autograd import experimental, short_traces
-from opscope_compat.autograd.old_view import OldView
+from opscope_compat.autograd import experimental
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 TORCHS = torch.autograd.profiler.profile
@@ -296,22 +295,19 @@ def test_edits_of_events_count_and_edits_of_rows_do_not(old):
 
 @pytest.mark.parametrize("by_shape", [False, True])
 @pytest.mark.parametrize("memory", [False, True])
-def test_a_short_trace_sums_as_a_long_one(by_shape, memory, profiler, x, monkeypatch):
+def test_a_few_events_sum_alike_from_columns_and_from_objects(by_shape, memory, profiler, x):
     with drop_in.profiler.profile(with_flops=True, profile_memory=memory) as prof:
         with drop_in.profiler.record_function("aten::mm"):
             kept = (x @ x).sum()
         x.neg()
         del kept
-    trace = prof.kineto_results.view.exact
-    assert short_traces.is_short(trace)
-
-    def rows():
-        found = OldView(trace).key_averages(by_shape, 0, False)
-        return [vars(row) | {"_first_event": row._first_event and row._first_event().id} for row in found]
-
-    short = rows()
-    monkeypatch.setattr(short_traces, "is_short", lambda trace: False)
-    assert short == rows()
+    from_columns = prof.key_averages(by_shape)
+    from_objects = prof.function_events.key_averages(by_shape)
+    for mine, other in zip(from_columns, from_objects, strict=True):
+        names = [name for name in vars(other) if not name.startswith("_")]
+        if mine.key == "[memory]":  # its row from the columns has no first event
+            names.remove("cpu_children")
+        assert {name: getattr(mine, name) for name in names} == {name: getattr(other, name) for name in names}
 
 
 CLONERS = [copy.copy, copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))]

@@ -1,7 +1,6 @@
 """The old EventList: a real list of events or rows, with the old table, groups and exports."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from torch.autograd import profiler_util
@@ -10,14 +9,13 @@ from opscope.formats.chrome.array import write_array
 from opscope.formats.stacks import write_folded
 from opscope.formats.table import Layout, device_neutral, render
 from opscope.utils.files import StrPath
-from opscope_compat.autograd.events import BLANK_ROW, FunctionEvent, FunctionEventAvg, restore
-from opscope_compat.autograd.summing import Grouping, Summer
+from opscope_compat.autograd.events import FunctionEventAvg, restore
+from opscope_compat.autograd.summing import EventGrouping, sum_rows
 from opscope_compat.keywords import with_old_keywords
-from opscope_compat.members import is_customized, with_old_members
+from opscope_compat.members import with_old_members
 from opscope_compat.moves import UTIL, Owner
 
 OLD_MEMORY_UNITS = ("b", "Kb", "Mb", "Gb")
-_SUMMER = Summer(FunctionEvent, FunctionEventAvg, BLANK_ROW, labels_apart=False)
 _TODAYS_TABLE_ORDER = (
     "max_name_column_width",
     "max_shapes_column_width",
@@ -106,11 +104,16 @@ class EventList(profiler_util.EventList):  # type: ignore[misc]
     ) -> "EventList":
         if not self._tree_built:
             raise AssertionError("key_averages() needs the event tree: call _build_tree() first")
-        grouping = Grouping(
+        grouping = EventGrouping(
             group_by_input_shapes, group_by_stack_n, group_by_overload_name, include_python_functions
         )
-        summed = _added_one_by_one if is_customized(FunctionEventAvg, "add") else _SUMMER.rows
-        return list_of(summed(self, grouping), self._use_device, self._profile_memory, self._with_flops)
+        rows = sum_rows(self, grouping, FunctionEventAvg)
+        return EventList(
+            rows,
+            use_device=self._use_device,
+            profile_memory=self._profile_memory,
+            with_flops=self._with_flops,
+        )
 
     def total_average(self) -> FunctionEventAvg:
         total = FunctionEventAvg()
@@ -132,33 +135,3 @@ class EventList(profiler_util.EventList):  # type: ignore[misc]
             )
         attribute = device_neutral(metric)
         write_folded(((reversed(event.stack or []), getattr(event, attribute)) for event in self), path)
-
-
-def list_of(items: Iterable[Any], device: str | None, profile_memory: bool, with_flops: bool) -> EventList:
-    """Past the constructor, whose care for old keywords would take longer than summing a short profile."""
-    events = list.__new__(EventList)
-    events.extend(items)
-    events.__dict__ = {
-        "_use_device": device,
-        "_profile_memory": profile_memory,
-        "_with_flops": with_flops,
-        "_tree_built": False,
-        "_old_style": True,
-    }
-    return events
-
-
-def _added_one_by_one(events: Sequence[Any], grouping: Grouping) -> list[Any]:
-    """For a user's own `add`, which must see every event."""
-    rows: dict[Any, FunctionEventAvg] = defaultdict(FunctionEventAvg)
-    for event in events:
-        if getattr(event, "is_python_function", False) and not grouping.with_python_calls:
-            continue
-        shapes = event.input_shapes if grouping.by_shape else ""
-        stack = (event.stack or [])[: max(grouping.stack_depth, 0)]
-        overload = getattr(event, "overload_name", "") if grouping.by_overload else ""
-        source = (event.node_id, int(event.device_type), event.is_legacy)
-        row = rows[event.key, source, overload, str(shapes), tuple(stack)]
-        row.add(event)
-        row.input_shapes, row.stack, row.overload_name = shapes, stack, overload
-    return list(rows.values())

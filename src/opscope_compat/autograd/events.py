@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from torch.autograd import DeviceType, profiler_util
 
-from opscope.analysis.ops.averages import SUMMED
+from opscope.analysis.ops import averages
 from opscope_compat.keywords import Method, with_old_keywords
 from opscope_compat.members import follow_overrides, warn_of_attribute, with_old_members
 from opscope_compat.moves import UTIL, Owner
@@ -166,19 +166,8 @@ class FunctionEvent(FormattedTimesMixin, profiler_util.FunctionEvent):  # type: 
 _init_event = profiler_util.FunctionEvent.__init__
 _init_row = profiler_util.FunctionEventAvg.__init__
 _TODAYS_ORDER = list(inspect.signature(_init_event).parameters)[1:]
-DESCRIBING = (
-    "key",
-    "node_id",
-    "input_shapes",
-    "stack",
-    "scope",
-    "device_type",
-    "is_async",
-    "is_remote",
-    "is_legacy",
-)
-"""What a row takes from its first event."""
-_DESCRIBING_TODAY = ("is_user_annotation", "overload_name", "use_device")
+DESCRIBING = (*averages.DESCRIBING, "node_id", "is_remote")
+"""The fields that a row takes from its first event."""
 
 
 @with_old_members(Owner.ROW)
@@ -217,8 +206,6 @@ class FunctionEventAvg(FormattedTimesMixin, profiler_util.FunctionEventAvg):  # 
     def add(self, other: Any) -> "FunctionEventAvg":
         if self.key is None:
             for name in DESCRIBING:
-                setattr(self, name, getattr(other, name))
-            for name in _DESCRIBING_TODAY:
                 setattr(self, name, getattr(other, name, getattr(self, name)))
             theirs = vars(other)
             if theirs.get("_first_event") and "cpu_parent" not in theirs:
@@ -227,7 +214,7 @@ class FunctionEventAvg(FormattedTimesMixin, profiler_util.FunctionEventAvg):  # 
                 self.cpu_parent, self.cpu_children = other.cpu_parent, other.cpu_children
         if other.key != self.key:
             raise AssertionError(f"cannot add {other.key!r} to the row of {self.key!r}")
-        for name in SUMMED:
+        for name in averages.SUMMED:
             setattr(self, name, (getattr(self, name) or 0) + (getattr(other, name) or 0))
         return self
 
@@ -241,13 +228,7 @@ class FunctionEventAvg(FormattedTimesMixin, profiler_util.FunctionEventAvg):  # 
     def __setstate__(self, state: dict[str, Any]) -> None:
         restore(self, state, FunctionEventAvg, lambda: vars(FunctionEventAvg()))
 
-    def __repr__(self) -> str:
-        return (
-            f"<FunctionEventAvg key={self.key} self_cpu_time={self.self_cpu_time_total_str} "
-            f"cpu_time={self.cpu_time_str}  self_cuda_time={self.self_device_time_total_str} "
-            f"cuda_time={self.device_time_str} input_shapes={self.input_shapes} "
-            f"cpu_memory_usage={self.cpu_memory_usage} cuda_memory_usage={self.device_memory_usage}>"
-        )
+    __repr__ = averages.Average.__repr__
 
 
 BLANK_ROW: dict[str, Any] = FunctionEventAvg().__dict__

@@ -19,8 +19,7 @@ from opscope.trace.records import BACKWARD_SCOPE, EventKind
 from opscope.trace.tables import NONE
 from opscope.trace.trace import Trace
 from opscope.utils.files import StrPath
-from opscope_compat.autograd import short_traces
-from opscope_compat.autograd.event_list import EventList, list_of
+from opscope_compat.autograd.event_list import EventList
 from opscope_compat.autograd.events import BLANK_ROW, DESCRIBING, FunctionEvent, FunctionEventAvg
 from opscope_compat.autograd.raw_views import Activity, TreeNode
 from opscope_compat.members import with_old_members
@@ -136,7 +135,9 @@ class OldView:
 
     def _list(self, items: Any) -> EventList:
         info = self.exact.info
-        return list_of(items, info.device, info.profile_memory, info.with_flops)
+        return EventList(
+            items, use_device=info.device, profile_memory=info.profile_memory, with_flops=info.with_flops
+        )
 
     @cached_property
     def flows(self) -> dict[int, Flow]:
@@ -217,28 +218,17 @@ class OldView:
         return self._list(rows)
 
     def _sum(self, by_shape: bool, stack_depth: int, by_overload: bool) -> list[dict[str, Any]]:
-        if not (stack_depth > 0 and self.exact.frames) and short_traces.is_short(self.exact):
-            rows = short_traces.summed(self.exact, by_shape, by_overload)
-            return [self._row_of_fields(*row).__dict__ for row in rows]
         part = (lambda stack: old_stack(stack)[:stack_depth]) if stack_depth > 0 else None
         averages = key_averages(self.trace, Grouping(by_shape, by_overload, part, labels_apart=False))
         return [self._row_of(average).__dict__ for average in averages if not _is_label_on_device(average)]
 
-    def _row_of_fields(self, first_span: int, is_top_level: bool, fields: dict[str, Any]) -> FunctionEventAvg:
-        row: FunctionEventAvg = object.__new__(FunctionEventAvg)
-        row.__dict__ = BLANK_ROW | fields
-        first_event = None if first_span == NONE else partial(self._event_at, first_span)
-        row.defer_first_event(first_event, is_top_level)
-        return row
-
     def _row_of(self, average: Average) -> FunctionEventAvg:
-        names = (*DESCRIBING, "is_user_annotation", "overload_name", "use_device")
-        first_span = average.first_event().row if average.first_event else NONE
-        row = self._row_of_fields(
-            first_span, average.is_top_level, {name: getattr(average, name) for name in names}
-        )
+        row: FunctionEventAvg = object.__new__(FunctionEventAvg)
+        row.__dict__ = BLANK_ROW | {name: getattr(average, name) for name in DESCRIBING}
         for name in SUMMED:
             setattr(row, name, round(getattr(average, name)))
+        first_event = partial(self._event_at, average.first_event().row) if average.first_event else None
+        row.defer_first_event(first_event, average.is_top_level)
         return row
 
     def python_rows(self) -> list[FunctionEventAvg]:

@@ -11,16 +11,16 @@ from torch.autograd import profiler as torch_profiler
 from torch.autograd import profiler_util as torch_util
 
 from opscope_compat import members, moves, torch_internals
-from opscope_compat.autograd import as_torch, events, profiler, profiler_legacy, profiler_util
+from opscope_compat.autograd import as_torch, events, profiler, profiler_legacy, profiler_util, summing
 from opscope_compat.fast import switch
 from opscope_compat.moves import Owner
-from opscope_compat.patches import arguments, averages, classes, names, undo
+from opscope_compat.patches import arguments, classes, names, undo
 
 
 def apply() -> None:
     _add_members()
     arguments.adapt_all()
-    averages.speed_up()
+    undo.replace(torch_util.EventList, "key_averages", summing.key_averages_for_torch())
     classes.hand_out(torch_profiler.profile, profiler.profile, newer_keywords=("use_device",))
     classes.hand_out(torch_util.EventList, profiler_util.EventList, newer_keywords=("use_device",))
     for name in ("FunctionEvent", "FunctionEventAvg", "Kernel", "MemRecordsAcc"):
