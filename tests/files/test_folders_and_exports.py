@@ -128,7 +128,7 @@ def test_every_capture_counts_in_its_own_place(job, report):
     opscope.load(job / "api.json").save(job / "copy.opscope")
     out, err = report(job, "--by", "rank", "--format", "json")
     assert [(row["rank"], row["waiting"]) for row in json.loads(out)] == [(0, 160), (1, 0)]
-    assert err.count("passed over") == 2
+    assert err.count("is skipped") == 2
 
 
 def test_what_is_missing_is_said_in_every_output(job, report, tmp_path):
@@ -168,13 +168,14 @@ def test_a_trace_is_cut_with_the_kernels_that_it_launched(option, kept, report, 
         ]
     write(tmp_path, {"a.json": trace_of(*events, rank=1)})
     assert (
-        "it is cut to" in report(tmp_path / "a.json", *option, "--strict", "--trace", tmp_path / "b.json").out
+        "The profile is cut to"
+        in report(tmp_path / "a.json", *option, "--strict", "--trace", tmp_path / "b.json").out
     )
     names = sorted(one["name"] for one in events_in(tmp_path / "b.json") if one["cat"] != "user_annotation")
     assert names == [f"{kind}{step}" for kind in ("kernel", "op") for step in kept]
     assert sorted(one["id"] for one in events_in(tmp_path / "b.json", "sf")) == sorted(kept * 2)
     assert opscope.load(tmp_path / "b.json").trace.info.rank == 1
-    assert "its steps are 0 to 3" in report(tmp_path / "a.json", "--steps", "7:9", status=2).err
+    assert "has only steps 0 to 3" in report(tmp_path / "a.json", "--steps", "7:9", status=2).err
 
 
 def test_no_command_writes_over_a_file_of_another_kind(job, report, tmp_path):

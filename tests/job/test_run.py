@@ -1,4 +1,4 @@
-"""`opscope run` on long jobs: windows, the flight recorder, signals, children, and the program's own ways."""
+"""`opscope run` on long jobs: windows, the last steps, signals, children, and the program's own ways."""
 
 import os
 import signal
@@ -294,7 +294,10 @@ def test_the_program_may_have_profilers_of_its_own(tmp_path):
     done = run(tmp_path, code, setup="")
     assert done.stdout.startswith("aten::exp\n" * 3 + "aten::sin\n")
     assert counts(tmp_path / "job.opscope")["aten::neg"] == 4
-    assert "Partial profile: it leaves out the time in which the program's own profiler ran" in done.stdout
+    assert (
+        "Partial profile: The profile leaves out the time in which the program's own profiler ran."
+        in done.stdout
+    )
 
 
 @pytest.mark.skipif(not torch_is_at_least("2.13"), reason="this torch compiles differently")

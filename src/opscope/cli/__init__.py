@@ -1,4 +1,4 @@
-"""The `opscope` command. Each subcommand is a module with `add_arguments` and `run`."""
+"""The `opscope` command. A subcommand is a module with `run`, and with `add_arguments` if it takes any."""
 
 import argparse
 import io
@@ -12,24 +12,22 @@ from opscope.formats.table import one_line
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        prog="opscope", description="Profile PyTorch programs, and read the results."
-    )
-    parser.add_argument("--version", action="version", version=__version__)
+    """Run the command and return its exit status. Without `argv`, `opscope run` replaces this process."""
+    parser = argparse.ArgumentParser("opscope", description="Profile PyTorch programs and read the results.")
+    parser.add_argument("--version", action="version", version=__version__, help="Print the version.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for module in (run, report, explain, diff, check, build):
-        command = commands.add_parser(
-            module.__name__.rpartition(".")[2], help=module.__doc__, description=module.__doc__
-        )
-        module.add_arguments(command)
-        command.set_defaults(run=module.run)
-    parser.set_defaults(owns_process=argv is None)
+        name = module.__name__.rpartition(".")[2]
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        command.set_defaults(run=module.run, owns_process=argv is None)
+        if hasattr(module, "add_arguments"):
+            module.add_arguments(command)
     arguments = parser.parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return int(arguments.run(arguments))
-    except BrokenPipeError:  # of a file that is written to a pipe, whose reader has seen enough
+    except BrokenPipeError:  # An output file is a pipe, and its reader stopped early.
         return 0
     except (ProfilerError, FormatError, OSError, ModuleNotFoundError) as error:
         print(f"opscope: error: {one_line(str(error))}", file=sys.stderr)

@@ -2,7 +2,7 @@
 
 import platform
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -19,9 +19,9 @@ _STEPS = 3
 _TRIES = 3
 _TIME_TOLERANCE = 0.25
 """The two profilers cannot watch the same run, and a kernel never takes the same time twice."""
-_LEAST_SHARE = 0.05
-"""Of the device's time. Smaller rows are a few microseconds, and vary by more."""
-_MOST_SHOWN = 5
+_MIN_TIME_SHARE = 0.05
+"""A row with a smaller share of the device's time takes a few microseconds, and is too noisy to compare."""
+_MAX_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -31,26 +31,26 @@ class Outcome:
     ops: int
     kernels: int
     device_us: tuple[float, float]
-    """Ours, and torch's."""
+    """The total time of the kernels in opscope and in torch.profiler."""
     differences: list[str]
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _Summary:
     counts: dict[str, Counter[Any]]
-    """Under each title, what must be equal."""
+    """The counts that must be equal, under a title that says what is counted."""
     device_us: dict[str, float]
-    """Of each op, label and kernel."""
+    """The device time of each op, label and kernel."""
     total_us: float
     kernels: int
 
 
 def devices() -> list[tuple[ProfilerActivity, str]]:
-    found = [(ProfilerActivity.CPU, "cpu")]
+    present = [(ProfilerActivity.CPU, "cpu")]
     for activity in present_devices():
-        count = torch_internals.device_module(activity).device_count()
-        found += [(activity, f"{torch_internals.device_name(activity)}:{index}") for index in range(count)]
-    return found
+        for index in range(torch_internals.device_module(activity).device_count()):
+            present.append((activity, f"{torch_internals.device_name(activity)}:{index}"))
+    return present
 
 
 def _training_step(device: str) -> Callable[[], None]:
@@ -71,8 +71,8 @@ def _training_step(device: str) -> Callable[[], None]:
     return step
 
 
-def _read(prof: Any, overhead: set[str]) -> _Reading:
-    """The tracer's own overhead is left out, as it differs from run to run."""
+def _summarize(prof: Any, overhead: set[str]) -> _Summary:
+    """Sum up a profile without the events named in `overhead`, which differ from run to run."""
     events = [event for event in prof.events() if event.name not in overhead]
     on_cpu = [event for event in events if event.device_type.name == "CPU"]
     on_device = (event for event in events if event.device_type.name != "CPU")
@@ -80,42 +80,43 @@ def _read(prof: Any, overhead: set[str]) -> _Reading:
 
     def parent_name(event: Any) -> Any:
         parent = event.cpu_parent
-        return parent_name(parent) if parent and parent.name in overhead else parent and parent.name
+        while parent and parent.name in overhead:
+            parent = parent.cpu_parent
+        return parent and parent.name
 
     counts: dict[str, Counter[Any]] = {
-        "calls of": Counter((event.name, event.device_type.name) for event in events),
+        "event": Counter((event.name, event.device_type.name) for event in events),
         "parent and child": Counter((parent_name(event), event.name) for event in on_cpu),
         "op and kernel": Counter((event.name, kernel.name) for event in on_cpu for kernel in event.kernels),
     }
-    device_us: dict[str, float] = {}
+    device_us: dict[str, float] = defaultdict(float)
     for event in on_cpu + kernels:
-        device_us[event.name] = device_us.get(event.name, 0) + event.device_time_total
-    return _Reading(counts, device_us, sum(event.device_time_total for event in kernels), len(kernels))
+        device_us[event.name] += event.device_time_total
+    return _Summary(counts, device_us, sum(event.device_time_total for event in kernels), len(kernels))
 
 
-def _differences(ours: _Reading, theirs: _Reading) -> Iterator[str]:
+def _differences(ours: _Summary, theirs: _Summary) -> Iterator[str]:
     for title, counted in ours.counts.items():
         expected = theirs.counts[title]
         unequal = [key for key in counted | expected if counted[key] != expected[key]]
-        for key in unequal[:_MOST_SHOWN]:
-            yield f"{title} {key}: {counted[key]} here, {expected[key]} in torch.profiler"
-        if len(unequal) > _MOST_SHOWN:
-            yield f"and {len(unequal) - _MOST_SHOWN} more like those"
+        for key in unequal[:_MAX_SHOWN]:
+            yield f"The count of the {title} {key} is {counted[key]}, but torch.profiler has {expected[key]}."
+        if len(unequal) > _MAX_SHOWN:
+            yield f"Another {len(unequal) - _MAX_SHOWN} counts of this kind differ."
     times = {name: (ours.device_us.get(name, 0), time) for name, time in theirs.device_us.items()}
-    for name, (mine, expected_us) in (times | {"all kernels": (ours.total_us, theirs.total_us)}).items():
-        larger = max(mine, expected_us)
-        if larger >= _LEAST_SHARE * theirs.total_us and abs(mine - expected_us) > _TIME_TOLERANCE * larger:
-            yield f"device time of {name}: {mine:.1f} us here, {expected_us:.1f} us in torch.profiler"
+    times["all kernels"] = (ours.total_us, theirs.total_us)
+    for name, (our_us, their_us) in times.items():
+        larger = max(our_us, their_us)
+        if larger >= _MIN_TIME_SHARE * theirs.total_us and abs(our_us - their_us) > _TIME_TOLERANCE * larger:
+            yield f"The device time of {name} is {our_us:.1f} us, but torch.profiler has {their_us:.1f} us."
 
 
-def _record(make: Callable[..., Any], activity: ProfilerActivity, step: Callable[[], None]) -> Any:
-    activities = [
-        getattr(torch.profiler.ProfilerActivity, one.name) for one in {ProfilerActivity.CPU, activity}
-    ]
+def _record(profiler: Callable[..., Any], activity: ProfilerActivity, step: Callable[[], None]) -> Any:
+    activities = [getattr(torch.profiler.ProfilerActivity, name) for name in {"CPU", activity.name}]
     schedule = torch.profiler.schedule(wait=0, warmup=1, active=_STEPS, repeat=1)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*clears events at the end of each cycle")
-        with make(activities=activities, schedule=schedule) as prof:
+        with profiler(activities=activities, schedule=schedule) as prof:
             for _ in range(1 + _STEPS):
                 step()
                 prof.step()
@@ -123,23 +124,21 @@ def _record(make: Callable[..., Any], activity: ProfilerActivity, step: Callable
 
 
 def _compare_once(activity: ProfilerActivity, device: str, step: Callable[[], None]) -> Outcome:
-    theirs, ours = (_record(make, activity, step) for make in (torch.profiler.profile, profile))
-    overhead = torch_internals.overhead_names(theirs) | {event.name for event in ours.events("other")}
-    overhead.add(
-        "cudaDeviceSynchronize"
-    )  # our stop waits for every device that was used, and torch's for one
-    mine, expected = _read(ours, overhead), _read(theirs, overhead)
-    differences = [*ours.trace.info.gaps, *_differences(mine, expected)]
-    if activity is not ProfilerActivity.CPU and not mine.kernels:
-        differences.append(
-            "no kernel was recorded: another tool may hold the device's tracer, or it may lack rights"
-        )
+    their_prof = _record(torch.profiler.profile, activity, step)
+    our_prof = _record(profile, activity, step)
+    overhead = torch_internals.overhead_names(their_prof) | {event.name for event in our_prof.events("other")}
+    overhead.add("cudaDeviceSynchronize")  # We wait for every used device at the stop, and torch for one.
+    ours = _summarize(our_prof, overhead)
+    theirs = _summarize(their_prof, overhead)
+    differences = [*our_prof.trace.info.gaps, *_differences(ours, theirs)]
+    if activity is not ProfilerActivity.CPU and not ours.kernels:
+        differences.append("No kernel was recorded. Check your permissions, and stop any other GPU profiler.")
     return Outcome(
         hardware=_hardware(activity, device),
-        recorder=ours.trace.profiler,
-        ops=len(ours.events("op")),
-        kernels=mine.kernels,
-        device_us=(mine.total_us, expected.total_us),
+        recorder=our_prof.trace.profiler,
+        ops=len(our_prof.events("op")),
+        kernels=ours.kernels,
+        device_us=(ours.total_us, theirs.total_us),
         differences=differences,
     )
 
@@ -151,7 +150,7 @@ def _hardware(activity: ProfilerActivity, device: str) -> str:
 
 
 def compare(activity: ProfilerActivity, device: str) -> Outcome:
-    """A difference counts if every try has one: clocks change speed, and libraries tune themselves."""
+    """Compare on one device. Try again after a difference, since clocks drift and libraries tune themselves."""
     is_cpu = activity is ProfilerActivity.CPU
     with nullcontext() if is_cpu else torch_internals.device_module(activity).device(device):
         step = _training_step(device)

@@ -9,7 +9,7 @@ from opscope.analysis.account.steps import Steps
 from opscope.analysis.account.timetable import Timetable
 from opscope.analysis.allocations.history import with_earlier_blocks
 from opscope.cli.reading import Reading
-from opscope.cli.values import count, duration, window_of
+from opscope.cli.values import step_window, time_window
 from opscope.errors import ProfilerError
 from opscope.trace.selection import between, within_label
 from opscope.trace.trace import Trace
@@ -17,68 +17,65 @@ from opscope.trace.trace import Trace
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_mutually_exclusive_group().add_argument
-    add(
-        "--steps", type=window_of(count), metavar="A:B", help="only steps A to B-1, as --by step numbers them"
-    )
-    add("--within", metavar="LABEL", help="only what ran during this label or op; a final * matches anything")
-    add(
-        "--time",
-        type=window_of(duration),
-        metavar="A:B",
-        help="only that time after the start, as in 1.5s:1600ms",
-    )
+    add("--steps", type=step_window, metavar="A:B", help="Use only steps A to B-1 (see report --by step).")
+    add("--within", metavar="LABEL", help="Use only what ran in this label or op. A final * is a wildcard.")
+    add("--time", type=time_window, metavar="A:B", help="Use only this time after the start, such as 1s:2s.")
 
 
-def cut(trace: Trace, arguments: argparse.Namespace) -> Trace:
-    """Raises ProfilerError if the profile has no such part."""
+def _cut(trace: Trace, arguments: argparse.Namespace) -> Trace:
+    """Return the chosen part of the trace. Raise ProfilerError if it has no such part."""
     if arguments.steps:
         return with_earlier_blocks(_to_steps(trace, *arguments.steps), trace)
+    if arguments.time:
+        return with_earlier_blocks(_to_time(trace, *arguments.time), trace)
     if arguments.within is not None:
         return within_label(trace, arguments.within)
-    return with_earlier_blocks(_to_time(trace, *arguments.time), trace) if arguments.time else trace
+    return trace
 
 
-def in_words(arguments: argparse.Namespace) -> list[str]:
+def as_gaps(arguments: argparse.Namespace) -> list[str]:
+    """Return the sentence that tells the reader of a report about the cut, if there is one."""
+    if arguments.steps:
+        return ["The profile is cut to the steps from {:g} to before {:g}.".format(*arguments.steps)]
+    if arguments.time:
+        return ["The profile is cut to the time from {:g} to {:g} seconds.".format(*arguments.time)]
     if arguments.within is not None:
-        return [f"it is cut to what ran during {arguments.within!r}"]
-    if window := arguments.steps or arguments.time:
-        return [
-            f"it is cut to the {'steps' if arguments.steps else 'seconds'} from {window[0]:g} until {window[1]:g}"
-        ]
+        return [f"The profile is cut to what ran during {arguments.within!r}."]
     return []
 
 
-def _to_steps(trace: Trace, first: float, after: float) -> Trace:
+def _to_steps(trace: Trace, start: float, stop: float) -> Trace:
     steps = Steps(Timetable(trace))
     if steps.sign == WHOLE:
-        raise ProfilerError("it has no ProfilerStep labels, and no other sign of steps")
-    chosen = (steps.numbers >= first) & (steps.numbers < after)
+        raise ProfilerError("The profile has no ProfilerStep labels and no other marker of steps.")
+    chosen = (steps.numbers >= start) & (steps.numbers < stop)
     if not chosen.any():
-        raise ProfilerError(f"its steps are {steps.numbers.min()} to {steps.numbers.max()}")
+        raise ProfilerError(f"The profile has only steps {steps.numbers.min()} to {steps.numbers.max()}.")
     return between(trace, int(steps.start[chosen].min()), int(steps.end[chosen].max()))
 
 
-def _to_time(trace: Trace, first: float, after: float) -> Trace:
-    start_ns, length = trace.info.start_ns, trace.info.end_ns - trace.info.start_ns
-    if first * 1e9 > length:
-        raise ProfilerError(f"it is only {length / 1e9:g} seconds long")
-    return between(trace, start_ns + round(first * 1e9), start_ns + round(min(after * 1e9, length + 1)))
+def _to_time(trace: Trace, start: float, stop: float) -> Trace:
+    origin_ns = trace.info.start_ns
+    length_ns = trace.info.end_ns - origin_ns
+    if start * 1e9 > length_ns:
+        raise ProfilerError(f"The profile is only {length_ns / 1e9:g} seconds long.")
+    return between(trace, origin_ns + round(start * 1e9), origin_ns + round(min(stop * 1e9, length_ns + 1)))
 
 
 def parts(arguments: argparse.Namespace, files: Reading, paths: list[Path]) -> Iterator[tuple[Path, Trace]]:
-    """Each file, cut. One that has no such part is passed over, unless all are."""
-    without: list[str] = []
+    """Yield the chosen part of each file. Skip a file without that part, but fail if no file has it."""
+    problems: list[str] = []
     has_any = False
-    for path, trace in files.each(paths, may_pass_over=len(paths) > 1):
+    for path, trace in files.each(paths, may_skip=len(paths) > 1):
         try:
-            part = cut(trace, arguments)
+            part = _cut(trace, arguments)
         except ProfilerError as error:
-            without.append(f"{files.name_of(path)} has no such part: {error}")
-            files.pass_over_the_last(without[-1])
+            problems.append(f"{files.name_of(path)} does not have the part that you chose. {error}")
+            files.skip_last(problems[-1])
             continue
         has_any = True
         yield path, part
         part.release()
-        del trace, part
-    if without and not has_any:
-        raise ProfilerError("; ".join(without))
+        del trace, part  # Only one file is in memory at a time.
+    if problems and not has_any:
+        raise ProfilerError(" ".join(problems))

@@ -1,64 +1,53 @@
-"""Show what got slower or larger per step, from one or more baselines to a new profile."""
+"""Compare a new profile with one or more baselines, and show what became slower or larger per step."""
 
 import argparse
-import sys
 from pathlib import Path
 
 from opscope.analysis.diff.gate import Comparison
 from opscope.analysis.diff.step_samples import samples_of
 from opscope.cli import reading
 from opscope.cli.output import show
+from opscope.cli.values import percent
 from opscope.errors import ProfilerError
 from opscope.results.diff import Verdict
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    def percent(text: str) -> float:
-        value = float(text.removesuffix("%"))
-        if not 0 <= value < float("inf"):
-            raise ValueError
-        return value
-
     add = parser.add_argument
-    add("before", nargs="+", type=Path, metavar="BASELINE")
-    add("after", type=Path, metavar="NEW")
-    add(
-        "--threshold", type=percent, metavar="PERCENT", help="exit 1 if a total, an op or a peak grew by more"
-    )
+    add("before", nargs="+", type=Path, metavar="BASELINE", help="Compare with these earlier profiles.")
+    add("after", type=Path, metavar="NEW", help="Check this profile.")
+    add("--threshold", type=percent, metavar="PERCENT", help="Exit with 1 if a figure grew more than this.")
     add(
         "--min-share",
         type=percent,
         default=1.0,
         metavar="PERCENT",
-        help="ignore growth that is a smaller share of the total (default: 1)",
+        help="Ignore growth that is less than this share of the total. The default is 1.",
     )
-    add("--limit", type=int, default=10, metavar="N", help="rows per measure (default: 10)")
-    add("--format", choices=("text", "json", "markdown"), default="text")
-    add("--allow-partial", action="store_true", help="let --threshold pass a partial profile")
+    add("--limit", type=int, default=10, metavar="N", help="Print N rows per measure. The default is 10.")
+    add("--format", choices=("text", "json", "markdown"), default="text", help="The default is text.")
+    add("--allow-partial", action="store_true", help="Let a partial profile pass --threshold.")
     reading.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     files = reading.Reading(arguments)
     paths = [*arguments.before, arguments.after]
-    if folders := [path for path in paths if path.is_dir()]:
-        raise ProfilerError(
-            f"{folders[0]} is a folder: diff compares files, such as one rank's from each job"
-        )
-    *baselines, new = everyone = [samples_of(trace) for _, trace in files.each(paths)]
-    for path, samples in zip(paths, everyone, strict=True):
+    for path in paths:
+        if path.is_dir():
+            raise ProfilerError(f"{path} is a folder. Give files, such as the same rank of each job.")
+    profiles = [samples_of(trace) for _, trace in files.each(paths)]
+    for path, samples in zip(paths, profiles, strict=True):
         if samples.has_failed:
-            files.gaps.append(f"{files.name_of(path)}: its program failed")
-        elif not samples.has_ops and any(one.has_ops for one in everyone):
-            files.gaps.append(f"{files.name_of(path)}: it has no ops")
+            files.gaps.append(f"{files.name_of(path)}: The profiled program failed.")
+        elif not samples.has_ops and any(other.has_ops for other in profiles):
+            files.gaps.append(f"{files.name_of(path)}: The profile has no ops.")
     files.check_strictly()
-    verdict = Verdict(
-        Comparison(baselines, new), arguments.threshold, arguments.min_share, files.gaps, files.notes
-    )
+    comparison = Comparison(baselines=profiles[:-1], new=profiles[-1])
+    verdict = Verdict(comparison, arguments.threshold, arguments.min_share, files.gaps, files.notes)
     show(verdict.render(arguments.format, arguments.limit))
     if verdict.regressions:
         return 1
     if files.gaps and arguments.threshold is not None and not arguments.allow_partial:
-        print("opscope: error: a partial profile passes only with --allow-partial", file=sys.stderr)
-        return 2
+        raise ProfilerError("A partial profile cannot pass --threshold. Add --allow-partial to accept it.")
     return 0

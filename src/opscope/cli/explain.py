@@ -1,4 +1,4 @@
-"""Say why the steps are slow, where, and what to try. Several files are ranks of one job."""
+"""Say why and where the steps are slow, and what to try. Several files count as the ranks of one job."""
 
 import argparse
 import sys
@@ -12,22 +12,23 @@ from opscope.results.explanation import Explanation
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="+", type=Path, metavar="FILE", help="files, or folders of them")
-    parser.add_argument("--format", choices=("text", "json"), default="text")
+    parser.add_argument("paths", nargs="+", type=Path, metavar="FILE", help="Read these files or folders.")
+    parser.add_argument("--format", choices=("text", "json"), default="text", help="The default is text.")
     cuts.add_arguments(parser)
     reading.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    files, explainer = reading.Reading(arguments), Explainer()
-    paths = files.find(arguments.paths, ())
+    files = reading.Reading(arguments)
+    paths = files.find(arguments.paths, outputs=())
+    explainer = Explainer()
     for _, trace in cuts.parts(arguments, files, paths):
         explainer.add(trace)
-        del trace
+        del trace  # Only one file is in memory at a time.
     if len(paths) > 1 or arguments.paths[0].is_dir():
-        files.describe_the_job()
+        files.check_ranks()
     files.check_strictly()
-    explanation = Explanation(explainer, [*files.gaps, *cuts.in_words(arguments)])
+    explanation = Explanation(explainer, [*files.gaps, *cuts.as_gaps(arguments)])
     if arguments.format == "json":
         show(explanation.to_json())
         sys.stderr.write(note_lines(files.notes))

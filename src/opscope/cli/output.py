@@ -2,27 +2,20 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import TypeVar
 
 from rich.console import Console
-from rich.progress import DownloadColumn, Progress, track
-
-Item = TypeVar("Item")
+from rich.progress import DownloadColumn, Progress
 
 
 def waiting(what: str) -> AbstractContextManager[object]:
     return Console(stderr=True).status(what) if sys.stderr.isatty() else nullcontext()
 
 
-def with_progress(items: Sequence[Item], what: str) -> Iterable[Item]:
-    return track(items, what, console=Console(stderr=True), transient=True) if sys.stderr.isatty() else items
-
-
 @contextmanager
 def byte_progress(total: int) -> Iterator[Callable[[int], object]]:
-    """Gives a function that takes the bytes read so far."""
+    """Show a progress bar on a terminal. Yield a function that takes the number of bytes read so far."""
     columns = (*Progress.get_default_columns(), DownloadColumn())
     with Progress(
         *columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
@@ -32,7 +25,7 @@ def byte_progress(total: int) -> Iterator[Callable[[int], object]]:
 
 
 def show(text: str) -> None:
-    """A reader who has seen enough, as `head` has, changes nothing of the outcome."""
+    """Print the text. A reader that stops early, as `head` does, must not change the exit status."""
     try:
         sys.stdout.write(text)
         sys.stdout.flush()

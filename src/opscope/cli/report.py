@@ -1,9 +1,9 @@
-"""Print tables from saved profiles or JSON traces, or write HTML. Several files are ranks of one job."""
+"""Print a table of profiles or traces, or write an HTML report. Several files count as the ranks of one job."""
 
 import argparse
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import nullcontext
 from pathlib import Path
 
 from opscope.analysis.ops.averages import Average
@@ -20,34 +20,32 @@ from opscope.results.printout import ROWS_FOR_PEOPLE, Printout
 from opscope.results.reports import REPORTS
 from opscope.trace.trace import Trace
 
+_NAMES_IN_TITLE = 3
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("paths", nargs="+", type=Path, metavar="FILE", help="files, or folders of them")
-    add("--by", choices=REPORTS, default="op", help="what a row is (default: op)")
-    add(
-        "--sort",
-        metavar="ATTRIBUTE",
-        help="a row attribute (default: self device time, or else self CPU time)",
-    )
-    add(
-        "--limit", type=int, metavar="N", help=f"rows to print (default: {ROWS_FOR_PEOPLE} as text, else all)"
-    )
-    add("--format", choices=RENDERERS, default="text")
-    add("--html", metavar="FILE", help="write the HTML report instead")
-    add("--trace", metavar="FILE", help="also write one valid Chrome trace, with a process for each file")
+    add("paths", nargs="+", type=Path, metavar="FILE", help="Read these files or folders.")
+    add("--by", choices=REPORTS, default="op", help="Choose what each row stands for. The default is op.")
+    add("--sort", metavar="ATTRIBUTE", help="Sort the ops by this, not by their self device or CPU time.")
+    limit_help = f"Print N rows, or all with -1. The default is {ROWS_FOR_PEOPLE} for text, or else all."
+    add("--limit", type=int, metavar="N", help=limit_help)
+    add("--format", choices=RENDERERS, default="text", help="The default is text.")
+    add("--html", metavar="FILE", help="Write the HTML report instead of printing a table.")
+    add("--trace", metavar="FILE", help="Also write one valid Chrome trace, with a process for each file.")
     cuts.add_arguments(parser)
     reading.add_arguments(parser)
 
 
 def _checked_files(arguments: argparse.Namespace, files: reading.Reading) -> list[Path]:
+    """Return the files to read. Refuse bad options first, because reading can take long."""
     try:
         check_sortable(Average(), arguments.sort or "count")
     except AttributeError as error:
         raise ProfilerError(str(error)) from None
     outputs = [Path(name).resolve() for name in (arguments.html, arguments.trace) if name]
     if len(set(outputs)) < len(outputs):
-        raise ProfilerError("--html and --trace name the same file")
+        raise ProfilerError("--html and --trace name the same file. Choose two different names.")
     paths = files.find(arguments.paths, outputs)
     if arguments.html:
         targets.check_page(Path(arguments.html))
@@ -56,18 +54,18 @@ def _checked_files(arguments: argparse.Namespace, files: reading.Reading) -> lis
     return paths
 
 
-def _unheeded(arguments: argparse.Namespace) -> Iterator[str]:
+def _ignored_options(arguments: argparse.Namespace) -> Iterator[str]:
     gatherer = REPORTS[arguments.by].gatherer()
     if arguments.sort and not isinstance(gatherer, SummedOps):
-        yield f"--sort orders op rows, and not those of --by {arguments.by}"
+        yield f"--sort orders op rows only, so it does not apply to --by {arguments.by}."
     if (arguments.limit or 0) > 0 and not getattr(gatherer, "takes_limit", False):
-        yield f"--limit does not apply to the rows of --by {arguments.by}"
+        yield f"--limit does not apply to the rows of --by {arguments.by}."
     if arguments.html and arguments.format != "text":
-        yield "--format does not apply to --html"
+        yield "--format does not apply to --html."
 
 
-def _write_alone(trace: Trace, path: str, gaps: list[str]) -> None:
-    """One file keeps its processes and its metadata."""
+def _write_single_trace(trace: Trace, path: str, gaps: list[str]) -> None:
+    """Write one profile as a Chrome trace. Unlike a merged trace, it keeps its processes and its metadata."""
     metadata = trace.info.metadata | {WRITTEN_BY: "opscope report"}
     write_chrome_trace(trace.with_info(metadata=metadata, left_out=(*trace.info.left_out, *gaps)), path)
 
@@ -76,33 +74,30 @@ def run(arguments: argparse.Namespace) -> int:
     files = reading.Reading(arguments)
     paths = _checked_files(arguments, files)
     is_job = len(paths) > 1
-    row_limit = -1 if arguments.limit is None else arguments.limit
-    output = (
-        Page(arguments.by, len(paths), arguments.sort, row_limit)
-        if arguments.html
-        else Printout(arguments.by, arguments.format, is_job)
-    )
-    files.notes += _unheeded(arguments)
-    gaps: list[str] = []
-    with ExitStack() as stack:
-        merge = (
-            stack.enter_context(merged_trace(arguments.trace, gaps)) if arguments.trace and is_job else None
-        )
+    output: Page | Printout
+    if arguments.html:
+        row_limit = -1 if arguments.limit is None else arguments.limit
+        output = Page(arguments.by, len(paths), arguments.sort, row_limit)
+    else:
+        output = Printout(arguments.by, arguments.format, is_job)
+    files.notes += _ignored_options(arguments)
+    gaps: list[str] = []  # The merged trace reads this list when it is closed.
+    with merged_trace(arguments.trace, gaps) if arguments.trace and is_job else nullcontext() as merge:
         for path, trace in cuts.parts(arguments, files, paths):
             output.add(trace, path)
             if merge:
                 merge(trace, files.name_of(path))
-            only = trace if arguments.trace and not is_job else None
-            del trace
+            single_trace = trace if arguments.trace and not is_job else None
+            del trace  # Only one file is in memory at a time.
         if is_job or arguments.paths[0].is_dir():
-            files.describe_the_job()
+            files.check_ranks()
         files.check_strictly()
-        gaps += [*files.gaps, *cuts.in_words(arguments)]
-    if only is not None:
-        _write_alone(only, arguments.trace, cuts.in_words(arguments))
+        gaps += [*files.gaps, *cuts.as_gaps(arguments)]
+    if single_trace is not None:
+        _write_single_trace(single_trace, arguments.trace, cuts.as_gaps(arguments))
     output.set_gaps(gaps)
     if isinstance(output, Page):
-        title = ", ".join(path.resolve().name for path in arguments.paths[:3])
+        title = ", ".join(path.resolve().name for path in arguments.paths[:_NAMES_IN_TITLE])
         output.write(arguments.html, title, files.notes)
         sys.stderr.write(gap_lines(gaps) + note_lines(files.notes))
     elif RENDERERS[arguments.format].is_for_people:

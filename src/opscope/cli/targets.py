@@ -1,4 +1,4 @@
-"""No command writes over a file of another kind, as it would when an output's name is forgotten before `*`."""
+"""Keeps a command from overwriting a file of another kind, as `--html *.json` would with its name forgotten."""
 
 import re
 from pathlib import Path
@@ -8,47 +8,47 @@ from opscope.formats import compression
 from opscope.formats.chrome.merging import MERGING
 from opscope.formats.chrome.writer import WRITTEN_BY
 
-_ENOUGH = 4096
-_WRITTEN_BY_A_REPORT = re.compile(
+_HEAD_BYTES = 4096
+_WRITTEN_BY_A_REPORT = re.compile(  # The first release's merged traces have only their process names.
     rb'"%b": "opscope|"process_name", "ts": 0, [^{]*\{"name": "rank \d' % WRITTEN_BY.encode()
 )
 
 
-def _beginning(path: Path) -> bytes:
-    """Nothing, if there is nothing to lose."""
+def _head(path: Path) -> bytes:
+    """Return the first bytes of a file, unpacked. Return no bytes if the path is not a regular file."""
     if not path.is_file():
         return b""
     with open(path, "rb") as file:
-        raw = file.peek(_ENOUGH)
+        raw = file.peek(_HEAD_BYTES)
         try:
-            return compression.unpacking(file).read(_ENOUGH) or raw
+            return compression.unpacking(file).read(_HEAD_BYTES) or raw
         except (EOFError, *compression.DAMAGE):
             return raw
 
 
 def _refusal(path: Path, kind: str) -> ProfilerError:
-    return ProfilerError(
-        f"{path} exists and is not {kind}, so it is not overwritten: choose another name, or remove it"
-    )
+    return ProfilerError(f"{path} is not {kind}, so it is not overwritten. Remove it, or use another name.")
 
 
 def check_profile(path: Path) -> None:
-    if (data := _beginning(path)) and not (data.startswith(b"PK") and b"opscope.json" in data):
+    head = _head(path)
+    if head and not (head.startswith(b"PK") and b"opscope.json" in head):
         raise _refusal(path, "a saved profile")
 
 
 def check_page(path: Path) -> None:
-    data = _beginning(path).lstrip().lower()
-    is_other = data.startswith((b"pk", b"{", b"[")) or path.suffix not in (".html", ".htm")
-    if data and is_other and not data.startswith(b"<!doctype html"):
+    head = _head(path).lstrip().lower()
+    is_other_kind = head.startswith((b"pk", b"{", b"[")) or path.suffix not in (".html", ".htm")
+    if head and is_other_kind and not head.startswith(b"<!doctype html"):
         raise _refusal(path, "an HTML page")
 
 
 def check_trace(path: Path) -> None:
-    """Any other trace may be the only copy of a recording."""
-    if (data := _beginning(path)) and not _WRITTEN_BY_A_REPORT.search(data):
+    """Refuse any trace that `opscope report` did not write, because it may be the only copy of a recording."""
+    head = _head(path)
+    if head and not _WRITTEN_BY_A_REPORT.search(head):
         raise _refusal(path, "a trace that opscope report wrote")
 
 
 def is_merged_trace(path: Path) -> bool:
-    return f'"{WRITTEN_BY}": "{MERGING}"'.encode() in _beginning(path)
+    return f'"{WRITTEN_BY}": "{MERGING}"'.encode() in _head(path)

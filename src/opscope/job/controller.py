@@ -25,9 +25,9 @@ from opscope.trace.step_labels import step_rows, uncrossed
 from opscope.trace.trace import Trace, concatenate
 from opscope.utils.interrupts import completed, on_main_thread
 
-_OWN_PROFILER = "it leaves out the time in which the program's own profiler ran"
+_OWN_PROFILER = "The profile leaves out the time in which the program's own profiler ran."
 _OUR_STEP = "opscope step#"
-"""While recording. A profiler of the program's makes step labels too, even while it only waits."""
+"""Our step labels have this prefix while recording, because the program's own profiler makes step labels too."""
 
 
 def _with_our_steps(trace: Trace) -> Trace:
@@ -36,7 +36,7 @@ def _with_our_steps(trace: Trace) -> Trace:
             return "the program's ProfilerStep"
         return STEP_PREFIX + name.removeprefix(_OUR_STEP) if name.startswith(_OUR_STEP) else name
 
-    return replace(trace, signatures=[one._replace(name=renamed(one.name)) for one in trace.signatures])
+    return replace(trace, signatures=[old._replace(name=renamed(old.name)) for old in trace.signatures])
 
 
 def _saying_what_is_missing(trace: Trace) -> Trace:
@@ -44,15 +44,15 @@ def _saying_what_is_missing(trace: Trace) -> Trace:
     missing = (step for step in range(min(steps, default=0), max(steps, default=0)) if step not in steps)
     if (first := next(missing, None)) is None:
         return trace
-    return trace.with_info(
-        left_out=(*trace.info.left_out, f"it leaves out step {first}, which was interrupted")
-    )
+    gap = f"The profile leaves out step {first}, which was interrupted."
+    return trace.with_info(left_out=(*trace.info.left_out, gap))
 
 
 class Controller:
-    """A recording is made of pieces, since a save, another profiler or a device's start-up ends one.
+    """Starts, stops and saves the recording of one process.
 
-    Calls come from the program's threads, from signal handlers, and from the watcher's thread.
+    A recording is made of pieces, because each save, other profiler or device start-up ends a piece.
+    Calls come from the program's threads, from signal handlers, and from the watcher thread.
     """
 
     def __init__(self, settings: Settings) -> None:
@@ -77,7 +77,7 @@ class Controller:
         self._left_out: tuple[str, ...] = ()
         self._rank: tuple[int, int] | None = None
         self._earlier_in_step: list[Trace] = []
-        """With `keep_last`, the parts of this step that saves have cut off."""
+        """With `keep_last`, the parts of the current step that were recorded before a save."""
 
     @contextmanager
     def _busy(self) -> Iterator[None]:
@@ -85,7 +85,7 @@ class Controller:
             self._busy_on = threading.get_ident()
             try:
                 yield
-            except (ProfilerError, ProfilerWarning) as error:  # no reason to end the program
+            except (ProfilerError, ProfilerWarning) as error:  # Our errors must not end the program.
                 say(f"error: {error}")
             finally:
                 self._busy_on = None
@@ -113,7 +113,7 @@ class Controller:
     # Recording.
 
     def _position(self) -> tuple[float, float, float]:
-        """Where the window begins, where the program is, and where the window ends."""
+        """Return the window's start, the program's position and the window's end, in seconds or in steps."""
         if self.settings.seconds:
             return self.settings.seconds[0], time.time() - self.settings.started, self.settings.seconds[1]
         first, after = self.settings.steps or (0, math.inf)
@@ -127,7 +127,7 @@ class Controller:
         )
 
     def _resume(self, is_new_step: bool = False) -> None:
-        """Records from here on, if it should and can."""
+        """Start recording, if the program is inside the window and no other profiler is running."""
         run, (first, now, after) = self._run, self._position()
         if self.is_finished or self._is_window_over or now >= after:
             return
@@ -150,7 +150,7 @@ class Controller:
             run.label.__enter__()
 
     def _cut(self) -> None:
-        """Ends the piece that is being recorded."""
+        """End the piece that is being recorded."""
         run = self._run
         if run.recording is not None:
             run.recording.check_thread()
@@ -164,7 +164,7 @@ class Controller:
             session.report(trace)
 
     def on_step(self, step: int | None = None) -> None:
-        """A step has ended on this thread, and the next one is `step`, or by default one more."""
+        """End the current step on this thread. The next step has the number `step`, or else the next number."""
         if self._is_window_over or self.is_finished or self._is_busy_here:
             return
         with self._busy():
@@ -178,7 +178,8 @@ class Controller:
             self._earlier_in_step = []
             if self._last_steps is not None and run.recording is not None and self._is_step_whole:
                 self._last_steps.finish_step(self.step)
-            is_first, self.step = self.step == 0, self.step + 1 if step is None else step
+            is_first = self.step == 0
+            self.step = self.step + 1 if step is None else step
             self._step_began, self._step_seconds, self._is_step_whole = now, now - self._step_began, True
             if self._shared_step is not None:
                 self._shared_step.publish(self.step)
@@ -194,7 +195,7 @@ class Controller:
             self._resume(is_new_step=True)
 
     def restart(self) -> None:
-        """With the devices that the program has by now."""
+        """Start a new piece, which records the devices that the program has by now."""
         if not self._is_busy_here:
             with self._busy():
                 self._cut()
@@ -213,7 +214,7 @@ class Controller:
                 self._resume(is_new_step=self.step == 0)
 
     def note_rank(self) -> None:
-        """The process group is often gone by the end."""
+        """Remember the rank now, because the process group is often destroyed before the program ends."""
         self._rank = torch_hooks.rank_and_world_size() or self._rank
         if (session := self._run.recording) is not None:
             session.note_groups()
@@ -236,7 +237,7 @@ class Controller:
     def _described(self, trace: Trace) -> Trace:
         rank, world_size = self._rank or (trace.info.rank, trace.info.world_size)
         if not self.settings.is_root and (self.settings.root_has_rank or torch_hooks.is_data_worker()):
-            rank = world_size = None  # its parent's
+            rank = world_size = None  # The rank belongs to the parent process.
         left_out = (*trace.info.left_out, *self._left_out)
         is_whole = not (self.settings.steps or self.settings.seconds or self.settings.keep_last)
         return uncrossed(trace).with_info(
@@ -261,11 +262,9 @@ class Controller:
                 on_main_thread(self.come_back)
 
     def ask_for_save(self, is_announced: bool = True) -> None:
-        """A save in mid-step would cut that step, so it waits for the end of the step, for a while."""
-        self._save_asked_at, self._is_save_announced = (
-            min(self._save_asked_at, time.monotonic()),
-            is_announced,
-        )
+        """Save when the current step ends, so that the step stays whole. `tick` saves if that takes too long."""
+        self._save_asked_at = min(self._save_asked_at, time.monotonic())
+        self._is_save_announced = is_announced
         if not (self.settings.counts_steps and self.step):
             on_main_thread(lambda: self.when_idle(self._save_if_asked))
 
@@ -274,7 +273,7 @@ class Controller:
             self.save_now(self._is_save_announced)
 
     def tick(self) -> None:
-        """On the watcher's thread."""
+        """Open or close a window of seconds, and start any save that is due. The watcher thread calls this."""
         now, every = time.monotonic(), self.settings.save_every
         if self.settings.seconds and not self._is_window_over:
             with self._busy():
@@ -296,7 +295,7 @@ class Controller:
                 self._shared_step.withdraw()
             try:
                 self._cut()
-            except RuntimeError as error:  # a device's, which is raised once
+            except RuntimeError as error:  # A device's error is raised only once.
                 say(f"error: {error}")
                 self._cut()
             trace = self._result()
@@ -308,7 +307,7 @@ class Controller:
                 self._output.save(trace)
                 self._output.save_unfinished(self._unfinished_step() if is_failure else None)
             if self.settings.is_root and self.settings.counts_steps and not self.step:
-                say(f"no step ended: {self._what_ends_a_step()}")
+                say(f"No step ended. {self._what_ends_a_step()}")
             self._output.print_table(trace)
 
     def _parts_of_unfinished_step(self) -> list[Trace]:
@@ -320,27 +319,24 @@ class Controller:
         return self._described(concatenate(parts)) if parts else None
 
     def _ended_early(self, trace: Trace) -> Trace:
-        """What follows a window's last step is the program's end, and no step."""
+        """If the program ended inside a window of steps, drop what followed its last complete step."""
         rows = step_rows(trace)
         if not self.settings.steps or self.step not in rows or len(rows) == 1:
             return trace
         if self.settings.steps[1] != math.inf and self.settings.is_root:
-            say(f"the program ended after step {self.step - 1}")
+            say(f"The program ended after step {self.step - 1}, before the end of --steps.")
         return between(trace, trace.info.start_ns, trace.spans.start.item(rows[self.step]))
 
     def _what_ends_a_step(self) -> str:
         if self.settings.step_on:
-            return f"a step ends with a record_function named {self.settings.step_on!r}"
-        return "a step ends with an optimizer's step(), or with the record_function that --step-on names"
+            return f"A step ends with a record_function named {self.settings.step_on!r}."
+        return "A step ends with an optimizer's step(), or with the record_function that --step-on names."
 
     def _say_why_empty(self) -> None:
         if not self.settings.is_root:
             return
         if self.settings.steps and self.step < self.settings.steps[0]:
-            say(
-                f"nothing was recorded or saved, as the program took only {self.step} steps: {self._what_ends_a_step()}"
-            )
+            cause = f"The program took only {self.step} steps. {self._what_ends_a_step()}"
         else:
-            say(
-                "nothing was recorded or saved, as the program ended first, or ran a profiler of its own throughout"
-            )
+            cause = "The program ended before recording began, or it ran its own profiler the whole time."
+        say(f"Nothing was recorded or saved. {cause}")

@@ -1,4 +1,4 @@
-"""Where a process's profile goes, and what is said of it."""
+"""Saves a process's profile, and prints its table and its first findings."""
 
 import os
 import shlex
@@ -20,20 +20,21 @@ _FINDINGS_SHOWN = 3
 
 
 def say(message: str) -> None:
-    with suppress(OSError, ValueError):  # after SIGHUP, there may be no terminal
+    with suppress(OSError, ValueError):  # After SIGHUP, there may be no terminal.
         print(f"opscope: {one_line(message)}", file=sys.stderr, flush=True)
 
 
 def _first_findings(trace: Trace, path: Path | None) -> str:
-    """Without steps, most of a program is its start-up."""
+    """Return the findings as text. A program without steps gets none, because it is mostly start-up."""
     steps, explainer = Steps(Timetable(trace)), Explainer()
     if len(steps) < 2:
         return ""
     explainer.add_steps(steps)
     text = Explanation(explainer).findings_as_text(_FINDINGS_SHOWN)
-    saved_in = path and (path if trace.info.rank is None else path.parent)
-    more = f"For more: opscope explain {one_line(shlex.quote(str(saved_in)))}\n" if saved_in else ""
-    return f"\nWhy the steps are slow:\n{text}{more}" if text else ""
+    if text and path:
+        saved_in = path if trace.info.rank is None else path.parent
+        text += f"To see all findings, run: opscope explain {one_line(shlex.quote(str(saved_in)))}\n"
+    return f"\nWhy the steps are slow:\n{text}" if text else ""
 
 
 class Output:
@@ -57,7 +58,7 @@ class Output:
         self._write(trace, self._path, is_announced and self._settings.is_root)
 
     def save_unfinished(self, trace: Trace | None) -> None:
-        """Under a name that a report of the folder passes over. One from an earlier run would mislead."""
+        """Save the failed step under a name that a report of the folder skips, or remove an earlier run's."""
         if self._path is not None:
             path = self._path.with_name(f"{self._path.name}.unfinished")
             if trace is None:
@@ -68,16 +69,16 @@ class Output:
 
     @staticmethod
     def _write(trace: Trace, path: Path, is_announced: bool) -> None:
-        """A full disk must not end the program."""
+        """Write the file. An error is only printed, because a full disk must not end the program."""
         try:
             saved.save(trace, path)
-        except TimeoutError:  # more likely the program's own alarm than the disk's
+        except TimeoutError:  # This more likely comes from the program's own alarm than from the disk.
             raise
         except OSError as error:
-            say(f"error: the profile was not saved: {error}")
+            say(f"error: The profile was not saved. {error}")
         else:
             if is_announced:
-                say(f"saved {path}")
+                say(f"{path} was saved.")
 
     def print_table(self, trace: Trace) -> None:
         if self._settings.is_root and not trace.info.rank:
@@ -88,6 +89,6 @@ class Output:
                 print(text.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)
 
     def finish_without_torch(self) -> None:
-        say("the program never imported torch")
+        say("The program never imported torch, so the profile is empty.")
         self.save(Trace())
         self.print_table(Trace())

@@ -10,7 +10,7 @@ VARIABLE = "OPSCOPE_RUN"
 STARTUP_HOOK = os.path.join(os.path.dirname(os.path.abspath(__file__)), HOOK_NAME)
 
 Window = tuple[float, float]
-"""From the first, and to just before the second, which may be infinite."""
+"""A start and an end. The end is not included, and may be infinite."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,7 +18,7 @@ class Settings:
     output: str
     is_folder: bool = False
     options: dict[str, bool] = field(default_factory=dict)
-    """Keywords of `opscope.profile`."""
+    """The keyword arguments for `opscope.profile`."""
     limit: int = 20
     steps: Window | None = None
     seconds: Window | None = None
@@ -28,9 +28,9 @@ class Settings:
     children: bool = False
     internals: bool = False
     started: float = 0
-    """When the program was, as Unix time."""
+    """The Unix time at which the program started."""
     is_root: bool = True
-    """False in the environment that the program's children inherit."""
+    """Whether this is the program's first process, and not one of its children."""
     root_has_rank: bool = False
 
     @property

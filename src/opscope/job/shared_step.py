@@ -1,4 +1,4 @@
-"""A process's step number, for its DataLoader workers, which take no steps of their own."""
+"""Shares a process's step number with its DataLoader workers, which take no steps of their own."""
 
 import os
 import struct

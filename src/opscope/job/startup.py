@@ -1,4 +1,4 @@
-"""The life of a recorded process, from before its first line to its exit. Nothing here imports torch or NumPy."""
+"""Follows a recorded process from before its first line to its exit. Nothing here imports torch or NumPy."""
 
 import _thread
 import atexit
@@ -34,11 +34,11 @@ class Process:
         self.exit_status: object = None
 
     def on_torch_import(self) -> None:
-        from opscope.job import torch_hooks  # for the fork hook that it brings
+        from opscope.job import torch_hooks  # This import registers a fork hook.
 
         if self._settings is not None:
             torch_hooks.install(self._settings, lambda: self.controller)
-            # Last, so that in a child the parent's recording has been let go of first.
+            # This hook comes last, so that a child has dropped its parent's recording before it starts one.
             _in_forked_children(self._record_forked_child)
             self._record()
 
@@ -48,7 +48,7 @@ class Process:
         assert self._settings is not None and self._signals is not None
         self.controller = Controller(self._settings)
         self.controller.begin()
-        _thread.start_new_thread(self._watch, (self.controller, self._signals))  # unknown to `threading`
+        _thread.start_new_thread(self._watch, (self.controller, self._signals))  # `threading` won't list it.
 
     @staticmethod
     def _watch(controller: "Controller", signals: Signals) -> None:
@@ -86,7 +86,7 @@ class Process:
             self.controller.finish(is_failure)
 
     def on_exit(self) -> None:
-        """After the program's threads and its own exit handlers."""
+        """Finish the recording. This runs after the program's threads and its own exit handlers."""
         is_failure = getattr(sys, "last_value", None) is not None or bool(self.exit_status)
         if self.controller is None and self._settings is not None and self._settings.is_root:
             from opscope.job.output import Output
@@ -96,7 +96,7 @@ class Process:
 
 
 def _saving_first(process: Process, leave: Callable[[int], NoReturn]) -> Callable[[int], NoReturn]:
-    """multiprocessing's forked children end this way, with no exit handlers."""
+    """Wrap `os._exit`, with which multiprocessing's forked children end without running exit handlers."""
 
     @functools.wraps(leave)
     def save_and_leave(status: int) -> NoReturn:
@@ -109,7 +109,7 @@ def _saving_first(process: Process, leave: Callable[[int], NoReturn]) -> Callabl
 
 
 def _noting_status(process: Process, leave: Callable[[Any], NoReturn]) -> Callable[..., NoReturn]:
-    """An exit handler is not told the status."""
+    """Wrap `sys.exit` to remember the exit status, because an exit handler is not told it."""
 
     @functools.wraps(leave)
     def note_and_leave(status: object = None, /) -> NoReturn:

@@ -1,6 +1,6 @@
-"""What `opscope run` changes in torch, to learn of steps, compilations, devices and other profilers.
+"""The hooks in torch that tell `opscope run` about steps, compilations, devices and other profilers.
 
-The private names that this needs are all here. Each hook asks for the controller anew, since a fork replaces it.
+They use torch's private names. Each hook asks for the controller every time, because a fork replaces it.
 """
 
 import functools
@@ -41,13 +41,12 @@ _this_thread = threading.local()
 
 
 def activities() -> frozenset[ProfilerActivity]:
-    """Asking a GPU's driver would fix CUDA_VISIBLE_DEVICES and spoil forks, so there the program goes first."""
+    """Return the activities to record now."""
+    # Using the GPU's driver before the program does would freeze CUDA_VISIBLE_DEVICES and break forks.
     is_too_early = any(map(os.path.exists, _GPU_DRIVERS)) and os.getpid() not in _cuda_started_in
     candidates = [device for device in DEVICES if not (device is ProfilerActivity.CUDA and is_too_early)]
-    present = (
-        one for one in candidates if torch_internals.is_present(one) and torch_internals.can_trace(one)
-    )
-    return frozenset([ProfilerActivity.CPU, *present])
+    present = filter(torch_internals.is_present, candidates)
+    return frozenset([ProfilerActivity.CPU, *filter(torch_internals.can_trace, present)])
 
 
 def rank_and_world_size() -> tuple[int, int] | None:
@@ -97,7 +96,7 @@ def _wrap(owner: Any, name: str, before: Callable[[], object]) -> None:
 
 
 def _on_optimizer_step(end_step: Callable[[], None]) -> None:
-    """Outside the step's own label. A post-hook would run inside it."""
+    """Call `end_step` after each optimizer step. A post-hook would run too early, inside the step's label."""
     with_label = torch.optim.Optimizer.profile_hook_step
 
     def profile_hook_step(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -107,7 +106,7 @@ def _on_optimizer_step(end_step: Callable[[], None]) -> None:
         def step(*arguments: Any, **keywords: Any) -> Any:
             if torch.compiler.is_compiling() or getattr(_this_thread, "is_stepping", False):
                 return labelled(*arguments, **keywords)
-            _this_thread.is_stepping = True  # an optimizer that wraps others takes one step
+            _this_thread.is_stepping = True  # An optimizer that wraps others takes only one step.
             try:
                 result = labelled(*arguments, **keywords)
             finally:
@@ -121,7 +120,7 @@ def _on_optimizer_step(end_step: Callable[[], None]) -> None:
 
 
 def _on_label_end(wanted: str, end_step: Callable[[], None]) -> None:
-    """A `*` at the end of the name stands for anything."""
+    """Call `end_step` whenever a label named `wanted` ends. A final `*` in the name matches any text."""
 
     def watched(leave: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(leave)
@@ -151,7 +150,7 @@ def _follow_parents_steps(folder: str, current: Current) -> None:
 
 
 def _leave_out_compiling(current: Current) -> None:
-    """A compilation becomes one label, without the thousands of ops that it runs on fake tensors."""
+    """Record each compilation as one label, without the thousands of ops that it runs on fake tensors."""
 
     def begin() -> None:
         controller = current()
@@ -164,7 +163,7 @@ def _leave_out_compiling(current: Current) -> None:
             torch._C._autograd._enable_record_function(True)
             label.__exit__(None, None, None)
 
-    # Not by registering, which `torch._dynamo.reset()` undoes.
+    # `torch._dynamo.reset()` would remove registered callbacks, so wrap the methods that run them.
     handler = sys.modules["torch._dynamo.callback"].callback_handler
     _wrap(handler, "run_start_callbacks", begin)
     _wrap(handler, "run_end_callbacks", end)
@@ -182,10 +181,8 @@ def _make_way_for_torchs_profiler(current: Current) -> None:
             controller = current()
             if controller is None:
                 return disable(*arguments)
-            if (
-                not controller.has_guest and controller.is_recording
-            ):  # a framework's clean-up, which sees only us
-                return None
+            if not controller.has_guest and controller.is_recording:
+                return None  # A framework is cleaning up, and has mistaken our recording for its own.
             try:
                 return disable(*arguments)
             finally:
@@ -196,21 +193,18 @@ def _make_way_for_torchs_profiler(current: Current) -> None:
 
     modules = [torch.autograd, torch.autograd.profiler, getattr(torch.autograd, "profiler_legacy", None)]
     for module in filter(None, modules):
-        for name in vars(module).keys() & {
-            "_prepare_profiler",
-            "_enable_profiler",
-            "_enable_profiler_legacy",
-        }:
+        names = vars(module).keys()
+        for name in names & {"_prepare_profiler", "_enable_profiler", "_enable_profiler_legacy"}:
             _wrap(module, name, arrive)
-        for name in vars(module).keys() & {"_disable_profiler", "_disable_profiler_legacy"}:
+        for name in names & {"_disable_profiler", "_disable_profiler_legacy"}:
             setattr(module, name, leaving(getattr(module, name)))
-    # torch's profiler says that it runs before it starts, and our stop would unsay that.
+    # torch sets its "profiler is running" flag before it starts. If we stopped later, we would clear the flag.
     _wrap(torch.autograd.profiler, "_run_on_profiler_start", arrive)
     _stay_announced(current)
 
 
 def _stay_announced(current: Current) -> None:
-    """And afterwards it says that none runs, when we do again."""
+    """Set the "profiler is running" flag again after torch's profiler clears it, if we are recording."""
     announce = torch.autograd.profiler._run_on_profiler_stop
 
     def _run_on_profiler_stop() -> None:

@@ -1,4 +1,4 @@
-"""The data of the page's charts. Each takes a number of bytes, and says what it leaves out for them."""
+"""The data of the page's charts. Each chart must fit in a number of bytes, and says what it leaves out."""
 
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -16,11 +16,13 @@ from opscope.formats.html.tables import as_bytes, page_text
 from opscope.trace.numbering import Numbering
 
 Data = dict[str, Any]
-_MOST_BARS, _MOST_OWNERS, _MOST_MOMENTS = 300, 10, 3000
+_MOST_BARS = 300
+_MOST_OWNERS = 10
+_MOST_MOMENTS = 3000
 
 
 def _fitted(make: Callable[[int], Data], bytes_each: int, most_bytes: float) -> Data:
-    """`make` takes a number of items. Names can be of any length, so their size is found by trying."""
+    """Call `make` with fewer and fewer items until its data fits. Names vary, so `bytes_each` is a guess."""
     count = max(1, int(most_bytes / bytes_each))
     while len(as_bytes(data := make(count))) > most_bytes and count > 1:
         count //= 2
@@ -41,21 +43,23 @@ class Charts:
                 for title in self._flames
             ],
             "memory": [
-                _fitted(partial(self._memory, one), 200, 0.25 * most_bytes / len(devices)) for one in devices
+                _fitted(partial(self._memory, name), 200, 0.25 * most_bytes / len(devices))
+                for name in devices
             ],
         }
 
     def _bars(self, most: int) -> Data:
-        """Of many steps, the slowest of each run."""
+        """Return the bars of the steps. If there are too many, keep the slowest of each group of neighbours."""
         steps, rows = self._steps, self._steps.rows()
         typical, slowest = typical_and_slowest(steps)
         runs = np.array_split(np.arange(len(steps)), min(len(steps), most, _MOST_BARS))
         bars = []
-        for at in sorted({typical, slowest, *(int(run[steps.wall[run].argmax()]) for run in runs)}):
-            step, device_end = rows[at], (steps.on_device[1].item(at) - self._trace.info.start_ns) / 1000
+        for index in sorted({typical, slowest, *(int(run[steps.wall[run].argmax()]) for run in runs)}):
+            step = rows[index]
+            device_end = (steps.on_device[1].item(index) - self._trace.info.start_ns) / 1000
             bars.append(
                 {
-                    "at": at,
+                    "at": index,
                     "step": step.step,
                     "kind": step.kind,
                     "from": step.start_us,
@@ -82,15 +86,13 @@ class Charts:
 
     @cached_property
     def _flames(self) -> dict[str, Flame]:
-        found = (
-            {"Python and ops": host_flame(self._timetable, with_python=True)}
-            if len(self._trace.calls)
-            else {}
-        )
-        found["Labels and ops"] = host_flame(self._timetable, with_python=False)
-        return found | (
-            {"Kernels": device_flame(self._timetable)} if len(self._timetable.device_work) else {}
-        )
+        flames = {}
+        if len(self._trace.calls):
+            flames["Python and ops"] = host_flame(self._timetable, with_python=True)
+        flames["Labels and ops"] = host_flame(self._timetable, with_python=False)
+        if len(self._timetable.device_work):
+            flames["Kernels"] = device_flame(self._timetable)
+        return flames
 
     def _flame(self, title: str, most: int) -> Data:
         flame, names = self._flames[title], Numbering[str]()

@@ -13,7 +13,8 @@ from opscope.formats.section import Column, Section
 from opscope.formats.table import gap_lines, note_lines
 from opscope.units import format_memory, format_time
 
-_NOTICEABLE, _MUCH = 0.02, 0.1
+_NOTICEABLE_DRIFT = 0.02
+_LARGE_DRIFT = 0.1
 _COLUMNS = (
     Column("name", "Name", is_text=True),
     Column("measure", "Measure"),
@@ -24,7 +25,7 @@ _COLUMNS = (
 
 
 def _cells(change: Difference) -> dict[str, str]:
-    """As text, since a row's unit depends on its measure."""
+    """Return a row's cells as text, because its unit depends on its measure."""
 
     def amount(value: float) -> str:
         if change.measure == CALLS:
@@ -40,8 +41,8 @@ def _cells(change: Difference) -> dict[str, str]:
     }
 
 
-def section(found: Iterable[Difference]) -> Section:
-    return Section(name="changes", title="Changes", columns=_COLUMNS, rows=[_cells(one) for one in found])
+def _section(changes: Iterable[Difference]) -> Section:
+    return Section(name="changes", title="Changes", columns=_COLUMNS, rows=list(map(_cells, changes)))
 
 
 @dataclass
@@ -54,29 +55,32 @@ class Verdict:
 
     def __post_init__(self) -> None:
         self.differences = self.comparison.differences(self.threshold, self.min_share)
-        self.regressions = [one for one in self.differences if one.is_regression]
+        self.regressions = [row for row in self.differences if row.is_regression]
 
     def _method(self) -> str:
         comparison = self.comparison
         *before, after = (f"{count:,}" for count in comparison.steps)
         if comparison.is_per_step:
-            text = f"Times are the 10th percentile of {', '.join(before)} and {after} steps."
+            text = f"Times are the 10th percentile over {', '.join(before)} old and {after} new steps."
             text += f" A step is {comparison.sign}."
         else:
-            text = "Figures are totals, which noise can sway: the profiles have no steps of one kind."
-        if abs((slowdown := median(comparison.slowdowns)) - 1) >= _NOTICEABLE:
-            text += f" By its small ops the machine took {slowdown - 1:+.0%} time, which the threshold allows for."
-        if min(comparison.slowdowns) <= 1 - _MUCH:
-            text += " A baseline ran on a much slower machine, which can hide a regression: record it again."
-        text += " Before is the largest among the baselines." if len(before) > 1 else ""
-        return text + "".join(f" {one} is not compared: one side lacks it." for one in comparison.uncompared)
+            text = "The profiles have no comparable steps, so the figures are totals, which are noisier."
+        if abs((slowdown := median(comparison.slowdowns)) - 1) >= _NOTICEABLE_DRIFT:
+            change = f"{abs(slowdown - 1):.0%} {'more' if slowdown > 1 else 'less'}"
+            text += f" Small ops show that the machine took {change} time. The threshold allows for this."
+        if min(comparison.slowdowns) <= 1 - _LARGE_DRIFT:
+            text += " A baseline ran on a much slower machine, which can hide a regression. Record it again."
+        text += " The column Before shows the largest figure among the baselines." if len(before) > 1 else ""
+        for measure in comparison.uncompared:
+            text += f" The measure {measure} is not compared, because only one side has it."
+        return text
 
     def _shown(self, limit: int) -> Section:
-        grown = (one for one in self.differences if one.name == TOTAL or one.measure == PEAK or one.share > 0)
+        grown = (row for row in self.differences if row.name == TOTAL or row.measure == PEAK or row.share > 0)
         rows: list[Difference] = []
-        for _, differences in groupby(grown, lambda one: one.measure):
-            rows += islice(differences, None if limit < 0 else limit + 1)  # and the total
-        return section(rows)
+        for _, differences in groupby(grown, lambda row: row.measure):
+            rows += islice(differences, None if limit < 0 else limit + 1)  # The extra row is the total.
+        return _section(rows)
 
     def _for_people(self, limit: int, is_markdown: bool) -> str:
         tabulate = as_markdown if is_markdown else as_text
@@ -86,12 +90,12 @@ class Verdict:
         text = tabulate(self._shown(limit)) + remarks
         if self.threshold is None:
             return text
-        heading = f"\nOver the threshold of {self.threshold:g}%:"
+        text += f"\nOver the threshold of {self.threshold:g}%:"
         if self.regressions:
-            return text + heading + ("\n\n" if is_markdown else "\n") + tabulate(section(self.regressions))
-        text += f"{heading} nothing{', in what is there of a partial profile' if self.gaps else ''}."
-        if any((one.percent or 0) > self.threshold for one in self.differences):
-            text += " What shows more is a small share of its total, or within the noise."
+            return text + ("\n\n" if is_markdown else "\n") + tabulate(_section(self.regressions))
+        text += " nothing. But a profile is partial." if self.gaps else " nothing."
+        if any((row.percent or 0) > self.threshold for row in self.differences):
+            text += " The rows that grew by more are a small share of their total, or within the noise."
         return f"{text}\n"
 
     def render(self, form: str, limit: int) -> str:
@@ -99,8 +103,8 @@ class Verdict:
             return self._for_people(limit, form == "markdown")
         document = {
             "threshold": self.threshold,
-            "regressions": [asdict(one) for one in self.regressions],
-            "changes": [asdict(one) for one in self.differences],
+            "regressions": [asdict(row) for row in self.regressions],
+            "changes": [asdict(row) for row in self.differences],
             "per_step": self.comparison.is_per_step,
             "steps": self.comparison.steps,
             "method": self._method(),

@@ -1,4 +1,4 @@
-"""The HTML report: the findings, every report that the profiles allow, and the charts. Its size is bounded."""
+"""Gathers the data of the HTML report, within a limit on its size: the findings, the tables and the charts."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,25 +21,26 @@ from opscope.trace.trace import Trace
 from opscope.units import format_count, format_time
 from opscope.utils.files import StrPath
 
-_BYTES_OF_PROFILES, _BYTES_OF_THE_JOB = 3_400_000, 500_000
+_BYTES_OF_PROFILES = 3_400_000
+_BYTES_OF_THE_JOB = 500_000
 _BYTES_OF_THE_LATEST_RANK = 600_000
-"""Among many ranks, the one that may be the straggler gets more than its share."""
+"""The rank that waits least may be the straggler, so it gets this much however many ranks there are."""
 _LEAST_BYTES = 12_000
 _MOST_REMARKS = 100
 
 
 def _tables(sections: Sequence[tuple[str, Section]], most_bytes: float) -> list[Data]:
-    """Each section comes with its report's name. What the short tables do not use goes to the long ones."""
+    """Turn pairs of report name and section into tables. The long tables get the bytes that the short leave."""
     tables = {}
-    for left, (report, section) in enumerate(sorted(sections, key=lambda pair: len(pair[1].rows))):
-        tables[report] = table_of(section, most_bytes / (len(sections) - left))
+    for done, (report, section) in enumerate(sorted(sections, key=lambda pair: len(pair[1].rows))):
+        tables[report] = table_of(section, most_bytes / (len(sections) - done))
         tables[report] |= {"report": report, "view": REPORTS[report].view or section.title}
         most_bytes -= len(as_bytes(tables[report]))
     return [tables[report] for report, _ in sections]
 
 
 def _remarks(texts: Sequence[str]) -> list[str]:
-    more = [f"and {len(texts) - _MOST_REMARKS:,} more"] if len(texts) > _MOST_REMARKS else []
+    more = [f"Another {len(texts) - _MOST_REMARKS:,} are not shown."] if len(texts) > _MOST_REMARKS else []
     return [*map(page_text, texts[:_MOST_REMARKS]), *more]
 
 
@@ -82,12 +83,12 @@ class Page:
     def __init__(
         self, asked_for: str | None = None, profiles: int = 1, sort_by: str | None = None, row_limit: int = -1
     ) -> None:
-        """`profiles` is how many will be added. They share the page's bytes."""
+        """Start a page for this number of `profiles`, which share its bytes equally."""
         self._asked_for, self._order = asked_for, (sort_by, row_limit)
         self._share = _BYTES_OF_PROFILES / profiles
         summed = asked_for if asked_for and isinstance(REPORTS[asked_for].gatherer(), SummedOps) else "op"
         self._of_all = Reports(
-            [*JOB_REPORTS, summed] if profiles > 1 else [one for one in JOB_REPORTS if one == asked_for]
+            [*JOB_REPORTS, summed] if profiles > 1 else [name for name in JOB_REPORTS if name == asked_for]
         )
         self._explainer = Explainer()
         self._profiles: list[tuple[Data, bytes]] = []
@@ -107,30 +108,27 @@ class Page:
             if self._share >= _LEAST_BYTES:
                 packed = as_bytes(details.within(self._share))
             if is_latest:
-                self._latest = (
-                    waiting,
-                    len(self._profiles),
-                    as_bytes(details.within(_BYTES_OF_THE_LATEST_RANK)),
-                )
+                larger = as_bytes(details.within(_BYTES_OF_THE_LATEST_RANK))
+                self._latest = (waiting, len(self._profiles), larger)
         self._profiles.append((_identity(trace, source), packed))
 
     def set_gaps(self, gaps: list[str]) -> None:
-        """In place of the profiles' own, for a caller who knows of more."""
+        """Replace the profiles' own list of what is missing. A command also knows about missing files."""
         self._of_all.gaps = gaps
 
     def _findings(self) -> Data:
         explanation = Explanation(self._explainer)
         listed = [
             {
-                "cause": one.cause,
-                "where": page_text(one.where),
-                "detail": page_text(one.detail),
-                "advice": one.advice,
-                "share": one.share,
-                "shareInWords": share_in_words(one),
-                "rank": self._explainer.rank_of(one),
+                "cause": finding.cause,
+                "where": page_text(finding.where),
+                "detail": page_text(finding.detail),
+                "advice": finding.advice,
+                "share": finding.share,
+                "shareInWords": share_in_words(finding),
+                "rank": self._explainer.rank_of(finding),
             }
-            for one in explanation
+            for finding in explanation
         ]
         return {
             "listed": listed,
@@ -140,28 +138,23 @@ class Page:
         }
 
     def _ordered_profiles(self) -> list[Data]:
-        """Stragglers first."""
-        late, found = [one.rank for one in self._explainer.stragglers.found()], []
-        for at, (identity, packed) in enumerate(self._profiles):
-            packed = self._latest[2] if self._latest and self._latest[1] == at else packed
-            found.append(
-                identity | {"isStraggler": identity["rank"] in late, "details": msgspec.Raw(packed)}
-            )
-        return sorted(found, key=lambda one: late.index(one["rank"]) if one["isStraggler"] else len(late))
+        """Return the data of each profile, with the stragglers first."""
+        late = [straggler.rank for straggler in self._explainer.stragglers.found()]
+        rows = []
+        for index, (identity, packed) in enumerate(self._profiles):
+            packed = self._latest[2] if self._latest and self._latest[1] == index else packed
+            rows.append(identity | {"isStraggler": identity["rank"] in late, "details": msgspec.Raw(packed)})
+        return sorted(rows, key=lambda row: late.index(row["rank"]) if row["isStraggler"] else len(late))
 
     def write(self, path: StrPath, title: str, notes: Sequence[str] = ()) -> None:
-        of_all = [
-            (
-                name,
-                section
-                if isinstance(gatherer, AcrossRanks)
-                else replace(section, name="all_ops", title="Ops of all profiles"),
-            )
-            for name, gatherer in self._of_all.gatherers.items()
-            for section in gatherer.sections(*self._order)
-        ]
+        of_all = []
+        for name, gatherer in self._of_all.gatherers.items():
+            for section in gatherer.sections(*self._order):
+                if not isinstance(gatherer, AcrossRanks):
+                    section = replace(section, name="all_ops", title="Ops of all profiles")
+                of_all.append((name, section))
         if self._asked_for in JOB_REPORTS and self._asked_for not in dict(of_all):
-            raise ProfilerError(f"no profile has a {self._asked_for} to report")
+            raise ProfilerError(f"No profile has a {self._asked_for} to report. Choose another report.")
         data = {
             "gaps": _remarks(self._of_all.gaps),
             "notes": _remarks(notes),

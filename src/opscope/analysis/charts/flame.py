@@ -1,4 +1,4 @@
-"""Time by call path, with equal paths merged."""
+"""The data of a flame graph: the time of each call path, with equal paths merged."""
 
 from typing import Any
 
@@ -16,30 +16,28 @@ _PLUMBING = (": _call_impl", ": _wrapped_call_impl")
 
 
 class Flame:
-    """Each node comes after its parent, and takes no longer."""
+    """A tree of call paths, in columns. Each node comes after its parent, and has no more time than it."""
 
     def __init__(self, timetable: Timetable) -> None:
         self._timetable = timetable
-        self.names = Numbering[str]({name: at for at, name in enumerate(timetable.names)})
+        self.names = Numbering[str]({name: index for index, name in enumerate(timetable.names)})
         self.parent, self.name, self.time_ns, self.calls = (np.empty(0, np.int64) for _ in range(4))
 
     def _add(self, parent: Array, name: Array, time_ns: Array, calls: Array) -> Array:
-        """Returns the node of each."""
+        """Add a node for each distinct pair of parent and name. Return the node of each row."""
         paths, path = np.unique((parent.astype(np.int64) + 1) << 32 | name, return_inverse=True)
         first = len(self.parent)
-        self.parent, self.name = (
-            np.append(self.parent, (paths >> 32) - 1),
-            np.append(self.name, paths & 0xFFFFFFFF),
-        )
+        self.parent = np.append(self.parent, (paths >> 32) - 1)
+        self.name = np.append(self.name, paths & 0xFFFFFFFF)
         self.time_ns = np.append(self.time_ns, np.bincount(path, time_ns).astype(np.int64))
         self.calls = np.append(self.calls, np.bincount(path, calls).astype(np.int64))
-        found: Array = first + path
-        return found
+        nodes: Array = first + path
+        return nodes
 
     def _add_tree(
         self, parent: Array, is_shown: Array, name: Array, time_ns: Array, calls: Array, under: Array
     ) -> Array:
-        """`under` has the node for each row that has no shown ancestor. Returns each row's nearest node."""
+        """Add the shown rows, and return each row's nearest node. A top row goes below its node in `under`."""
         nearest = np.append(nearest_marked(parent, is_shown), NONE)
         node, waiting = np.full(len(parent) + 1, _UNREACHED, np.int32), np.flatnonzero(is_shown)
         for _ in range(_MAX_DEPTH):
@@ -54,18 +52,18 @@ class Flame:
         return np.where(nearest == NONE, np.append(under, NONE), node[nearest])
 
     def add_frames(self) -> Array:
-        """Returns each frame's node. Built-ins that run ops are left out, and so is `Module.__call__`'s inside."""
+        """Add the Python frames and return their nodes. Hide built-ins that run ops, and torch's call helpers."""
         trace, calls = self._timetable.trace, self._timetable.trace.calls
         count, runs_ops = len(trace.frames), np.zeros(len(trace.frames) + 1, bool)
         runs_ops[trace.spans.frame] = True
         is_hidden = [
-            one.name.endswith(_PLUMBING) or (runs_ops[at] and one.name.startswith("<built-in"))
-            for at, one in enumerate(trace.frames)
+            frame.name.endswith(_PLUMBING) or (runs_ops[index] and frame.name.startswith("<built-in"))
+            for index, frame in enumerate(trace.frames)
         ]
         return self._add_tree(
-            np.array([one.parent for one in trace.frames], np.int32),
+            np.array([frame.parent for frame in trace.frames], np.int32),
             ~np.array(is_hidden, bool),
-            np.array([self.names[one.name] for one in trace.frames], np.int64),
+            np.array([self.names[frame.name] for frame in trace.frames], np.int64),
             np.bincount(calls.frame, calls.end - calls.start, count),
             np.bincount(calls.frame, minlength=count),
             np.full(count, NONE),
@@ -87,26 +85,20 @@ class Flame:
             np.ones(len(rows)),
         )
         times, parents = [*self.time_ns.tolist(), 0], self.parent.tolist()
-        for at in reversed(range(len(parents))):
-            times[parents[at]] += times[at]
+        for node in reversed(range(len(parents))):
+            times[parents[node]] += times[node]
         self.time_ns = np.array(times[:-1], np.int64)
 
     def largest(self, most: int) -> list[list[Any]]:
-        """As `[parent, name, microseconds, calls]`."""
+        """Return the `most` nodes with the most time, each as `[parent, name, microseconds, calls]`."""
         names, new_number = list(self.names), {NONE: NONE}
         order = np.argsort(-self.time_ns, kind="stable")[:most]
         nodes: list[list[Any]] = []
-        for at in np.sort(order[self.time_ns[order] > 0]).tolist():
-            if (parent := self.parent.item(at)) in new_number:
-                new_number[at] = len(nodes)
-                nodes.append(
-                    [
-                        new_number[parent],
-                        names[self.name[at]],
-                        self.time_ns.item(at) / 1000,
-                        self.calls.item(at),
-                    ]
-                )
+        for node in np.sort(order[self.time_ns[order] > 0]).tolist():
+            if (parent := self.parent.item(node)) in new_number:
+                new_number[node] = len(nodes)
+                time_us = self.time_ns.item(node) / 1000
+                nodes.append([new_number[parent], names[self.name[node]], time_us, self.calls.item(node)])
         return nodes
 
     def __len__(self) -> int:
@@ -117,7 +109,7 @@ def _with_ops(timetable: Timetable, with_python: bool) -> tuple[Flame, Array]:
     flame, spans = Flame(timetable), timetable.spans
     if not with_python:
         return flame, flame.add_ranges(np.ones(len(spans), bool), np.broadcast_to(NONE, len(spans)))
-    # A range with Python inside would claim the same time as that Python's frames.
+    # Hide each range that has Python calls inside, because their frames already show that time.
     is_shown = timetable.means(
         Meaning.OP, Meaning.BACKWARD, Meaning.COLLECTIVE_CALL, Meaning.RUNTIME_CALL, Meaning.SYNCHRONIZE
     )
@@ -128,7 +120,7 @@ def _with_ops(timetable: Timetable, with_python: bool) -> tuple[Flame, Array]:
 
 
 def host_flame(timetable: Timetable, with_python: bool) -> Flame:
-    """Under Python's frames, or else under labels."""
+    """Return the host's ops, under the Python frames that called them or else under their labels."""
     return _with_ops(timetable, with_python)[0]
 
 

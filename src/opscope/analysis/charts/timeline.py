@@ -1,4 +1,4 @@
-"""The events of a few steps, or of all if they are few, laid out in lanes."""
+"""Lays out events in the lanes of the timeline. If there are too many events, it keeps only two steps."""
 
 from typing import NamedTuple
 
@@ -18,12 +18,12 @@ class Slice(NamedTuple):
     length_us: float
     name: int
     cause: int
-    """The slice of the op that launched it, or -1."""
+    """The index of the slice whose op launched this kernel, or -1."""
 
 
 class Lane(NamedTuple):
     kind: str
-    """One of python, thread, beside, stream, interpreter and merged."""
+    """One of "python", "thread", "beside", "stream", "interpreter" and "merged"."""
     title: str
 
 
@@ -32,9 +32,9 @@ class Layout(NamedTuple):
     names: list[str]
     slices: list[Slice]
     steps: list[int] | None
-    """The positions of those that it holds, or None for all."""
+    """The positions of the steps in the layout, or None if it has all steps."""
     left_out: int
-    """Events of those steps, all shorter than the ones that it holds."""
+    """How many of the shortest events of those steps are left out."""
 
 
 def typical_and_slowest(steps: Steps) -> tuple[int, int]:
@@ -43,7 +43,7 @@ def typical_and_slowest(steps: Steps) -> tuple[int, int]:
 
 
 class Timeline:
-    """Spans, Python calls and the interpreter's pauses are numbered as one list, in that order."""
+    """All events of a profile in one list: first the spans, then the Python calls, then the GC pauses."""
 
     def __init__(self, steps: Steps) -> None:
         self._steps, self._trace = steps, steps.timetable.trace
@@ -52,18 +52,18 @@ class Timeline:
         self._end = np.concatenate([trace.spans.end, trace.calls.end, pauses[:, 1]])
         self._is_hidden = np.zeros(len(self._start), bool)
         self._is_hidden[: len(trace.spans)] = trace.tree.folded | trace.per_signature(
-            one.category == "Trace" for one in trace.signatures
+            signature.category == "Trace" for signature in trace.signatures
         )
 
-    def _in_step(self, at: int) -> Array:
-        first, after = self._steps.start[at], self._steps.end[at]
-        found = (self._start < after) & (self._end > first)
+    def _in_step(self, index: int) -> Array:
+        first, after = self._steps.start[index], self._steps.end[index]
+        is_inside = (self._start < after) & (self._end > first)
         caused = caused_at(self._trace)
-        found[: len(caused)] |= (caused >= first) & (caused < after)
-        return np.flatnonzero(found & ~self._is_hidden)
+        is_inside[: len(caused)] |= (caused >= first) & (caused < after)
+        return np.flatnonzero(is_inside & ~self._is_hidden)
 
     def _longest(self, events: Array, most: int) -> Array:
-        """With the op of each kernel among them."""
+        """Return about `most` of the longest events, and the op that launched each kernel among them."""
         if len(events) <= most:
             return events
         kept = events[np.argsort(self._start[events] - self._end[events], kind="stable")[: most * 3 // 4]]
@@ -74,16 +74,16 @@ class Timeline:
         if len(self._start) <= most:
             return self._laid_out(np.flatnonzero(~self._is_hidden), None, 0)
         chosen = sorted(set(typical_and_slowest(self._steps)))
-        each = [self._in_step(at) for at in chosen]
+        each = [self._in_step(index) for index in chosen]
         smaller = min(map(len, each)) if len(each) > 1 else 0
         kept = np.unique(
-            np.concatenate([self._longest(one, max(most // len(each), most - smaller)) for one in each])
+            np.concatenate([self._longest(step, max(most // len(each), most - smaller)) for step in each])
         )
         dropped = np.setdiff1d(np.concatenate(each), kept)
         return self._with_merged(self._laid_out(kept, chosen, len(dropped)), dropped, most // 8)
 
     def _with_merged(self, layout: Layout, dropped: Array, most: int) -> Layout:
-        """Without them, a stream full of short kernels would look idle."""
+        """Add lanes that merge the dropped events. Otherwise a stream of short kernels would look idle."""
         spans, origin = self._trace.spans, self._trace.info.start_ns
         dropped = dropped[dropped < len(spans)]
         tracks = np.unique(spans.track[dropped]).tolist()
@@ -98,7 +98,7 @@ class Timeline:
             for start, end in zip(
                 busy.start[np.append(0, widest_gaps + 1)], busy.end[np.append(widest_gaps, -1)], strict=True
             ):
-                layout.names.append(f"{starts.searchsorted(end) - starts.searchsorted(start):,} short")
+                layout.names.append(f"{starts.searchsorted(end) - starts.searchsorted(start):,} short events")
                 times = int(start - origin) / 1000, int(end - start) / 1000
                 layout.slices.append(Slice(len(layout.lanes) - 1, 0, *times, len(layout.names) - 1, NONE))
         return layout
@@ -125,15 +125,15 @@ class Timeline:
     def _laid_out(self, events: Array, steps: list[int] | None, left_out: int) -> Layout:
         trace = self._trace
         events = events[np.lexsort((-self._end[events], self._start[events]))]
-        position = {event: at for at, event in enumerate(events.tolist())}
+        position = {event: index for index, event in enumerate(events.tolist())}
         described = [self._lane_and_name(event) for event in position]
         order = ("thread", "stream", "python", "beside", "interpreter")
 
-        def place(lane: Lane) -> tuple[int, int, str]:
+        def lane_order(lane: Lane) -> tuple[int, int, str]:
             return order.index(lane.kind), len(lane.title), lane.title
 
-        lanes = sorted(dict.fromkeys(lane for lane, _ in described), key=place)
-        number, names, slices = {lane: at for at, lane in enumerate(lanes)}, Numbering[str](), []
+        lanes = sorted(dict.fromkeys(lane for lane, _ in described), key=lane_order)
+        number, names, slices = {lane: index for index, lane in enumerate(lanes)}, Numbering[str](), []
         open_ends: dict[Lane, list[int]] = {lane: [] for lane in lanes}
         for event, (lane, name) in zip(position, described, strict=True):
             start, end, ends = self._start.item(event), self._end.item(event), open_ends[lane]

@@ -1,4 +1,4 @@
-"""A profile as one figure per step, for each thing that `opscope diff` compares."""
+"""Reduces a profile to one figure per step, for each thing that `opscope diff` compares."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -25,16 +25,16 @@ class Key(NamedTuple):
 
 @dataclass
 class Samples:
-    """Microseconds, calls or bytes. A peak has one figure for the whole profile."""
+    """The figures of one profile, in microseconds, calls or bytes. A peak has one figure for all steps."""
 
     per_step: dict[Key, Array]
     in_all: dict[Key, Array]
-    """With the whole profile as one step."""
+    """The same figures, with the whole profile taken as one step."""
     sign: str
     steps: int
     has_failed: bool
     around_us: float | None
-    """If the steps are a guess: the work before the first, and from the start of the last."""
+    """If the steps are guessed, the time of the work before the first step and from the start of the last."""
 
     @property
     def has_ops(self) -> bool:
@@ -46,19 +46,20 @@ class Samples:
 
 
 def _peaks(trace: Trace) -> dict[Key, Array]:
-    """The CPU's allocator knows only of the blocks made since the start, and a device's of all."""
-    made, found = trace.allocations, {}
-    device = made.device_type.astype(np.int32) * 256 + made.device_index + 1
+    """Return each device's peak memory. On the CPU, only blocks allocated during the recording count."""
+    allocations = trace.allocations
+    peaks = {}
+    device = allocations.device_type.astype(np.int32) * 256 + allocations.device_index + 1
     for number in np.unique(device).tolist():
         kind, index = divmod(number, 256)
-        rows = np.flatnonzero((device == number) & ~made.failed)
-        rows = rows[np.argsort(made.time[rows], kind="stable")]
-        peak = np.cumsum(made.bytes[rows]).max(initial=0)
+        rows = np.flatnonzero((device == number) & ~allocations.failed)
+        rows = rows[np.argsort(allocations.time[rows], kind="stable")]
+        peak = np.cumsum(allocations.bytes[rows]).max(initial=0)
         if kind not in HOST_MEMORY:
-            peak = max(peak, made.total_allocated[rows].max(initial=0))
-        name = next((one.name.lower() for one in DeviceType if one.value == kind), str(kind))
-        found[Key(PEAK, f"{name}:{index - 1}" if index else name)] = np.array([peak])
-    return found
+            peak = max(peak, allocations.total_allocated[rows].max(initial=0))
+        name = next((known.name.lower() for known in DeviceType if known.value == kind), str(kind))
+        peaks[Key(PEAK, f"{name}:{index - 1}" if index else name)] = np.array([peak])
+    return peaks
 
 
 def _by_name(
@@ -68,7 +69,7 @@ def _by_name(
     rows, amounts = rows[is_in_step], amounts[is_in_step]
     names, name = np.unique(timetable.name[rows], return_inverse=True)
     sums = np.bincount(name * steps + step[rows], amounts, len(names) * steps).reshape(-1, steps)
-    return {Key(measure, timetable.names[one]): each for one, each in zip(names.tolist(), sums, strict=True)}
+    return {Key(measure, timetable.names[code]): row for code, row in zip(names.tolist(), sums, strict=True)}
 
 
 def _figures(timetable: Timetable, start: Array, end: Array, wall: Array) -> dict[Key, Array]:
@@ -77,12 +78,12 @@ def _figures(timetable: Timetable, start: Array, end: Array, wall: Array) -> dic
     step = start.searchsorted(caused, "right") - 1
     step[caused > end[step]] = NONE
     is_counted = tree.is_torch_range & ~tree.folded & ~timetable.spans.is_async
-    # A step's own time is Python, and a wait is the device's time or another rank's.
+    # A step label's self time counts as Python, and a wait is really the time of a device or of another rank.
     ranges = np.flatnonzero(
         is_counted & ~timetable.means(Meaning.STEP, Meaning.SYNCHRONIZE, Meaning.COLLECTIVE)
     )
     ops, work = np.flatnonzero(is_counted & timetable.means(Meaning.OP)), timetable.rows(*DEVICE_WORK)
-    found = {
+    figures = {
         Key(WALL, TOTAL): wall / 1000,
         Key(PYTHON, TOTAL): timetable.phases["python"].between(start, end) / 1000,
     }
@@ -91,13 +92,13 @@ def _figures(timetable: Timetable, start: Array, end: Array, wall: Array) -> dic
         (CALLS, ops, np.ones(len(ops))),
         (DEVICE, work, (timetable.spans.end[work] - timetable.spans.start[work]) / 1000),
     ]
-    if not len(work) and "device_ns" in timetable.spans.stored:  # timed by CUDA events
+    if not len(work) and "device_ns" in timetable.spans.stored:  # CUDA events timed the ops.
         timed[-1] = (DEVICE, ranges, tree.self_device_ns[ranges] / 1000)
     for measure, rows, amounts in timed:
         by_name = _by_name(timetable, measure, rows, step, amounts, count)
         if by_name or measure != DEVICE:
-            found |= {Key(measure, TOTAL): sum(by_name.values(), np.zeros(count))} | by_name
-    return found
+            figures |= {Key(measure, TOTAL): sum(by_name.values(), np.zeros(count))} | by_name
+    return figures
 
 
 def _around_us(steps: Steps) -> float:

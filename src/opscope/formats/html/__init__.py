@@ -1,4 +1,4 @@
-"""One offline HTML file, from data that the scripts in this folder draw."""
+"""Writes one offline HTML file, which holds the data and the scripts in this folder that draw it."""
 
 import html
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ def write_page(path: StrPath, title: str, data: Mapping[str, Any]) -> None:
     page = source("report.html").format(
         title=html.escape(title),
         style=source("report.css"),
-        script="".join(source(f"{name}.js") for name in _SCRIPTS),
+        script="\n".join(source(f"{name}.js") for name in _SCRIPTS),
         data=as_bytes(data).decode(),
     )
     with replacing(path) as file:

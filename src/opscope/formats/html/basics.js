@@ -1,4 +1,4 @@
-// What all views share. Names are only ever set as text, never as markup.
+// The helpers that all views share. A name from a profile is always set as text, never as markup.
 
 const data = JSON.parse(document.getElementById("data").textContent);
 
@@ -37,7 +37,7 @@ function onKeys(element, actions) {
   };
 }
 
-// These three round as units.py does, which takes an exact tie to the even digit.
+// The next three functions round as units.py does: an exact tie goes to the even digit.
 function fixed(value, digits) {
   const isTie = Number.isInteger(value * 2 ** (digits + 1)) && !Number.isInteger(value * 2 ** digits);
   return (isTie ? (2 * Math.round((value * 10 ** digits) / 2)) / 10 ** digits : value).toFixed(digits);
@@ -49,7 +49,7 @@ function time(us) {
 }
 
 function size(bytes) {
-  const power = [3, 2, 1].find((one) => Math.abs(bytes) >= 1024 ** one);
+  const power = [3, 2, 1].find((exponent) => Math.abs(bytes) >= 1024 ** exponent);
   return power ? `${fixed(bytes / 1024 ** power, 2)} ${["KB", "MB", "GB"][power - 1]}` : `${bytes} B`;
 }
 
@@ -61,7 +61,7 @@ const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
 const contains = (text, wanted) => text.toLowerCase().includes(wanted.toLowerCase());
 const themeColour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
 
-// For a narrow box: what tells it from its neighbours comes first.
+// Returns a name for a narrow box. The part that differs most from the neighbours' names comes first.
 function shortName(name) {
   const [, file, line, functionName] = name.slice(-300).match(/([^/]*)\((\d+)\): (.*)$/) ?? [];
   return file ? `${functionName} ${file}:${line}` : name.replace(/^(autograd::engine::evaluate_function: |nn\.Module: |void )/, "");
@@ -77,7 +77,7 @@ function colourOf(name, isKernel = false) {
   return `hsl(${hue + (shade % 16)} ${hue === 135 ? 45 : 78}% ${75 + (shade % 9)}%)`;
 }
 
-// A canvas with time along its width, which the pointer, the keys and three buttons pan and zoom.
+// A canvas with time along its width. The user pans and zooms it with the pointer, the keys or three buttons.
 class TimeCanvas {
   constructor(parent, controls, { label, height, draw, onPick, keys, anchor }) {
     this.canvas = add(parent, "canvas", { tabIndex: 0, role: "application", ariaLabel: label });
@@ -113,7 +113,7 @@ class TimeCanvas {
     };
     this.canvas.onpointercancel = () => (pressed = null);
     this.canvas.onwheel = (event) => {
-      if (!event.ctrlKey && !event.metaKey) return; // the wheel alone scrolls the page
+      if (!event.ctrlKey && !event.metaKey) return; // The wheel alone scrolls the page.
       event.preventDefault();
       this.zoom(Math.exp(clamp(event.deltaY, -60, 60) / 150), this.timeAt(event.offsetX));
     };
@@ -169,4 +169,3 @@ class TimeCanvas {
     this.drawContent(pen);
   }
 }
-

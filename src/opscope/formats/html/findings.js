@@ -1,6 +1,6 @@
-// The findings of `opscope explain`, each with a way to its evidence.
+// The findings of `opscope explain`, each with a button that leads to its evidence.
 
-// For each cause, the places to look in, the best first: a table or a view, and what to search for there.
+// Returns where a finding's evidence may be, the best first. Each entry is a table or a view, and a text to search for.
 function evidenceFor({ cause, where }) {
   const functionName = where.replace(/^.*\(\d+\): /, "): ");
   const inPython = [["python", where], ["Steps"]];
@@ -32,6 +32,5 @@ function showFindings(section, { listed, whenEmpty, hints, steps }, goToEvidence
     addButton(advice, "Show the evidence", () => goToEvidence(finding.rank, evidenceFor(finding)));
   }
   addFaint(section, steps);
-  if (hints.length) addFaint(section, `To see more: ${hints.join("; ")}.`);
+  for (const hint of hints) addFaint(section, `Hint: ${hint}`);
 }
-

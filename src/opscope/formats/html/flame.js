@@ -1,4 +1,4 @@
-// Time by call path. The top row is the whole, and each row below it is what the one above calls.
+// The flame graph. The top row is the whole time, and each row below it shows what the row above calls.
 
 const FRAME_HEIGHT = 20;
 
@@ -40,14 +40,14 @@ class FlameGraph {
     this.history = [];
     this.focus = this.chosen = this.root;
     this.remarks.textContent =
-      "Click to zoom. Keys: arrows choose, Enter zooms, Backspace goes back. The narrowest paths appear once you zoom in." +
-      (leftOut ? ` ${count(leftOut)} small paths are not in this file; their time is in their callers'.` : "");
+      "Click a box to zoom in and see narrower paths. The arrow keys select a box, Enter zooms in, and Backspace goes back." +
+      (leftOut ? ` ${count(leftOut)} small paths are not in this file. Their time is included in their callers.` : "");
     this.showMatches();
   }
 
   describe(node) {
     const calls = node.calls ? `, in ${count(node.calls)} ${node.calls === 1 ? "call" : "calls"}` : "";
-    return `${node.name}\n${time(node.us)}, ${share(node.us, this.root.us)} of all${calls}`;
+    return `${node.name}\n${time(node.us)}, ${share(node.us, this.root.us)} of the total${calls}`;
   }
 
   choose(node) {
@@ -82,9 +82,9 @@ class FlameGraph {
     }
     this.draw();
     const us = sum(outermost.map((node) => node.us));
-    const found = `${count(outermost.length)} paths match: ${time(us)}, ${share(us, this.root.us)} of all`;
-    const caveat = this.isWhole ? "" : ", or more: the small paths that this file lacks are not searched";
-    this.readout.textContent = wanted ? found + caveat : this.describe(this.chosen);
+    const result = `${count(outermost.length)} paths match: ${time(us)}, ${share(us, this.root.us)} of the total.`;
+    const caveat = this.isWhole ? "" : " More may match among the small paths that are not in this file.";
+    this.readout.textContent = wanted ? result + caveat : this.describe(this.chosen);
     const largest = outermost.reduce((best, node) => (node.us > best.us ? node : best), outermost[0]);
     if (largest) this.box.scrollTop = largest.depth * FRAME_HEIGHT - this.box.clientHeight / 2;
     return outermost;
@@ -127,4 +127,3 @@ class FlameGraph {
     this.box.style.height = `${(largestOf([...this.elements.keys()].map((node) => node.depth)) + 1) * FRAME_HEIGHT}px`;
   }
 }
-

@@ -1,4 +1,4 @@
-// One device's memory over time, with its roles and owners at a chosen moment: at first, the peak.
+// One device's memory over time, with its roles and owners at a chosen moment. The first choice is the peak.
 
 const ROLE_COLOURS = {
   parameter: "#4c86e8",
@@ -25,7 +25,7 @@ class MemoryChart {
       label: `Memory of ${memory.device} over time`,
       height: MEMORY_HEIGHT,
       draw: (pen) => this.draw(pen),
-      onPick: (us) => this.choose(memory.times.findLastIndex((one) => one <= us)),
+      onPick: (us) => this.choose(memory.times.findLastIndex((moment) => moment <= us)),
       anchor: () => memory.times[this.chosen],
       keys: {
         ArrowLeft: (event) => this.choose(this.chosen - (event.shiftKey ? 25 : 1)),
@@ -38,11 +38,11 @@ class MemoryChart {
     this.readout = add(section, "p", { className: "moment", ariaLive: "polite" });
     this.legend = add(section, "ul", { className: "legend roles" });
     this.owners = add(section, "ul", { className: "legend owners faint" });
-    const said = ["Click a moment. Keys: arrows move, with Shift further; P goes to the peak; + − 0 zoom."];
+    const sentences = ["Click a moment, or move with the arrow keys (faster with Shift). P goes to the peak, + and − zoom, and 0 resets."];
     if (memory.times.length < memory.changes) {
-      said.push(`Of ${count(memory.changes)} changes, the chart has ${count(memory.times.length)}, with each stretch's high and low.`);
+      sentences.push(`The chart shows ${count(memory.times.length)} of ${count(memory.changes)} changes: the high and low of each interval.`);
     }
-    addFaint(section, said.join(" "));
+    addFaint(section, sentences.join(" "));
     this.view.setWhole(memory.times[0], memory.times.at(-1) + (memory.times.at(-1) - memory.times[0]) / 200);
     toPeak();
   }
@@ -59,7 +59,7 @@ class MemoryChart {
       addLegendEntry(this.owners, ROLE_COLOURS[this.roles[role]], `${modules[module]}: ${this.roles[role]} ${size(bytes)}`);
     }
     const rest = owners[at] ? total - sum(owners[at].map(([, , bytes]) => bytes)) : 0;
-    if (rest > 0) add(this.owners, "li", `smaller owners: ${size(rest)}`);
+    if (rest > 0) add(this.owners, "li", `all smaller owners: ${size(rest)}`);
     this.view.bringIntoView(times[at]);
   }
 
@@ -88,4 +88,3 @@ class MemoryChart {
     pen.fillRect(x(this.chosen) - 0.75, 18, 1.5, MEMORY_HEIGHT);
   }
 }
-

@@ -4,21 +4,21 @@ const VIEWS = ["Steps", "Timeline", "Devices", "Flame graph", "Ops", "Python", "
 const byId = (id) => document.getElementById(id);
 const viewId = (title) => title.toLowerCase().replaceAll(" ", "-");
 const isJob = data.profiles.length > 1;
-// What a finding can lead to, by a table's name or a view's title: its element, and perhaps its search.
-const places = new Map();
+// The targets that a finding can lead to, by a table's name or a view's title. Each has an element, and may have a search.
+const targets = new Map();
 
 function addView(parent, title) {
   const section = add(parent, "section", { id: viewId(title), tabIndex: -1 });
   add(section, "h2", title);
-  places.set(title, { element: section });
+  targets.set(title, { element: section });
   return section;
 }
 
 function addTables(section, tables) {
-  for (const table of tables.filter((one) => one.rowCount)) {
+  for (const table of tables.filter(({ rowCount }) => rowCount)) {
     const shown = new Table(section, table, table.title !== section.firstChild.textContent);
     const find = (text) => table.rows.some((row) => row.texts.includes(text)) && (shown.find(text), true);
-    places.set(table.name, { element: shown.scroller, find });
+    targets.set(table.name, { element: shown.scroller, find });
   }
   if (section.children.length === 1 && tables.length) addFaint(section, tables[0].whenEmpty || "There are no rows.");
 }
@@ -27,24 +27,24 @@ function addCharts(sections, profile) {
   const { steps, timeline, flames, memory, lacking } = profile.details;
   const markStep = showSteps(sections.Steps, steps, (bar) => shown?.showStep(bar));
   const shown = timeline.slices.length ? new Timeline(sections.Timeline, timeline, steps, markStep) : null;
-  if (shown) places.get("Timeline").find = (text) => shown.findLongest(text);
+  if (shown) targets.get("Timeline").find = (text) => shown.findLongest(text);
   else addFaint(sections.Timeline, "No events were recorded.");
 
   const flame = new FlameGraph(sections["Flame graph"], flames);
-  places.get("Flame graph").find = (text) => flame.find(text);
-  if (lacking.Python) addFaint(sections["Flame graph"], `For Python's frames: ${lacking.Python}`);
+  targets.get("Flame graph").find = (text) => flame.find(text);
+  if (lacking.Python) addFaint(sections["Flame graph"], `Python functions are not shown. ${lacking.Python}`);
 
-  for (const device of memory.filter((one) => one.times.length)) new MemoryChart(sections.Memory, device);
-  if (!memory.some((one) => one.owners.length)) {
+  for (const device of memory.filter(({ times }) => times.length)) new MemoryChart(sections.Memory, device);
+  if (!memory.some(({ owners }) => owners.length)) {
     const options = "profile_memory=True, record_shapes=True and with_stack=True, or opscope run --all";
-    const saved = profile.isFromJson ? ", and a saved profile, not a JSON trace" : "";
-    addFaint(sections.Memory, `Memory by role and module needs ${options}${saved}.`);
+    const saved = profile.isFromJson ? " It also needs a saved profile, not a JSON trace." : "";
+    addFaint(sections.Memory, `Memory by role and module needs ${options}.${saved}`);
   }
 }
 
 function showProfile(profile) {
   const box = byId("profile");
-  for (const [name, { element }] of places) if (box.contains(element)) places.delete(name);
+  for (const [name, { element }] of targets) if (box.contains(element)) targets.delete(name);
   box.replaceChildren();
   byId("facts").replaceChildren();
   for (const [term, value] of Object.entries(profile.facts)) {
@@ -53,7 +53,7 @@ function showProfile(profile) {
     add(pair, "dd", value);
   }
   if (!profile.details) {
-    add(addView(box, "Details"), "p", `This page has no room for so many. Make one of ${profile.file} alone.`);
+    add(addView(box, "Details"), "p", `This report has too many profiles to show them all. Make a report of ${profile.file} alone.`);
   } else {
     const { tables, lacking } = profile.details;
     const titles = [...new Set([...VIEWS, ...tables.map((table) => table.view)])];
@@ -79,12 +79,12 @@ function goTo(element) {
 function goToEvidence(rank, candidates) {
   const at = data.profiles.findIndex((profile) => profile.rank === rank);
   if (isJob && at >= 0 && at !== chooser.selectedIndex) showProfile(data.profiles[(chooser.selectedIndex = at)]);
-  const found = candidates.find(([name, text]) => places.has(name) && (!text || places.get(name).find?.(text)));
-  goTo(places.get(found?.[0] ?? "Steps")?.element ?? byId("details"));
+  const best = candidates.find(([name, text]) => targets.has(name) && (!text || targets.get(name).find?.(text)));
+  goTo(targets.get(best?.[0] ?? "Steps")?.element ?? byId("details"));
 }
 
 function profileTitle({ rank, file, isStraggler }) {
-  const hasTwin = data.profiles.length <= 1000 && data.profiles.filter((one) => one.rank === rank).length > 1;
+  const hasTwin = data.profiles.length <= 1000 && data.profiles.filter((other) => other.rank === rank).length > 1;
   if (rank === null) return file;
   return `Rank ${rank}${isStraggler ? ", the straggler" : ""}${hasTwin ? `, ${file}` : ""}`;
 }
@@ -103,4 +103,4 @@ const chooser =
 add(byId("chooser"), "dl", { id: "facts" });
 showProfile(data.profiles[0]);
 const askedFor = [...data.tables, ...(data.profiles[0].details?.tables ?? [])].find((table) => table.report === data.opensAt);
-if (askedFor) goTo((places.get(askedFor.name) ?? places.get(askedFor.view)).element);
+if (askedFor) goTo((targets.get(askedFor.name) ?? targets.get(askedFor.view)).element);

@@ -1,7 +1,7 @@
 // The steps as stacked bars.
 
 const PHASE_COLOURS = ["#e3b93c", "#4c86e8", "#f08a4b", "#9b72d9", "#e0608f", "#3bb3c3", "#8fa0b8"];
-const isSetApart = (bar) => bar.kind !== "" && bar.kind !== "slow";
+const isNotCounted = (bar) => bar.kind !== "" && bar.kind !== "slow";
 
 function stepTitle(bar, { typical, slowest, count: stepCount }) {
   const remarks = stepCount > 1 ? [bar.at === typical && "typical", bar.at === slowest && "slowest", bar.kind] : [];
@@ -15,7 +15,7 @@ function showSteps(section, steps, onChoice) {
   const walls = bars.map((bar) => bar.wall).sort((a, b) => a - b);
   const tallestWhole = walls.findLast((wall) => wall <= 4 * walls[Math.floor((walls.length - 1) / 2)]);
   const top = Math.min(walls.at(-1), 1.25 * tallestWhole) || 1;
-  const chart = add(section, "div", { className: "bars", role: "group", ariaLabel: "Steps; arrow keys choose one" });
+  const chart = add(section, "div", { className: "bars", role: "group", ariaLabel: "Steps. The arrow keys select a step." });
   const heading = add(section, "p", { ariaLive: "polite" });
   const legend = add(section, "ul", { className: "legend" });
   let chosen = 0;
@@ -23,7 +23,7 @@ function showSteps(section, steps, onChoice) {
   const buttons = bars.map((bar, at) => {
     const title = `${stepTitle(bar, steps)}: ${time(bar.wall)}`;
     const button = add(chart, "button", { title, ariaLabel: title, onclick: () => choose(at, true) });
-    button.classList.toggle("apart", isSetApart(bar));
+    button.classList.toggle("apart", isNotCounted(bar));
     button.classList.toggle("cut", bar.wall > top);
     bar.parts.forEach((us, part) => {
       const height = share(us, Math.max(top, bar.wall));
@@ -42,7 +42,7 @@ function showSteps(section, steps, onChoice) {
     legend.replaceChildren();
     phases.forEach((phase, part) => {
       const text = `${phase === "python" ? "other Python" : phase} ${time(bar.parts[part])} (${share(bar.parts[part], bar.wall)})`;
-      if (bars.some((one) => one.parts[part])) addLegendEntry(legend, PHASE_COLOURS[part], text);
+      if (bars.some((other) => other.parts[part])) addLegendEntry(legend, PHASE_COLOURS[part], text);
     });
     if (isByUser) {
       buttons[chosen].focus();
@@ -56,12 +56,11 @@ function showSteps(section, steps, onChoice) {
     Home: () => choose(0, true),
     End: () => choose(bars.length, true),
   });
-  const said = [`The chart's top is ${time(top)}.`];
-  if (bars.some(isSetApart)) said.push("Pale steps are set apart.");
-  if (bars.some((bar) => bar.wall > top)) said.push("One that fades out is longer than that.");
-  if (bars.length < steps.count) said.push(`Of ${count(steps.count)} steps, each bar is the slowest of its neighbours.`);
-  addFaint(section, said.join(" "));
+  const sentences = [`The top of the chart is at ${time(top)}.`];
+  if (bars.some((bar) => bar.wall > top)) sentences.push("A bar that fades out at the top is longer than that.");
+  if (bars.some(isNotCounted)) sentences.push("Pale steps are not counted in the findings.");
+  if (bars.length < steps.count) sentences.push(`There are ${count(steps.count)} steps, so each bar shows the slowest of several.`);
+  addFaint(section, sentences.join(" "));
   choose(bars.findIndex((bar) => bar.at === steps.typical), false);
   return (bar) => choose(bars.indexOf(bar), false);
 }
-

@@ -1,7 +1,7 @@
-// Any report as a table that sorts and searches. A list is a tree in which no row has children.
+// A table that the user can sort and search. A flat table is handled as a tree in which no row has children.
 
 const ROWS_AT_A_TIME = 200;
-const searches = new Map(); // by table, so that they last from one rank to the next
+const searches = new Map(); // The search text of each table, which is kept when the user picks another rank.
 
 class Table {
   constructor(parent, table, showsTitle) {
@@ -9,7 +9,7 @@ class Table {
     this.box = add(parent, "div", { className: "table", id: `table-${table.name}` });
     this.box.dataset.report = table.report;
     this.roots = this.asTree(table.rows);
-    const measured = table.rows.filter((row) => row.tag !== "label on the device"); // its span includes idle time
+    const measured = table.rows.filter((row) => row.tag !== "label on the device"); // Its span includes idle time.
     this.largest = table.columns.map((_, at) => largestOf(measured.map((row) => row.numbers[at])));
     this.isNumeric = table.columns.map((_, at) => table.rows.some((row) => row.numbers[at] !== null));
     this.sorted = { at: table.columns.findIndex((column) => column.isSorted), isDescending: true };
@@ -58,7 +58,7 @@ class Table {
     if (hasLongNames) {
       const label = add(controls, "label", { className: "faint" });
       add(label, "input", { type: "checkbox", onchange: () => this.box.classList.toggle("whole") });
-      label.append(" Whole names");
+      label.append(" Show full names");
     }
     this.search = addSearch(controls, this.table.title, () => this.drawFromTop());
     controls.hidden = this.table.rows.length < 2 && !showsTitle && !searches.get(this.table.name);
@@ -91,16 +91,16 @@ class Table {
     return [...nodes].sort((a, b) => ((value(a) > value(b)) - (value(a) < value(b))) * (isDescending ? -1 : 1));
   }
 
-  // A search shows what matches with its ancestors, whatever is folded.
-  visible(nodes, found = []) {
+  // A search shows each matching row with its ancestors, even if they are folded.
+  visible(nodes, shown = []) {
     const wanted = this.search.value;
     for (const node of this.inOrder(nodes)) {
-      const length = found.push(node);
-      if (wanted || !node.isFolded) this.visible(node.children, found);
+      const length = shown.push(node);
+      if (wanted || !node.isFolded) this.visible(node.children, shown);
       const texts = [node.row.tag ?? "", ...node.row.texts.filter((_, at) => this.isText(at))];
-      if (found.length === length && !texts.some((text) => contains(text, wanted))) found.pop();
+      if (shown.length === length && !texts.some((text) => contains(text, wanted))) shown.pop();
     }
-    return found;
+    return shown;
   }
 
   addRow(node) {
@@ -138,13 +138,12 @@ class Table {
     this.body.replaceChildren();
     nodes.slice(0, this.limit).forEach((node) => this.addRow(node));
     this.more.hidden = nodes.length <= this.limit;
-    const said = [`${count(Math.min(nodes.length, this.limit))} of ${count(rowCount)} rows.`, hint];
-    if (this.search.value) said.unshift(`The search leaves ${count(nodes.length)}. Shown:`);
+    const sentences = [`The table shows ${count(Math.min(nodes.length, this.limit))} of ${count(rowCount)} rows.`, hint];
+    if (this.search.value) sentences.unshift(`The search keeps ${count(nodes.length)} of the rows.`);
     if (rows.length < rowCount) {
-      said.push(`${count(rowCount - rows.length)} rows are not in this file, and no search finds them:`);
-      said.push(`opscope report --by ${report} --limit -1 has all.`);
+      sentences.push(`${count(rowCount - rows.length)} rows are not in this file, so the search cannot find them.`);
+      sentences.push(`To see all rows, run opscope report with --by ${report} --limit -1.`);
     }
-    this.status.textContent = said.join(" ");
+    this.status.textContent = sentences.join(" ");
   }
 }
-

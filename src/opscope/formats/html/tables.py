@@ -1,4 +1,4 @@
-"""A section as the page's script takes it, within a number of bytes."""
+"""Turns a section into the data of a table on the page, within a number of bytes."""
 
 import math
 from typing import Any
@@ -18,7 +18,7 @@ def as_bytes(data: Any) -> bytes:
 
 
 def page_text(text: str) -> str:
-    """A label can be of any length, and a file's name need not be valid Unicode."""
+    """Shorten a very long text, and replace any lone surrogate, which JSON in UTF-8 cannot hold."""
     if len(text) > _LONGEST_TEXT:
         half = _LONGEST_TEXT // 2
         text = f"{text[:half]} [{len(text) - 2 * half:,} characters are left out] {text[-half:]}"
@@ -39,26 +39,27 @@ def _cells(row: Row, columns: list[Column]) -> dict[str, Any]:
 
 
 def _by_importance(section: Section, columns: list[Column]) -> list[int]:
-    """In a tree, a row is as important as any below it."""
-    weights = [sum(_number(row[one.key]) or 0 for one in columns if one.has_bars) for row in section.rows]
+    """Return the rows' indices, the most important first. A row is as important as any row below it in a tree."""
+    keys = [column.key for column in columns if column.has_bars]
+    weights = [sum(_number(row[key]) or 0 for key in keys) for row in section.rows]
     if section.is_tree:
         below: dict[int, float] = {}
-        for at in reversed(range(len(weights))):
-            depth = section.rows[at]["depth"]
-            weights[at] = max(weights[at], below.pop(depth + 1, -math.inf))
-            below[depth] = max(below.get(depth, -math.inf), weights[at])
-    return sorted(range(len(weights)), key=lambda at: 0 if section.sorted_by else -weights[at])
+        for index in reversed(range(len(weights))):
+            depth = section.rows[index]["depth"]
+            weights[index] = max(weights[index], below.pop(depth + 1, -math.inf))
+            below[depth] = max(below.get(depth, -math.inf), weights[index])
+    return sorted(range(len(weights)), key=lambda index: 0 if section.sorted_by else -weights[index])
 
 
 def table_of(section: Section, most_bytes: float) -> dict[str, Any]:
     shown = section.as_in_text() if section.as_in_text else section
     columns = shown.shown_columns()
     kept: dict[int, dict[str, Any]] = {}
-    for at in _by_importance(shown, columns):
-        cells = _cells(shown.rows[at], columns)
+    for index in _by_importance(shown, columns):
+        cells = _cells(shown.rows[index], columns)
         if (most_bytes := most_bytes - len(as_bytes(cells))) < 0 and kept:
             break
-        kept[at] = cells
+        kept[index] = cells
     return {
         "name": section.name,
         "title": section.title,
@@ -68,13 +69,13 @@ def table_of(section: Section, most_bytes: float) -> dict[str, Any]:
         "isTree": section.is_tree,
         "columns": [
             {
-                "title": one.title,
-                "hasBars": one.has_bars,
-                "isText": one.is_text,
-                "isSorted": one.key == shown.sorted_by,
+                "title": column.title,
+                "hasBars": column.has_bars,
+                "isText": column.is_text,
+                "isSorted": column.key == shown.sorted_by,
             }
-            for one in columns
+            for column in columns
         ],
-        "rows": [kept[at] for at in sorted(kept)],
+        "rows": [kept[index] for index in sorted(kept)],
         "rowCount": len(shown.rows) + shown.rows_left_out,
     }

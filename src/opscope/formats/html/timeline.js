@@ -27,7 +27,7 @@ class Timeline {
       },
     });
     this.view.canvas.ondblclick = () => this.zoomToChosen();
-    this.link = addButton(controls, "Follow the link", () => this.followLink());
+    this.link = addButton(controls, "Go to its kernel or op", () => this.followLink());
     this.link.hidden = !this.slices.some((slice) => slice.cause);
     this.search = addSearch(controls, "the timeline", () => this.find(this.search.value));
     onKeys(this.search, { Enter: () => this.showMatch(this.matches.indexOf(this.chosen) + 1) });
@@ -37,13 +37,13 @@ class Timeline {
   }
 
   remarks({ steps, leftOut }) {
-    const said = ["Drag to pan, and Ctrl and the wheel to zoom. Keys: arrows choose, Enter zooms to the choice, + − 0 zoom,"];
-    said.push("L goes between a kernel and its op.");
-    if (steps && steps.length < this.steps.count) said.push("This file holds a typical step and the slowest.");
-    if (!steps && this.bars.length < this.steps.count) said.push("Only the steps of the chart above can be chosen.");
-    if (leftOut) said.push(`${count(leftOut)} of the shortest events are left out, or merged in the last lanes.`);
-    if (steps) said.push("opscope report --trace writes everything, for Perfetto.");
-    return said.join(" ");
+    const sentences = ["Drag to pan. To zoom, hold Ctrl and turn the wheel, or press + or −. Press 0 to reset."];
+    sentences.push("The arrow keys select an event, Enter zooms to it, and L jumps between a kernel and its op.");
+    if (steps && steps.length < this.steps.count) sentences.push("This file holds only a typical step and the slowest step.");
+    if (!steps && this.bars.length < this.steps.count) sentences.push("You can select only the steps in the chart above.");
+    if (leftOut) sentences.push(`${count(leftOut)} of the shortest events are left out, or merged in the last lanes.`);
+    if (steps) sentences.push("To see all events, write a trace with opscope report --trace and open it in Perfetto.");
+    return sentences.join(" ");
   }
 
   layOut({ lanes, names, slices }) {
@@ -76,7 +76,7 @@ class Timeline {
     this.onStep(bar);
     this.choice.selectedIndex = this.bars.indexOf(bar);
     this.chosen = null;
-    this.readout.textContent = "Choose an event to see its time.";
+    this.readout.textContent = "Select an event to see its time.";
     this.view.setWhole(bar.from, bar.to);
   }
 
@@ -91,12 +91,13 @@ class Timeline {
     // A kernel's op may lie in an earlier step.
     if (!this.isInStep(slice)) this.view.whole = [Math.min(from, slice.start), Math.max(to, slice.start + slice.length)];
     this.chosen = slice;
-    const said = [`${slice.name}\n${time(slice.length)} from ${time(slice.start)}, on ${slice.lane.title}.`];
-    if (slice.cause) said.push(`Launched by ${slice.cause.name}.`);
+    const sentences = [`${slice.name}\n${time(slice.length)} long, starting at ${time(slice.start)}, on ${slice.lane.title}.`];
+    if (slice.cause) sentences.push(`Launched by ${slice.cause.name}.`);
     if (slice.launched.length) {
-      said.push(`It launched ${count(slice.launched.length)}, for ${time(sum(slice.launched.map((one) => one.length)))}.`);
+      const total = time(sum(slice.launched.map((kernel) => kernel.length)));
+      sentences.push(`Its kernels and copies (${count(slice.launched.length)}) took ${total}.`);
     }
-    this.readout.textContent = said.join(" ");
+    this.readout.textContent = sentences.join(" ");
     const { scrollTop, clientHeight } = this.scroller;
     this.scroller.scrollTop = clamp(scrollTop, slice.row.y + SLICE_HEIGHT - clientHeight, slice.row.y - 2 * SLICE_HEIGHT);
     const isInView = slice.start <= this.view.to && slice.start + slice.length >= this.view.from;
@@ -110,7 +111,7 @@ class Timeline {
   }
 
   pick(us, y) {
-    const row = this.rows.find((one) => y >= one.y && y < one.y + SLICE_HEIGHT);
+    const row = this.rows.find(({ y: top }) => y >= top && y < top + SLICE_HEIGHT);
     const slice = row && this.nearest(row, us);
     const reach = this.view.timeAt(4) - this.view.from;
     if (slice && us >= slice.start - reach && us <= slice.start + slice.length + reach) this.choose(slice);
@@ -144,12 +145,12 @@ class Timeline {
     return this.bars.find((bar) => slice.start >= bar.from && slice.start <= bar.to);
   }
 
-  // The matches of this step come first, and the longest first.
+  // The matches in the current step come first. Within each group, the longest comes first.
   find(text) {
     const matches = this.slices.filter((slice) => text && contains(slice.name, text) && (this.isInStep(slice) || this.barOf(slice)));
     this.matches = matches.sort((a, b) => this.isInStep(b) - this.isInStep(a) || b.length - a.length);
     if (matches.length) this.showMatch(0);
-    else if (text) this.readout.textContent = "No event that this file holds has such a name.";
+    else if (text) this.readout.textContent = "No event in this file has such a name.";
     this.view.draw();
   }
 
@@ -166,7 +167,7 @@ class Timeline {
     if (!slice) return;
     if (!this.isInStep(slice)) this.showStep(this.barOf(slice));
     this.choose(slice);
-    this.readout.append(` Match ${count(at + 1)} of ${count(this.matches.length)}; Enter in the search goes on.`);
+    this.readout.append(` This is match ${count(at + 1)} of ${count(this.matches.length)}. Press Enter in the search box for the next.`);
   }
 
   drawRow(pen, lane, row, textColour) {
@@ -207,4 +208,3 @@ class Timeline {
     pen.stroke();
   }
 }
-
