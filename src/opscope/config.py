@@ -1,4 +1,4 @@
-"""What to record."""
+"""The options of a recording."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ LARGEST_MAX_EVENTS = 2**31 - 1  # rows are numbered in 32 bits
 
 
 class TorchLikeEnum(Enum):
-    """An enum whose members equal those of the same name in torch's enum of the same name."""
+    """An enum whose members compare equal to torch's, if both the enum's name and the member's name match."""
 
     def __eq__(self, other: object) -> bool:
         return type(other).__name__ == type(self).__name__ and getattr(other, "name", None) == self.name
@@ -24,7 +24,7 @@ class TorchLikeEnum(Enum):
 
 @public
 class ProfilerActivity(TorchLikeEnum):
-    """Where to record. Plug-ins name their own activities with strings."""
+    """The CPU or a type of device, for `activities=`. The activities of plug-ins are strings."""
 
     CPU = "cpu"
     CUDA = "cuda"
@@ -36,12 +36,12 @@ class ProfilerActivity(TorchLikeEnum):
 
 @public
 class ProfilerState(Enum):
-    """How a device is timed."""
+    """How a device is timed: by tracing its kernels, or with CUDA events around each op."""
 
     TRACE = "trace"
     """Trace the device's kernels, and attribute each to the op that launched it."""
     CUDA_EVENTS = "cuda_events"
-    """Put a pair of CUDA events around each op. There are no kernel rows."""
+    """Put a pair of CUDA events around each op. The tables then have no rows for kernels."""
 
 
 Activity = ProfilerActivity | str
@@ -49,34 +49,32 @@ DEVICES = tuple(activity for activity in ProfilerActivity if activity is not Pro
 
 
 def as_activity(value: object) -> Activity:
-    """Accept our enum, torch's, a device's name, or the name of a plug-in's activity."""
+    """Convert our enum, torch's enum or a device's name to our enum. Other strings name a plug-in's activity."""
     if isinstance(value, str):
         return next((known for known in ProfilerActivity if known.value == value.lower()), value)
     for known in ProfilerActivity:
         if known == value:
             return known
-    raise TypeError(f"an activity must be a ProfilerActivity or a string, not {value!r}")
+    raise TypeError(f"An activity must be a ProfilerActivity or a string, not {value!r}.")
 
 
 def as_activities(values: Iterable[object]) -> frozenset[Activity]:
     if isinstance(values, str) or not isinstance(values, Iterable):
-        raise TypeError(f"activities must be a list, such as [{values!r}]")
+        raise TypeError(f"activities must be a list, such as [{values!r}].")
     entries = (value if isinstance(value, Mapping) else [value] for value in values)
     return frozenset(as_activity(value) for entry in entries for value in entry)
 
 
 class ActivitySet(set[Activity]):
-    """Finds and equals torch's members too, whose hashes are other than ours."""
+    """A set in which `in` and `==` also work with torch's members, whose hashes differ from ours."""
 
     def __contains__(self, wanted: object) -> bool:
         return any(own == wanted for own in self)
 
     def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, set | frozenset)
-            and len(self) == len(other)
-            and all(one in self for one in other)
-        )
+        if not isinstance(other, set | frozenset):
+            return False
+        return len(self) == len(other) and all(activity in self for activity in other)
 
     def __ne__(self, other: object) -> bool:
         return not self == other
@@ -85,7 +83,7 @@ class ActivitySet(set[Activity]):
 @public
 @dataclass(frozen=True, kw_only=True)
 class ProfilerConfig:
-    """The validated options of one recording, as activity profilers receive them."""
+    """The validated options of one recording. The fields mean the same as the keywords of `profile`."""
 
     activities: frozenset[Activity] = frozenset({ProfilerActivity.CPU})
     state: ProfilerState = ProfilerState.TRACE
@@ -99,39 +97,37 @@ class ProfilerConfig:
     """torch's own `_ExperimentalConfig`, which only its collector understands."""
     device_buffer_mb: int = DEFAULT_DEVICE_BUFFER_MB
     opaque_files: tuple[str, ...] = ()
-    """The endings of the names of Python files, of whose calls `native` records only the outermost."""
+    """Endings of file names. In these Python files, the native recorder records only the outermost call."""
     device_categories: frozenset[str] | None = None
-    """Those to keep of a device's events, or None for all."""
+    """The categories of device events to keep, or None to keep all."""
 
     def __post_init__(self) -> None:
-        def settle(name: str, value: object) -> None:
+        def set_field(name: str, value: object) -> None:
             object.__setattr__(self, name, value)
 
-        settle("activities", as_activities(self.activities))
-        settle("state", ProfilerState(self.state))
-        settle("record_shapes", self.record_shapes or self.with_flops)
+        set_field("activities", as_activities(self.activities))
+        set_field("state", ProfilerState(self.state))
+        set_field("record_shapes", self.record_shapes or self.with_flops)
         for flag in ("record_shapes", "profile_memory", "with_stack", "with_flops", "all_threads"):
-            settle(flag, bool(getattr(self, flag)))
+            set_field(flag, bool(getattr(self, flag)))
         if not self.activities:
-            raise ValueError("activities is empty: there is nothing to record")
+            raise ValueError("activities is empty, so there is nothing to record.")
         if all(isinstance(activity, str) for activity in self.activities):  # plug-ins' events refer to ops
-            settle("activities", self.activities | {ProfilerActivity.CPU})
-        if not isinstance(self.max_events, int) or not 0 < self.max_events <= LARGEST_MAX_EVENTS:
-            raise ValueError(f"max_events must be from 1 to {LARGEST_MAX_EVENTS}, not {self.max_events!r}")
-        if (
-            not isinstance(self.device_buffer_mb, int)
-            or not 0 < self.device_buffer_mb <= LARGEST_DEVICE_BUFFER_MB
-        ):
-            raise ValueError(
-                f"device_buffer_mb must be from 1 to {LARGEST_DEVICE_BUFFER_MB}, not {self.device_buffer_mb!r}"
-            )
+            set_field("activities", self.activities | {ProfilerActivity.CPU})
+        limits = {"max_events": LARGEST_MAX_EVENTS, "device_buffer_mb": LARGEST_DEVICE_BUFFER_MB}
+        for name, largest in limits.items():
+            value = getattr(self, name)
+            if not isinstance(value, int) or not 0 < value <= largest:
+                raise ValueError(f"{name} must be an integer from 1 to {largest}, not {value!r}.")
         if self.state is ProfilerState.CUDA_EVENTS and ProfilerActivity.CPU not in self.activities:
-            raise ValueError("ProfilerState.CUDA_EVENTS times ops, so it needs ProfilerActivity.CPU")
+            raise ValueError("ProfilerState.CUDA_EVENTS times ops, so it needs ProfilerActivity.CPU too.")
 
     @property
     def devices(self) -> list[ProfilerActivity]:
+        """The types of device among the activities."""
         return [device for device in DEVICES if device in self.activities]
 
     @property
     def device(self) -> ProfilerActivity | None:
+        """The first of `devices`, or None if no device is recorded."""
         return next(iter(self.devices), None)

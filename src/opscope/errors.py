@@ -12,22 +12,22 @@ _OWN_FOLDERS = (str(Path(__file__).parent) + "/", str(Path(__file__).parent) + "
 
 @public
 class ProfilerError(RuntimeError):
-    """The profiler cannot do what was asked in its present state."""
+    """Raised when the profiler cannot do what was asked, such as reading a profile that is still running."""
 
 
 @public
 class BuildError(ProfilerError):
-    """The native observer could not be built or loaded."""
+    """Raised when the native recorder cannot be compiled or loaded."""
 
 
 @public
 class FormatError(ValueError):
-    """A file is not a profile that this version can read."""
+    """Raised when a file is not a profile that this version of opscope can read."""
 
 
 @public
 class ProfilerWarning(UserWarning):
-    """The profile differs from what was asked for."""
+    """Warns that a profile differs from what was asked for, for example because events are missing."""
 
 
 def is_own_file(filename: str) -> bool:
@@ -35,9 +35,10 @@ def is_own_file(filename: str) -> bool:
 
 
 def warn(message: str) -> None:
-    """Warn, pointing at the nearest caller outside this distribution."""
+    """Issue a `ProfilerWarning` that points at the nearest caller outside opscope."""
     level = 1
     frame: FrameType | None = inspect.currentframe()
     while frame is not None and is_own_file(frame.f_code.co_filename):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level += 1
     warnings.warn(message, ProfilerWarning, stacklevel=level)

@@ -18,31 +18,31 @@ def _require(condition: object, complaint: str) -> None:
 
 
 def check_activity_profiler(factory: Factory, workload: Callable[[], object]) -> None:
-    """Raise AssertionError unless the plug-in behaves. `workload` must make it record something."""
-    profiler = factory()
-    _require(isinstance(profiler.name, str) and profiler.name, "its name must be a string that is not empty")
-    _require(not isinstance(profiler.activities, str), "its activities must be a collection, not one string")
+    """Test the plug-in that `factory()` creates, and raise `AssertionError` if it breaks a rule.
+
+    `workload()` must make the plug-in record an event. It is called four times, twice while recording.
+    """
+    plugin = factory()
+    _require(isinstance(plugin.name, str) and plugin.name, "The plug-in's name must be a non-empty string.")
+    _require(not isinstance(plugin.activities, str), "The plug-in's activities must be a list, not a string.")
     for _ in range(2):  # the second recording shows whether events of the first are left over
         with warnings.catch_warnings(record=True) as caught, opscope.register_activity_profiler(factory):
             warnings.simplefilter("always")
-            with opscope.profile(activities=["cpu", *profiler.activities]) as prof:
+            with opscope.profile(activities=["cpu", *plugin.activities]) as prof:
                 workload()
-        failures = [str(one.message) for one in caught if "activity profiler" in str(one.message)]
-        _require(not failures, "; ".join(failures))
-        events = [event for event in prof.events("plugin") if event.activity_type == profiler.name]
-        _require(events, "it recorded nothing during the workload")
-        info = prof.trace.info
+        messages = (str(warning.message) for warning in caught)
+        failures = [message for message in messages if "activity profiler" in message]
+        _require(not failures, "\n".join(failures))
+        events = [event for event in prof.events("plugin") if event.activity_type == plugin.name]
+        _require(events, "The plug-in recorded nothing during the workload.")
+        earliest = prof.trace.info.start_ns - _CLOCK_SLACK_NS
+        latest = prof.trace.info.end_ns + _CLOCK_SLACK_NS
         for event in events:
-            in_time = (
-                info.start_ns - _CLOCK_SLACK_NS <= event.start_ns
-                and event.end_ns <= info.end_ns + _CLOCK_SLACK_NS
-            )
-            _require(in_time, f"{event.name} lies outside the recording: times must be time.time_ns() values")
+            complaint = f"The event {event.name!r} is outside the recording. Take times from time.time_ns()."
+            _require(earliest <= event.start_ns and event.end_ns <= latest, complaint)
         with tempfile.TemporaryDirectory() as folder:
             prof.export_chrome_trace(path := Path(folder, "trace.json"))
             exported = {event["name"] for event in json.loads(path.read_bytes())["traceEvents"]}
-        _require(
-            exported.issuperset(event.trace_name for event in events),
-            "its events are missing from the export",
-        )
+        missing = {event.trace_name for event in events} - exported
+        _require(not missing, "Some of the plug-in's events are missing from the exported trace.")
         workload()

@@ -1,5 +1,6 @@
-"""Every private name of torch's that the core's recording uses. The compiler's are in uncompiled.py,
-activity_profilers/compilations.py and guards/.
+"""The private names of torch that recording uses.
+
+The private names of torch.compile are in uncompiled.py, activity_profilers/common/compilations.py and guards/.
 """
 
 import ctypes
@@ -27,10 +28,9 @@ from opscope.trace.context import Group
 thread_is_profiled: Callable[[], bool] = _autograd._profiler_enabled
 begin_label: Callable[..., Any] = _autograd._record_function_with_args_enter
 end_label: Callable[[Any], None] = _autograd._record_function_with_args_exit
-flags = _autograd_profiler
 flag_values = vars(_autograd_profiler)
 ENABLED_FLAG = "_is_profiler_enabled"
-"""What torch's Python code, and our labels, look at in `flag_values`."""
+"""The key in `flag_values` that tells torch's Python code, and our labels, that a profiler is running."""
 EventType = _profiler._EventType
 MODULE_CALL_CODE: CodeType = torch.nn.Module.__call__.__code__
 OPTIMIZER_STEP_CODE: CodeType = torch.optim.Optimizer.profile_hook_step(lambda: None).__code__
@@ -38,19 +38,18 @@ OPTIMIZER_STEP_CODE: CodeType = torch.optim.Optimizer.profile_hook_step(lambda: 
 
 @contextmanager
 def unobserved() -> Iterator[None]:
-    """Keep our look at a tensor from tensor subclasses and function modes."""
+    """Hide our reads of tensors from tensor subclasses and torch function modes."""
     with torch._C.DisableTorchFunction():
         yield
 
 
 def tensor_facts(tensor: Any, pins: dict[int, Any]) -> tuple[int, int, int] | None:
-    """The addresses of a tensor's C++ object and of its data, and its storage's size. No op is run.
+    """Return the address of a tensor's C++ object, the address of its data, and its storage's size in bytes.
 
-    `pins` gets a weak reference that keeps no data alive, but keeps the first address from being reused.
+    No op is run. A weak reference is added to `pins`. It keeps no data alive, but the first address is not reused.
     """
-    if not isinstance(tensor, torch.Tensor) or isinstance(
-        tensor, torch.nn.parameter.UninitializedTensorMixin
-    ):
+    is_uninitialized = isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin)
+    if not isinstance(tensor, torch.Tensor) or is_uninitialized:
         return None
     if tensor._cdata not in pins:
         pins[tensor._cdata] = torch._C._WeakTensorRef(tensor)
@@ -64,7 +63,7 @@ def tensor_facts(tensor: Any, pins: dict[int, Any]) -> tuple[int, int, int] | No
 
 
 def children_of(module: torch.nn.Module) -> list[torch.nn.Module]:
-    """Runs none of the module's own code. torch.fx's graphs only borrow their modules."""
+    """Return the submodules without running the module's code. A torch.fx graph does not own its submodules."""
     held = None if isinstance(module, torch.fx.GraphModule) else vars(module).get("_modules")
     return [child for child in held.values() if child is not None] if isinstance(held, dict) else []
 
@@ -92,11 +91,11 @@ def device_module(device: ProfilerActivity) -> Any:
 
 
 def is_present(device: ProfilerActivity) -> bool:
-    """A forked child cannot use a device that its parent has."""
+    """Return whether the device can be used. A forked child cannot use a device that its parent has used."""
     module = device_module(device)
-    return (
-        module is not None and bool(module.is_available()) and not getattr(module, "_is_in_bad_fork", bool)()
-    )
+    if module is None or not module.is_available():
+        return False
+    return not getattr(module, "_is_in_bad_fork", bool)()
 
 
 def synchronize(device: ProfilerActivity) -> None:
@@ -119,51 +118,57 @@ class _SymbolInfo(ctypes.Structure):
 
 @cache
 def _cupti() -> ctypes.CDLL | None:
-    """The copy that Kineto calls, found as the linker finds it. A process may hold several."""
+    """Return the copy of CUPTI that Kineto calls. A process may hold several, so search as the linker does."""
     libtorch = Path(torch.__file__).parent / "lib/libtorch_cpu.so"
-    for place in [None, str(libtorch)] if libtorch.exists() else []:
-        function, found = getattr(ctypes.CDLL(place), "cuptiActivityRegisterCallbacks", None), _SymbolInfo()
-        if function is not None and ctypes.CDLL(str(libtorch)).dladdr(function, ctypes.byref(found)):
-            return ctypes.CDLL(os.fsdecode(found.library))
+    if not libtorch.exists():
+        return None
+    for library in (None, str(libtorch)):  # None is the global scope
+        function = getattr(ctypes.CDLL(library), "cuptiActivityRegisterCallbacks", None)
+        symbol = _SymbolInfo()
+        if function is not None and ctypes.CDLL(str(libtorch)).dladdr(function, ctypes.byref(symbol)):
+            return ctypes.CDLL(os.fsdecode(symbol.library))
     return None
 
 
 def take_dropped_record_count() -> int:
-    """Since the last call. Only for when the buffers have filled: a CUPTI that never started crashes on it."""
-    count, counter = ctypes.c_size_t(0), getattr(_cupti(), "cuptiActivityGetNumDroppedRecords", None)
+    """Return and reset CUPTI's count. Call this only after the buffers filled: an unstarted CUPTI crashes."""
+    count = ctypes.c_size_t(0)
+    counter = getattr(_cupti(), "cuptiActivityGetNumDroppedRecords", None)
     return count.value if counter is not None and counter(None, 0, ctypes.byref(count)) == 0 else 0
 
 
 def protect_cuda_graphs() -> None:
-    """As torch.profiler does: before CUDA 12.6, tearing CUPTI down crashes a process that has CUDA graphs."""
+    """Keep CUPTI loaded, as torch.profiler does. Before CUDA 12.6, its teardown crashes with CUDA graphs."""
     if torch.version.cuda is None or Version(torch.version.cuda) >= Version("12.6"):
         return
     inductor = sys.modules.get("torch._inductor.config")
-    if os.environ.get("TORCHINDUCTOR_CUDAGRAPHS") == "1" if inductor is None else inductor.triton.cudagraphs:
+    uses_graphs = os.environ.get("TORCHINDUCTOR_CUDAGRAPHS") == "1"
+    if inductor is not None:
+        uses_graphs = inductor.triton.cudagraphs
+    if uses_graphs:
         os.environ.update(DISABLE_CUPTI_LAZY_REINIT="1", TEARDOWN_CUPTI="0")
 
 
 def overhead_names(torchs_profile: Any) -> set[str]:
-    """Of the tracer's own events in a finished torch.profiler, which look like ops there."""
+    """Return the names of the tracer's own events in a finished torch.profiler, where they look like ops."""
     events = torchs_profile.profiler.kineto_results.events()
-    return {one.name() for one in events if one.device_index() < 0 and not one.correlation_id()}
+    return {event.name() for event in events if event.device_index() < 0 and not event.correlation_id()}
 
 
 def process_groups() -> Any:
-    """The `distributedInfo` of torch's traces, whose ranks may be NumPy's integers."""
+    """Return the `distributedInfo` of torch's traces, with NumPy integers converted to plain ones."""
     return json.loads(json.dumps(torch.profiler.profile._get_distributed_info(None), default=int))
 
 
 def group_counts() -> dict[str, Group]:
-    """Each process group of this rank by name, with its operations so far."""
-    found = {}
-    is_set_up = torch.distributed.is_available() and torch.distributed.is_initialized()
-    for group, ranks in (
-        list(torch.distributed.distributed_c10d._world.pg_group_ranks.items()) if is_set_up else ()
-    ):
-        with suppress(RuntimeError, AttributeError):  # not every backend counts
-            found[group.group_name] = Group(tuple(map(int, ranks)), group._get_sequence_number_for_group())
-    return found
+    """Return each process group of this rank by name, with its number of operations so far."""
+    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        return {}
+    groups = {}
+    for group, ranks in list(torch.distributed.distributed_c10d._world.pg_group_ranks.items()):
+        with suppress(RuntimeError, AttributeError):  # not every backend counts its operations
+            groups[group.group_name] = Group(tuple(map(int, ranks)), group._get_sequence_number_for_group())
+    return groups
 
 
 def can_trace(device: ProfilerActivity) -> bool:
@@ -176,34 +181,37 @@ def _takes_option(name: str) -> bool:
 
 _NATIVE_OPTIONS = ("verbose", "profile_all_threads", "trace_only", "enable_cuda_sync_events")
 _DETAILS_OPTION = "expose_kineto_event_metadata"
+_PREPARED, _ENABLED, _DISABLED = range(1, 4)  # how many of its three steps the collector has done
 
 
 @cache
 def _positions_in_state() -> dict[str, int]:
-    """An `_ExperimentalConfig` shows its options only as an unnamed tuple, which differs between versions."""
-    plain, positions = _profiler._ExperimentalConfig().__getstate__(), {}
+    """Find our options in the state of an `_ExperimentalConfig`, a tuple whose order depends on the version."""
+    defaults = _profiler._ExperimentalConfig().__getstate__()
+    positions = {}
     for name in filter(_takes_option, (*_NATIVE_OPTIONS, _DETAILS_OPTION)):
         state = _profiler._ExperimentalConfig(**{name: True}).__getstate__()
-        for at, value in enumerate(state):
-            if value != plain[at]:
-                positions[name] = at
+        for position, value in enumerate(state):
+            if value != defaults[position]:
+                positions[name] = position
     return positions
 
 
 def is_option_set(experimental_config: Any, name: str) -> bool:
-    at = _positions_in_state().get(name)
-    return experimental_config is not None and at is not None and bool(experimental_config.__getstate__()[at])
+    position = _positions_in_state().get(name)
+    if experimental_config is None or position is None:
+        return False
+    return bool(experimental_config.__getstate__()[position])
 
 
 def asks_for_torch_collector(experimental_config: Any) -> bool:
-    """Whether the options go beyond stacks, all threads, synchronizations, and making no objects for events."""
+    """Return whether an option is set that the native recorder does not support."""
     if experimental_config is None:
         return False
-    plain = _profiler._ExperimentalConfig().__getstate__()
-    ours = [_positions_in_state().get(name) for name in _NATIVE_OPTIONS]
-    return any(
-        value != plain[at] for at, value in enumerate(experimental_config.__getstate__()) if at not in ours
-    )
+    defaults = _profiler._ExperimentalConfig().__getstate__()
+    state = experimental_config.__getstate__()
+    changed = {position for position, value in enumerate(state) if value != defaults[position]}
+    return not changed.issubset(_positions_in_state().get(name) for name in _NATIVE_OPTIONS)
 
 
 def _with_options(experimental_config: Any, **options: bool) -> Any:
@@ -225,27 +233,25 @@ class Collector:
         device = config.device
         state = _profiler.ProfilerState.KINETO
         activities = [activity for activity in config.activities if isinstance(activity, ProfilerActivity)]
-        if device is ProfilerActivity.CUDA and (
-            config.state is ProfilerState.CUDA_EVENTS or not can_trace(device)
-        ):
-            state, activities = _profiler.ProfilerState.KINETO_GPU_FALLBACK, [ProfilerActivity.CPU]
+        wants_events = config.state is ProfilerState.CUDA_EVENTS
+        if device is ProfilerActivity.CUDA and (wants_events or not can_trace(device)):
+            state = _profiler.ProfilerState.KINETO_GPU_FALLBACK
+            activities = [ProfilerActivity.CPU]
         self._steps_done: list[object] = []
         self._is_paused = False
         self.times_with_events = state != _profiler.ProfilerState.KINETO
         self._activities = {getattr(_profiler.ProfilerActivity, activity.name) for activity in activities}
         options = (config.record_shapes, config.profile_memory, config.with_stack, config.with_flops, False)
-        more = []
+        trace_id = []
         if device is not None and "trace_id" in _profiler.ProfilerConfig.__init__.__doc__:
-            # torch pastes the id into Kineto's settings, a line each, and offers no other way in.
-            more.append(f"opscope\nACTIVITIES_MAX_GPU_BUFFER_SIZE_MB={config.device_buffer_mb}")
-        self._config = _profiler.ProfilerConfig(state, *options, self._experimental(config), *more)
+            # torch pastes the trace id into Kineto's settings. There is no other way to add a setting.
+            trace_id.append(f"opscope\nACTIVITIES_MAX_GPU_BUFFER_SIZE_MB={config.device_buffer_mb}")
+        self._config = _profiler.ProfilerConfig(state, *options, self._experimental(config), *trace_id)
 
     @staticmethod
     def _experimental(config: ProfilerConfig) -> Any:
         if config.all_threads and not _takes_option("profile_all_threads"):
-            raise ProfilerError(
-                f"all_threads needs the native profiler: torch {torch.__version__} cannot do it"
-            )
+            raise ProfilerError(f"all_threads needs the native recorder on torch {torch.__version__}.")
         given = config.experimental_config
         options = {
             "profile_all_threads": config.all_threads,
@@ -253,48 +259,37 @@ class Collector:
             _DETAILS_OPTION: config.device is not None or is_option_set(given, _DETAILS_OPTION),
         }
         if asks_for_torch_collector(given):
-            # With trace_only, torch would hand over no events.
+            # With trace_only, torch would return no events.
             return _with_options(given, **options, trace_only=False)
         chosen = (name for name, is_set in options.items() if is_set and _takes_option(name))
         return _profiler._ExperimentalConfig(**dict.fromkeys(chosen, True))
 
-    def prepare(self) -> None:
-        _autograd._prepare_profiler(self._config, self._activities)
-
-    def start(self) -> None:
-        _autograd._enable_profiler(self._config, self._activities)
-
-    def stop(self) -> Any:
-        return _autograd._disable_profiler()
-
     @property
     def is_warm(self) -> bool:
-        return len(self._steps_done) == 1
+        return len(self._steps_done) == _PREPARED
 
     def _advance_to(self, steps: int) -> None:
-        """With no bytecode in between, so that an interrupt cannot hide how far it got."""
-        arguments = (self._config, self._activities)
-        prepare, enable = (
-            partial(one, *arguments) for one in (_autograd._prepare_profiler, _autograd._enable_profiler)
-        )
+        """Run and count the steps without any bytecode in between, so an interrupt cannot spoil the count."""
+        prepare = partial(_autograd._prepare_profiler, self._config, self._activities)
+        enable = partial(_autograd._enable_profiler, self._config, self._activities)
         remaining = [prepare, enable, _autograd._disable_profiler][len(self._steps_done) : steps]
         self._steps_done.extend(map(methodcaller("__call__"), remaining))
 
     def warm_up(self) -> None:
-        self._advance_to(1)
+        self._advance_to(_PREPARED)
 
     def cool_down(self) -> None:
-        """A trace that is prepared spoils the next one, and Kineto lets go of it only by a start and a stop."""
+        """Release a prepared trace, which would spoil the next one. Kineto needs a start and a stop for that."""
         if self.is_warm:
-            self._advance_to(3)
-        if len(self._steps_done) == 3:
+            self._advance_to(_DISABLED)
+        if len(self._steps_done) == _DISABLED:
             self._steps_done.clear()
 
     def prepare_and_start(self) -> None:
-        self._advance_to(2)
+        self._advance_to(_ENABLED)
 
     def stop_into(self, results: list[Any]) -> None:
-        """A pending Ctrl-C would take a returned result with it. Nothing is added if the collector is gone."""
+        """Stop, and append the result if there is one. A pending Ctrl-C would lose a returned value."""
         if not results:
             try:
                 results.extend(starmap(_autograd._disable_profiler, [()]))
@@ -304,24 +299,19 @@ class Collector:
 
     def pause(self, paused: bool, activities: frozenset[Any]) -> None:
         if not hasattr(_autograd, "_toggle_collection_dynamic"):
-            raise ProfilerError(f"pausing needs the native profiler: torch {torch.__version__} cannot do it")
+            raise ProfilerError(f"Pausing needs the native recorder on torch {torch.__version__}.")
         chosen = {own for own in self._activities if any(activity == own for activity in activities)}
         _autograd._toggle_collection_dynamic(not paused, chosen)
         if ProfilerActivity.CPU in activities:
             self._is_paused = paused
 
     def leave_to_parent(self) -> None:
-        """In a forked child. Where torch can pause, its own profiler still works there."""
+        """Stop recording in a forked child. Pausing is preferred, because torch's profiler then still works."""
         if hasattr(_autograd, "_toggle_collection_dynamic") and thread_is_profiled():
             if not self._is_paused:
                 self.pause(True, frozenset([ProfilerActivity.CPU]))
-            sys.setprofile(None)
         else:
-            self.silence_thread()
-
-    @staticmethod
-    def silence_thread() -> None:
-        _autograd._enable_record_function(False)
+            _autograd._enable_record_function(False)
         sys.setprofile(None)
 
     @staticmethod

@@ -1,4 +1,4 @@
-"""Keeps torch.compile out of our code. Dynamo's private names for that are here."""
+"""Keeps torch.compile out of opscope's code. This module holds the private Dynamo names that are needed."""
 
 import importlib
 import pkgutil
@@ -11,19 +11,19 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def _eval_frame() -> Any:
-    import torch  # not at the top: the shim needs this module whole while torch is being imported
+    import torch  # imported late, because the shim uses this module while torch is still being imported
 
     return torch._C._dynamo.eval_frame
 
 
 def set_eval_frame() -> Callable[[Any], Any]:
-    """The switch that keeps Dynamo from compiling Python code which runs inside a compiled function."""
+    """Return Dynamo's switch. Calling it with None stops Dynamo from compiling the frames that follow."""
     switch: Callable[[Any], Any] = _eval_frame().set_eval_frame
     return switch
 
 
 def never_compile(function: Function) -> Function:
-    """Dynamo leaves the function's own frame alone, but may still inline it."""
+    """Stop Dynamo from compiling the function's own frame. Dynamo may still inline it into a caller."""
     frames = _eval_frame()
     if hasattr(frames, "skip_code"):
         frames.skip_code(function.__code__)
@@ -34,7 +34,7 @@ def never_compile(function: Function) -> Function:
 
 
 def compiled_as(stand_in: Callable[..., Any]) -> Callable[[Function], Function]:
-    """Dynamo and TorchScript take `stand_in` for the function, which then need not ask who is calling."""
+    """Make Dynamo and TorchScript compile `stand_in` in place of the decorated function."""
 
     def mark(function: Function) -> Function:
         vars(function).update(_torchdynamo_inline=stand_in, __prepare_scriptable__=lambda: stand_in)
@@ -45,7 +45,7 @@ def compiled_as(stand_in: Callable[..., Any]) -> Callable[[Function], Function]:
 
 @cache
 def _add_to_skipped(rules: Any) -> None:
-    """Dynamo would run the results' NumPy code as torch's. Only labels are meant to be inlined."""
+    """Make Dynamo skip all our modules except labels. It would turn our NumPy code into torch ops."""
     for package in map(importlib.import_module, ("opscope", "opscope.recording")):
         for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
             if module.name not in ("opscope.recording", "opscope.recording.labels"):
@@ -54,7 +54,7 @@ def _add_to_skipped(rules: Any) -> None:
 
 
 def outside_dynamo(function: Function) -> Function:
-    """As `torch.compiler.disable`, without the second that importing Dynamo takes."""
+    """Work like `torch.compiler.disable`, but without importing Dynamo, which takes a second."""
     switch = set_eval_frame()
 
     @wraps(function)

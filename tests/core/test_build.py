@@ -49,12 +49,12 @@ def compiles_once(tmp_path_factory):
 def test_without_a_compiler_kineto_is_used_with_one_warning():
     done = run_code(PROFILE_TWICE, CXX="no-such-compiler", PYTHONWARNINGS="always")
     assert done.stdout == "kineto aten::ones\n"
-    assert done.stderr.count("no C++ compiler was found") == 1
+    assert done.stderr.count("No C++ compiler was found") == 1
 
 
 def test_asking_for_native_raises_instead():
     assert (
-        "BuildError: false exited"
+        "BuildError: The compiler false exited"
         in run_code(PROFILE_TWICE, CXX="false", OPSCOPE_PROFILER="native", status=1).stderr
     )
     assert "must be native or kineto" in run_code(PROFILE_TWICE, OPSCOPE_PROFILER="fast", status=1).stderr
@@ -217,7 +217,7 @@ def test_ranks_that_wait_for_a_failing_build_do_not_repeat_it(tmp_path):
     machine = Machine(tmp_path / "absent")
     (machine.folder / "hold").touch()
     code = (
-        "import logging, sys; from opscope.activity_profilers import build;"
+        "import logging, sys; from opscope.activity_profilers.native import build;"
         "log = logging.getLogger('filelock'); log.setLevel('DEBUG'); log.addHandler(logging.FileHandler(sys.argv[1]));"
         "build.load()"
     )

@@ -50,7 +50,7 @@ def test_hits_misses_graph_breaks_and_an_untouched_cache():
     assert "size mismatch" in report.entries[0].failed_guard
     assert {"L['x']", "L['scale']"} <= {node.name for node in report.entries[1].sources}
     assert report.total_us > 0
-    assert "of a call of" in report.table()
+    assert "of the call's" in report.table()
     assert not any(entry.hit for entry in opscope.profile_guards(compiled, torch.ones(9), compiled=2).entries)
     assert (cache(), len(graphs)) == (before, 4)
     compiled(torch.ones(2), compiled=2)

@@ -276,7 +276,9 @@ def test_start_and_stop_on_two_threads_of_a_server(native, options, x):
 def test_what_another_thread_cannot_do_is_refused(profiler, x):
     with ThreadPoolExecutor(1) as other, opscope.profile() as prof:
         for action in [prof.step, prof.stop] if profiler == "kineto" else [prof.step]:
-            with pytest.raises(opscope.ProfilerError, match=r"all_threads=True; it is still running"):
+            with pytest.raises(
+                opscope.ProfilerError, match=r"all_threads=True\. The profiler is still running"
+            ):
                 other.submit(action).result()
         x.neg()
     assert counts(prof) == {"aten::neg": 1}

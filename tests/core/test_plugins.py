@@ -199,7 +199,7 @@ def test_a_registered_recorder_comes_before_the_built_in_ones(monkeypatch, x):
     with opscope.register_recorder(Borrowed):
         assert (recorder_of(record_shapes=True), recorder_of()) == ("borrowed", "native")
         monkeypatch.setenv("OPSCOPE_PROFILER", "borrowed")
-        with pytest.raises(opscope.ProfilerError, match="borrowed profiler does not take these options"):
+        with pytest.raises(opscope.ProfilerError, match="borrowed recorder does not support these options"):
             recorder_of()
     with pytest.raises(ValueError, match="native or kineto, not 'borrowed'"):
         recorder_of()

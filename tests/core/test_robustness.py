@@ -38,7 +38,7 @@ def in_thread(function):
 @pytest.fixture
 def all_threads(profiler):
     if profiler == "kineto" and not torch_is_at_least("2.8"):
-        with pytest.raises(opscope.ProfilerError, match="needs the native profiler"):
+        with pytest.raises(opscope.ProfilerError, match="needs the native recorder"):
             opscope.profile(all_threads=True).start()
         pytest.skip("this torch cannot record all threads")
 
@@ -223,7 +223,7 @@ def test_a_thousand_cycles_keep_memory_flat():
     assert int(done.stdout) < 10_000_000
 
 
-@pytest.mark.filterwarnings("ignore:the kineto profiler suspends")
+@pytest.mark.filterwarnings("ignore:The kineto recorder suspends")
 def test_another_setprofile_user_is_kept_and_restored(profiler, x):
     calls = []
 
@@ -245,7 +245,7 @@ def test_another_setprofile_user_is_kept_and_restored(profiler, x):
     assert prof.events()[0].stack[0].endswith("during")
 
 
-@pytest.mark.filterwarnings("ignore:the kineto profiler suspends")
+@pytest.mark.filterwarnings("ignore:The kineto recorder suspends")
 def test_cprofile_goes_on_afterwards():
     def afterwards():
         pass

@@ -8,6 +8,7 @@ import torch
 from torch.profiler import ProfilerActivity
 
 import opscope
+from opscope.activity_profilers.common.device_activities import json_or_text
 from support import torch_is_at_least
 
 pytestmark = pytest.mark.skipif(not torch_is_at_least("2.13"), reason="this torch lacks them")
@@ -49,6 +50,21 @@ def test_keyword_values(profiler, x, tmp_path):
         assert [event.kwinputs for event in one.events()] == [
             one for keywords in values for one in (keywords, {})
         ]
+
+
+def test_keyword_values_that_json_lacks_become_none(profiler, x):
+    keywords = {"nan": float("nan"), "inf": float("inf"), "large": 2**63 - 1, "text": "\u00e9"}
+    with opscope.profile(record_shapes=True) as prof:  # noqa: SIM117
+        with torch._C._profiler._RecordFunctionFast("fused", [x], keywords):
+            pass
+    assert prof.events()[0].kwinputs == keywords | {"nan": None, "inf": None}
+
+
+@pytest.mark.parametrize(
+    "text", ["", "NaN", "1e999", "float32", '"\ud800"', '"\\ud800"', "[" * 100_000], ids=range(7)
+)
+def test_a_tracers_value_that_is_not_json_stays_text(text):
+    assert json_or_text(text) == text
 
 
 def test_ids_join_an_execution_trace(native, x, tmp_path):

@@ -45,7 +45,7 @@ for activities in (["cpu", "cuda"], ["cpu"]):
 """
     done = run_code(PRELUDE + code, FAILING=compiler, EMPTY=tmp_path / "cache", **WITH_GPU)
     assert done.stdout == "kineto 1\nnative 0\n"
-    assert "using the slower kineto profiler" in done.stderr and "error: no" in done.stderr
+    assert "using the slower kineto recorder" in done.stderr and "error: no" in done.stderr
 
 
 @pytest.mark.parametrize("recorder", ["native", "kineto"])

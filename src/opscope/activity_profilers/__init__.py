@@ -1,1 +1,1 @@
-"""The sources of events: the interface, the registry, and the built-in ones."""
+"""Activity profilers, which are the sources of events: their interface, the registry and the built-in ones."""

@@ -1,4 +1,4 @@
-"""What an activity profiler is. The built-in ones and plug-ins implement the same two protocols."""
+"""The interface of an activity profiler. The built-in recorders and all plug-ins implement it."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -12,50 +12,59 @@ from opscope.trace.trace import Trace
 @public
 @dataclass(frozen=True, slots=True)
 class ActivityEvent:
-    """One event of a plug-in. Times are `time.time_ns()` values."""
+    """One event that a plug-in recorded. `start_ns` and `end_ns` are values of `time.time_ns()`."""
 
     name: str
     start_ns: int
     end_ns: int
     track: str = ""
-    """A lane of the plug-in's own, such as a queue. Events nest within a track."""
+    """The timeline row of the event, such as the name of a queue. Events on the same track can nest."""
     caused_at: tuple[int, int] | None = None
-    """`(threading.get_native_id(), time.time_ns())`, taken inside the op that caused the event."""
+    """The values of `threading.get_native_id()` and `time.time_ns()` inside the op that caused the event."""
     args: Mapping[str, Any] = field(default_factory=dict)
-    """Anything that JSON can hold."""
+    """Extra details of the event. The values must be serializable as JSON."""
 
 
 @public
 class ActivitySession(Protocol):
-    """One recording. If it has a `close()`, that is called last, whatever happened before."""
+    """One recording by an activity profiler. An optional `close()` is called last, even after an error."""
 
-    def start(self) -> None: ...
+    def start(self) -> None:
+        """Start recording."""
 
-    def stop(self) -> None: ...
+    def stop(self) -> None:
+        """Stop recording."""
 
-    def collect(self) -> Iterable[ActivityEvent] | Trace: ...
+    def collect(self) -> Iterable[ActivityEvent] | Trace:
+        """Return the recorded events. This is called after `stop()`."""
 
 
 @public
 class ActivityProfiler(Protocol):
+    """A source of events, such as a plug-in. It creates one session for each recording."""
+
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The name that identifies this profiler in warnings, and in `activity_type` of its events."""
 
     @property
     def activities(self) -> Collection[Activity]:
-        """What users may put in `activities=` to ask for it."""
+        """The activities that users can put in `activities=` to turn this profiler on."""
 
     def configure(self, config: ProfilerConfig) -> ActivitySession | None:
-        """Return a session that is ready to start, or None to stay out of this recording."""
+        """Return a session that is ready to start, or None to take no part in this recording."""
 
 
 class OpSession(ActivitySession, Protocol):
-    """A recorder's session: the one that records torch's ops, of which a recording has exactly one.
+    """The session of a recorder, which records torch's ops. Each recording has exactly one.
 
-    After an interrupt, `stop` and `collect` are called again, and `stop` even if `start` was cut short.
-    It may have `stops_on_any_thread = True`, an `is_recording()` that is false once something else has ended
-    it, and a list of `notes` to warn of. If it has `warm_up()`, a schedule's warm-up calls that, and then
-    either `start()` or `cool_down()`. A `size()`, the events so far, lets a flight recorder restart it less often.
+    After an interrupt, `stop` and `collect` are called again. `stop` is called even if `start` was interrupted.
+    These members are optional:
+        stops_on_any_thread: True if any thread may call `stop`.
+        is_recording(): False after something else has ended the recording.
+        notes: Messages to issue as warnings after `collect`.
+        warm_up(): Called in a schedule's warm-up. Either `start()` or `cool_down()` follows.
+        size(): The number of events so far. With it, `keep_last` restarts the recorder less often.
     """
 
     def collect(self) -> Trace: ...

@@ -1,4 +1,4 @@
-"""The factories of activity profilers, and the choice of the one that records torch's ops."""
+"""Registers the factories of activity profilers, and chooses the recorder."""
 
 import os
 from functools import cache
@@ -38,13 +38,14 @@ _registrations: "list[Registration]" = []
 
 
 class Registration:
-    """Undoes a registration, by `remove()` or at the end of a `with` block."""
+    """A registered factory. Call `remove()`, or use this object in a `with` statement, to unregister it."""
 
-    def __init__(self, factory: Factory, group: str = ENTRY_POINT_GROUP) -> None:
+    def __init__(self, factory: Factory, group: str) -> None:
         self.factory = factory
         self.group = group
 
     def remove(self) -> None:
+        """Unregister the factory. A second call does nothing."""
         if self in _registrations:
             _registrations.remove(self)
 
@@ -57,18 +58,18 @@ class Registration:
 
 def _register(factory: Factory, group: str) -> Registration:
     if not callable(factory):
-        raise TypeError(f"register a factory, such as the profiler's class, not {factory!r}")
+        raise TypeError(f"Register a factory, such as the profiler's class, not {factory!r}.")
     _registrations.append(registration := Registration(factory, group))
     return registration
 
 
 def register_activity_profiler(factory: Factory) -> Registration:
-    """Have `factory()` make an activity profiler for each recording from now on."""
+    """Register a plug-in, which `factory()` creates for each later recording. The result can undo this."""
     return _register(factory, ENTRY_POINT_GROUP)
 
 
 def register_recorder(factory: Factory) -> Registration:
-    """Offer an activity profiler that records torch's ops, ahead of the built-in ones."""
+    """Register a recorder of torch's ops, which is tried before the built-in ones. The result can undo this."""
     return _register(factory, RECORDER_GROUP)
 
 
@@ -85,14 +86,10 @@ def plugin_factories() -> list[Factory]:
     return [*_BUILT_IN_PLUGINS, *_installed(ENTRY_POINT_GROUP), *_registered(ENTRY_POINT_GROUP)]
 
 
-def recorder_factories() -> list[Factory]:
-    """In the order in which they are asked."""
-    return [*reversed(_registered(RECORDER_GROUP)), *_installed(RECORDER_GROUP), *_BUILT_IN_RECORDERS]
-
-
 def configure_main(config: ProfilerConfig) -> tuple[str, OpSession]:
-    """The first recorder that takes the config, or the one named in OPSCOPE_PROFILER."""
-    recorders = [factory() for factory in recorder_factories()]
+    """Return the name and session of the recorder in OPSCOPE_PROFILER, or of the first that accepts `config`."""
+    factories = [*reversed(_registered(RECORDER_GROUP)), *_installed(RECORDER_GROUP), *_BUILT_IN_RECORDERS]
+    recorders = [factory() for factory in factories]
     if chosen := os.environ.get("OPSCOPE_PROFILER"):
         return chosen, _configure_chosen(chosen, recorders, config)
     for recorder in recorders:
@@ -101,23 +98,21 @@ def configure_main(config: ProfilerConfig) -> tuple[str, OpSession]:
         except BuildError as error:
             if recorder.name not in _warned_of:
                 _warned_of.add(recorder.name)
-                warn(
-                    f"using the slower kineto profiler, since the {recorder.name} one is not available: {error}"
-                )
+                warn(f"opscope is using the slower kineto recorder instead of {recorder.name}. {error}")
         else:
             if session is not None:
                 return recorder.name, cast(OpSession, session)
-    raise ProfilerError("no recorder takes these options")
+    raise ProfilerError("No recorder supports these options.")
 
 
 def _configure_chosen(name: str, recorders: list[ActivityProfiler], config: ProfilerConfig) -> OpSession:
     by_name = {recorder.name: recorder for recorder in reversed(recorders)}
     if name not in by_name:
-        raise ValueError(f"OPSCOPE_PROFILER must be {' or '.join(reversed(by_name))}, not {name!r}")
+        raise ValueError(f"OPSCOPE_PROFILER must be {' or '.join(reversed(by_name))}, not {name!r}.")
     session = by_name[name].configure(config)
     if session is None:
         raise ProfilerError(
-            f"the {name} profiler does not take these options on this torch, and they need the kineto "
-            f"profiler: unset OPSCOPE_PROFILER={name}"
+            f"The {name} recorder does not support these options on this version of torch. "
+            f"Unset OPSCOPE_PROFILER={name}, so that the kineto recorder can be used."
         )
     return cast(OpSession, session)

@@ -1,4 +1,4 @@
-"""Every private name of Dynamo's that the guard profiler uses."""
+"""The private names of Dynamo that the guard profiler uses."""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -18,10 +18,10 @@ def known_internals() -> Iterator[None]:
     try:
         yield
     except (AttributeError, ImportError, TypeError) as error:
-        message = (
-            f"profile_guards does not know the internals of torch {torch.__version__} (it needs 2.13 to 2.16)"
-        )
-        raise ProfilerError(f"{message}: {error}") from error
+        raise ProfilerError(
+            f"profile_guards does not know the internals of torch {torch.__version__} ({error}). "
+            "It needs torch 2.13 to 2.16."
+        ) from error
 
 
 class Dynamo:
@@ -43,17 +43,17 @@ class Dynamo:
 
     @contextmanager
     def frozen_cache(self) -> Iterator[None]:
-        """Nothing is compiled, and no hit moves its entry to the front."""
+        """Stop Dynamo from compiling, and from moving an entry to the front after a hit."""
         with ExitStack() as stack:
             stack.enter_context(self._set_stance("eager_on_recompile"))
-            earlier = self._set_lru_cache(False)  # None from a torch that does not tell
+            earlier = self._set_lru_cache(False)  # some versions of torch return None
             stack.callback(self._set_lru_cache, True if earlier is None else earlier)
             yield
 
     def watch(
         self, call: Callable[[], object], on_frame: Callable[[CodeType, list[Any], dict[str, Any]], None]
     ) -> None:
-        """Make the call, and as each frame with cache entries begins, pass on its code, guards and variables."""
+        """Run `call`. When a frame with cache entries starts, pass its code, guards and variables to `on_frame`."""
         failures: list[Exception] = []
 
         def hook(frame: FrameType, event: str, argument: object) -> None:
@@ -85,12 +85,12 @@ def source_of(manager: Any) -> str:
 
 
 def walks_a_dict(manager: Any) -> bool:
-    """Whether it reaches a child by iterating from the dict's start, in order of `children_of`."""
+    """Return whether the manager reaches its children by iterating over a dict."""
     return hasattr(manager, "get_key_value_managers")
 
 
 def children_of(manager: Any) -> list[Any]:
-    """In the order in which they are checked."""
+    """Return the child managers in the order in which they are checked."""
     children = list(manager.get_child_managers())
     if walks_a_dict(manager):
         for _, key_and_value in sorted(manager.get_key_value_managers().items()):
@@ -103,25 +103,17 @@ def own_guards(manager: Any) -> int:
 
 
 def final_guards(root: Any) -> int:
-    """How many run after all sources, such as those on symbolic shapes."""
+    """Return the number of guards that run after all sources, such as those on symbolic shapes."""
     return len(root.get_epilogue_lambda_guards())
 
 
-def _has_guard(manager: Any, kind: str) -> bool:
-    return any(type(guard).__name__ == kind for guard in manager.get_leaf_guards())
-
-
-def checks_a_tensor(manager: Any) -> bool:
-    return _has_guard(manager, "TENSOR_MATCH")
-
-
 def checks_aliasing(manager: Any) -> bool:
-    """Whether it adds its tensor to the table of those seen, which is emptied after each check."""
-    return _has_guard(manager, "NO_TENSOR_ALIASING")
+    """Return whether the manager adds its tensor to the table of seen tensors, which each check empties."""
+    return any(type(guard).__name__ == "NO_TENSOR_ALIASING" for guard in manager.get_leaf_guards())
 
 
 def skips_its_children(manager: Any) -> bool:
-    """With `use_recursive_dict_tags_for_guards`, an unchanged module passes as a whole. In a copy it does not."""
+    """Return whether `use_recursive_dict_tags_for_guards` lets the module pass as a whole. A copy never does."""
     return bool(manager.is_tag_safe_root() and not manager.is_recursive_dict_tag_matching_disabled())
 
 
@@ -130,35 +122,29 @@ def takes_more_guards(manager: Any) -> bool:
 
 
 def add_guard(manager: Any, guard: Callable[[Any], bool]) -> None:
-    """It runs after the manager's own guards, and before its children."""
+    """Add a guard that runs after the manager's own guards and before its children."""
     manager.add_lambda_guard(guard, ["opscope"], None)
 
 
 def copy_of(root: Any, managers: Iterable[Any]) -> Any:
-    """A root with only these managers below it, in their present order."""
+    """Copy the root with only these managers below it, in their present order."""
     kept = {root, *managers}
     return root.clone_manager(lambda manager: manager in kept)
 
 
 def real_check(root: Any) -> Check:
-    """If a source fails it, Dynamo counts the failure, and reorders the sources by those counts."""
+    """Return the root's check. When a source fails it, Dynamo counts that and reorders the sources."""
     check: Check = root.check
     return check
 
 
 def has_failed(manager: Any) -> bool:
-    """Whether a check has ever failed at or below it. The final guards do not count."""
+    """Return whether a check has ever failed at or below the manager. The final guards do not count."""
     return bool(manager.fail_count())
 
 
-def check_of(root: Any, sources: set[str] | None = None) -> Check:
-    """A copy's check, of only the given sources."""
-    kept = None if sources is None else {source_of(root), *sources}
-    return real_check(root.clone_manager(lambda manager: kept is None or source_of(manager) in kept))
-
-
 def failure_of(root: Any, variables: dict[str, Any]) -> str | None:
-    """The guard that fails, or None for a hit. This way of checking counts and reorders nothing."""
+    """Return the guard that fails, or None for a hit. Unlike the real check, this reorders nothing."""
     outcome = root.check_verbose(variables)
     if outcome.result:
         return None

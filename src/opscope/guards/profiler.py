@@ -1,4 +1,4 @@
-"""What torch.compile's guards cost on one call, by frame, cache entry and source."""
+"""Measures what torch.compile's guards cost in one call, by frame, cache entry and source."""
 
 import statistics
 import time
@@ -13,19 +13,24 @@ from opscope.guards.timing import EntryTimer
 from opscope.pickling import public
 
 _TIMED_CALLS = 5
+_TIMED_SECONDS = 0.5  # a slow function is called fewer times
 
 
 @public
 class GuardProfiler:
-    """With `cold`, the CPU's caches are emptied before each check, and only the top level of sources is reported."""
+    """Times the guards that torch.compile checks before it runs compiled code.
+
+    With `cold=True`, the CPU caches are flushed before each check, and only the top-level sources are reported.
+    """
 
     def __init__(self, *, cold: bool = False) -> None:
         self._cold = cold
         self._dynamo = dynamo.Dynamo()
 
     def profile(self, compiled: Callable[..., Any], /, *args: Any, **kwargs: Any) -> GuardReport:
+        """Time the guards of `compiled(*args, **kwargs)`, which is called up to six times. Nothing is compiled."""
         if not callable(compiled):
-            raise TypeError(f"profile_guards needs a compiled function or module, not {compiled!r}")
+            raise TypeError(f"profile_guards needs a compiled function or module, not {compiled!r}.")
         # A frame that is entered again counts as the same only if the same entries hit and miss.
         frames: dict[tuple[CodeType, tuple[bool, ...]], list[EntryReport]] = {}
 
@@ -41,10 +46,10 @@ class GuardProfiler:
             self._dynamo.watch(lambda: compiled(*args, **kwargs), on_frame)
             if not frames:
                 raise ProfilerError(
-                    "the call reached nothing compiled: wrap it in torch.compile, and call it once first"
+                    "The call reached nothing compiled. Wrap the function in torch.compile, and call it once first."
                 )
             seconds: list[float] = []
-            while len(seconds) < _TIMED_CALLS and sum(seconds) < 0.5:
+            while len(seconds) < _TIMED_CALLS and sum(seconds) < _TIMED_SECONDS:
                 started = time.perf_counter()
                 compiled(*args, **kwargs)
                 seconds.append(time.perf_counter() - started)
@@ -59,7 +64,8 @@ class GuardProfiler:
             if failure is None:
                 timing, sources = timer.by_source()
             else:
-                timing, sources = timer.whole(), []
+                timing = timer.whole()
+                sources = []
             location = f"{code.co_filename}:{code.co_firstlineno}"
             yield EntryReport(code.co_name, location, position, failure, is_checked, timing, sources)
             if failure is None:
@@ -67,5 +73,8 @@ class GuardProfiler:
 
 
 def profile_guards(compiled: Callable[..., Any], /, *args: Any, **kwargs: Any) -> GuardReport:
-    """Time the guards of `compiled(*args, **kwargs)`, warm. It is called up to six times, and nothing is compiled."""
+    """Time the guards of `compiled(*args, **kwargs)` with warm CPU caches, and return a `GuardReport`.
+
+    The function is called up to six times, so its side effects repeat. Nothing new is compiled.
+    """
     return GuardProfiler().profile(compiled, *args, **kwargs)

@@ -1,4 +1,4 @@
-"""The guard profiler's result, and the section that it makes."""
+"""The result of the guard profiler, and its table."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -22,45 +22,60 @@ _COLUMNS = (
 @public
 @dataclass
 class EntryReport:
+    """The outcome and the cost of checking one cache entry of a compiled function."""
+
     function: str
     location: str
+    """The file and first line of the function, as `path:line`."""
     position: int
-    """Dynamo tries a frame's entries in order, and stops at the first hit."""
+    """The entry's index. Dynamo tries a frame's entries in this order, and stops at the first hit."""
     failed_guard: str | None
+    """The text of the guard that failed, or None for a hit."""
     is_checked: bool
+    """False for an entry after the first hit, which the real call does not reach."""
     timing: Timing
     sources: list[GuardNode]
-    """The tree of a hit. A miss stops at its failing guard, so it has none."""
+    """The cost of a hit, as a tree of the guarded values. The list is empty for a miss."""
     calls: int = 1
+    """How many times the call entered this frame with the same outcome."""
 
     @property
     def hit(self) -> bool:
+        """Whether all guards of the entry passed."""
         return self.failed_guard is None
 
 
 @public
 @dataclass
 class GuardReport:
+    """The cost of the guards in one call: a report for each cache entry, and the call's time in microseconds."""
+
     entries: list[EntryReport]
     call_us: float
 
     @property
     def total_us(self) -> float:
+        """The time of the checks that the call really makes, in microseconds."""
         return sum(entry.timing.median_us * entry.calls for entry in self.entries if entry.is_checked)
 
     @property
     def share(self) -> float:
+        """The fraction of the call's time that the guards take."""
         return self.total_us / self.call_us
 
     def section(self, max_depth: int = 3, max_children: int = 8) -> Section:
-        rows, notes = [], []
+        """Return the report as a `Section`, which holds rows and columns. The arguments are those of `table`."""
+        rows = []
+        notes = []
         for entry in self.entries:
             rows.append(_entry_row(entry))
             rows += _source_rows(entry.sources, 1, max_depth, max_children)
             if not entry.hit:
-                notes.append(f"{_title(entry)} ({entry.location}) fails on: {entry.failed_guard}")
+                notes.append(f"{_title(entry)} ({entry.location}) fails on this guard: {entry.failed_guard}")
         share = format_share(self.total_us, self.call_us)
-        total = f"Guards take {format_time(self.total_us)}, {share} of a call of {format_time(self.call_us)}."
+        total = (
+            f"Guards take {format_time(self.total_us)} of the call's {format_time(self.call_us)} ({share})."
+        )
         return Section(
             name="guards",
             title="Guards",
@@ -71,6 +86,7 @@ class GuardReport:
         )
 
     def table(self, max_depth: int = 3, max_children: int = 8) -> str:
+        """Return the report as text, with `max_depth` levels of sources and `max_children` under each one."""
         return as_text(self.section(max_depth, max_children))
 
     def __str__(self) -> str:

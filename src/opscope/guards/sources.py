@@ -15,18 +15,18 @@ class Source:
         self.skips_children = dynamo.skips_its_children(manager)
         self.children = [Source(child, self) for child in dynamo.children_of(manager)]
 
-    def way(self) -> "list[Source]":
-        """From the top level down to this source."""
-        return [self] if self.parent is None else [*self.parent.way(), self]
+    def path(self) -> "list[Source]":
+        """Return the sources from the top level down to this one."""
+        return [self] if self.parent is None else [*self.parent.path(), self]
 
 
 def sources_of(root: Any) -> list[Source]:
-    """The top level."""
+    """Return the top-level sources."""
     return [Source(manager, None) for manager in dynamo.children_of(root)]
 
 
 def in_order(sources: Iterable[Source], *, only_checked: bool = False) -> Iterator[Source]:
-    """Each one, followed by all below it. `only_checked` leaves out what the real check skips as a whole."""
+    """Yield each source and then all below it. `only_checked` leaves out those that the real check skips."""
     for source in sources:
         yield source
         if not (only_checked and source.skips_children):

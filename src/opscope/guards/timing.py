@@ -14,22 +14,23 @@ from opscope.trace.tables import Array
 
 ITSELF = "(itself)"
 _EVICT_BYTES = 64 << 20
+_WARM_CALLS = 8  # in each round
+_WARM_ROUNDS = 101
 _PLUMBING = re.compile(r"\.(__dict__|_modules|_parameters|_buffers)$")
-Pair = tuple[dynamo.Check, dynamo.Check]
-"""A check with something, and one without it that has the same binding."""
 
 
 @public
 class Timing(NamedTuple):
+    """The time of one check in microseconds: the median, and the interquartile range as its spread."""
+
     median_us: float
     spread_us: float
-    """The interquartile range."""
 
 
 @public
 @dataclass
 class GuardNode:
-    """The guards on one source and on all that is reached through it."""
+    """The number of guards on one source and on all values reached through it, and their time in microseconds."""
 
     source: str
     guards: int
@@ -38,7 +39,7 @@ class GuardNode:
 
     @property
     def name(self) -> str:
-        """`self.layers[3]` for `L['self']._modules['layers']._modules['3']`."""
+        """The source in short form: `self.layers[3]` for `L['self']._modules['layers']._modules['3']`."""
         name = re.sub(r"\._(?:modules|parameters|buffers)\['(\d+)'\]", r"[\1]", self.source)
         name = re.sub(r"\._(?:modules|parameters|buffers)\['(\w+)'\]", r".\1", name)
         return "globals" if name == "G" else name.replace("L['self']", "self")
@@ -46,23 +47,25 @@ class GuardNode:
 
 class EntryTimer:
     def __init__(self, root: Any, variables: dict[str, Any], empty: dynamo.Check, cold: bool) -> None:
-        self._root, self._variables, self._empty, self._cold = root, variables, empty, cold
+        self._root = root
+        self._variables = variables
+        self._empty = empty
+        self._cold = cold
         self._evict_bytes = _EVICT_BYTES if cold else 0
         self._top = sources_of(root)
 
     def whole(self) -> Timing:
-        """The real check, unless a source fails it: Dynamo would count each failure, and reorder its guards."""
+        """Time the real check. If a source fails it, time a copy, because failures make Dynamo reorder guards."""
         sources = list(in_order(self._top))
         reached = probes.up_to_failure(self._root, sources, self._variables)
         if reached is None:
-            (rounds,) = self._differences([(dynamo.real_check(self._root), self._empty)])
+            (rounds,) = self._time_checks(self._root)
             return _timing(rounds)
         return self._miss(sources, reached)
 
     def by_source(self) -> tuple[Timing, list[GuardNode]]:
-        """For guards that pass. The nodes add up to the median, and each node's children to that node."""
-        checks = [dynamo.real_check(self._root), dynamo.check_of(self._root, set())]
-        whole, without_sources = self._differences([(check, self._empty) for check in checks])
+        """Time a check that passes. The nodes add up to the median, and each node's children add up to it."""
+        whole, without_sources = self._time_checks(self._root, dynamo.copy_of(self._root, []))
         timing = _timing(whole)
         root_us = min(_timing(without_sources).median_us, timing.median_us)
         if not self._top:
@@ -74,37 +77,39 @@ class EntryTimer:
             nodes = [GuardNode(node.source, node.guards, node.time_us) for node in nodes]
         root_guards = dynamo.own_guards(self._root) + dynamo.final_guards(self._root)
         nodes.append(GuardNode("global state and shapes", root_guards, root_us))
-        return timing, _dearest_first(nodes)
+        return timing, _most_expensive_first(nodes)
 
     def _miss(self, sources: list[Source], reached: list[Source]) -> Timing:
-        """A copy of just the way to the failure, plus the sources that pass before it.
+        """Time a copy with only the path to the failing source, and add the sources that pass before it.
 
-        They are timed apart because one copy of both would move the failure to its front.
+        They are timed separately, because one copy with both would move the failing source to its front.
         """
-        way = reached[-1].way() if reached else []
-        kept = list(way)
-        if not any(dynamo.checks_aliasing(source.manager) for source in way):
+        path = reached[-1].path() if reached else []
+        kept = list(path)
+        if not any(dynamo.checks_aliasing(source.manager) for source in path):
             # The real check empties the table of tensors once, wherever it fails. So must the copy.
             tensors = [source for source in sources if dynamo.checks_aliasing(source.manager)]
-            kept += tensors[-1].way() if tensors else []
+            kept += tensors[-1].path() if tensors else []
         copy = dynamo.copy_of(self._root, [source.manager for source in kept])
-        (rounds,) = self._differences([(dynamo.real_check(copy), self._empty)])
-        if len(reached) > len(way):
+        (rounds,) = self._time_checks(copy)
+        if len(reached) > len(path):
             checked = set(in_order(self._top, only_checked=True))
             own_us = self._own_times([source for source in reached[:-1] if source in checked])
-            rounds = rounds + sum(time_us for source, time_us in own_us.items() if source not in way)
+            rounds = rounds + sum(time_us for source, time_us in own_us.items() if source not in path)
         return _timing(rounds)
 
     def _own_times(self, sources: list[Source]) -> dict[Source, float]:
         return probes.own_times(self._root, sources, self._variables, self._evict_bytes)
 
-    def _differences(self, pairs: list[Pair]) -> Array:
-        """In microseconds, with a row per pair and a column per round."""
-        checks = tuple(dict.fromkeys(check for pair in pairs for check in pair))
-        calls, rounds = (1, 9) if self._cold else (8, 101)
+    def _time_checks(self, *roots: Any) -> Array:
+        """Return microseconds above the cost of an empty check, with a row per root and a column per round."""
+        first, *others = map(dynamo.real_check, roots)
+        checks = (first, self._empty, *others)
+        calls = 1 if self._cold else _WARM_CALLS
+        rounds = probes.COLD_ROUNDS if self._cold else _WARM_ROUNDS
         nanoseconds = build.load().time_calls(checks, self._variables, calls, rounds, self._evict_bytes)
         taken = dict(zip(checks, np.array(nanoseconds).T / 1000, strict=True))
-        return np.array([taken[check] - taken[base] for check, base in pairs])
+        return np.array([taken[check] - taken[self._empty] for check in (first, *others)])
 
 
 def _timing(rounds: Array) -> Timing:
@@ -113,7 +118,7 @@ def _timing(rounds: Array) -> Timing:
 
 
 def _fitted(own_us: dict[Source, float], total_us: float) -> dict[Source, float]:
-    """The same sources, with times that add up to the real check's."""
+    """Scale the times of the sources, so that they add up to the time of the real check."""
     fitted = dict(own_us)
     # Probes cannot see into a module that passes as a whole, so such modules get what is unexplained.
     sizes = {source: len(list(in_order([source]))) for source in own_us if source.skips_children}
@@ -142,9 +147,10 @@ def _node(source: Source, own_us: dict[Source, float]) -> GuardNode:
             else:
                 children.append(part)
     parts = [itself, *children]
-    guards, time_us = sum(part.guards for part in parts), sum(part.time_us for part in parts)
-    return GuardNode(name, guards, time_us, _dearest_first(parts) if children else [])
+    guards = sum(part.guards for part in parts)
+    time_us = sum(part.time_us for part in parts)
+    return GuardNode(name, guards, time_us, _most_expensive_first(parts) if children else [])
 
 
-def _dearest_first(nodes: list[GuardNode]) -> list[GuardNode]:
+def _most_expensive_first(nodes: list[GuardNode]) -> list[GuardNode]:
     return sorted(nodes, key=lambda node: -node.time_us)

@@ -15,12 +15,12 @@ _torch_label = torch.profiler.record_function
 
 
 def _as_torchs(name: str, args: str | None = None):  # type: ignore[no-untyped-def]
-    """TorchScript infers the return type."""
+    """Stand in for `record_function` in compiled code. TorchScript must infer the return type."""
     return _torch_label(name, args)
 
 
 class Label:
-    """Looks for a profiler when it is entered, so it may be made long before one starts."""
+    """A named range. It looks for a profiler when it is entered, so it can be created before one starts."""
 
     __slots__ = ("_open", "args", "name")
 
@@ -44,7 +44,8 @@ class Label:
             torch_internals.end_label(label)
 
     def __call__(self, function: Function) -> Function:
-        name, args = self.name, self.args
+        name = self.name
+        args = self.args
 
         @functools.wraps(function)
         def labelled(*positional: Any, **keywords: Any) -> Any:
@@ -62,7 +63,7 @@ class Label:
 
 
 class _BareLabel(Label):
-    """Made without running any Python code, which would be a third of an idle label's cost."""
+    """A label without a Python `__init__`, which would be a third of the cost of an idle label."""
 
     __slots__ = ()
     if not TYPE_CHECKING:
@@ -71,7 +72,10 @@ class _BareLabel(Label):
 
 @compiled_as(_as_torchs)
 def record_function(name: str, args: str | None = None) -> Label:
-    """Name a block, or a function if used as a decorator, for opscope and for torch.profiler."""
+    """Return a label that names a `with` block or a decorated function, in opscope and in torch.profiler.
+
+    `args` is a text to record as the label's input. A label costs almost nothing while no profiler runs.
+    """
     label = _BareLabel()  # type: ignore[call-arg]
     label.name = name
     label.args = args

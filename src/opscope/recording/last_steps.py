@@ -1,4 +1,4 @@
-"""A flight recorder's memory: the recording is restarted now and then, and only its last pieces are kept."""
+"""The buffer behind `keep_last`: the recording is restarted regularly, and only its last pieces are kept."""
 
 from dataclasses import dataclass, field
 
@@ -7,16 +7,16 @@ from opscope.trace.step_labels import step_rows
 from opscope.trace.trace import Trace, concatenate
 
 _LEAST_EVENTS = 50_000
-"""In a piece. A restart costs about as much as recording a few thousand."""
+"""The minimum size of a piece. A restart costs about as much as recording a few thousand events."""
 
 
 @dataclass
 class LastSteps:
     count: int
     _pieces: list[tuple[Trace, list[int]]] = field(default_factory=list)
-    """Each with the numbers of its whole steps."""
+    """Each finished piece, with the numbers of its complete steps."""
     _finished: list[int] = field(default_factory=list)
-    """Those of the recording that is under way."""
+    """The numbers of the complete steps in the piece that is being recorded."""
 
     @property
     def has_any(self) -> bool:
@@ -37,7 +37,7 @@ class LastSteps:
         self._pieces, self._finished = pieces, []
 
     def whole(self) -> Trace:
-        """The last `count` whole steps, or before the first has ended, all that there is."""
+        """Return the last `count` complete steps, or the whole recording if no step has ended yet."""
         parts, wanted = [], self.count
         for trace, steps in reversed(self._pieces):
             rows = step_rows(trace)
@@ -51,7 +51,7 @@ class LastSteps:
         return concatenate(parts[::-1]) if parts else self._pieces[-1][0]
 
     def unfinished(self) -> Trace | None:
-        """What followed the last whole step."""
+        """Return what was recorded after the last complete step, or None."""
         trace, steps = self._pieces[-1]
         rows = step_rows(trace)
         if not any(whole for _, whole in self._pieces) or not rows or next(reversed(rows)) in steps:

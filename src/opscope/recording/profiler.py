@@ -44,7 +44,7 @@ _RECORDING = (ProfilerAction.RECORD, ProfilerAction.RECORD_AND_SAVE)
 
 
 def supported_activities() -> set[ProfilerActivity]:
-    """The CPU and every device that is present: what `profile()` records by default."""
+    """Return the activities that `profile()` records by default: the CPU and every device that is present."""
     return {ProfilerActivity.CPU, *present_devices()}
 
 
@@ -58,16 +58,27 @@ def _public_methods_outside_dynamo(cls: Class) -> Class:
 @public
 @_public_methods_outside_dynamo
 class profile(Profile):
-    """Record the ops of a block. The keywords are torch.profiler.profile's, and these:
+    """Record what torch does in a `with` block, or between `start()` and `stop()`. Then read it as a `Profile`.
 
-    enabled: if false, nothing is recorded and `with` gives None.
-    all_threads: record every thread, not only this one and those that torch runs on its behalf.
-    state: whether a CUDA device is traced, or timed with events around each op.
-    max_events: recording stops, with a warning, after so many ops, allocations and Python calls.
-    device_buffer_mb: the most that a device's tracer may hold unread, before it drops records.
-    keep_last: keep only so many whole steps, as `step()` ends them, in constant memory.
-
-    `with_modules` and `post_processing_timeout_s` are accepted and have no effect.
+    Args:
+        activities: What to record, such as `["cpu", "cuda"]`. The default is `supported_activities()`.
+        schedule: A function from a step's number to a `ProfilerAction`. See `opscope.schedule`.
+        on_trace_ready: A function that is called with this profiler at the end of each recorded cycle.
+        record_shapes: Record the shapes and types of each op's inputs.
+        profile_memory: Record when tensor memory is allocated and freed.
+        with_stack: Record Python calls, so that each op has a stack and a module.
+        with_flops: Estimate the floating-point operations of some ops. This turns on `record_shapes`.
+        with_modules, post_processing_timeout_s: These have no effect. They exist because torch has them.
+        experimental_config: torch's `_ExperimentalConfig`. Most of its options select the kineto recorder.
+        execution_trace_observer: torch's `ExecutionTraceObserver`, to start and stop with each cycle.
+        acc_events: Keep the events of all cycles, and not only of the last one.
+        custom_trace_id_callback: A function that returns the id of each cycle. The default id is random.
+        enabled: If this is false, nothing is recorded and `with` gives None.
+        all_threads: Record every thread, and not only this one and the threads that torch runs for it.
+        state: How a CUDA device is timed. See `ProfilerState`.
+        max_events: Stop recording, with a warning, after this many ops, allocations and Python calls.
+        device_buffer_mb: How many megabytes of unread records a device's tracer holds before it drops new ones.
+        keep_last: Keep only this many of the last complete steps, in constant memory. `step()` ends a step.
     """
 
     @outside_dynamo
@@ -95,9 +106,9 @@ class profile(Profile):
         keep_last: int | None = None,
     ) -> None:
         if keep_last is not None and (not isinstance(keep_last, int) or keep_last < 1):
-            raise ValueError(f"keep_last must be a number of steps, 1 or more, not {keep_last!r}")
+            raise ValueError(f"keep_last must be a number of steps, 1 or more, not {keep_last!r}.")
         if keep_last and (schedule is not None or acc_events):
-            raise ValueError("keep_last chooses the steps itself, so it takes no schedule and no acc_events")
+            raise ValueError("keep_last chooses the steps itself. Remove schedule and acc_events.")
         if isinstance(activities, Iterator):
             activities = list(activities)
         config = ProfilerConfig(
@@ -128,26 +139,29 @@ class profile(Profile):
         self._metadata: dict[str, Any] = {}
         self._run = Run()
 
-    keep_last: int | None = None  # for a pickle from before there was one
-    _last_steps: LastSteps | None = None
-    activities = property(lambda self: ActivitySet(self.config.activities))
-    record_shapes = property(lambda self: self.config.record_shapes)
-    profile_memory = property(lambda self: self.config.profile_memory)
-    with_stack = property(lambda self: self.config.with_stack)
-    with_flops = property(lambda self: self.config.with_flops)
+    activities = property(
+        lambda self: ActivitySet(self.config.activities), doc="The set of activities to record."
+    )
+    record_shapes = property(lambda self: self.config.record_shapes, doc="Whether input shapes are recorded.")
+    profile_memory = property(
+        lambda self: self.config.profile_memory, doc="Whether allocations are recorded."
+    )
+    with_stack = property(lambda self: self.config.with_stack, doc="Whether Python calls are recorded.")
+    with_flops = property(lambda self: self.config.with_flops, doc="Whether FLOPs are estimated.")
 
     @property
     def use_device(self) -> str | None:
+        """The type of the device to record, such as "cuda", or None if no device is recorded."""
         device = self.config.device
         return None if device is None else str(device.value)
 
     @property
     @outside_dynamo
     def has_result(self) -> bool:
+        """Whether a recording has finished, so that there is a profile to read."""
         session = self._run.recording
-        if (
-            session is not None and not session.is_live
-        ):  # after an interrupt, or torch's `_disable_profiler()`
+        # An interrupt, or torch's `_disable_profiler()`, may have ended the session.
+        if session is not None and not session.is_live:
             with self._run.lock():
                 self._keep_cycle()
         return bool(self._cycles.traces)
@@ -155,7 +169,7 @@ class profile(Profile):
     @property
     @outside_dynamo
     def trace(self) -> Trace:
-        """The last finished cycle, or with `acc_events` all of them."""
+        """The recorded data of the last finished cycle, or of all cycles with `acc_events`."""
         self._check_result()
         trace = self._cycles.joined()
         trace.info.metadata.update(self._metadata)
@@ -163,7 +177,7 @@ class profile(Profile):
 
     @property
     def unfinished_step(self) -> Profile | None:
-        """With `keep_last`, what followed the last whole step: after an error, the step that failed."""
+        """The profile of what followed the last complete step, such as a step that failed. It needs `keep_last`."""
         self._check_result()
         trace = self._last_steps.unfinished() if self._last_steps else None
         return None if trace is None else Profile(trace)
@@ -175,16 +189,16 @@ class profile(Profile):
 
     def _check_result(self) -> None:
         if not self.has_result:
-            raise ProfilerError(f"there is no profile to read: {self._why_empty()}")
+            raise ProfilerError(f"There is no profile to read. {self._why_empty()}")
 
     def _why_empty(self) -> str:
         if not self.enabled:
-            return "the profiler was made with enabled=False"
+            return "The profiler was created with enabled=False."
         if self._run.recording is not None:
-            return "the profiler is still running"
+            return "The profiler is still running. Call stop(), or leave the `with` block first."
         if self.schedule is not None:
-            return f"the schedule has recorded nothing by step {self.step_num}; is step() being called?"
-        return "the profiler has not been started"
+            return f"The schedule has recorded nothing by step {self.step_num}. Call step() after each step."
+        return "The profiler has not been started. Call start(), or use it in a `with` statement."
 
     @outside_dynamo
     def __enter__(self) -> Self:
@@ -214,7 +228,7 @@ class profile(Profile):
         printer.text(self.report() if self.has_result else repr(self))
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy is never running."""
+        """Return the state for a copy, which is never running."""
         config = self.config
         syncs = torch_internals.is_option_set(config.experimental_config, "enable_cuda_sync_events")
         if not syncs and not torch_internals.asks_for_torch_collector(config.experimental_config):
@@ -232,7 +246,7 @@ class profile(Profile):
         }
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        """A result travels alone, so that it opens with no torch and none of the caller's functions."""
+        """Pickle a finished profiler as a `Profile`, which opens without torch and the caller's functions."""
         return (Profile, (self.trace,)) if self.has_result else super().__reduce_ex__(protocol)
 
     def __copy__(self) -> Self:
@@ -248,12 +262,15 @@ class profile(Profile):
         return twin
 
     def start(self) -> None:
+        """Start recording, or start the schedule. Raise `ProfilerError` if a profiler is already running."""
         if not self.enabled:
             return
         run = self._run
         with run.lock():
             if run.is_live:
-                raise ProfilerError("this profiler is already running")
+                raise ProfilerError(
+                    "This profiler is already running. Call stop() before you start it again."
+                )
             try:
                 run.halt()
                 self._keep_cycle()
@@ -265,7 +282,7 @@ class profile(Profile):
                 raise
 
     def step(self) -> None:
-        """End one step of the schedule and begin the next."""
+        """End the current step and begin the next. Call this once in each iteration of your loop."""
         run = self._run
         with run.lock():
             action = self._action_at(self.step_num + 1)
@@ -283,14 +300,17 @@ class profile(Profile):
             self.current_action = action
             if run.is_started and ends_cycle:
                 self._end_cycle()
-            if run.is_started:  # the handler may have stopped it
+            if run.is_started:  # `on_trace_ready` may have stopped the profiler
                 self._begin_step()
-                if not run.is_started:  # and so may a signal's handler, before all of the step was begun
+                if not run.is_started:  # a signal handler stopped it during `_begin_step`
                     run.halt()
                     run.recording = None
 
     def stop(self) -> None:
-        """On any thread. Does nothing if the profiler is not running."""
+        """Stop recording. This does nothing if the profiler is not running.
+
+        Any thread may call it. The kineto recorder allows that only with `all_threads=True`.
+        """
         run = self._run
         with run.lock():
             if (session := run.recording) is not None:
@@ -298,35 +318,38 @@ class profile(Profile):
             was_warming = run.is_started and self.current_action is ProfilerAction.WARMUP
             completed(run.halt)
             self._end_cycle()
-            if was_warming and not self._cycles.traces:  # as in torch, where frameworks go on to read it
+            if was_warming and not self._cycles.traces:  # frameworks expect an empty result, as in torch
                 flags = {flag: getattr(self.config, flag) for flag in OPTION_FLAGS}
                 info = TraceInfo(left_out=("the profiler was stopped during its warm-up",), **flags)
                 self._cycles.traces.append(Trace(info=info))
 
     def toggle_collection_dynamic(self, enable: bool, activities: Iterable[Any]) -> None:
-        """Pause or resume the recording of some activities."""
+        """Pause the recording of the given activities, or resume it if `enable` is true."""
         if self._run.recording is not None:
             self._run.recording.pause(not enable, as_activities(activities))
 
     def add_metadata(self, key: str, value: str) -> None:
-        """Put a string into the top level of exported traces."""
+        """Add a string under `key` to the top level of exported traces."""
         self.add_metadata_json(key, json.dumps(value))
 
     def add_metadata_json(self, key: str, value: str) -> None:
+        """Add a value, given as JSON text, under `key` to the top level of exported traces."""
         try:
             self._metadata[str(key)] = json.loads(value)
         except ValueError as error:
-            raise ValueError(f"the metadata for {key!r} is not JSON: {error}") from None
+            raise ValueError(f"The metadata for {key!r} is not JSON: {error}.") from None
 
     preset_metadata_json = add_metadata_json
 
     def wait_for_exports(self) -> None:
-        """For torch's sake: every export is complete when it returns."""
+        """Do nothing, because opscope never exports in the background. The method exists because torch has it."""
 
     def set_custom_trace_id_callback(self, callback: Callable[[], str]) -> None:
+        """Set the function that returns the id of each later cycle."""
         self.custom_trace_id_callback = callback
 
     def get_trace_id(self) -> str | None:
+        """Return the id of the latest cycle, or None if no cycle has started."""
         return self._metadata.get("trace_id")
 
     def _action_at(self, step: int) -> ProfilerAction:
@@ -350,7 +373,7 @@ class profile(Profile):
             run.label = label
 
     def _keep_cycle(self, is_last: bool = True) -> Session | None:
-        """Take the events of the session that has recorded, if there is one."""
+        """Stop the session that is recording, if there is one, keep its events, and return it."""
         run = self._run
         session = run.recording
         if session is None:

@@ -11,13 +11,13 @@ from opscope.recording.session import Session
 
 
 class Run:
-    """Each method may be cut short by an interrupt, and called again."""
+    """The sessions and hooks of one profiler. Each method can be called again after an interrupt."""
 
     def __init__(self) -> None:
         self.is_started = False
         self.prepared: Session | None = None
         self.recording: Session | None = None
-        """It stays here, though halted, until its events are taken."""
+        """The session that records. After a halt it stays here until its events are collected."""
         self.label: Label | None = None
         self.cancel_watch: Callable[[], object] = lambda: None
         self._observer: Any = None
@@ -27,7 +27,7 @@ class Run:
         return Run, ()
 
     def lock(self) -> AbstractContextManager[object]:
-        """One for each process, since a fork may leave the parent's held for good."""
+        """Return this process's lock. After a fork, the parent's lock may stay held forever."""
         return self._locks.setdefault(os.getpid(), threading.RLock())
 
     @property
@@ -36,7 +36,7 @@ class Run:
 
     def start_prepared(self, execution_trace_observer: Any) -> None:
         session = self.prepared
-        if session is None:  # a signal's handler has called stop()
+        if session is None:  # a signal handler has called stop()
             return
         try:
             self._observer = execution_trace_observer
@@ -57,7 +57,7 @@ class Run:
 
     def end_recording(self) -> None:
         if (session := self.recording) is not None:
-            # Ended from another thread first, the step's label would be taken out of the tree.
+            # A label that another thread ends during the recording becomes asynchronous, and leaves the tree.
             if session.is_on_own_thread:
                 self.end_label()
             session.halt()

@@ -15,6 +15,8 @@ from opscope.pickling import public
 
 @public
 class ProfilerAction(TorchLikeEnum):
+    """What a schedule asks for in one step. RECORD_AND_SAVE records the step and then ends the cycle."""
+
     NONE = 0
     WARMUP = 1
     RECORD = 2
@@ -25,26 +27,25 @@ def as_action(value: object) -> ProfilerAction:
     for action in ProfilerAction:
         if action == value:
             return action
-    raise TypeError(f"a schedule must return a ProfilerAction, not {value!r}")
+    raise TypeError(f"A schedule must return a ProfilerAction, not {value!r}.")
 
 
 def schedule(
     *, wait: int, warmup: int, active: int, repeat: int = 0, skip_first: int = 0, skip_first_wait: int = 0
 ) -> Callable[[int], ProfilerAction]:
-    """Skip `skip_first` steps, then go round `wait`, `warmup` and `active` steps `repeat` times (0: for ever).
+    """Return a schedule for `profile`, which decides by the step's number whether to record it.
 
-    With `skip_first_wait`, the first round has no waiting steps.
+    After `skip_first` steps, each cycle skips `wait` steps, warms up for `warmup` steps and records `active` steps.
+    There are `repeat` cycles, and 0 means no limit. If `skip_first_wait` is not 0, the first cycle does not wait.
     """
     if min(wait, warmup, repeat, skip_first) < 0 or active < 1:
-        raise ValueError(
-            "a schedule needs active >= 1, and none of wait, warmup, repeat or skip_first below 0"
-        )
+        raise ValueError("A schedule needs active >= 1, and wait, warmup, repeat and skip_first >= 0.")
     return _Schedule(wait, warmup, active, repeat, skip_first, skip_first_wait)
 
 
 @dataclass(frozen=True)
 class _Schedule:
-    """A class, so that a profiler that holds one can be pickled."""
+    """A schedule as a class and not a closure, so that a profiler that holds it can be pickled."""
 
     wait: int
     warmup: int
@@ -67,7 +68,10 @@ class _Schedule:
 def tensorboard_trace_handler(
     dir_name: str | os.PathLike[str], worker_name: str | None = None, use_gzip: bool = False
 ) -> Callable[[Any], None]:
-    """An `on_trace_ready` that writes each cycle's Chrome trace under the name TensorBoard looks for."""
+    """Return an `on_trace_ready` function that writes each cycle into `dir_name`, as a trace for TensorBoard.
+
+    File names start with `worker_name`, or else with the host name and process id. `use_gzip` compresses the files.
+    """
     return partial(_write_for_tensorboard, dir_name, worker_name, use_gzip)
 
 

@@ -25,13 +25,13 @@ from opscope.utils.interrupts import completed, when_dropped
 
 _PROCESS = "this process"
 _running: "dict[str, _Recording]" = {}
-"""At most one. `setdefault` claims the place in one step, so there is no lock for an interrupt to leave held."""
+"""The running recording, if any. `setdefault` claims the slot atomically, so no lock can be left held."""
 _warming: "list[_Recording]" = []
-"""At most one, which has a device's tracer on and gives way to any profile that starts."""
+"""The recording that is warming up a device's tracer, if any. It yields to any profile that starts."""
 
 
 class Host(Protocol):
-    """A recording of a whole program, which makes way for the program's own profilers."""
+    """A recording of a whole program, which pauses while the program's own profiler runs."""
 
     def give_way(self) -> None: ...
 
@@ -54,7 +54,7 @@ def without_absent_devices(config: ProfilerConfig) -> ProfilerConfig:
         device for device in DEVICES if device in config.activities and not torch_internals.is_present(device)
     ]
     for device in absent:
-        warn(f"{device.name} is not available, so only the CPU is profiled")
+        warn(f"{device.name} is not available, so only the CPU is profiled.")
     if not absent:
         return config
     return replace(config, activities=config.activities.difference(absent) | {ProfilerActivity.CPU})
@@ -83,7 +83,7 @@ class _Recording:
 
     @property
     def is_live(self) -> bool:
-        """False too once torch's `_disable_profiler()` has ended it."""
+        """Whether it is still recording. torch's `_disable_profiler()` can end it too."""
         if not self.holds_the_place or self.is_forked:
             return False
         is_recording = getattr(self.recorder, "is_recording", None)
@@ -118,10 +118,10 @@ class _Recording:
         self.recorder.start()
         torch_internals.announce_profiler(True)
         self.thread = threading.current_thread()
-        _running.setdefault(_PROCESS, self)  # a signal's handler may have called stop() before all was hooked
+        _running.setdefault(_PROCESS, self)  # a signal handler may have called stop() before all was hooked
 
     def halt(self) -> None:
-        """Unhook whatever has been started. It may be called at any point, and again."""
+        """Remove the hooks that have been installed. This is safe at any point, and can be repeated."""
         with self._halting:
             completed(self._halt)
 
@@ -140,7 +140,7 @@ class _Recording:
         if not self.is_forked:
             self.surroundings.note_groups()
             self.plugins.stop()
-        if self.holds_the_place:  # else a signal's handler has called stop() meanwhile
+        if self.holds_the_place:  # else a signal handler has called stop() meanwhile
             _running.pop(_PROCESS, None)
 
     def discard(self) -> None:
@@ -159,13 +159,13 @@ class _Recording:
         torch_internals.announce_profiler(False)
 
     def forget(self) -> None:
-        """Its owner is gone. A collector that is bound to a thread waits for the next start instead."""
+        """Stop, because the owner was dropped. A recorder that is bound to a thread stops at the next start."""
         if getattr(self.recorder, "stops_on_any_thread", False):
             self.discard()
 
 
 class Session:
-    """Making one does the slow work, such as building the observer, so that `start` is quick."""
+    """One recording. The constructor does the slow work, such as compiling the recorder, so `start` is fast."""
 
     def __init__(self, config: ProfilerConfig) -> None:
         _make_way()
@@ -200,7 +200,7 @@ class Session:
             raise
 
     def discard(self) -> None:
-        """Let go of a session, started or not, whose events are not wanted."""
+        """Release a session, started or not, without collecting its events."""
         self._recording.discard()
         self._cancel_watch()
         for host in hosts:
@@ -208,31 +208,30 @@ class Session:
 
     @property
     def size(self) -> int | None:
-        """About how many events there are so far, if the recorder can tell."""
+        """The approximate number of events so far, or None if the recorder cannot tell."""
         size: int | None = getattr(self._recording.recorder, "size", lambda: None)()
         return size
 
     def check_thread(self) -> None:
         """Raise unless this thread can stop the session."""
         if self.is_live and not self._recording.can_halt_here:
-            raise self._wrong_thread(
-                f"the {self._recording.name} profiler stops elsewhere only with all_threads=True"
-            )
+            raise self._wrong_thread(f"stop the {self._recording.name} recorder")
 
     def check_thread_for_step(self) -> None:
-        """A step's label, and the next cycle, would be recorded on the wrong thread."""
+        """Raise unless this thread can step. The step's label and the next cycle belong to the calling thread."""
         if self.is_live and not self._recording.is_on_own_thread and not self.config.all_threads:
-            raise self._wrong_thread("stepping elsewhere needs all_threads=True")
+            raise self._wrong_thread("call step()")
         self.check_thread()
 
     @property
     def is_on_own_thread(self) -> bool:
         return self._recording.is_on_own_thread
 
-    def _wrong_thread(self, reason: str) -> ProfilerError:
+    def _wrong_thread(self, action: str) -> ProfilerError:
         name = self._recording.thread and self._recording.thread.name
         return ProfilerError(
-            f"the profiler was started on thread {name!r}, and {reason}; it is still running"
+            f"The profiler was started on thread {name!r}. To {action} from another thread, pass "
+            "all_threads=True. The profiler is still running."
         )
 
     def pause(self, paused: bool, activities: frozenset[Activity]) -> None:
@@ -243,16 +242,16 @@ class Session:
         self._recording.surroundings.step_ends.append(time.time_ns())
 
     def note_groups(self) -> None:
-        """For before process groups are destroyed."""
+        """Read the operation counts of the process groups. Call this before a group is destroyed."""
         self._recording.surroundings.note_groups()
 
     def halt(self) -> None:
-        """End the recording. Its events wait for `stop`."""
+        """End the recording. `stop` collects its events later."""
         if not self.forked:
             self._recording.halt()
 
     def stop(self) -> Trace:
-        """If it is interrupted, it can be called again."""
+        """End the recording and return its events. This can be called again after an interrupt."""
         if self.forked:
             return Trace()
         if self._trace is None:
@@ -266,19 +265,17 @@ class Session:
         return self._trace
 
     def report(self, trace: Trace) -> None:
-        """Warn of what went wrong. Call it once the trace is kept, as warnings may be errors."""
+        """Warn about what went wrong. Call this after the trace is stored, because a warning may raise."""
         recording = self._recording
         notes = [*getattr(recording.recorder, "notes", ()), *recording.surroundings.notes]
         for failure in [*notes, *recording.plugins.take_failures()]:
             warn(failure)
         if trace.info.truncated:
-            warn(
-                f"recording stopped at max_events={self.config.max_events:,}; the profile holds what came before"
-            )
+            warn(f"Recording stopped at max_events={self.config.max_events:,}, so later events are missing.")
         if trace.info.device_is_partial:
             warn(
-                f"{trace.info.gaps[-1]}, so kernels are missing; if the buffers filled, record fewer steps or raise "
-                f"device_buffer_mb={self.config.device_buffer_mb}, which a KINETO_CONFIG file overrides"
+                f"Kernels are missing, because {trace.info.gaps[-1]}. If the buffers were full, record fewer "
+                f"steps or raise device_buffer_mb={self.config.device_buffer_mb}. A KINETO_CONFIG file overrides it."
             )
 
     def _described(self, trace: Trace) -> Trace:
@@ -312,12 +309,12 @@ def is_taken() -> bool:
 def _refusal(which: str) -> ProfilerError:
     return ProfilerError(
         f"Profiler is already enabled: {which} is running, and profiles cannot be nested. If it was left "
-        "running by mistake, call its stop(), or torch.autograd._disable_profiler()"
+        "running by mistake, call its stop() or torch.autograd._disable_profiler()."
     )
 
 
 def _make_way(but_for: _Recording | None = None) -> None:
-    """Clear away a recording that has ended or that nobody can reach, and refuse any other."""
+    """Remove a recording that has ended or was dropped. Raise if any other profiler is running."""
     for host in hosts:
         host.give_way()
     other = _running.get(_PROCESS)
@@ -332,12 +329,12 @@ def _make_way(but_for: _Recording | None = None) -> None:
         raise _refusal("another opscope profile")
     if torch_internals.thread_is_profiled():
         raise _refusal("torch's profiler")
-    for warm in [one for one in _warming if one is not but_for]:
+    for warm in [recording for recording in _warming if recording is not but_for]:
         warm.cool_down()
 
 
 def _silence_in_forked_child() -> None:
-    """A DataLoader worker would otherwise go on recording events that nobody collects."""
+    """Stop recording in a forked child. A DataLoader worker would record events that nobody collects."""
     _warming.clear()
     if recording := _running.get(_PROCESS):
         recording.leave_to_parent()
@@ -345,7 +342,7 @@ def _silence_in_forked_child() -> None:
 
 @atexit.register
 def _halt_torchs_collector() -> None:
-    """Left running, it crashes the interpreter's exit on some torches. Its events can still be read."""
+    """Stop torch's collector at exit, where it crashes some versions of torch. Its events stay readable."""
     recording = _running.get(_PROCESS)
     if recording is not None and recording.name == "kineto" and recording.is_live and recording.can_halt_here:
         recording.halt()

@@ -1,4 +1,4 @@
-"""Ctrl-C, or any signal's handler, may raise between any two bytecodes. These help to live with that."""
+"""Helpers for cleaning up safely, although Ctrl-C or any signal handler can raise between two bytecodes."""
 
 import ctypes
 import threading
@@ -14,7 +14,7 @@ _watches: "set[_Watch]" = set()
 
 
 def completed(step: Callable[[], object]) -> None:
-    """Run a step that may be repeated, and if it is cut short, run it again before raising."""
+    """Run a repeatable step. If it is interrupted, run it again before the exception is raised."""
     try:
         step()
     except BaseException:
@@ -23,7 +23,10 @@ def completed(step: Callable[[], object]) -> None:
 
 
 def failure_of(step: Callable[[], object]) -> Exception | None:
-    """Run a step that may be repeated. Its own failure recurs, and is returned; one from outside is raised."""
+    """Run a repeatable step, and return its exception or None.
+
+    An exception that does not recur on a second try came from a signal handler, so it is raised.
+    """
     try:
         step()
     except Exception:
@@ -36,8 +39,10 @@ def failure_of(step: Callable[[], object]) -> Exception | None:
 
 
 class _Watch:
-    """Python ignores what a finalizer raises, a Ctrl-C too. So on the main thread, where signals are handled, the
-    finalizer is C code alone, and has the interpreter test this object's truth once it is back in the program.
+    """Calls `clean_up` after an object is dropped, without losing a Ctrl-C.
+
+    Python ignores what a finalizer raises. So on the main thread, which handles signals, the finalizer is only C
+    code. It schedules a pending call to `bool(self)`, which the interpreter runs later, back in the program.
     """
 
     def __init__(self, watched: object, clean_up: Callable[[], object], is_for_main_thread: bool) -> None:
@@ -51,39 +56,35 @@ class _Watch:
     def __bool__(self) -> bool:
         try:
             if error := failure_of(partial(completed, self._clean_up)):
-                warnings.warn(f"a profiler could not be stopped: {error}", stacklevel=2)
+                warnings.warn(f"A profiler could not be stopped: {error}", stacklevel=2)
         finally:
             _watches.discard(self)
         return False
 
     def cancel(self) -> None:
-        """Once the object is gone, the interpreter holds this one's address, so it must stay."""
+        """Cancel the watch, unless the object is already gone: then a pending call holds our address."""
         if self._reference is not None and self._reference() is not None:
             self._reference = None
             _watches.discard(self)
 
 
 def on_main_thread(call: Callable[[], object]) -> None:
-    """As soon as that thread next runs Python code."""
-    when_dropped(_Token(), call, is_for_main_thread=True)
-
-
-class _Token:
-    pass
+    """Run `call` as soon as the main thread next runs Python code."""
+    when_dropped(set(), call, is_for_main_thread=True)  # nothing holds the set, so it is dropped at once
 
 
 def when_dropped(
     watched: object, clean_up: Callable[[], object], is_for_main_thread: bool = False
 ) -> Callable[[], None]:
-    """Call `clean_up`, which may be repeated, once `watched` is gone. The result calls that off."""
+    """Call the repeatable `clean_up` after `watched` is dropped. Return a function that cancels this."""
     _watches.add(watch := _Watch(watched, clean_up, is_for_main_thread))
     return watch.cancel
 
 
 class WatchedExit:
-    """An `__exit__` whose loss can be noticed, with `if_exit_is_lost`.
+    """Decorates an `__exit__`, so that `if_exit_is_lost` can notice when it does not run.
 
-    A signal that arrives in a block's last operation is raised before the first line of `__exit__`.
+    That happens when a signal arrives in a block's last operation: it raises before the first line of `__exit__`.
     """
 
     def __init__(self, method: Callable[..., Any]) -> None:
@@ -98,9 +99,9 @@ class WatchedExit:
 
 
 def if_exit_is_lost(instance: object, clean_up: Callable[[], object]) -> Callable[[], object]:
-    """For `__enter__`: call `clean_up` when the `with` statement is over. The result calls that off.
+    """Call `clean_up` when the `with` statement ends. Return a function that cancels this.
 
-    The statement fetched `__exit__` just before, and holds it until the block is left.
+    Use it in `__enter__`. The statement has just fetched `__exit__`, and holds it until the block is left.
     """
     bound = _latest.exit() if hasattr(_latest, "exit") else None
     if bound is None or bound.args[0] is not instance:

@@ -1,6 +1,6 @@
-"""What torch.compile has on record: its compilations, their reasons, and where generated kernels came from.
+"""Reads torch.compile's records: its compilations, their reasons, and the layers behind generated kernels.
 
-The compiler's private names for that are here.
+This module holds the private names of torch.compile that are needed for that.
 """
 
 import gc
@@ -29,18 +29,17 @@ Layer = tuple[str, str]
 class _Node(NamedTuple):
     position: int
     layer: Layer | None
-    """None for an op of the compiled function itself."""
+    """The path and class of the module, or None for an op of the compiled function itself."""
 
 
 class _Kernel(NamedTuple):
-    name: str
-    """As a profile has it."""
+    name: str  # as it appears in a profile
     sources: list[str]
     is_fused: bool
 
 
-def _in_a_line(reason: object) -> str:
-    """Dynamo's messages go on with hints and stacks."""
+def _summary(reason: object) -> str:
+    """Return one line from a message of Dynamo's, without the hints and stacks that follow."""
     first, *rest = [line.strip() for line in str(reason or "").strip().splitlines()] or [""]
     explanation = next((line for line in rest if line.startswith("Explanation: ")), "")
     return (explanation.removeprefix("Explanation: ") or first)[:_LONGEST_REASON]
@@ -53,12 +52,12 @@ def _described(records: Any, metrics: Any, names: FrameNames, is_resumed: bool) 
     start = round(metrics.start_time * 1e9)
     end = (getattr(metrics, "end_time_us", 0) or 0) * 1000
     end = end or start + round((metrics.entire_frame_compile_time_s or 0) * 1e9)
-    found = Compilation(str(metrics.compile_id), "", start, end)
+    result = Compilation(str(metrics.compile_id), "", start, end)
     if not metrics.co_name:  # a backward graph, which is compiled at its first use
-        return found
+        return result
     function = metrics.co_filename, metrics.co_name
-    found = found._replace(function=place(metrics.co_filename, metrics.co_firstlineno, metrics.co_name))
-    if found.is_repeat:
+    result = result._replace(function=place(metrics.co_filename, metrics.co_firstlineno, metrics.co_name))
+    if result.is_repeat:
         failures = (
             str(failure)
             for code, its_failures in records.guard_failures.items()
@@ -66,60 +65,57 @@ def _described(records: Any, metrics: Any, names: FrameNames, is_resumed: bool) 
             for failure in its_failures
         )
         reason = getattr(metrics, "recompile_reason", None) or next(failures, "")
-        found = found._replace(recompile_reason=re.sub(r"^\d+/\d+: |\s+# .*", "", _in_a_line(reason)))
-    if metrics.fail_reason and not found.is_repeat:
+        result = result._replace(recompile_reason=re.sub(r"^\d+/\d+: |\s+# .*", "", _summary(reason)))
+    if metrics.fail_reason and not result.is_repeat:
         line = metrics.fail_user_frame_lineno or metrics.co_firstlineno
         is_here = metrics.fail_user_frame_filename == metrics.co_filename
-        return found._replace(
+        return result._replace(
             is_abandoned=True,
-            break_reason=_in_a_line(metrics.fail_reason),
-            break_place=place(metrics.co_filename, line, metrics.co_name) if is_here else found.function,
+            break_reason=_summary(metrics.fail_reason),
+            break_place=place(metrics.co_filename, line, metrics.co_name) if is_here else result.function,
         )
-    for one in records.graph_break_reasons if metrics.restart_reasons or is_resumed else ():
-        stack = one.user_stack
+    for graph_break in records.graph_break_reasons if metrics.restart_reasons or is_resumed else ():
+        stack = graph_break.user_stack
         if stack and (stack[0].filename, stack[0].name) == function:
-            last = stack[-1]
-            reason = (
-                "A branch depends on a tensor's value"
-                if "generic_jump" in one.reason
-                else _in_a_line(one.reason)
-            )
-            found = found._replace(
-                break_reason=reason, break_place=place(last.filename, last.lineno, last.name)
-            )
-    return found
+            reason = _summary(graph_break.reason)
+            if "generic_jump" in graph_break.reason:
+                reason = "A branch depends on a tensor's value"
+            break_place = place(stack[-1].filename, stack[-1].lineno, stack[-1].name)
+            result = result._replace(break_reason=reason, break_place=break_place)
+    return result
 
 
 def seen_in(trace: Trace) -> tuple[Compilation, ...]:
-    """Those made during the recording, and the earlier ones whose code ran in it."""
+    """Return the compilations made during the recording, and the earlier ones whose code ran in it."""
     records = sys.modules.get("torch._dynamo.utils")
-    listed = [
-        one for one in getattr(records, "get_compilation_metrics", list)() if getattr(one, "start_time", None)
-    ]
+    all_metrics: Any = getattr(records, "get_compilation_metrics", list)()
+    listed = [metrics for metrics in all_metrics if getattr(metrics, "start_time", None)]
     if not listed:
         return ()
-    regions, functions = {region_id(one.name) for one in trace.signatures}, {one.name for one in trace.frames}
-    resumed = {(one.co_filename, match[1]) for one in listed if (match := _RESUMED.match(one.co_name or ""))}
-    # The numbers begin anew at torch.compiler.reset(), and the records stay.
-    latest = {
-        str(one.compile_id): one
-        for one in listed
-        if one.co_name and one.start_time * 1e9 <= trace.info.end_ns
-    }
-    names, found = FrameNames(), []
+    regions = {region_id(signature.name) for signature in trace.signatures}
+    functions = {frame.name for frame in trace.frames}
+    resumed = set()
+    latest = {}  # torch.compiler.reset() restarts the ids, but keeps the old records
+    for metrics in listed:
+        if match := _RESUMED.match(metrics.co_name or ""):
+            resumed.add((metrics.co_filename, match[1]))
+        if metrics.co_name and metrics.start_time * 1e9 <= trace.info.end_ns:
+            latest[str(metrics.compile_id)] = metrics
+    names = FrameNames()
+    compilations = []
     for metrics in listed:
         is_during = trace.info.start_ns <= metrics.start_time * 1e9 <= trace.info.end_ns
         is_current = latest.get(str(metrics.compile_id)) is metrics
         if is_during or (is_current and (str(metrics.compile_id) in regions or metrics.fail_reason)):
             is_resumed = (metrics.co_filename, _RESUMED.sub(r"\1", metrics.co_name or "")) in resumed
-            one = _described(records, metrics, names, is_resumed)
-            if is_during or not one.is_abandoned or one.function in functions:
-                found.append(one)
-    return tuple(found)
+            compilation = _described(records, metrics, names, is_resumed)
+            if is_during or not compilation.is_abandoned or compilation.function in functions:
+                compilations.append(compilation)
+    return tuple(compilations)
 
 
 def _innermost_layer(node: torch.fx.Node) -> Layer | None:
-    """From Dynamo's spelling, such as `L['self']._modules['blocks'].0`, to `blocks.0`."""
+    """Return the node's module, with a path such as `blocks.0` for `L['self']._modules['blocks'].0`."""
     if not (stack := node.meta.get("nn_module_stack")):
         return None
     path, cls = list(stack.values())[-1]
@@ -128,7 +124,7 @@ def _innermost_layer(node: torch.fx.Node) -> Layer | None:
 
 
 def _nodes_by_region() -> dict[str, dict[str, _Node]]:
-    """Of each graph that Dynamo still holds. These are forward graphs."""
+    """Return the nodes of each graph that Dynamo still holds. These are all forward graphs."""
     graphs = (thing for thing in gc.get_objects() if issubclass(type(thing), torch.fx.GraphModule))
     return {
         str(graph.meta["dynamo_compile_id"]): {
@@ -141,7 +137,7 @@ def _nodes_by_region() -> dict[str, dict[str, _Node]]:
 
 
 def _kernels_of(file: str) -> Iterator[_Kernel]:
-    """Each call, with the nodes of the comment above it."""
+    """Yield each kernel call in a generated file, with the graph nodes that the comment above it names."""
     sources: list[str] = []
     for line in linecache.getlines(file):
         if comment := _SOURCES.match(line):
@@ -155,7 +151,8 @@ def _kernels_of(file: str) -> Iterator[_Kernel]:
 
 
 def _layers_of(kernel: _Kernel, graph: dict[str, _Node]) -> tuple[Layer, ...]:
-    """Empty unless all are known. A backward kernel names forward nodes only because it uses their values."""
+    """Return the kernel's layers if all of them are known, and an empty tuple otherwise."""
+    # A backward kernel names some forward nodes only because it reads their values.
     if not set(kernel.sources) <= graph.keys():
         return ()
     nodes = sorted((graph[name] for name in kernel.sources), key=lambda node: node.position)
@@ -166,11 +163,11 @@ def _layers_of(kernel: _Kernel, graph: dict[str, _Node]) -> tuple[Layer, ...]:
 
 
 def origins_in(trace: Trace) -> tuple[Origin, ...]:
-    places = dict.fromkeys((calls.file, calls.region) for calls in generated_calls(trace))
+    files = dict.fromkeys((calls.file, calls.region) for calls in generated_calls(trace))
     trace.release()
-    graphs = _nodes_by_region() if places else {}
+    graphs = _nodes_by_region() if files else {}
     return tuple(
         Origin(file, region, kernel.name, _layers_of(kernel, graphs.get(region, {})))
-        for file, region in places
+        for file, region in files
         for kernel in _kernels_of(file)
     )

@@ -1,4 +1,4 @@
-"""Joins what a device's tracer reports to the ops that caused it. Both built-in recorders go through here."""
+"""Joins the activities that a device's tracer reports to the ops that caused them, for both recorders."""
 
 import json
 from collections import defaultdict
@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
-import orjson
 
 from opscope.trace.nesting import enclosing
 from opscope.trace.numbering import Numbering
@@ -16,8 +16,10 @@ from opscope.trace.selection import caused_at, only
 from opscope.trace.tables import NONE, Array, Spans, Table, column, positions_in
 from opscope.trace.trace import Trace, nested
 
-ANNOTATION, OVERHEAD = "gpu_user_annotation", "overhead"
-_ONLY_OF_THE_OP = ("Global rank start", "Global rank stride", "Rank", "Is asynchronized op")
+ANNOTATION = "gpu_user_annotation"
+OVERHEAD = "overhead"
+_HOST = -2  # in place of a device's number, for a launch
+_NOT_INHERITED = ("Global rank start", "Global rank stride", "Rank", "Is asynchronized op")
 
 
 class Activities(Table):
@@ -26,17 +28,15 @@ class Activities(Table):
     start: Array = column("int64")
     end: Array = column("int64")
     op_id: Array = column("int64")
-    """The id of the op that was running at the launch, or of an annotation's label; else 0."""
+    """The id of the op that was running at the launch, or of an annotation's label. It is 0 if there is none."""
     correlation: Array = column("int64")
-    """The tracer's id of the launch. It is another counter than `op_id`, and the two overlap."""
+    """The tracer's id of the launch. This counter is separate from `op_id`, so the same number can be in both."""
     device: Array = column("int64")
     resource: Array = column("int64")
-    """The stream, or a launch's thread."""
-    category: Array = column("int32")
-    """Like `name`, a position in the names that come with the table."""
-    name: Array = column("int32")
-    args: Array = column("int32")
-    """A position in the texts that come with it."""
+    """The stream on the device, or the thread of a launch."""
+    category: Array = column("int32")  # an index into `Source.names`
+    name: Array = column("int32")  # an index into `Source.names`
+    args: Array = column("int32")  # an index into `Source.texts`
 
 
 class Source(NamedTuple):
@@ -45,26 +45,26 @@ class Source(NamedTuple):
     texts: Sequence[str]
     device_type: int
     thread_aliases: Sequence[int] = ()
-    """For each of the ops' tracks, another id by which the tracer may know that thread."""
+    """A second id that the tracer may use for a thread, for each track of the ops."""
 
 
 def json_or_text(text: str) -> Any:
-    """torch and Kineto paste values into their files as they are given, so some are not JSON."""
+    """Decode JSON, or return the text itself. torch and Kineto pass on values without checking them."""
     try:
-        return orjson.loads(text)
-    except orjson.JSONDecodeError:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
         return text
 
 
 def collective_details(facts: Mapping[str, str]) -> dict[str, Any]:
-    """Kineto's files have the lists as text, since long ones are cut."""
+    """Decode the details of a collective. Lists stay text, as in Kineto's files, because long ones are cut off."""
     return {
         name: text if text.startswith("[") else json_or_text(text) for name, text in sorted(facts.items())
     }
 
 
 def _distinct_pairs(first: Array, second: Array) -> tuple[list[tuple[int, int]], Array]:
-    """The distinct pairs of 32-bit numbers, and each row's position among them."""
+    """Return the distinct pairs of 32-bit numbers, and each row's index among them."""
     keys = first.astype(np.int64) << 32 | second.astype(np.int64) & 0xFFFFFFFF
     distinct = np.unique(keys)
     pairs = zip((distinct >> 32).tolist(), distinct.astype(np.int32).tolist(), strict=True)
@@ -73,29 +73,34 @@ def _distinct_pairs(first: Array, second: Array) -> tuple[list[tuple[int, int]],
 
 class _Joiner:
     def __init__(self, ops: Trace, source: Source) -> None:
-        self._ops, activities = ops, source.activities
-        self._activities, self._words, self._details, self._device_type, aliases = source
-        self._threads_called: dict[int | str, list[int]] = defaultdict(list)
-        for at, thread in [*enumerate(track.tid for track in ops.tracks), *enumerate(aliases)]:
-            self._threads_called[thread].append(at)
-        self.signatures, self.tracks, self.texts = list(ops.signatures), list(ops.tracks), list(ops.texts)
+        self._ops = ops
+        self._source = source
+        self._activities = activities = source.activities
+        self._tracks_of_thread: dict[int | str, list[int]] = defaultdict(list)
+        for thread_ids in ([track.tid for track in ops.tracks], source.thread_aliases):
+            for number, thread in enumerate(thread_ids):
+                self._tracks_of_thread[thread].append(number)
+        self.signatures = list(ops.signatures)
+        self.tracks = list(ops.tracks)
+        self.texts = list(ops.texts)
         self._op = positions_in(ops.spans.correlation, activities.op_id)
         self._is_launch = self._is_of(*LAUNCH_CATEGORIES)
         self.is_annotation = self._is_of(ANNOTATION)
         self._on_device = ~self._is_launch & ~self._is_of(OVERHEAD)
 
     def _is_of(self, *categories: str) -> Array:
-        wanted = np.array([word in categories for word in self._words], bool)
-        found: Array = wanted[self._activities.category]
-        return found
+        is_wanted = np.array([name in categories for name in self._source.names], bool)
+        return is_wanted.take(self._activities.category)
 
-    def _of_op(self, values: Array, default: int = NONE) -> Array:
-        found = np.full(len(self._op), default, values.dtype)
-        found[self._op != NONE] = values[self._op[self._op != NONE]]
-        return found
+    def _of_op(self, values: Array) -> Array:
+        """Look up a column of the ops for each activity. An activity without an op gets NONE."""
+        result = np.full(len(self._op), NONE, values.dtype)
+        result[self._op != NONE] = values[self._op[self._op != NONE]]
+        return result
 
     def spans(self) -> Spans:
-        activities, track = self._activities, self._track()
+        activities = self._activities
+        track = self._track()
         link = self._link()
         columns = {
             "start": activities.start,
@@ -112,44 +117,41 @@ class _Joiner:
         return Spans(columns)
 
     def _signature(self) -> Array:
-        """An annotation is named after its label."""
-        name = np.where(
-            self.is_annotation & (self._op != NONE),
-            ~self._of_op(self._ops.spans.signature),
-            self._activities.name,
-        )
+        # An annotation is named after its label. A negative name is the label's signature, with its bits inverted.
+        has_label = self.is_annotation & (self._op != NONE)
+        name = np.where(has_label, ~self._of_op(self._ops.spans.signature), self._activities.name)
         pairs, position = _distinct_pairs(self._activities.category, name)
         known: Numbering[Signature] = Numbering()
         numbers = []
         for category, word in pairs:
-            text = self._words[word] if word >= 0 else self._ops.signatures[~word].name
-            numbers.append(len(self.signatures) + known[self._new_signature(text, self._words[category])])
+            text = self._source.names[word] if word >= 0 else self._ops.signatures[~word].name
+            signature = self._new_signature(text, self._source.names[category])
+            numbers.append(len(self.signatures) + known[signature])
         self.signatures += known
-        found: Array = np.array(numbers)[position]
-        return found
+        return np.array(numbers).take(position)
 
     def _new_signature(self, name: str, category: str) -> Signature:
         if category in LAUNCH_CATEGORIES:
             return Signature(name, EventKind.OP, category)
         if category == OVERHEAD:
             return Signature(name, EventKind.OTHER, category)
-        return Signature(name, EventKind.DEVICE, category, device_type=self._device_type)
+        return Signature(name, EventKind.DEVICE, category, device_type=self._source.device_type)
 
     def _track(self) -> Array:
         activities = self._activities
         track = np.where(self._is_launch, self._of_op(self._ops.spans.track), NONE)
         with_an_op = track != NONE
         rest = np.flatnonzero(~with_an_op)
-        # In a container, a process and a thread may well have the numbers of a device and a stream.
-        owner = np.where(self._is_launch[rest], -2, activities.device[rest])
-        places, position = _distinct_pairs(owner, activities.resource[rest])
-        for number, (_, resource) in enumerate(places):
+        # In a container, a process and a thread can have the same numbers as a device and a stream.
+        owner = np.where(self._is_launch[rest], _HOST, activities.device[rest])
+        lanes, position = _distinct_pairs(owner, activities.resource[rest])
+        for number, (_, resource) in enumerate(lanes):
             rows = rest[position == number]
             device = activities.device.item(rows[0])
             threads = []
             if self._is_launch[rows[0]]:
                 threads = np.unique(track[with_an_op & (activities.resource == resource)]).tolist()
-                threads += self._threads_called[resource]
+                threads += self._tracks_of_thread[resource]
             if threads:
                 track[rows] = self._latest_begun(threads, activities.start[rows])
             else:
@@ -158,13 +160,14 @@ class _Joiner:
         return track
 
     def _latest_begun(self, threads: list[int], times: Array) -> Array:
-        spans, tracks = self._ops.spans, np.unique(threads)
+        """Choose among tracks that share a thread id: for each time, the last one that had begun by then."""
+        spans = self._ops.spans
+        tracks = np.unique(threads)
         if len(tracks) == 1 or not len(spans):
             return tracks[:1]
         begun = spans.start.take(spans.track.searchsorted(tracks), mode="clip")
         order = np.argsort(begun)
-        found: Array = tracks[order][np.maximum(begun[order].searchsorted(times, "right") - 1, 0)]
-        return found
+        return tracks[order].take(np.maximum(begun[order].searchsorted(times, "right") - 1, 0))
 
     def _lane_name(self, row: int, resource: int) -> str:
         if self._on_device[row]:
@@ -172,8 +175,9 @@ class _Joiner:
         return "" if self._is_launch[row] else "tracing overhead"
 
     def _link(self) -> Array:
-        """To the op; what was launched outside any, such as a graph's kernels, is linked to its launch."""
-        correlation, link = self._activities.correlation, self._op.copy()
+        """Link each activity to its op. One without an op, such as a graph's kernel, is linked to its launch."""
+        correlation = self._activities.correlation
+        link = self._op.copy()
         loose = np.flatnonzero((link == NONE) & self._on_device & ~self.is_annotation)
         if len(loose):
             launch = positions_in(np.where(self._is_launch, correlation, 0), correlation[loose])
@@ -181,28 +185,28 @@ class _Joiner:
         return link
 
     def _args(self) -> Array:
-        """A collective's kernels repeat its op's sizes and group, as in Kineto's files."""
-        is_collective = np.array([*(one.name == COLLECTIVE_NAME for one in self._ops.signatures), False])
+        """Number the arguments. As in Kineto's files, a collective's kernels repeat its op's sizes and group."""
+        is_collective = np.array([*(op.name == COLLECTIVE_NAME for op in self._ops.signatures), False])
         inherits = self._is_of("kernel") & is_collective[self._of_op(self._ops.spans.signature)]
         of_op = np.where(inherits, self._of_op(self._ops.spans.args), NONE)
         pairs, position = _distinct_pairs(self._activities.args, of_op)
         numbers = []
         for own, inherited in pairs:
-            text = self._details[own]
+            text = self._source.texts[own]
             if inherited != NONE:
                 facts = json.loads(self.texts[inherited]).items()
-                text = json.dumps(
-                    json.loads(text) | {key: one for key, one in facts if key not in _ONLY_OF_THE_OP}
-                )
+                repeated = {key: value for key, value in facts if key not in _NOT_INHERITED}
+                text = json.dumps(json.loads(text) | repeated)
             numbers.append(NONE if text == "{}" else len(self.texts))
-            self.texts += [] if text == "{}" else [text]
-        found: Array = np.array(numbers)[position]
-        return found
+            if text != "{}":
+                self.texts.append(text)
+        return np.array(numbers).take(position)
 
     def _frame(self, track: Array, link: Array) -> Array:
-        calls, first = self._ops.calls, len(self._ops.spans)
+        calls = self._ops.calls
+        first = len(self._ops.spans)
         frame = np.where(self._is_launch, self._of_op(self._ops.spans.frame), NONE)
-        bare = np.unique(link[link >= first]) - first
+        bare = np.unique(link[link >= first]) - first  # the launches outside any op
         if len(bare):
             call = enclosing(calls.start, calls.end, calls.track, self._activities.start[bare], track[bare])
             frame[bare] = np.append(calls.frame, NONE)[call]
@@ -210,9 +214,9 @@ class _Joiner:
 
 
 def with_activities(ops: Trace, source: Source, until_ns: int) -> Trace:
-    """Until now, the spans of `ops` hold their ids in the column `correlation`.
+    """Add the activities to `ops`, whose spans have their op ids in the column `correlation`.
 
-    `until_ns`, unless 0, is when `max_events` ended the recording. What was launched later is left out.
+    If `until_ns` is not 0, `max_events` ended the recording at that time, and later launches are left out.
     """
     own = Spans({name: values for name, values in ops.spans.stored.items() if name != "correlation"})
     if not len(source.activities):
@@ -222,11 +226,6 @@ def with_activities(ops: Trace, source: Source, until_ns: int) -> Trace:
     # Ops are in order already, so the ends need no sorting. An annotation begins with its first kernel.
     comes_later = np.concatenate([np.zeros(len(own), bool), ~joiner.is_annotation])
     order = np.lexsort((comes_later, spans.start, spans.track))
-    joined = replace(
-        ops,
-        spans=nested(spans, order),
-        signatures=joiner.signatures,
-        tracks=joiner.tracks,
-        texts=joiner.texts,
-    )
+    spans = nested(spans, order)
+    joined = replace(ops, spans=spans, signatures=joiner.signatures, tracks=joiner.tracks, texts=joiner.texts)
     return replace(joined, spans=only(joined.spans, caused_at(joined) <= until_ns)) if until_ns else joined

@@ -1,4 +1,4 @@
-"""What both built-in recorders do around a device's tracing: wait for its work, and count what was lost."""
+"""Waits for a traced device to finish its work, and counts the lost records, for both recorders."""
 
 from dataclasses import replace
 
@@ -15,28 +15,25 @@ class DeviceWatch:
         self._records_lost = 0
 
     def prepare(self) -> None:
-        """Before the tracer is turned on."""
+        """Get ready. Call this before the tracer is turned on."""
         torch_internals.protect_cuda_graphs()
         if torch_internals.device_buffers_filled():
-            torch_internals.take_dropped_record_count()  # an earlier trace's
+            torch_internals.take_dropped_record_count()  # reset the count of an earlier trace
 
     def synchronize(self) -> None:
-        """Work that is unfinished at the stop would be left out.
-
-        Once: after a device's error, the second try at a stop must get past this.
-        """
+        """Wait for unfinished work, only once: after a device error, a second stop must get past this."""
         if not self._is_synchronized:
             self._is_synchronized = True
             torch_internals.synchronize(self._device)
 
     def count_losses(self) -> None:
-        """Before the tracer is resumed or stopped."""
+        """Add up the dropped records. Call this before the tracer is resumed or stopped."""
         self.note_full_buffers()
         if torch_internals.device_buffers_filled():
             self._records_lost += torch_internals.take_dropped_record_count()
 
     def note_full_buffers(self) -> None:
-        """After the stop too, whose flush may be what fills them."""
+        """Check for full buffers. Call this after the stop too, because its flush can fill them."""
         self.has_lost |= torch_internals.device_buffers_filled()
 
     def described(self, info: TraceInfo) -> TraceInfo:

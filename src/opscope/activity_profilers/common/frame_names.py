@@ -1,4 +1,4 @@
-"""Names for Python frames, the same under both built-in activity profilers."""
+"""Names Python frames in the same way for both built-in recorders."""
 
 import os
 import re
@@ -44,12 +44,11 @@ class FrameNames:
 
 @cache
 def library_files() -> tuple[str, ...]:
-    """How the names of files begin that are not the user's own: installed, built in, or generated."""
+    """Return the path prefixes of code that is not the user's own: installed, built in or generated."""
     folders = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
     folders += [os.path.dirname(torch.__file__), str(Path(__file__).parents[2])]
-    generated = os.environ.get("TORCHINDUCTOR_CACHE_DIR") or os.path.join(
-        tempfile.gettempdir(), "torchinductor_"
-    )
+    default_cache = os.path.join(tempfile.gettempdir(), "torchinductor_")
+    generated = os.environ.get("TORCHINDUCTOR_CACHE_DIR") or default_cache
     return (*(os.path.join(folder, "") for folder in folders), generated, "<frozen ", "<eval_with_key>")
 
 
@@ -57,9 +56,8 @@ def libraries_among(frames: Sequence[Frame]) -> tuple[str, ...]:
     def is_installed(package: str) -> bool:
         module = sys.modules.get(package.removesuffix(".py"))
         facts = vars(module) if isinstance(module, ModuleType) else {}
-        return str(facts.get("__file__") or next(iter(facts.get("__path__", ())), "")).startswith(
-            library_files()
-        )
+        path = facts.get("__file__") or next(iter(facts.get("__path__", ())), "")
+        return str(path).startswith(library_files())
 
     packages = {name.partition("(")[0].partition("/")[0] for name in {frame.name for frame in frames}}
     return tuple(sorted(filter(is_installed, packages)))
@@ -89,27 +87,20 @@ def without_own_frames(trace: Trace) -> Trace:
     row = np.append(np.cumsum(kept, dtype=np.int32) - 1, np.int32(NONE))
     survivor = np.append(nearest_marked(calls.parent, kept), np.int32(NONE))
     calls = calls.with_columns(parent=row[survivor[calls.parent]], frame=renumber[calls.frame]).take(kept)
-    spans, allocations = trace.spans, trace.allocations
-    return replace(
-        trace,
-        frames=frames,
-        calls=calls,
-        spans=spans.with_columns(frame=renumber[spans.frame]),
-        allocations=allocations.with_columns(frame=renumber[allocations.frame]),
-    )
+    spans = trace.spans.with_columns(frame=renumber[trace.spans.frame])
+    allocations = trace.allocations.with_columns(frame=renumber[trace.allocations.frame])
+    return replace(trace, frames=frames, calls=calls, spans=spans, allocations=allocations)
 
 
 def without_stale_stacks(trace: Trace, track: int) -> Trace:
-    """For a thread whose hook was taken, in the last call that was recorded. It seems never to have returned."""
-    calls, spans, allocations = trace.calls, trace.spans, trace.allocations
+    """Drop a thread's stacks after its last recorded call, in which another tool took the profile hook."""
+    calls = trace.calls
     taken = calls.start[calls.track == track].max()
 
     def frames(rows: Spans | Allocations, times: Array) -> Array:
         return np.where((rows.track == track) & (times > taken), NONE, rows.frame)
 
-    return replace(
-        trace,
-        calls=calls.with_columns(end=np.where(calls.track == track, np.minimum(calls.end, taken), calls.end)),
-        spans=spans.with_columns(frame=frames(spans, spans.start)),
-        allocations=allocations.with_columns(frame=frames(allocations, allocations.time)),
-    )
+    calls = calls.with_columns(end=np.where(calls.track == track, np.minimum(calls.end, taken), calls.end))
+    spans = trace.spans.with_columns(frame=frames(trace.spans, trace.spans.start))
+    allocations = trace.allocations.with_columns(frame=frames(trace.allocations, trace.allocations.time))
+    return replace(trace, calls=calls, spans=spans, allocations=allocations)

@@ -1,4 +1,4 @@
-"""Describes the modules and optimizers that a recording meets, and keeps none of them alive."""
+"""Describes the modules and optimizers that are called during a recording, without keeping them alive."""
 
 import gc
 import sys
@@ -36,7 +36,7 @@ _next_generation = count(1)
 
 
 def _generation(thing: object) -> int:
-    """The same number for as long as `thing` lives, across recordings."""
+    """Return a number that stays the same while `thing` lives, across recordings."""
     address = id(thing)
     if address not in _generations:
         # A callback written in Python would swallow a Ctrl-C that arrived just then.
@@ -45,14 +45,14 @@ def _generation(thing: object) -> int:
     return _generations[address][1]
 
 
-def place_of(device: torch.device) -> tuple[int, int]:
-    """Its type's number and its index, as the columns have them."""
+def device_numbers(device: torch.device) -> tuple[int, int]:
+    """Return the device's type and index, as the columns store them."""
     return device_number(device.type), -1 if device.index is None else device.index
 
 
 class Owners:
     def __init__(self, end_ns: int | None = None) -> None:
-        """`end_ns` is given if the recording is already over."""
+        """Pass `end_ns` if the recording is already over."""
         self._end_ns = end_ns
         self.infos: list[Owner] = []
         self.pauses: list[Pause] = []
@@ -66,11 +66,12 @@ class Owners:
         self._pins: dict[int, Any] = {}
         self._sightings: list[tuple[int, ...]] = []
 
-    def identify(self, thing: Any, self_ptr: InstanceId | None = None, cls_ptr: ClassId | None = None) -> int:
-        """Number a module or an optimizer that is being called for the first time. Its ids are worked out here."""
+    def identify(self, thing: Any) -> int:
+        """Describe a module or an optimizer at its first call, and return its number."""
         if not isinstance(thing, torch.nn.Module | torch.optim.Optimizer):
             return NONE
-        start_ns, number = time.time_ns(), self._number(thing)
+        start_ns = time.time_ns()
+        number = self._number(thing)
         if isinstance(thing, torch.nn.Module):
             name = type(thing).__name__
             self._call_names[number] = f"nn.Module: {name}_{self._instances[name]}"
@@ -85,12 +86,12 @@ class Owners:
     @property
     def notes(self) -> list[str]:
         return [
-            f"the parameters or submodules of {name} are left out, as reading them raised {error}"
+            f"The parameters or submodules of {name} are left out, because reading them raised {error}."
             for name, error in self._failures.items()
         ]
 
     def _try(self, step: Callable[[], None], number: int) -> None:
-        """An odd module must not raise in the program that calls it."""
+        """Run a step and note its failure. An unusual module must not raise in the user's program."""
         if error := failure_of(step):
             self._failures.setdefault(self.infos[number].cls_name, repr(error))
 
@@ -103,14 +104,15 @@ class Owners:
         return self._call_names.get(number)
 
     def _number(self, thing: Any) -> int:
-        self_ptr, cls = InstanceId(id(thing), _generation(thing)), type(thing)
+        self_ptr = InstanceId(id(thing), _generation(thing))
+        cls = type(thing)
         if self_ptr.key not in self._numbers:
             kind = ModuleInfo if isinstance(thing, torch.nn.Module) else OptimizerInfo
             self.add(kind(self_ptr, ClassId(id(cls), _generation(cls)), cls.__name__), thing)
         return self._numbers[self_ptr.key]
 
     def add(self, info: Owner, thing: object = None) -> int:
-        """`thing` is None for one that has died."""
+        """Add an owner and return its number. `thing` is None if the object no longer exists."""
         number = len(self.infos)
         self._alive[number] = (lambda: None) if thing is None else weakref.ref(thing)
         self.infos.append(info)
@@ -118,7 +120,7 @@ class Owners:
         return number
 
     def _place_inside(self, root: Any) -> None:
-        """Name the modules inside `root`. One that an earlier root holds too keeps its first path."""
+        """Give paths to the modules inside `root`. A module that an earlier root holds keeps its first path."""
         placed: dict[str, InstanceId] = {}
         adopted: set[InstanceId | None] = set()
         for path, module in root.named_modules():
@@ -132,28 +134,29 @@ class Owners:
                 adopted.add(info.self_ptr)
 
     def _place_inside_holders(self) -> None:
-        """A module that is entered by a method such as `training_step` is never seen to be called."""
-        roots = {
-            int(one.self_ptr) for one in self.infos if isinstance(one, ModuleInfo) and one.parent_ptr is None
-        }
+        """Find parent modules that were never called, but entered by a method such as `training_step`."""
+        modules = (info for info in self.infos if isinstance(info, ModuleInfo))
+        roots = {int(info.self_ptr) for info in modules if info.parent_ptr is None}
         has_lightning = "lightning" in sys.modules or "pytorch_lightning" in sys.modules
-        least_roots = 1 if has_lightning else 2  # the search is slow, and most lone models have no holder
-        if len(roots) < least_roots:
+        min_roots = 1 if has_lightning else 2  # the search is slow, and most lone models have no holder
+        if len(roots) < min_roots:
             return
         living = [thing for thing in gc.get_objects() if issubclass(type(thing), torch.nn.Module)]
-        holder_of = {id(child): one for one in living for child in torch_internals.children_of(one)}
+        holder_of = {id(child): holder for holder in living for child in torch_internals.children_of(holder)}
         for number, info in enumerate(list(self.infos)):
-            thing, passed = self._alive[number](), set()
+            thing = self._alive[number]()
             if thing is None or int(info.self_ptr) not in roots or id(thing) not in holder_of:
                 continue
-            while id(thing) in holder_of and id(thing) not in passed:
-                passed.add(id(thing))
+            visited = set()
+            while id(thing) in holder_of and id(thing) not in visited:
+                visited.add(id(thing))
                 thing = holder_of[id(thing)]
             if self._number(thing) not in self._placed:
                 self._try(partial(self._place_inside, thing), number)
 
     def _look_at(self, number: int) -> None:
-        thing, now = self._alive[number](), self._end_ns or time.time_ns()
+        thing = self._alive[number]()
+        now = self._end_ns or time.time_ns()
         if thing is None:
             return
         is_module = isinstance(thing, torch.nn.Module)
@@ -169,15 +172,12 @@ class Owners:
                     seen(buffer, Role.UNKNOWN)
             else:
                 listed = (parameter for group in thing.param_groups for parameter in group["params"])
-                named = [(str(at), parameter) for at, parameter in enumerate(listed)]
+                named = [(str(index), parameter) for index, parameter in enumerate(listed)]
             parameters = []
             for name, parameter in named:
                 kept = {} if is_module else thing.state.get(parameter, {})
-                state = [
-                    (str(key), info)
-                    for key, item in kept.items()
-                    if (info := seen(item, Role.OPTIMIZER_STATE))
-                ]
+                described = ((str(key), seen(item, Role.OPTIMIZER_STATE)) for key, item in kept.items())
+                state = [(key, info) for key, info in described if info]
                 if value := seen(parameter, Role.PARAMETER):
                     grad = seen(parameter.grad if parameter.is_leaf else None, Role.GRADIENT)
                     parameters.append(ParameterInfo(name, value, grad, tuple(state)))
@@ -188,27 +188,17 @@ class Owners:
         if facts is None:
             return None
         impl, data, nbytes = facts
-        return TensorInfo(
-            TensorId(impl), StorageId(data), tuple(tensor.shape), nbytes, *place_of(tensor.device)
-        )
+        device = device_numbers(tensor.device)
+        return TensorInfo(TensorId(impl), StorageId(data), tuple(tensor.shape), nbytes, *device)
 
     def sight(self, tensor: TensorInfo | None, role: Role, owner: int, time_ns: int) -> TensorInfo | None:
         if tensor is not None and tensor.storage:
-            self._sightings.append(
-                (
-                    time_ns,
-                    tensor.storage,
-                    tensor.nbytes,
-                    tensor.device_type,
-                    tensor.device_index,
-                    role.value,
-                    owner,
-                )
-            )
+            storage = (tensor.storage, tensor.nbytes, tensor.device_type, tensor.device_index)
+            self._sightings.append((time_ns, *storage, role.value, owner))
         return tensor
 
     def finish(self, end_ns: int) -> Sightings:
-        """Look once more at all that is still alive, for the gradients and the state made meanwhile."""
+        """Describe the living owners again, to find the gradients and optimizer state that are new."""
         self._end_ns = end_ns
         self._place_inside_holders()
         for number in range(len(self.infos)):

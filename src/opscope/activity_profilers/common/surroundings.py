@@ -1,4 +1,4 @@
-"""Notes what goes on around the ops of every recording: garbage collections, compilations, process groups."""
+"""Records what happens around the ops: garbage collections, compilations and the use of process groups."""
 
 import gc
 import time
@@ -18,13 +18,14 @@ _SHORTEST_PAUSE_NS = 200_000
 
 
 def _noting_time(times: "array[int]") -> property:
-    """All built-ins: Python prints and drops whatever a collector's callback raises, a Ctrl-C too."""
+    """Return a property that appends the time. It runs only C code, as a gc callback would swallow a Ctrl-C."""
     return property(partial(next, map(times.append, iter(time.time_ns, None))))
 
 
 class Surroundings:
     def __init__(self) -> None:
-        self._starts, self._stops = array("q"), array("q")
+        self._starts = array("q")
+        self._stops = array("q")
         phases = type("Phases", (), {"start": _noting_time(self._starts), "stop": _noting_time(self._stops)})
         self._on_collection: Any = partial(getattr, phases())
         self.step_ends = array("q")
@@ -37,14 +38,15 @@ class Surroundings:
         gc.callbacks.append(self._on_collection)
 
     def note_groups(self) -> None:
-        """A group that has been destroyed can no longer be asked."""
+        """Read the operation counts now, because a destroyed group cannot be asked."""
         self._counts |= torch_internals.group_counts()
 
     def stop(self) -> None:
-        gc.callbacks[:] = [one for one in gc.callbacks if one is not self._on_collection]
+        gc.callbacks[:] = [callback for callback in gc.callbacks if callback is not self._on_collection]
 
     def _pauses(self) -> tuple[Pause, ...]:
-        starts, stops = np.array(self._starts, np.int64), np.array(self._stops, np.int64)
+        starts = np.array(self._starts, np.int64)
+        stops = np.array(self._stops, np.int64)
         stops = np.append(stops, 0)[stops.searchsorted(starts)]
         long = stops - starts >= _SHORTEST_PAUSE_NS
         return tuple(map(Pause, starts[long].tolist(), stops[long].tolist()))
@@ -58,13 +60,13 @@ class Surroundings:
         return tuple(group for group in groups if group.operations > 0)
 
     def _from_the_compiler(self, trace: Trace) -> tuple[tuple[Compilation, ...], tuple[Origin, ...]]:
-        """Its records are private, and a change in them must not cost the profile."""
+        """Read torch.compile's records. They are private, so a change in them must not lose the profile."""
         try:
             return compilations.seen_in(trace), compilations.origins_in(trace)
         except (AttributeError, TypeError, LookupError, ValueError) as error:
             self.notes = [
-                f"torch.compile's records could not be read ({error!r}), so the profile lacks the reasons "
-                "for recompiles, graph breaks, and the layers of compiled kernels"
+                f"torch.compile's records could not be read ({error!r}). The profile does not have the reasons "
+                "for recompilations and graph breaks, or the layers of compiled kernels."
             ]
             return (), ()
 

@@ -1,4 +1,4 @@
-"""What torch's collector says of a device."""
+"""Reads the device activities that torch's collector reports."""
 
 import json
 import os
@@ -21,7 +21,7 @@ from opscope.trace.trace import Trace
 
 _RUNTIME_CALL = re.compile(r"(cuda|cu|hip)[A-Z]\w+")
 _LEFT_OUT = re.compile(r'(?<="correlation": )\d+|(?<=: )"?-?(inf|nan)\b"?')
-"""The id has a column, and JSON has no such numbers."""
+"""Matches the correlation id, which has its own column, and the numbers that JSON does not allow."""
 _PROPERTIES = {
     "name": "name",
     "totalGlobalMem": "total_memory",
@@ -39,7 +39,7 @@ _PROPERTIES = {
 
 
 def cuda_properties() -> list[dict[str, Any]]:
-    """Under Kineto's names. Its own list is only in the file that it writes."""
+    """Return the properties of each CUDA device under Kineto's names. Kineto only writes them to its file."""
     indices = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
     return [
         {"id": index}
@@ -49,12 +49,12 @@ def cuda_properties() -> list[dict[str, Any]]:
 
 
 def category_of(event: Any, name: str) -> str | None:
-    """None for an op or a label."""
+    """Return the category of a device activity, or None for an op or a label."""
     if hasattr(event, "activity_type"):
         category: str = event.activity_type()
         is_activity = category in LAUNCH_CATEGORIES or category == OVERHEAD or int(event.device_type())
         return category if is_activity else None
-    # Older collectors do not say.
+    # Older versions of torch do not report the category.
     if int(event.device_type()):
         if hasattr(event, "is_user_annotation") and event.is_user_annotation():
             return ANNOTATION
@@ -75,14 +75,13 @@ class ActivityReader:
     def add(self, event: Any, name: str, category: str) -> None:
         start = event.start_ns()
         self._device_type = self._device_type or int(event.device_type())
+        is_on_host = not int(event.device_type()) and category != OVERHEAD
         row = {
             "start": start,
             "end": start + max(0, event.duration_ns()),
             "op_id": event.correlation_id() if category == ANNOTATION else event.linked_correlation_id(),
             "correlation": event.correlation_id(),
-            "device": event.device_index()
-            if int(event.device_type()) or category == OVERHEAD
-            else os.getpid(),
+            "device": os.getpid() if is_on_host else event.device_index(),
             "resource": event.device_resource_id(),
             "category": self._names[category],
             "name": self._names[name],
@@ -99,9 +98,8 @@ class ActivityReader:
         if members not in self._details:
             details = json_or_text(f"{{{members}}}")
             items = details.items() if isinstance(details, dict) else [("details", members)]
-            self._details[members] = self._texts[
-                json.dumps({key: one for key, one in items if one is not None})
-            ]
+            text = json.dumps({key: value for key, value in items if value is not None})
+            self._details[members] = self._texts[text]
         return self._details[members]
 
     def join(self, ops: Trace, until_ns: int) -> Trace:

@@ -1,4 +1,4 @@
-"""Modules, optimizers and their tensors, from torch's event tree."""
+"""Reads modules, optimizers and their tensors from torch's event tree."""
 
 import gc
 from functools import cached_property
@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from opscope.activity_profilers.common.owners import Owners, place_of
+from opscope.activity_profilers.common.owners import Owners, device_numbers
 from opscope.trace.identity import (
     ClassId,
     InstanceId,
@@ -27,11 +27,11 @@ def _tensor_info(metadata: Any) -> TensorInfo | None:
     reach = 1 + sum((size - 1) * stride for size, stride in zip(sizes, metadata.strides, strict=True))
     ids = TensorId(metadata.impl_ptr or 0), StorageId(metadata.storage_data_ptr)
     nbytes = 0 if 0 in sizes else reach * metadata.dtype.itemsize
-    return TensorInfo(*ids, tuple(sizes), nbytes, *place_of(metadata.device))
+    return TensorInfo(*ids, tuple(sizes), nbytes, *device_numbers(metadata.device))
 
 
 class KinetoOwners(Owners):
-    """The tree has only addresses, so paths are known for the modules that outlive the recording."""
+    """The event tree has only addresses, so paths are known only for modules that outlive the recording."""
 
     def __init__(self, end_ns: int) -> None:
         super().__init__(end_ns)

@@ -5,10 +5,11 @@ import os
 from dataclasses import replace
 from typing import Any
 
-import orjson
+import msgspec
 
 from opscope.activity_profilers.common.device_activities import collective_details
 from opscope.activity_profilers.common.frame_names import without_address
+from opscope.activity_profilers.common.owners import device_numbers
 from opscope.activity_profilers.kineto.device import ActivityReader, category_of
 from opscope.activity_profilers.kineto.owners import KinetoOwners
 from opscope.config import ProfilerConfig
@@ -25,7 +26,6 @@ from opscope.trace.records import (
     Signature,
     Track,
     as_tuples,
-    device_number,
 )
 from opscope.trace.tables import NONE
 from opscope.trace.trace import Trace
@@ -46,10 +46,11 @@ class KinetoReader:
         self._python_starts: set[int] = set()
         self._allocation_times: set[int] = set()
         self._end_ns = 0
-        self._last_step, self._step_frame = NONE, ""
+        self._last_step = NONE
+        self._step_frame = ""
 
     def read(self, result: Any, end_ns: int) -> Trace:
-        config, builder = self._config, self._builder
+        config = self._config
         self._end_ns = end_ns
         self._owners = KinetoOwners(end_ns)
         events = self._without_activities(result.events()) if config.device else result.events()
@@ -63,7 +64,8 @@ class KinetoReader:
                     self._track(event)
             self._read_tree(result.experimental_event_tree(), events[-1].start_ns() if truncated else None)
         self._read_spans(events)
-        trace = builder.build(TraceInfo(start_ns=result.trace_start_ns(), end_ns=end_ns, truncated=truncated))
+        info = TraceInfo(start_ns=result.trace_start_ns(), end_ns=end_ns, truncated=truncated)
+        trace = self._builder.build(info)
         trace = replace(trace, sightings=self._owners.finish(end_ns), owners=self._owners.infos)
         return self._activities.join(trace, events[-1].start_ns() if truncated else 0)
 
@@ -81,8 +83,8 @@ class KinetoReader:
         thread = event.start_thread_id()
         track = self._tracks.get(thread)
         if track is None:
-            found = Track(os.getpid(), event.device_resource_id(), thread)
-            track = self._tracks[thread] = self._builder.tracks[found]
+            new_track = Track(os.getpid(), event.device_resource_id(), thread)
+            track = self._tracks[thread] = self._builder.tracks[new_track]
         return track
 
     def _read_spans(self, events: list[Any]) -> None:
@@ -107,14 +109,13 @@ class KinetoReader:
             if self._config.device is not None:
                 builder.correlations[len(builder.spans)] = event.correlation_id()
             length = event.duration_ns()
-            end = start + length if 0 <= length <= self._end_ns else max(start, self._end_ns)  # or left open
+            end = start + length if 0 <= length <= self._end_ns else max(start, self._end_ns)  # if left open
             end_thread = event.end_thread_id()
-            is_async = event.is_async() or (
-                end_thread != event.start_thread_id() and 0 < end_thread < _NO_THREAD
-            )
-            device_ns = (
-                max(0, event.cuda_elapsed_us()) * 1000 if self._times_with_events and not is_async else 0
-            )
+            ends_elsewhere = end_thread != event.start_thread_id() and 0 < end_thread < _NO_THREAD
+            is_async = ends_elsewhere or event.is_async()
+            device_ns = 0
+            if self._times_with_events and not is_async:
+                device_ns = max(0, event.cuda_elapsed_us()) * 1000
             signature, values = self._signature(event, name, device_ns > 0)
             sequence = event.sequence_nr()
             builder.add_span(
@@ -131,48 +132,48 @@ class KinetoReader:
             )
 
     def _args(self, event: Any, name: str) -> int:
-        found = {}
+        args = {}
         if name == COLLECTIVE_NAME and hasattr(event, "extra_meta"):
-            found = collective_details(event.extra_meta())
+            args = collective_details(event.extra_meta())
         elif self._config.record_shapes and not name.startswith("aten::") and hasattr(event, "kwinputs"):
-            found = event.kwinputs()
-        return self._builder.texts[orjson.dumps(found, lambda _: None).decode()] if found else NONE
+            args = event.kwinputs()
+        if not args:
+            return NONE
+        return self._builder.texts[msgspec.json.encode(args, enc_hook=lambda _: None).decode()]
 
     def _signature(self, event: Any, name: str, timed_by_events: bool) -> tuple[int, int]:
-        config, scope = self._config, event.scope()
-        overload = (
-            event.overload_name() if config.experimental_config and hasattr(event, "overload_name") else ""
-        )
+        config = self._config
+        scope = event.scope()
+        has_overload = config.experimental_config and hasattr(event, "overload_name")
+        overload = event.overload_name() if has_overload else ""
         inputs: tuple[Any, ...] = ()
         values = NONE
         if config.record_shapes:
             if hasattr(event, "structured_input_shapes"):
-                dims, strides = event.structured_input_shapes(), event.structured_input_strides()
+                layout = (event.structured_input_shapes(), event.structured_input_strides())
             else:
-                dims, strides = event.shapes(), []
-            inputs = (dims, strides, event.dtypes(), event.flops() if config.with_flops else 0)
+                layout = (event.shapes(), [])
+            inputs = (*layout, event.dtypes(), event.flops() if config.with_flops else 0)
             values = self._values_of(event.concrete_inputs())
         key = (name, scope, timed_by_events, overload, inputs and repr(inputs))
         number = self._signatures.get(key)
         if number is None:
-            described = as_tuples(inputs)
-            found = Signature.of_scope(
-                name, scope, *described, timed_by_events=timed_by_events, overload_name=overload
+            signature = Signature.of_scope(
+                name, scope, *as_tuples(inputs), timed_by_events=timed_by_events, overload_name=overload
             )
-            number = self._signatures[key] = self._builder.signatures[found]
+            number = self._signatures[key] = self._builder.signatures[signature]
         return number, values
 
     def _values_of(self, numbers: list[Any]) -> int:
         key = repr(numbers)
         if key not in self._values:
             text = json.dumps(numbers, default=lambda _: None)
-            self._values[key] = (
-                NONE if all(number is None for number in numbers) else self._builder.texts[text]
-            )
+            is_empty = all(number is None for number in numbers)
+            self._values[key] = NONE if is_empty else self._builder.texts[text]
         return self._values[key]
 
     def _read_tree(self, roots: list[Any], until: int | None) -> None:
-        """Addresses and Python calls are only in the event tree."""
+        """Read the addresses and the Python calls, which are only in the event tree."""
         sights_inputs = self._config.profile_memory and self._config.record_shapes and self._config.with_stack
         pending = [(root, False) for root in reversed(roots)]
         while pending:
@@ -205,11 +206,13 @@ class KinetoReader:
             name = node.name
         except UnicodeDecodeError:  # torch 2.13 reads the names of freed code, such as an import's
             name = "<unknown>"
-        builder, owner = self._builder, NONE
+        builder = self._builder
+        owner = NONE
         if name.startswith("nn.Module: ") and (module := node.extra_fields.module):
             owner = self._owners.of_module(module, start)
         elif name.endswith(_STEP_NAME):
-            self._last_step, self._step_frame = len(builder.calls), name
+            self._last_step = len(builder.calls)
+            self._step_frame = name
         elif (
             name.endswith(": _optimizer_step_code")
             and self._last_step != NONE
@@ -227,7 +230,7 @@ class KinetoReader:
 
     def _read_allocation(self, node: Any) -> None:
         fields = node.extra_fields
-        device = fields.device
+        device_type, device_index = device_numbers(fields.device)
         self._allocation_times.add(node.start_time_ns)
         self._builder.add_allocation(
             time=node.start_time_ns,
@@ -236,6 +239,6 @@ class KinetoReader:
             address=fields.ptr,
             total_allocated=fields.total_allocated,
             total_reserved=fields.total_reserved,
-            device_type=device_number(device.type),
-            device_index=-1 if device.index is None else device.index,
+            device_type=device_type,
+            device_index=device_index,
         )

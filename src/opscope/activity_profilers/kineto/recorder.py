@@ -1,4 +1,4 @@
-"""The `kineto` activity profiler: torch's own collector, read into our columns."""
+"""The kineto recorder, which runs torch's own collector and reads its result into our columns."""
 
 import sys
 import threading
@@ -49,16 +49,14 @@ class KinetoSession:
         self.warm_up()
         self._earlier_hook = sys.getprofile() if self._config.with_stack else None
         if self._earlier_hook is not None:
-            warn("the kineto profiler suspends the other sys.setprofile user until it stops")
-            sys.setprofile(None)  # or Python 3.10 reports a return from a call that torch never saw
+            warn("The kineto recorder suspends the tool that uses sys.setprofile until the recording stops.")
+            sys.setprofile(None)  # otherwise Python 3.10 reports a return from a call that torch never saw
         self._starter = threading.current_thread()
         self._collector.prepare_and_start()
-        self._starter = (
-            threading.current_thread()
-        )  # again, in case a signal's handler called stop() just before
+        self._starter = threading.current_thread()  # again, because a signal handler may have called stop()
 
     def is_recording(self) -> bool:
-        """Only the starting thread can tell, and only of a collector that is its own."""
+        """Return False if the collector was stopped. Only its own thread can tell, and not with all_threads."""
         can_tell = self._starter is threading.current_thread() and not self._config.all_threads
         return not can_tell or torch_internals.thread_is_profiled()
 
@@ -98,14 +96,13 @@ class KinetoSession:
     def collect(self) -> Trace:
         if not self._results:
             raise ProfilerError(
-                "the events are lost: torch's collector was taken over by a profiler started inside this one or "
-                "by _disable_profiler(), or the thread that started this one has ended"
+                "The events are lost. Either a profiler started inside this one, or _disable_profiler() was called, "
+                "or the thread that started this profiler has ended."
             )
         reader = KinetoReader(self._config, self._collector.times_with_events)
         trace = without_own_frames(reader.read(self._results[0], self._end_ns))
         if self._watch is None:
             return trace
-        metadata = (
-            {"deviceProperties": cuda_properties()} if self._config.device is ProfilerActivity.CUDA else {}
-        )
+        is_cuda = self._config.device is ProfilerActivity.CUDA
+        metadata = {"deviceProperties": cuda_properties()} if is_cuda else {}
         return replace(trace, info=replace(self._watch.described(trace.info), metadata=metadata))

@@ -1,7 +1,7 @@
-"""Builds the native observer for the installed torch, once, and loads it.
+"""Compiles the native recorder for the installed torch, caches the binary, and loads it.
 
-A binary's name ends with its checksum. So machines whose runtimes differ keep one each in a shared cache, and a
-rebuilt binary never has the path of another, for which dlopen would return what it had loaded before.
+A binary's name ends with its checksum. So machines with different runtimes can share a cache. And a rebuilt binary
+gets a new path, which matters because dlopen returns the old library for a path that it has already loaded.
 """
 
 import hashlib
@@ -33,7 +33,7 @@ _HEADERS = Path(__file__).parents[2] / "include"
 
 
 class Part(NamedTuple):
-    """An extension module. Each is built alone, so that one which fails costs nothing of the other."""
+    """An extension module. Each part is built separately, so that one still works if the other fails."""
 
     module: str
     source: str
@@ -43,18 +43,13 @@ OBSERVER = Part("opscope_native", "module.cpp")
 DEVICE_TRACER = Part("opscope_device", "device_module.cpp")
 
 
-class _Loaded(NamedTuple):
-    binary: Path
-    module: ModuleType
-
-
 def cache_folder() -> Path:
     chosen = os.environ.get("OPSCOPE_CACHE_DIR")
     return Path(chosen or Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "opscope"))
 
 
 def torch_compile_flags() -> list[str]:
-    """What C++ code needs to compile against the installed torch."""
+    """Return the flags that C++ code needs to compile against the installed torch."""
     release = Version(torch.__version__).release
     return [
         "-std=c++20" if release >= (2, 12) else "-std=c++17",
@@ -74,7 +69,7 @@ def _extra_flags() -> list[str]:
 
 
 def _binary_stem(part: Part) -> str:
-    """A name that changes with everything that the binary depends on."""
+    """Return a name that changes with everything that the binary depends on."""
     facts = [torch.version.git_version, torch_internals.uses_cxx11_abi(), platform.libc_ver(), _extra_flags()]
     digest = hashlib.sha256(repr([part, *facts]).encode())
     for source in [*sorted(_SOURCES.iterdir()), *sorted(_HEADERS.rglob("*.h"))]:
@@ -89,42 +84,43 @@ def _binary_name(stem: str, content: bytes) -> str:
 
 def _compiler() -> list[str]:
     chosen = shlex.split(os.environ.get("CXX", ""))
-    for command in [chosen] if chosen else [["c++"], ["g++"], ["clang++"]]:
+    candidates = [chosen] if chosen else [["c++"], ["g++"], ["clang++"]]
+    for command in candidates:
         if shutil.which(command[0]):
             return command
-    raise BuildError(
-        f"no C++ compiler was found (looked for {chosen[0] if chosen else 'c++, g++ and clang++'})"
-    )
+    tried = ", ".join(command[0] for command in candidates)
+    raise BuildError(f"No C++ compiler was found (tried {tried}). Install one, or name one in CXX.")
 
 
 def _compile(part: Part, scratch: Path) -> bytes:
-    compiler, output = _compiler(), scratch / f"{part.module}.so"
-    flags = ["-O2", "-fno-tree-vectorize"]  # the hot loops go round two or three times
+    compiler = _compiler()
+    output = scratch / f"{part.module}.so"
+    flags = ["-O2", "-fno-tree-vectorize"]  # the hot loops run only two or three iterations
     flags += ["-DNDEBUG", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-plt"]
     if sys.platform == "darwin":
         flags += ["-undefined", "dynamic_lookup"]
     flags += [*torch_compile_flags(), f"-I{_HEADERS}", f"-I{sysconfig.get_path('include')}"]
     flags += ["-isystem", str(Path(torch.__file__).parent / "include/kineto"), *_extra_flags()]
     command = [*compiler, *flags, str(_SOURCES / part.source), "-o", str(output), *torch_link_flags()]
-    # A compiler that is killed cannot remove its temporary files, so they go where we will.
+    # A compiler that is killed cannot remove its temporary files, so they go into our scratch folder.
     status, messages = process_group.run(command, os.environ | {"TMPDIR": str(scratch)})
     if status or not output.exists():
         errors = [line for line in messages.splitlines() if "error" in line] or messages.splitlines()
-        raise BuildError("\n".join([f"{compiler[0]} exited with status {status}", *errors[:5]]))
+        raise BuildError("\n".join([f"The compiler {compiler[0]} exited with status {status}.", *errors[:5]]))
     return output.read_bytes()
 
 
-def _import(part: Part, binary: Path) -> _Loaded:
+def _import(part: Part, binary: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location(part.module, binary)
     assert spec is not None
     try:
-        return _Loaded(binary, importlib.util.module_from_spec(spec))
+        return importlib.util.module_from_spec(spec)
     except (ImportError, SystemError) as error:
-        raise BuildError(f"it was built, but cannot be loaded: {error}") from error
+        raise BuildError(f"The native recorder was built, but cannot be loaded: {error}") from error
 
 
-def _from_cache(part: Part, folder: Path, stem: str) -> _Loaded | None:
-    """One that does not load stays, since it may be right for another machine."""
+def _from_cache(part: Part, folder: Path, stem: str) -> ModuleType | None:
+    """Load a cached binary. One that does not load is kept, because it may suit another machine."""
     for binary in sorted(folder.glob(f"{stem}.*.so")):
         with suppress(OSError, BuildError):
             # Loading a damaged library can kill the process, so its checksum is compared first.
@@ -133,13 +129,12 @@ def _from_cache(part: Part, folder: Path, stem: str) -> _Loaded | None:
     return None
 
 
-def _add_to_cache(part: Part, folder: Path, stem: str) -> _Loaded:
-    """Only for the holder of the lock."""
+def _add_to_cache(part: Part, folder: Path, stem: str) -> ModuleType:
+    """Compile, store and load a binary. The caller must hold the lock."""
     for leftover in folder.glob(f"{stem}.draft*"):
         shutil.rmtree(leftover, ignore_errors=True)
-    with tempfile.TemporaryDirectory(
-        dir=folder, prefix=f"{stem}.draft", ignore_cleanup_errors=True
-    ) as scratch:
+    prefix = f"{stem}.draft"
+    with tempfile.TemporaryDirectory(dir=folder, prefix=prefix, ignore_cleanup_errors=True) as scratch:
         content = _compile(part, Path(scratch).absolute())
     binary = folder / _binary_name(stem, content)
     is_new = not binary.exists()
@@ -148,7 +143,7 @@ def _add_to_cache(part: Part, folder: Path, stem: str) -> _Loaded:
     try:
         return _import(part, binary)
     except BuildError:
-        if is_new:  # else another machine made the same one, and could load it
+        if is_new:  # otherwise another machine built the same file and can load it
             binary.unlink()
         raise
 
@@ -156,7 +151,7 @@ def _add_to_cache(part: Part, folder: Path, stem: str) -> _Loaded:
 class _LastFailure:
     """Tells the ranks that wait for a build that it failed, so that they do not repeat it one after another.
 
-    It binds no process that starts later, or that has another machine, compiler or runtime.
+    A process that starts later, or on another machine, compiler or runtime, still tries to build.
     """
 
     def __init__(self, folder: Path, stem: str) -> None:
@@ -181,17 +176,19 @@ class _LastFailure:
 
 
 def _lock(path: Path) -> AbstractContextManager[object]:
-    """The system releases it when its holder dies, so a killed rank blocks nobody."""
+    """Return a file lock. The system releases it when its holder dies, so a killed rank blocks nobody."""
     try:
-        from filelock import FileLock  # only now, since it imports thread pools
+        from filelock import FileLock  # imported late: its thread pools fail after the main thread ends
     except RuntimeError as error:
-        raise BuildError("it cannot be built once the main thread has ended; run `opscope build`") from error
+        raise BuildError(
+            "Nothing can be compiled after the main thread ends. Run `opscope build`."
+        ) from error
     return FileLock(path)
 
 
-def _load_or_build(part: Part, folder: Path) -> _Loaded:
+def _load_or_build(part: Part, folder: Path) -> ModuleType:
     if sys.platform not in ("linux", "darwin") or sysconfig.get_config_var("Py_GIL_DISABLED"):
-        raise BuildError("it needs Linux or macOS, and a Python with the GIL")
+        raise BuildError("The native recorder needs Linux or macOS, and a Python with the GIL.")
     stem = _binary_stem(part)
     if loaded := _from_cache(part, folder, stem):
         return loaded
@@ -209,20 +206,20 @@ def _load_or_build(part: Part, folder: Path) -> _Loaded:
 
 
 def build(folder: Path, part: Part = OBSERVER) -> Path:
-    """A binary in `folder` that this process has loaded. It is built first if there is none that loads."""
-    return _load_or_build(part, folder).binary
+    """Load a binary from `folder` and return its path. Compile it first if no binary there loads."""
+    return Path(str(_load_or_build(part, folder).__file__))
 
 
 @cache
 def _load_once(part: Part) -> ModuleType | BuildError:
     try:
         try:
-            return _load_or_build(part, cache_folder()).module
+            return _load_or_build(part, cache_folder())
         except OSError:  # the cache cannot be written: build for this process alone
             with tempfile.TemporaryDirectory(prefix="opscope", ignore_cleanup_errors=True) as scratch:
-                return _load_or_build(part, Path(scratch)).module
+                return _load_or_build(part, Path(scratch))
     except OSError as error:
-        return BuildError(f"there is nowhere to build it: {error}")
+        return BuildError(f"There is no writable folder to build in. Set OPSCOPE_CACHE_DIR. {error}")
     except BuildError as error:
         return error
 

@@ -1,4 +1,4 @@
-"""The `native` recorder's tracing of CUDA devices: Kineto is driven for the device alone."""
+"""Traces CUDA devices for the native recorder, by running Kineto for the device only."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,9 +22,9 @@ from opscope.trace.records import DeviceType
 from opscope.trace.trace import Trace
 
 TESTED_TORCHES = ((2, 14), (2, 16))
-"""The releases on whose CUDA builds tests/gpu has passed."""
+"""The versions of torch whose CUDA builds have passed tests/gpu."""
 _first_thread_at: dict[int, int] = {}
-"""By a pthread's address, which is all that CUPTI gives. Kineto calls later threads there by the first one's id."""
+"""The first thread id seen at each pthread address. Kineto gives that id to later threads at the same address."""
 
 
 def is_supported() -> bool:
@@ -41,7 +41,7 @@ def can_record(config: ProfilerConfig) -> bool:
 
 
 class CudaTracer:
-    """Each method may be cut short by an interrupt, and called again."""
+    """Drives Kineto's CUDA tracer. Each method can be called again after an interrupt."""
 
     def __init__(self, config: ProfilerConfig) -> None:
         self._config = config
@@ -51,7 +51,7 @@ class CudaTracer:
         self._is_started = False
 
     def prepare(self) -> None:
-        """The tracer's own start-up, which takes long on a real device, comes here."""
+        """Start the tracer up, which takes long on a real device."""
         config = self._config
         if self._is_held:
             return
@@ -61,8 +61,8 @@ class CudaTracer:
         self._kineto.prepare(self._state, links_ops, syncs, config.device_buffer_mb)
         if not self._is_held:
             raise ProfilerError(
-                "Profiler is already enabled: torch's profiler is warming up, or running on another thread, and "
-                "a device has one tracer"
+                "Profiler is already enabled: torch's profiler is warming up, or running on another thread. "
+                "Stop it first, because a device has only one tracer."
             )
 
     @property
@@ -70,7 +70,7 @@ class CudaTracer:
         return bool(self._kineto.holds(self._state))
 
     def start(self) -> object:
-        """Returns the link through which the observer says which op is running."""
+        """Start tracing, and return the link through which the observer reports the running op."""
         self.prepare()
         self._is_started = True
         return self._kineto.start(self._config.max_events)
@@ -91,17 +91,18 @@ class CudaTracer:
             self._watch.note_full_buffers()
 
     def abandon(self) -> None:
-        """A forked child must leave its parent's tracer alone."""
+        """Forget the tracer without stopping it. A forked child must not touch its parent's tracer."""
         self._state.clear()
 
     def join(self, ops: Trace, until_ns: int, pthreads: Sequence[int]) -> Trace:
-        """`until_ns`, unless 0, is when `max_events` ended the recording."""
+        """Add the device's activities to `ops`. See `with_activities` for `until_ns`."""
         if "activities" not in self._state:  # torch's profiler took the tracer, after ending the recording
             self._watch.has_lost = True
         activities = Activities(self._state.get("activities"))
         head = {name: json_or_text(text) for name, text in self._state.get("head", {}).items()}
         ops = replace(ops, info=replace(self._watch.described(ops.info), metadata=head))
-        names, texts = self._state.get("names", ()), self._state.get("texts", ())
+        names = self._state.get("names", ())
+        texts = self._state.get("texts", ())
         aliases = [
             _first_thread_at.setdefault(address, int(track.tid))
             for address, track in zip(pthreads, ops.tracks, strict=True)

@@ -1,4 +1,4 @@
-"""Runs a command so that no process of it outlives the call, however the caller ends."""
+"""Runs a command so that none of its processes outlives the call, even if the caller is killed."""
 
 import os
 import signal
@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 # A compiler is several processes, so it gets a group of its own, which can be killed as one. Signals to the
-# caller's group then miss it, so a watcher kills the group when its input closes, as the caller's death does.
+# caller's group then miss it. So a watcher kills the group when its input closes, which happens if the caller dies.
 _WATCHED = """
 exec 3<&0 </dev/null
 (read -r line <&3; kill -s KILL 0) >/dev/null 2>&1 &
@@ -16,7 +16,7 @@ exec 3<&0 </dev/null
 
 
 def run(command: Sequence[str], environment: Mapping[str, str]) -> tuple[int, str]:
-    """Its exit status, and what it wrote to stderr."""
+    """Run the command, and return its exit status and what it wrote to stderr."""
     watched_end, held_end = os.pipe()
     with (
         open(watched_end, "rb") as watched,

@@ -1,4 +1,4 @@
-"""The `native` activity profiler: our own at::RecordFunction observer, which records the CPU and CUDA."""
+"""The native recorder, which records the CPU and CUDA with our own at::RecordFunction observer."""
 
 import json
 import os
@@ -7,8 +7,8 @@ import threading
 from types import CodeType, ModuleType
 from typing import Any
 
+import msgspec
 import numpy as np
-import orjson
 
 from opscope import torch_internals
 from opscope.activity_profilers.common.device_activities import collective_details
@@ -30,10 +30,10 @@ from opscope.trace.trace import Trace, nested
 from opscope.uncompiled import set_eval_frame
 
 _NOTES = {
-    "displaced": "another profiler was started inside this one: allocations and labels may be missing",
-    "disabled_by_torch": "torch's _disable_profiler() ended the recording; the profile holds what came before",
+    "displaced": "Another profiler was started inside this one, so allocations and labels may be missing.",
+    "disabled_by_torch": "torch's _disable_profiler() ended the recording, so later events are missing.",
 }
-_HOOK_TAKEN = "cProfile or another user of sys.setprofile took the hook: later ops have no stacks or modules"
+_HOOK_TAKEN = "A tool such as cProfile took the hook sys.setprofile, so later ops have no stacks or modules."
 
 
 class NativeProfiler:
@@ -45,9 +45,9 @@ class NativeProfiler:
             return None
         if config.device is None:
             return NativeSession(config, build.load())
-        return (
-            NativeSession(config, build.load(), cuda.CudaTracer(config)) if cuda.can_record(config) else None
-        )
+        if not cuda.can_record(config):
+            return None
+        return NativeSession(config, build.load(), cuda.CudaTracer(config))
 
 
 class NativeSession:
@@ -92,7 +92,7 @@ class NativeSession:
             threading.setprofile(self._hook_new_thread)
         if traces_python:
             codes = torch_internals.MODULE_CALL_CODE, torch_internals.OPTIMIZER_STEP_CODE
-            files = config.opaque_files, library_files() if config.profile_memory else ()
+            files = (config.opaque_files, library_files() if config.profile_memory else ())
             self._observer.trace_python(*codes, self._owners.identify, set_eval_frame(), *files)
 
     def _hook_new_thread(self, *event: Any) -> None:
@@ -152,45 +152,36 @@ class NativeSession:
             texts=texts,
         )
         self.notes = [note for flag, note in _NOTES.items() if recorded[flag]] + self._owners.notes
-        unhooked = [
-            at for at, track in enumerate(trace.tracks) if track.thread == recorded.get("unhooked_thread")
-        ]
+        unhooked_thread = recorded.get("unhooked_thread")
+        unhooked = [number for number, track in enumerate(trace.tracks) if track.thread == unhooked_thread]
         if unhooked and unhooked[0] in trace.calls.track and not recorded["disabled_by_torch"]:
             self.notes.append(_HOOK_TAKEN)
             trace = without_stale_stacks(trace, unhooked[0])
         trace = without_own_frames(trace)
-        return (
-            trace
-            if self._device is None
-            else self._device.join(trace, recorded["limit_ns"], recorded["pthreads"])
-        )
+        if self._device is None:
+            return trace
+        return self._device.join(trace, recorded["limit_ns"], recorded["pthreads"])
 
     def _frames(self, recorded: tuple[tuple[CodeType | str, int, int, int], ...]) -> list[Frame]:
         names = FrameNames()
-
-        def name(function: CodeType | str, owner: int, line: int) -> str:
-            return (
-                function
-                if isinstance(function, str)
-                else self._owners.call_name(owner) or names.of_code(function, line)
-            )
-
-        return [
-            Frame(name(function, owner, line), parent, owner) for function, parent, owner, line in recorded
-        ]
+        frames = []
+        for function, parent, owner, line in recorded:
+            if not isinstance(function, str):
+                function = self._owners.call_name(owner) or names.of_code(function, line)
+            frames.append(Frame(function, parent, owner))
+        return frames
 
 
 def _allocations(recorded: dict[str, Any], texts: list[str]) -> Allocations:
-    """Their places are added to `texts`."""
+    """Return the allocations, and append their places in the user's code to `texts`."""
     columns = dict(recorded["allocations"])
     frame, line = (np.frombuffer(columns.pop(name), np.int32) for name in ("user_frame", "user_line"))
     if (known := (frame != NONE) & (line > 0)).any():
         pairs, pair = np.unique(frame[known].astype(np.int64) << 32 | line[known], return_inverse=True)
-        names, places = FrameNames(), Numbering[str]()
-        numbers = [
-            places[names.of_code(recorded["frames"][one >> 32][0], one & 0xFFFFFFFF)]
-            for one in pairs.tolist()
-        ]
+        names = FrameNames()
+        places = Numbering[str]()
+        unpacked = (divmod(packed, 1 << 32) for packed in pairs.tolist())
+        numbers = [places[names.of_code(recorded["frames"][row][0], lineno)] for row, lineno in unpacked]
         columns["place"] = np.full(len(frame), NONE, np.int32)
         columns["place"][known] = np.array(numbers)[pair] + len(texts)
         texts += places
@@ -198,8 +189,9 @@ def _allocations(recorded: dict[str, Any], texts: list[str]) -> Allocations:
 
 
 def _spans_and_texts(recorded: dict[str, Any]) -> tuple[Spans, list[str]]:
-    """With the columns that only some spans have a value in."""
-    spans, texts = Spans(recorded["spans"]), list(recorded["values"])
+    """Return the spans, with their sparse columns filled in, and the texts that they refer to."""
+    spans = Spans(recorded["spans"])
+    texts = list(recorded["values"])
 
     def sparse(name: str) -> list[Array]:
         return [np.frombuffer(recorded[name][part], np.int64) for part in ("row", "value")]
@@ -212,12 +204,9 @@ def _spans_and_texts(recorded: dict[str, Any]) -> tuple[Spans, list[str]]:
         spans = spans.with_columns(args=np.full(len(spans), NONE, np.int32))
         rows, numbers = sparse("keyword_numbers")
         spans.args[rows] = len(texts) + numbers
-        texts += (
-            orjson.dumps(keywords, option=orjson.OPT_SORT_KEYS).decode() for keywords in recorded["keywords"]
-        )
+        texts += (msgspec.json.encode(keywords, order="sorted").decode() for keywords in recorded["keywords"])
     if collectives := recorded["collectives"]:
-        spans.args[positions_in(spans.correlation, np.array(list(collectives)))] = len(texts) + np.arange(
-            len(collectives)
-        )
+        rows = positions_in(spans.correlation, np.array(list(collectives)))
+        spans.args[rows] = len(texts) + np.arange(len(collectives))
         texts += (json.dumps(collective_details(facts)) for facts in collectives.values())
     return spans, texts

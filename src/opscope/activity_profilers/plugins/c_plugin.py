@@ -64,22 +64,16 @@ class _Session:
         _check(self._plugin.stop(self._handle))
 
     def collect(self) -> list[ActivityEvent]:
-        rows: list[list[Any]] = []  # only copied in the callback, where ctypes would swallow an exception
-        emit = _Emit(
-            lambda event: rows.append([getattr(event.contents, field[0]) for field in _Event._fields_])
-        )
+        rows: list[list[Any]] = []  # the callback only copies, because ctypes would swallow its exceptions
+        fields = [field[0] for field in _Event._fields_]
+        emit = _Emit(lambda event: rows.append([getattr(event.contents, field) for field in fields]))
         _check(self._plugin.collect(self._handle, emit))
-        return [
-            ActivityEvent(
-                _text(name),
-                start,
-                end,
-                _text(track),
-                (thread, at) if thread else None,
-                json.loads(args or "{}"),
-            )
-            for name, track, start, end, thread, at, args in rows
-        ]
+        events = []
+        for name, track, start, end, thread, cause_ns, args in rows:
+            cause = (thread, cause_ns) if thread else None
+            details = json.loads(args or "{}")
+            events.append(ActivityEvent(_text(name), start, end, _text(track), cause, details))
+        return events
 
     def close(self) -> None:
         self._plugin.release(self._handle)
@@ -89,14 +83,11 @@ class _Profiler:
     def __init__(self, plugin: _Plugin) -> None:
         self._plugin = plugin
         self.name = _text(plugin.name)
-        listed = (plugin.activities[at] for at in count()) if plugin.activities else ()
+        listed = (plugin.activities[index] for index in count()) if plugin.activities else ()
         self.activities = [_text(name) for name in takewhile(bool, listed)]
 
     def configure(self, config: ProfilerConfig) -> _Session | None:
-        names = [
-            (activity if isinstance(activity, str) else activity.value).encode()
-            for activity in config.activities
-        ]
+        names = [str(getattr(activity, "value", activity)).encode() for activity in config.activities]
         options = _Config((c_char_p * (len(names) + 1))(*names), *(getattr(config, flag) for flag in _FLAGS))
         handle = c_void_p()
         _check(self._plugin.configure(ctypes.byref(options), ctypes.byref(handle)))
@@ -104,17 +95,17 @@ class _Profiler:
 
 
 def load_plugin(path: str | os.PathLike[str]) -> Factory:
-    """Load a plug-in's shared library, and return the factory to register."""
+    """Load a C or C++ plug-in from a shared library, and return a factory for `register_activity_profiler`."""
     entry = getattr(ctypes.CDLL(os.path.abspath(path)), "opscope_plugin_entry", None)
     if entry is None:
-        raise ProfilerError(f"{path} is not a plug-in: it does not export opscope_plugin_entry")
+        raise ProfilerError(f"{path} is not a plug-in, because it does not export opscope_plugin_entry.")
     entry.restype = POINTER(_Plugin)
     plugin = entry().contents
     if plugin.abi_version != ABI_VERSION:
         raise ProfilerError(
-            f"{path} has plug-in ABI version {plugin.abi_version}, and this opscope has {ABI_VERSION}"
+            f"{path} has plug-in ABI version {plugin.abi_version}. Compile it again for version {ABI_VERSION}."
         )
     missing = [field[0] for field in _Plugin._fields_[3:] if not getattr(plugin, field[0])]
     if missing:
-        raise ProfilerError(f"{path} leaves out {', '.join(missing)}")
+        raise ProfilerError(f"{path} does not define these required functions: {', '.join(missing)}.")
     return lambda: _Profiler(plugin)

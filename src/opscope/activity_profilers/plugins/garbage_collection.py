@@ -21,17 +21,13 @@ class GarbageCollectionProfiler:
 
 
 class GarbageCollectionSession:
-    """Its callbacks are built-ins. Python prints and drops whatever one raises, and so would a Ctrl-C in ours."""
+    """Records with callbacks that run only C code. A gc callback written in Python would swallow a Ctrl-C."""
 
     def __init__(self) -> None:
         details: dict[str, dict[str, int]] = {}
         self._readings: list[tuple[int, int, dict[str, dict[str, int]]]] = []
-        now = zip(
-            iter(time.time_ns, None),
-            iter(threading.get_native_id, None),
-            iter(details.copy, None),
-            strict=True,
-        )
+        readers = (time.time_ns, threading.get_native_id, details.copy)
+        now: Iterator[Any] = zip(*(iter(reader, None) for reader in readers), strict=True)
         take_reading = property(partial(next, map(self._readings.append, now)))
         phases = type("Phases", (), {"start": take_reading, "stop": take_reading})()
         # Each is called with the phase, "start" or "stop", and the collection's details.
@@ -41,7 +37,9 @@ class GarbageCollectionSession:
         gc.callbacks.extend(self._callbacks)
 
     def stop(self) -> None:
-        gc.callbacks[:] = [one for one in gc.callbacks if not any(one is own for own in self._callbacks)]
+        gc.callbacks[:] = [
+            other for other in gc.callbacks if all(other is not own for own in self._callbacks)
+        ]
 
     close = stop
 
@@ -49,10 +47,6 @@ class GarbageCollectionSession:
         for (began, thread, before), (ended, _, after) in pairwise(self._readings):
             if after.get("stop") is not before.get("stop"):
                 details = after["stop"]
-                yield ActivityEvent(
-                    f"gc: generation {details['generation']}",
-                    began,
-                    max(began, ended),
-                    caused_at=(thread, began),
-                    args={"collected": details["collected"]},
-                )
+                name = f"gc: generation {details['generation']}"
+                args = {"collected": details["collected"]}
+                yield ActivityEvent(name, began, max(began, ended), caused_at=(thread, began), args=args)

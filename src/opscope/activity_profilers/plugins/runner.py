@@ -1,4 +1,4 @@
-"""Runs the plug-ins of one recording, so that a failing one costs nothing but its own events."""
+"""Runs the plug-ins of one recording. A plug-in that fails loses only its own events."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -41,22 +41,26 @@ class PluginRunner:
                     plugin.session = profiler.configure(config)
             self._plugins.append(plugin)
         if unclaimed:
-            self._failures.append(f"no activity profiler offers {', '.join(map(repr, sorted(unclaimed)))}")
+            names = ", ".join(map(repr, sorted(unclaimed)))
+            self._failures.append(
+                f"No activity profiler offers {names}. Check the name, or register a plug-in."
+            )
 
     @contextmanager
     def _guard(self, plugin: _Plugin, stage: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            # Reported once the recording is safe, since a warning may be turned into an exception.
+            # The warning comes after the events are stored, because a warning may raise.
             self._failures.append(
-                f"activity profiler {plugin.name!r} failed in {stage}, and its events are left out: "
+                f"The activity profiler {plugin.name!r} failed in {stage}, so its events are left out. "
                 f"{type(error).__name__}: {error}"
             )
             self._release(plugin)
 
     def _release(self, plugin: _Plugin) -> None:
-        session, plugin.session = plugin.session, None
+        session = plugin.session
+        plugin.session = None
         close = getattr(session, "close", None)
         if close is not None:
             with self._guard(plugin, "close()"):
@@ -78,7 +82,8 @@ class PluginRunner:
 
     def join(self, ops: Trace) -> Trace:
         """Add the plug-ins' events to the trace of the ops."""
-        traces, links = [ops], [ops.spans.link]
+        traces = [ops]
+        links = [ops.spans.link]
         for plugin in self._plugins:
             if plugin.session is not None:
                 with self._guard(plugin, "collect()"):
@@ -101,19 +106,21 @@ class PluginRunner:
             self._release(plugin)
 
     def take_failures(self) -> list[str]:
-        failures, self._failures = self._failures, []
+        failures = self._failures
+        self._failures = []
         return failures
 
 
 def _as_trace(plugin: str, events: Iterable[ActivityEvent], ops: Trace) -> tuple[Trace, np.ndarray]:
-    """The events as a trace, and for each of its spans the row in `ops` that caused it."""
+    """Return the events as a trace, and for each of its spans the row in `ops` that caused it."""
     builder = TraceBuilder()
     track_of_thread = {track.tid: number for number, track in enumerate(ops.tracks)}
     causes = []
     for event in events:
-        start, end = index(event.start_ns), index(event.end_ns)
+        start = index(event.start_ns)
+        end = index(event.end_ns)
         if not isinstance(event.name, str) or end < start:
-            raise ValueError(f"an event needs a name, and must not end before it starts: {event}")
+            raise ValueError(f"An event needs a name, and must not end before it starts: {event}.")
         lane = str(event.track or plugin)
         signature = builder.signatures[Signature(event.name, EventKind.PLUGIN, plugin)]
         args = builder.texts[json.dumps(dict(event.args), allow_nan=False)] if event.args else NONE
@@ -121,6 +128,6 @@ def _as_trace(plugin: str, events: Iterable[ActivityEvent], ops: Trace) -> tuple
         builder.add_span(start=start, end=end, signature=signature, track=track, args=args)
         thread, time = event.caused_at or (NONE, 0)
         causes.append((index(time), track_of_thread.get(thread, NONE), start, end, track))
-    times, on_track, *place = np.array(causes, np.int64).reshape(-1, 5).T
+    times, on_track, *extents = np.array(causes, np.int64).reshape(-1, 5).T
     link = ops.tree.innermost(times, on_track) if (on_track != NONE).any() else on_track
-    return builder.build(TraceInfo(profiler=plugin)), link[nesting_order(*place)]
+    return builder.build(TraceInfo(profiler=plugin)), link[nesting_order(*extents)]
