@@ -84,7 +84,7 @@ def test_unknown_reports_and_missing_options_are_named(recorded):
         recorded.report(format="xml")
     with pytest.raises(opscope.ProfilerError, match="with_stack=True"):
         opscope.Profile(recorded.trace.with_info(with_stack=False)).report("module")
-    with pytest.raises(opscope.ProfilerError, match="no profile has a rank"):
+    with pytest.raises(opscope.ProfilerError, match="No profile has a rank"):
         recorded.report("rank")
 
 

@@ -1,1 +1,1 @@
-"""What a user reads: profiles, events and rows, and each report as a section."""
+"""The objects that users read, such as profiles, events and rows, and the table of each report."""

@@ -1,11 +1,11 @@
-"""The rows of `key_averages()`, and the section that they make."""
+"""The rows that `key_averages()` returns, and their table."""
 
 import html
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from opscope.analysis.ops.averages import SUMMED, Average, Grouping, sum_events
+from opscope.analysis.ops.averages import SUMMED, SUMMED_TIMES, Average, Grouping, sum_events
 from opscope.errors import warn
 from opscope.formats.data_frames import optional
 from opscope.formats.renderers import as_csv, as_json
@@ -37,27 +37,17 @@ _COLUMNS = (
 )
 
 
-def _as_number(row: Average, name: str) -> float:
-    """A time is a float even where it is 0, so that a column has one type."""
-    value: float = getattr(row, name)
-    return float(value) if "time" in name else value
-
-
-def row_records(rows: Iterable[Average]) -> list[dict[str, Any]]:
-    return [
-        {
-            "key": row.key,
-            **{name: _as_number(row, name) for name in SUMMED},
-            "device_type": row.device_type.name,
-            "input_shapes": str(row.input_shapes),
-            "stack": ";".join(row.stack),
-        }
-        for row in rows
-    ]
+def _record(row: Average) -> dict[str, Any]:
+    record = {name: getattr(row, name) for name in ("key", *SUMMED)}
+    record |= {name: float(record[name]) for name in SUMMED_TIMES}  # also 0, so that a column has one type
+    record["device_type"] = row.device_type.name
+    record["input_shapes"] = str(row.input_shapes)
+    record["stack"] = ";".join(row.stack)
+    return record
 
 
 def _tag_of(row: Average) -> str:
-    """What the page puts beside a name that is no op's."""
+    """Return the tag that the HTML page shows beside a row that is not an op."""
     if row.kind is EventKind.DEVICE:
         return "label on the device" if row.is_user_annotation else "on the device"
     return "label" if row.kind is EventKind.LABEL else ""
@@ -65,10 +55,9 @@ def _tag_of(row: Average) -> str:
 
 @public
 class Averages(list[Average], Tabular):
-    """The rows of `key_averages()`."""
+    """A list of `Average` rows, as `key_averages()` returns it. `gaps` says what a partial profile lacks."""
 
     gaps: tuple[str, ...] = ()
-    """What their profile lacks."""
 
     def __init__(
         self,
@@ -85,9 +74,11 @@ class Averages(list[Average], Tabular):
 
     @property
     def self_cpu_time_total(self) -> float:
+        """The sum of the rows' self CPU times, in microseconds. Plug-in events overlap the ops, and are left out."""
         return sum(row.self_cpu_time_total for row in self if not row.kind.is_beside_ops)
 
     def total_average(self) -> Average:
+        """Return one row, named "Total", with the sums over all rows."""
         total = Average()
         for row in self:
             total.add(row)
@@ -95,16 +86,16 @@ class Averages(list[Average], Tabular):
         return total
 
     def laid_out(self, sort_by: str | None, row_limit: int, layout: Layout) -> str:
-        return render(self, sort_by, row_limit, layout, self.profile_memory, self.with_flops) + gap_lines(
-            self.gaps
-        )
+        table = render(self, sort_by, row_limit, layout, self.profile_memory, self.with_flops)
+        return table + gap_lines(self.gaps)
 
     def section(self, sort_by: str | None = None, row_limit: int = -1) -> Section:
+        """Return the columns and rows in the form that the report formats take."""
         return Section(
             name="ops",
             title="Ops",
             columns=_COLUMNS,
-            rows=row_records(sort_rows(self, sort_by)[up_to(row_limit)]),
+            rows=[_record(row) for row in sort_rows(self, sort_by)[up_to(row_limit)]],
             sorted_by=sort_by and device_neutral(sort_by),
             facts={"Self CPU time": format_time(self.self_cpu_time_total)},
             own_text=lambda: self.table(sort_by, row_limit) or "No ops were recorded.\n",
@@ -112,6 +103,7 @@ class Averages(list[Average], Tabular):
         )
 
     def _with_torchs_columns(self, sort_by: str | None, row_limit: int) -> Section:
+        """Return the section for the HTML page, which has the same columns as `table()`."""
         section = Section(name="ops", title="Ops", columns=(), rows=(), when_empty="No ops were recorded.")
         if not self:
             return section
@@ -121,53 +113,42 @@ class Averages(list[Average], Tabular):
         for row in sort_rows(self, sort_by):
             cells: dict[str, Any] = {"Source Location": "\n".join(row.stack), "tag": _tag_of(row)}
             for column in columns:
-                text = str(column.cell(row)).strip()
-                cells[column.title] = (
-                    Figure(getattr(row, column.attribute), text) if column.attribute else text
-                )
+                cells[column.title] = text = str(column.cell(row)).strip()
+                if column.attribute:
+                    cells[column.title] = Figure(getattr(row, column.attribute), text)
             rows.append(cells)
-        shown = [
-            Column(
-                one.title,
-                one.title,
-                has_bars=one.title.removeprefix("Self ") in totals,
-                is_text=not one.attribute,
-            )
-            for one in columns
-        ]
-        stack = Column("Source Location", "Source Location", is_optional=True, is_text=True)
-        order = [
-            one.title
-            for one in columns
-            if one.attribute == device_neutral(sort_by or "") and "%" not in one.title
-        ]
-        return replace(
-            section,
-            columns=[*shown[:3], stack, *shown[3:]],
-            rows=rows,
-            sorted_by=order[0] if order else sort_by,
-            conclusion=" ".join(
-                f"Self {name} time total: {format_time(time)}." for name, time in totals.items()
-            ),
-        ).limited(row_limit)
-
-    def __str__(self) -> str:
-        return self.table()
+        shown = []
+        sorted_titles = []
+        for column in columns:
+            has_bars = column.title.removeprefix("Self ") in totals
+            shown.append(Column(column.title, column.title, has_bars=has_bars, is_text=not column.attribute))
+            if column.attribute == device_neutral(sort_by or "") and "%" not in column.title:
+                sorted_titles.append(column.title)
+        shown.insert(3, Column("Source Location", "Source Location", is_optional=True, is_text=True))
+        sorted_by = sorted_titles[0] if sorted_titles else sort_by
+        conclusion = " ".join(
+            f"Self {name} time total: {format_time(time)}." for name, time in totals.items()
+        )
+        section = replace(section, columns=shown, rows=rows, sorted_by=sorted_by, conclusion=conclusion)
+        return section.limited(row_limit)
 
     def _repr_html_(self) -> str:
         return notebook_table(self)
 
     def to_csv(self, path: StrPath | None = None) -> str:
-        """The rows as CSV, which is also written to `path` if one is given."""
+        """Return the rows as CSV text. If `path` is given, also write the text to that file."""
         return _also_written(as_csv(self._records()), path)
 
     def to_json(self, path: StrPath | None = None) -> str:
+        """Return the rows as a JSON array of objects. If `path` is given, also write the text to that file."""
         return _also_written(as_json(self._records()), path)
 
     def to_pandas(self) -> Any:
+        """Return the rows as a pandas DataFrame."""
         return optional("pandas", "pandas").DataFrame(self._records())
 
     def to_arrow(self) -> Any:
+        """Return the rows as a pyarrow Table."""
         return optional("pyarrow", "arrow").Table.from_pylist(self._records())
 
     def _records(self) -> list[dict[str, Any]]:
@@ -176,7 +157,7 @@ class Averages(list[Average], Tabular):
 
 
 def warn_of_gaps(gaps: Iterable[str]) -> None:
-    """For results that programs read, which have no place for a remark."""
+    """Warn that a profile is partial. Formats such as CSV have no place to say so."""
     for line in gap_lines(gaps).splitlines():
         warn(line)
 
@@ -200,20 +181,3 @@ def key_averages(trace: Trace, grouping: Grouping, selected: Array | None = None
 def default_order(rows: Averages) -> str:
     has_device_time = any(row.self_device_time_total for row in rows)
     return "self_device_time_total" if has_device_time else "self_cpu_time_total"
-
-
-class SummedRows:
-    """The rows of several profiles, added up, with no hold on their traces."""
-
-    def __init__(self) -> None:
-        self._rows: dict[Hashable, Average] = {}
-        self._options: dict[str, Any] = {"profile_memory": False, "with_flops": False}
-
-    def add(self, rows: Averages) -> None:
-        self._options = {name: value or getattr(rows, name) for name, value in self._options.items()}
-        for row in rows:
-            key = (row.key, row.kind, row.device_type.name, row.is_legacy, str(row.input_shapes), *row.stack)
-            self._rows.setdefault(key, Average()).add(row)
-
-    def rows(self) -> Averages:
-        return Averages(self._rows.values(), **self._options)

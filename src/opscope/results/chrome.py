@@ -1,4 +1,4 @@
-"""Chrome traces with what the analyses add to the events."""
+"""Writes Chrome traces, with memory counters and CUDA graph annotations added to the events."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,7 +18,8 @@ _MAX_MEMORY_POINTS = 5000
 def _counters(trace: Trace) -> list[Counter]:
     if not has_history(trace):
         return []
-    devices, counters = memory_devices(trace), []
+    devices = memory_devices(trace)
+    counters = []
     for device in devices:
         timeline = MemoryHistory(trace, device).timeline(_MAX_MEMORY_POINTS)
         name = "Memory by role" if len(devices) == 1 else f"Memory by role on {device}"
@@ -27,42 +28,28 @@ def _counters(trace: Trace) -> list[Counter]:
 
 
 def with_graph_annotations(trace: Trace, by_node: Mapping[int, Any]) -> Trace:
-    """`by_node` is from `torch.cuda.graph_annotations`: a dict, or a list of them, for some nodes of graphs."""
+    """Annotate kernels. `by_node` maps a graph node to a dict or a list of dicts, as torch.cuda.graph_annotations."""
 
     def annotated(text: str) -> str:
         details = json.loads(text) if "graph node id" in text else None
-        if not isinstance(details, dict) or not (found := by_node.get(details.get("graph node id", 0))):
+        if not isinstance(details, dict) or not (annotations := by_node.get(details.get("graph node id", 0))):
             return text
-        for one in found if isinstance(found, list) else [found]:
-            items = one.items() if isinstance(one, dict) else ()
-            details |= {str(name): str(value) for name, value in items if name != "stream"}
+        for annotation in annotations if isinstance(annotations, list) else [annotations]:
+            if isinstance(annotation, dict):
+                details |= {str(name): str(value) for name, value in annotation.items() if name != "stream"}
         return json.dumps(details)
 
     return replace(trace, texts=list(map(annotated, trace.texts))) if by_node else trace
 
 
-def write_chrome_trace(
-    trace: Trace,
-    path: StrPath,
-    *,
-    compress: bool | None = None,
-    whole_epoch_us: bool = False,
-    call_stack: Callable[[int], str] | None = None,
-) -> None:
-    """As `write_trace`. A file with older Kinetos' timestamps gets no counters, as theirs had none."""
+def write_chrome_trace(trace: Trace, path: StrPath, *, whole_epoch_us: bool = False, **options: Any) -> None:
+    """Call `write_trace` with memory counters. `whole_epoch_us` imitates an old Kineto, which wrote no counters."""
     counters = [] if whole_epoch_us else _counters(trace)
-    write_trace(
-        trace,
-        path,
-        counters=counters,
-        compress=compress,
-        whole_epoch_us=whole_epoch_us,
-        call_stack=call_stack,
-    )
+    write_trace(trace, path, counters=counters, whole_epoch_us=whole_epoch_us, **options)
 
 
 @contextmanager
 def merged_trace(path: StrPath, gaps: Sequence[str] = ()) -> Iterator[Callable[..., None]]:
-    """Gives a function that adds one rank's trace to the file, as a process of its own."""
+    """Yield a function that adds one rank's trace to the file. Each rank appears as a separate process."""
     with trace_of_ranks(path, gaps) as add:
         yield lambda trace, source="": add(trace, _counters(trace), source)

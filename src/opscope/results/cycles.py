@@ -1,4 +1,4 @@
-"""The cycles of a schedule, read as one profile."""
+"""Joins the cycles of a schedule into one profile."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
@@ -20,7 +20,7 @@ class _Sums:
 
 
 class Cycles:
-    """Sums are kept from one reading to the next, so a handler may ask for averages after every cycle."""
+    """Keeps the sums between calls, so that asking for averages after every cycle only adds up the new cycle."""
 
     def __init__(self) -> None:
         self.traces: list[Trace] = []
@@ -33,12 +33,13 @@ class Cycles:
 
     def joined(self) -> Trace:
         if new := self.traces[self._cycles_joined :]:
+            # One statement, so that an interrupt cannot make a cycle count twice.
             self._joined, self._cycles_joined = [concatenate(self._joined + new)], len(self.traces)
         return self._joined[0]
 
     def key_averages(self, by_shape: bool, stack_depth: int, by_overload: bool) -> Averages:
         options = (by_shape, stack_depth, by_overload)
-        sums = self._sums.pop(options, _Sums())  # taken out, so that an interrupt leaves no half-made sums
+        sums = self._sums.pop(options, _Sums())  # removed, so that an interrupt leaves no partial sums
         if new := self.traces[sums.cycles :]:
             self._add(sums, concatenate(new) if sums.cycles else self.joined(), Grouping.of(*options))
             sums.cycles = len(self.traces)

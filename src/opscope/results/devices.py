@@ -1,4 +1,4 @@
-"""The rows of `devices()`, and the sections on idle time and kernels."""
+"""The tables of devices, idle time and kernels."""
 
 from dataclasses import replace
 
@@ -11,7 +11,9 @@ from opscope.results.rows import Rows
 from opscope.trace.trace import Trace
 from opscope.units import format_count, format_fraction, format_known_time, format_rate, format_time
 
-NO_DEVICE = 'No work on a device was recorded. Record where there is a GPU, with "cuda" among the activities.'
+NO_DEVICE = (
+    'No work on a device was recorded. Record on a machine with a GPU, with "cuda" among the activities.'
+)
 _DEVICES = Section(
     name="devices",
     title="Devices",
@@ -29,7 +31,8 @@ _DEVICES = Section(
     ),
     rows=(),
     when_empty=NO_DEVICE,
-    hint="The span is from the first start to the last end. A delay is from a launch to the start of its work.",
+    hint="The span is the time from the start of the device's first work to the end of its last. "
+    "A delay is the time from a launch to the start of the launched work.",
 )
 _IDLE = Section(
     name="idle",
@@ -42,8 +45,9 @@ _IDLE = Section(
     ),
     rows=(),
     sorted_by="idle_us",
-    when_empty="No device stood idle.",
-    hint="Queued work was launched in time, and waited on the device. A host_op is one long op or runtime call.",
+    when_empty="No device was idle.",
+    hint='The cause "queued" means that the work was launched in time, but waited on the device. '
+    'The cause "host_op" means that the host was in one long op or runtime call.',
 )
 _FIGURES = (
     Column("total_us", "Total", format_time, has_bars=True),
@@ -71,7 +75,7 @@ _CLASSES = replace(
     name="kernel_classes",
     title="Kernel classes",
     columns=(Column("kernel_class", "Class of kernel"), *_FIGURES),
-    hint="A class is guessed from the kernel's name.",
+    hint="The class is guessed from the kernel's name.",
 )
 
 
@@ -89,8 +93,8 @@ def by_kernel(trace: Trace, by_class: bool = False) -> Rows[KernelRow]:
     rows = kernel_rows(Timetable(trace), by_class)
     if by_class:
         return Rows(rows, _CLASSES, trace.info.gaps)
-    hint = "" if trace.info.record_shapes else "FLOP/s need record_shapes=True. "
-    hint += "" if trace.info.with_stack else "Modules need with_stack=True."
+    hint = "" if trace.info.record_shapes else "Record with record_shapes=True to see FLOP/s. "
+    hint += "" if trace.info.with_stack else "Record with with_stack=True to see the modules."
     return Rows(rows, replace(_KERNELS, conclusion=_slowest_in_words(rows), hint=hint), trace.info.gaps)
 
 
@@ -99,4 +103,4 @@ def _slowest_in_words(rows: list[KernelRow]) -> str:
     if slowest is None:
         return ""
     for_op = f", mostly for {slowest.op}" if slowest.op else ""
-    return f"The kernel that takes most time is {slowest.name}: {format_time(slowest.total_us)}{for_op}."
+    return f"The kernel that takes the most time is {slowest.name}: {format_time(slowest.total_us)}{for_op}."

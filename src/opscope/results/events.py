@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, overload
 
 import numpy as np
@@ -25,10 +26,9 @@ _MOST_IN_REPR = 20_000
 
 @public
 class Events(Sequence[Event], Tabular):
-    """Events in order of their start.
+    """A sequence of `Event` objects in order of start time, as `Profile.events()` returns it.
 
-    With no `kinds`, they are those that tables count: everything but Python calls and the
-    allocations made inside an op.
+    Without `kinds`, it holds the events that tables count: all except Python calls and allocations inside an op.
     """
 
     def __init__(self, trace: Trace, kinds: Collection[EventKind] = ()) -> None:
@@ -51,15 +51,19 @@ class Events(Sequence[Event], Tabular):
     def _allocations(self) -> Array:
         if not self._kinds:
             return self.trace.tree.memory.outside
-        wants_failed, wants_made = EventKind.OUT_OF_MEMORY in self._kinds, EventKind.ALLOCATION in self._kinds
-        return np.flatnonzero(np.where(self.trace.allocations.failed, wants_failed, wants_made))
+        failed = self.trace.allocations.failed
+        is_shown = np.where(
+            failed, EventKind.OUT_OF_MEMORY in self._kinds, EventKind.ALLOCATION in self._kinds
+        )
+        return np.flatnonzero(is_shown)
 
     @cached_property
     def _numbers(self) -> Array:
-        """Each event's position in the spans, allocations and calls laid end to end."""
-        trace, kinds = self.trace, self._kinds
-        spans, allocations = np.flatnonzero(self._spans), self._allocations
-        calls = np.arange(len(trace.calls) if EventKind.PYTHON_CALL in kinds else 0)
+        """A number for each event. The spans are numbered first, then the allocations, then the Python calls."""
+        trace = self.trace
+        spans = np.flatnonzero(self._spans)
+        allocations = self._allocations
+        calls = np.arange(len(trace.calls) if EventKind.PYTHON_CALL in self._kinds else 0)
         starts = [trace.spans.start[spans], trace.allocations.time[allocations], trace.calls.start[calls]]
         numbers = [spans, allocations + len(trace.spans), calls + len(trace.spans) + len(trace.allocations)]
         ordered: Array = np.concatenate(numbers)[np.argsort(np.concatenate(starts), kind="stable")]
@@ -100,18 +104,19 @@ class Events(Sequence[Event], Tabular):
         return isinstance(other, Events | list) and len(self) == len(other) and list(self) == list(other)
 
     def __repr__(self) -> str:
-        """A list's, as torch's is. A debugger or a crash report may ask, so there is an end to it."""
+        """Look like a list, as torch's events do. The length is limited, since debuggers call this."""
         shown = list(map(repr, self[:_MOST_IN_REPR]))
         if len(self) > len(shown):
             shown.append(f"... and {len(self) - len(shown):,} more")
         return f"[{', '.join(shown)}]"
 
-    def __str__(self) -> str:
-        return self.table()
-
     def sort(self, *, key: Callable[[Event], Any], reverse: bool = False) -> None:
-        ordered = sorted(self._numbers.tolist(), key=lambda number: key(self._view(number)), reverse=reverse)
-        self._numbers = np.array(ordered, np.intp)
+        """Sort the events in place, as `list.sort` does."""
+        self._numbers = self._sorted(self._numbers, key, reverse)
+
+    def _sorted(self, numbers: Array, key: Callable[[Event], Any], reverse: bool) -> Array:
+        ordered = sorted(numbers.tolist(), key=lambda number: key(self._view(number)), reverse=reverse)
+        return np.array(ordered, np.intp)
 
     def key_averages(
         self,
@@ -119,20 +124,23 @@ class Events(Sequence[Event], Tabular):
         group_by_stack_n: int = 0,
         group_by_overload_name: bool = False,
     ) -> Averages:
+        """Sum these events, and return a row for each name. The arguments split rows as in `Profile.key_averages`."""
         grouping = Grouping.of(group_by_input_shapes, group_by_stack_n, group_by_overload_name)
         if self._kinds & {EventKind.PYTHON_CALL, EventKind.ALLOCATION, EventKind.OUT_OF_MEMORY}:
-            raise ValueError("averages are over ops, labels, device activities and plug-in events only")
+            raise ValueError("key_averages() can sum only ops, labels, device activities and plug-in events.")
         return key_averages(self.trace, grouping, self._spans if self._kinds else None)
 
     def total_average(self) -> Average:
+        """Return one row, named "Total", with the sums over these events."""
         return self.key_averages().total_average()
 
     @property
     def self_cpu_time_total(self) -> float:
+        """The sum of these events' self CPU times, in microseconds."""
         return self.key_averages().self_cpu_time_total
 
     def laid_out(self, sort_by: str | None, row_limit: int, layout: Layout) -> str:
-        """Order, totals and widths come from the columns, so only the events shown need a view."""
+        """Render the table. Order, totals and widths come from the columns, so only shown events become objects."""
         numbers = self._numbers
         if not len(numbers):
             return ""
@@ -148,10 +156,7 @@ class Events(Sequence[Event], Tabular):
     def _descending(self, numbers: Array, attribute: str) -> Array:
         keys = event_measures.sort_keys(self.trace, attribute)
         if keys is None:
-            ordered = sorted(
-                numbers.tolist(), key=lambda at: getattr(self._view(at), attribute), reverse=True
-            )
-            return np.array(ordered, np.intp)
+            return self._sorted(numbers, attrgetter(attribute), reverse=True)
         return numbers[np.argsort(-keys[numbers], kind="stable")]
 
     def _summary(self) -> list[Average]:
@@ -165,15 +170,9 @@ class Events(Sequence[Event], Tabular):
         return rows
 
     def export_chrome_trace(self, path: StrPath) -> None:
-        """Write these events as a plain JSON array. The profile's own export has more detail."""
+        """Write these events as a plain JSON array. `Profile.export_chrome_trace` writes more detail."""
         write_array(self, path)
 
     def export_stacks(self, path: StrPath, metric: str = "self_cpu_time_total") -> None:
-        """Write folded stacks with the self time of these events alone."""
+        """Write folded stacks for a flame graph, with the self time of these events only."""
         write_stacks(self.trace, path, metric, spans=self._spans, calls=EventKind.PYTHON_CALL in self._kinds)
-
-
-def counted_events(trace: Trace) -> Events:
-    """The one list of the events that tables count, so that a `sort` of it lasts."""
-    events: Events = trace.tree.views.setdefault((Events, 0), Events(trace))
-    return events

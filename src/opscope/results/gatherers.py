@@ -1,69 +1,85 @@
-"""The ways in which a report takes in traces. They come one at a time, and none is kept."""
+"""Gatherers collect the rows of a report from one or more traces.
 
-from collections.abc import Callable
+Traces arrive one at a time. A gatherer must not keep them, because a job's traces may not fit in memory together.
+"""
+
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
-from opscope.analysis.ops.averages import Grouping
+from opscope.analysis.ops.averages import Average, Grouping
 from opscope.formats.section import Section
-from opscope.results.averages import SummedRows, default_order, key_averages
+from opscope.results.averages import Averages, default_order, key_averages
 from opscope.results.ranks import Ranks
 from opscope.trace.trace import Trace
 
 
 class Gatherer(Protocol):
-    def add(self, trace: Trace, source: Path | None) -> None: ...
+    takes_limit: bool
+    """Whether `--limit` shortens the table."""
+
+    def add(self, trace: Trace, source: Path | None) -> None:
+        """Take in one trace. `source` is the file that it was read from."""
 
     def sections(self, sort_by: str | None, row_limit: int) -> list[Section]:
-        """The order is that of op rows. Other reports have an order of their own."""
+        """Return the finished tables. Only tables of ops use `sort_by`."""
 
 
 class EachProfile:
-    """A section for each trace."""
+    """Makes a separate table for each trace by calling `section_of(trace)`. Most reports use this gatherer."""
 
     def __init__(self, section_of: Callable[[Trace], Section], takes_limit: bool = False) -> None:
-        self._section_of, self.takes_limit = section_of, takes_limit
+        self._section_of = section_of
+        self.takes_limit = takes_limit
         self._sections: list[Section] = []
 
     def add(self, trace: Trace, source: Path | None) -> None:
         self._sections.append(replace(self._section_of(trace), source=source))
 
     def sections(self, sort_by: str | None, row_limit: int) -> list[Section]:
-        return [one.limited(row_limit) if self.takes_limit else one for one in self._sections]
+        return [section.limited(row_limit if self.takes_limit else -1) for section in self._sections]
 
 
 class SummedOps:
-    """One section of op rows, summed over the traces."""
+    """Makes one table of ops, summed over all traces."""
 
     takes_limit = True
 
     def __init__(self, grouping: Grouping, name: str = "ops", title: str = "Ops") -> None:
-        self._grouping, self._name, self._title = grouping, name, title
-        self._sums = SummedRows()
-        self._added = 0
+        self._grouping = grouping
+        self._name = name
+        self._title = title
+        self._sums: dict[Hashable, Average] = {}
+        self._has_memory = self._has_flops = False
+        self._profiles = 0
 
     def add(self, trace: Trace, source: Path | None) -> None:
-        self._sums.add(key_averages(trace, self._grouping))
-        self._added += 1
+        for row in key_averages(trace, self._grouping):
+            key = (row.key, row.kind, row.device_type.name, row.is_legacy, str(row.input_shapes), *row.stack)
+            self._sums.setdefault(key, Average()).add(row)
+        self._has_memory = self._has_memory or trace.info.profile_memory
+        self._has_flops = self._has_flops or trace.info.with_flops
+        self._profiles += 1
 
     def sections(self, sort_by: str | None, row_limit: int) -> list[Section]:
-        rows = self._sums.rows()
-        section = replace(
-            rows.section(sort_by or default_order(rows), row_limit), name=self._name, title=self._title
-        )
-        return [replace(section, hint=f"Summed over {self._added} profiles.") if self._added > 1 else section]
+        rows = Averages(self._sums.values(), profile_memory=self._has_memory, with_flops=self._has_flops)
+        section = rows.section(sort_by or default_order(rows), row_limit)
+        hint = f"The rows are summed over {self._profiles} profiles." if self._profiles > 1 else ""
+        return [replace(section, name=self._name, title=self._title, hint=hint)]
 
 
 class AcrossRanks:
-    """One section with a row for each trace that has a rank."""
+    """Makes one table with a row for each rank. Traces without a rank are skipped."""
+
+    takes_limit = False
 
     def __init__(self) -> None:
         self._ranks = Ranks()
 
     def add(self, trace: Trace, source: Path | None) -> None:
         if trace.info.rank is not None:
-            self._ranks.add(trace)
+            self._ranks.add(trace, trace.info.rank)
 
     def sections(self, sort_by: str | None, row_limit: int) -> list[Section]:
         return [self._ranks.section()] if self._ranks else []

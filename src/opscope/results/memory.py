@@ -1,4 +1,4 @@
-"""What `memory()` returns, and the sections that it makes."""
+"""The result of `memory()`, and its tables."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,7 +15,10 @@ from opscope.units import format_memory
 
 @public
 class Memory(MemoryHistory):
-    """One device's memory: by default an accelerator's, if one allocated anything."""
+    """The memory of one device over time, by role and by module, as `Profile.memory()` returns it.
+
+    `device` is the name of the device, such as "cpu" or "cuda:1". All sizes are in bytes.
+    """
 
     def role_section(self) -> Section:
         return Section(
@@ -26,7 +29,8 @@ class Memory(MemoryHistory):
         )
 
     def peak_section(self, row_limit: int = -1) -> Section:
-        peak, names = format_memory(self.peak), module_names(self._trace)
+        peak = format_memory(self.peak)
+        names = module_names(self._trace)
         rows = [{"module": names[module], **sizes} for module, sizes in self.peak_by_module().items()]
         return Section(
             name="peak",
@@ -40,7 +44,7 @@ class Memory(MemoryHistory):
         )
 
     def table(self, row_limit: int = 20) -> str:
-        """The modules that held most at the peak, and each role's own peak."""
+        """Return a text table of the modules that held the most memory at the peak, and of each role's own peak."""
         section = self.peak_section(row_limit)
         own_peaks = {"module": "Each role's own peak", **self.peak_by_role()}
         text = as_text(replace(section, rows=[*section.rows, own_peaks]))
@@ -52,23 +56,19 @@ class Memory(MemoryHistory):
 
 
 def _for_each_device(trace: Trace, section_of: Callable[[Memory], Section]) -> Section:
-    """Several devices are never summed: each has its own rows."""
+    """Join the tables of all devices. Each device has its own rows, because devices are never summed."""
     devices = memory_devices(trace)
     sections = {device: section_of(Memory(trace, device)) for device in devices}
     first = sections[devices[0]]
     if len(devices) == 1:
         return first
     name, *figures = first.columns
-    return replace(
-        first,
-        columns=[replace(name, title=name.key.capitalize()), Column("device", "Device"), *figures],
-        rows=[{**row, "device": device} for device, section in sections.items() for row in section.rows],
-        facts={
-            f"{fact} on {device}": text
-            for device, one in sections.items()
-            for fact, text in one.facts.items()
-        },
-    )
+    columns = [replace(name, title=name.key.capitalize()), Column("device", "Device"), *figures]
+    rows = [{**row, "device": device} for device in devices for row in sections[device].rows]
+    facts = {
+        f"{fact} on {device}": text for device in devices for fact, text in sections[device].facts.items()
+    }
+    return replace(first, columns=columns, rows=rows, facts=facts)
 
 
 def role_section(trace: Trace) -> Section:

@@ -1,4 +1,4 @@
-"""The rows of `modules()`, and the section that they make."""
+"""The result of `modules()`, and its table."""
 
 from dataclasses import replace
 from typing import Any
@@ -32,15 +32,18 @@ def _cells(row: ModuleRow) -> dict[str, Any]:
 
 @public
 class ModuleRows(list[ModuleRow]):
+    """A list of `ModuleRow` objects, as `Profile.modules()` returns it. `gaps` says what a partial profile lacks."""
+
     gaps: tuple[str, ...] = ()
-    """What their profile lacks."""
     remark: str = ""
+    """Says how much of the time in compiled code was assigned to layers."""
 
     def section(self, max_depth: int | None = None) -> Section:
+        """Return the columns and rows in the form that the report formats take."""
         return Section(
             name="modules",
             title="Modules",
-            hint="Each includes the modules inside it.",
+            hint="Each row includes the modules inside that module.",
             conclusion=self.remark,
             columns=_COLUMNS,
             rows=[_cells(row) for row in self if max_depth is None or row.depth <= max_depth],
@@ -48,30 +51,25 @@ class ModuleRows(list[ModuleRow]):
         )
 
     def table(self, max_depth: int | None = None) -> str:
+        """Return the rows as a text table, down to `max_depth`. The outermost modules have depth 0."""
         return as_text(self.section(max_depth)) + gap_lines(self.gaps)
 
     __str__ = table
 
 
-def _of(trace: Trace, rows: list[ModuleRow]) -> ModuleRows:
-    found = ModuleRows(rows)
-    found.gaps = trace.info.gaps
-    compiled, placed = compiled_time(trace)
+def by_module(trace: Trace, by_class: bool = False) -> ModuleRows:
+    rows = ModuleRows(module_classes(trace) if by_class else module_tree(trace))
+    rows.gaps = trace.info.gaps
+    compiled, in_layers = compiled_time(trace)
     if compiled:
-        found.remark = (
-            f"Of {format_time(compiled)} in compiled code, {format_time(placed)} is traced to layers. The rest stays "
-            "with the compiled module: it is in no layer, or the compiler recorded no origin, as for the backward pass."
+        rows.remark = (
+            f"Compiled code took {format_time(compiled)}, of which {format_time(in_layers)} is assigned to layers. "
+            "The rest counts for the compiled module as a whole. Either it belongs to no layer, or the compiler "
+            "recorded no origin for it, as in the backward pass."
         )
-    return found
-
-
-def by_module(trace: Trace) -> ModuleRows:
-    return _of(trace, module_tree(trace))
-
-
-def by_class(trace: Trace) -> ModuleRows:
-    return _of(trace, module_classes(trace))
+    return rows
 
 
 def class_section(trace: Trace) -> Section:
-    return replace(by_class(trace).section(), name="classes", title="Module classes", hint="", is_tree=False)
+    section = by_module(trace, by_class=True).section()
+    return replace(section, name="classes", title="Module classes", hint="", is_tree=False)

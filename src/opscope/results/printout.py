@@ -1,4 +1,4 @@
-"""One report in one format."""
+"""Renders one report as text, CSV or JSON."""
 
 from pathlib import Path
 
@@ -14,8 +14,9 @@ ROWS_FOR_PEOPLE = 30
 class Printout:
     def __init__(self, by: str, form: str, is_job: bool = False) -> None:
         if form not in RENDERERS:
-            raise ValueError(f"the format must be one of {', '.join(RENDERERS)}, not {form!r}")
-        self._by, self._renderer = by, RENDERERS[form]
+            raise ValueError(f"The format must be one of {', '.join(RENDERERS)}, not {form!r}.")
+        self._by = by
+        self._renderer = RENDERERS[form]
         names = [by]
         if self._renderer.is_for_people and by in REPORTS:
             names += REPORTS[by].beside
@@ -26,12 +27,12 @@ class Printout:
         self._reports.add(trace, source)
 
     def set_gaps(self, gaps: list[str]) -> None:
-        """In place of the profiles' own, for a caller who knows of more."""
+        """Replace the list of what the profiles lack. The caller may know more, such as a missing file."""
         self._reports.gaps = gaps
 
     @property
     def unsaid_gaps(self) -> list[str]:
-        """What the profiles lack, if the format has no place to say it."""
+        """What the profiles lack, if the format cannot show it. The caller must then warn the user."""
         return [] if self._renderer.is_for_people else self._reports.gaps
 
     def render(self, sort_by: str | None, row_limit: int | None) -> str:
@@ -39,7 +40,6 @@ class Printout:
             row_limit = ROWS_FOR_PEOPLE if self._renderer.is_for_people else -1
         sections = self._reports.sections(sort_by, row_limit)
         if not sections:
-            raise ProfilerError(f"no profile has a {self._by} to report")
-        return self._renderer.render(sections) + gap_lines(
-            self._reports.gaps if self._renderer.is_for_people else ()
-        )
+            raise ProfilerError(f"No profile has a {self._by} to report. Choose another report.")
+        text = self._renderer.render(sections)
+        return text + gap_lines(self._reports.gaps) if self._renderer.is_for_people else text

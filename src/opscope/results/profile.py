@@ -16,14 +16,13 @@ from opscope.formats.loading import read_trace
 from opscope.formats.stacks import write_stacks
 from opscope.formats.table import Layout
 from opscope.pickling import public
-from opscope.results import modules
 from opscope.results.averages import Averages, key_averages, notebook_table, warn_of_gaps
 from opscope.results.chrome import with_graph_annotations, write_chrome_trace
 from opscope.results.devices import by_device
-from opscope.results.events import Events, counted_events
+from opscope.results.events import Events
 from opscope.results.explanation import Explanation
 from opscope.results.memory import Memory
-from opscope.results.modules import ModuleRows
+from opscope.results.modules import ModuleRows, by_module
 from opscope.results.page import Page
 from opscope.results.printout import Printout
 from opscope.results.rows import Rows
@@ -37,20 +36,27 @@ from opscope.utils.files import MAX_BYTES, StrPath
 
 @public
 class Profile(Tabular):
-    """Its `table()` has a line per event. For a line per op, use `key_averages().table()`."""
+    """The result of a recording, with the methods that read, analyse and export it.
+
+    `opscope.load` returns one, and `opscope.profile` is one. Times are in microseconds and sizes are in bytes.
+    `table()` has a line for each event. For a line for each op name, use `key_averages().table()`.
+    """
 
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
 
     @property
     def trace(self) -> Trace:
+        """The recorded data, in columns. `trace.info` describes the recording."""
         return self._trace
 
     def events(self, *kinds: EventKind | str) -> Events:
-        """The events that tables count, or else all events of the given kinds."""
-        return (
-            Events(self.trace, [EventKind(kind) for kind in kinds]) if kinds else counted_events(self.trace)
-        )
+        """Return the events of the given kinds, such as "op" or "label". By default, return those that tables count."""
+        if kinds:
+            return Events(self.trace, [EventKind(kind) for kind in kinds])
+        # Every call returns the same object, so that a sort() of it lasts.
+        events: Events = self.trace.tree.views.setdefault((Events, 0), Events(self.trace))
+        return events
 
     def key_averages(
         self,
@@ -59,7 +65,11 @@ class Profile(Tabular):
         group_by_overload_name: bool = False,
         include_python_functions: bool = False,
     ) -> Averages:
-        """One row per name, or per name and input shapes, or per name and innermost `n` frames."""
+        """Sum the events, and return a row for each name.
+
+        The `group_by` arguments split rows further: by input shapes, by the innermost `n` stack frames, or by
+        overload. `include_python_functions` adds a row for each Python function, and needs `with_stack=True`.
+        """
         options = (group_by_input_shape, group_by_stack_n, group_by_overload_name)
         if include_python_functions:
             return key_averages(with_calls_as_ops(self.trace), Grouping.of(*options))
@@ -69,39 +79,48 @@ class Profile(Tabular):
         return key_averages(self.trace, Grouping.of(by_shape, stack_depth, by_overload))
 
     def modules(self, by_class: bool = False) -> ModuleRows:
-        """Calls, time, FLOPs and memory per module, as a tree, or per class. Needs `with_stack`."""
-        return modules.by_class(self.trace) if by_class else modules.by_module(self.trace)
+        """Return the calls, time, FLOPs and memory of each module, or of each class. This needs `with_stack=True`."""
+        return by_module(self.trace, by_class)
 
     def memory(self, device: object = None) -> Memory:
-        """One device's memory by role and module. Needs `profile_memory`, `record_shapes` and `with_stack`."""
+        """Return the memory of one device, such as "cpu" or "cuda:1", by role and by module.
+
+        This needs `profile_memory`, `record_shapes` and `with_stack`. The default device is the accelerator with the
+        highest peak, or the CPU if no accelerator allocated memory.
+        """
         return Memory(self.trace, device)
 
     def steps(self) -> Rows[Step]:
-        """Each step's wall time, split into data, forward, backward, optimizer, communication, compiling and Python."""
+        """Return a `Step` for each step, which splits its wall time into data, forward, backward and other phases."""
         return by_step(self.trace)
 
     def devices(self) -> Rows[Device]:
-        """Each device's busy, idle, compute and communication time."""
+        """Return a `Device` for each GPU or other accelerator, with its busy, idle, compute and communication time."""
         return by_device(self.trace)
 
     def explain(self) -> Explanation:
-        """What makes the steps slow, the dearest first."""
+        """Find out why the steps are slow, and return the findings, the most expensive first."""
         explainer = Explainer()
         explainer.add(self.trace)
         return Explanation(explainer, self.trace.info.gaps)
 
     def within(self, label: str) -> "Profile":
-        """Only what ran during a label or an op, with the kernels that it launched. A final `*` matches anything."""
+        """Return a profile of what ran during a label or an op, with the kernels that it launched.
+
+        A `*` at the end of `label` matches any text. If nothing matches, this raises `ProfilerError`.
+        """
         try:
             return Profile(within_label(self.trace, label))
         except ProfilerError as error:
-            raise ProfilerError(f"the profile cannot be cut: {error}") from None
+            raise ProfilerError(f"The profile cannot be cut: {str(error).removesuffix('.')}.") from None
 
     def total_average(self) -> Average:
+        """Return one row, named "Total", with the sums over all events."""
         return self.key_averages().total_average()
 
     @property
     def self_cpu_time_total(self) -> float:
+        """The sum of the events' self CPU times, in microseconds."""
         return self.key_averages().self_cpu_time_total
 
     def laid_out(self, sort_by: str | None, row_limit: int, layout: Layout) -> str:
@@ -110,14 +129,14 @@ class Profile(Tabular):
     def report(
         self, by: str = "op", format: str = "text", sort_by: str | None = None, row_limit: int | None = None
     ) -> str:
-        """What `opscope report --by BY --format FORMAT` prints."""
+        """Return the text that `opscope report --by BY --format FORMAT` prints.
+
+        `sort_by` orders the op reports. By default, text has up to 30 rows, and "csv" and "json" have all rows.
+        """
         printout = Printout(by, format)
         printout.add(self.trace)
         warn_of_gaps(printout.unsaid_gaps)
         return printout.render(sort_by, row_limit)
-
-    def __str__(self) -> str:
-        return self.table()
 
     def export_chrome_trace(
         self,
@@ -127,26 +146,30 @@ class Profile(Tabular):
         graph_lanes: str = "none",
         default_stream: int = 7,
     ) -> None:
-        """Write a Chrome trace, compressed if the name says so. The other arguments are torch's.
+        """Write a Chrome trace, which is compressed if `path` ends in `.gz` or `.zst`.
 
-        A graph's kernels get their annotations, and stay on the streams that they ran on.
+        The other arguments are those of torch.profiler. `cuda_graph_annotations` is added to the kernels of CUDA
+        graphs. The rest have no effect: kernels always stay on the streams that they ran on.
         """
         if graph_lanes != "none":
-            warn(f"graph_lanes={graph_lanes!r} is ignored: kernels stay on the streams that they ran on")
+            warn(f"graph_lanes={graph_lanes!r} is ignored. Kernels stay on the streams that they ran on.")
         write_chrome_trace(with_graph_annotations(self.trace, cuda_graph_annotations or {}), path)
 
     def export_stacks(self, path: StrPath, metric: str = "self_cpu_time_total") -> None:
-        """Write folded stacks for a flame graph."""
+        """Write folded stacks for a flame graph, with self CPU or device time. This needs `with_stack=True`."""
         write_stacks(self.trace, path, metric)
 
     def export_html(self, path: StrPath) -> None:
-        """Write the report as one offline page."""
+        """Write the findings, reports and charts as one HTML page that works offline."""
         page = Page()
         page.add(self.trace)
         page.write(path, Path(path).stem)
 
     def save(self, path: StrPath) -> Path:
-        """Write the whole profile, for `opscope.load`. In a folder, the file is named after this rank."""
+        """Save the whole profile for `opscope.load`, and return the path of the file.
+
+        If `path` is a folder or ends in a slash, the file is `rank<N>.opscope` in that folder.
+        """
         target = Path(path)
         if target.is_dir() or os.fspath(path).endswith(os.sep):
             target.mkdir(parents=True, exist_ok=True)
@@ -155,16 +178,17 @@ class Profile(Tabular):
         return target
 
     def to_pandas(self) -> Any:
-        """A DataFrame with a row per op, label, device activity and plug-in event."""
+        """Return a pandas DataFrame with a row for each op, label, device activity and plug-in event."""
         warn_of_gaps(self.trace.info.gaps)
         return data_frames.to_pandas(self.trace)
 
     def to_arrow(self) -> Any:
+        """Return a pyarrow Table with the same rows and columns as `to_pandas()`."""
         warn_of_gaps(self.trace.info.gaps)
         return data_frames.to_arrow(self.trace)
 
     def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
-        """IPython would otherwise show, or store beside the HTML, every event."""
+        """Give IPython the short report. By default it would show every event, or store them in the notebook."""
         printer.text(self.report())
 
     def _repr_html_(self) -> str | None:
@@ -172,8 +196,9 @@ class Profile(Tabular):
 
 
 def load(path: StrPath, *, max_bytes: int = MAX_BYTES, allow_truncated: bool = False) -> Profile:
-    """Open a saved profile, or a Chrome trace that is plain or packed with gzip or zstd.
+    """Open a saved profile or a Chrome trace. The trace may be compressed with gzip or zstd.
 
-    With `allow_truncated`, a trace that was cut off gives the events that it has, and says that it is partial.
+    A file that is damaged, or larger than `max_bytes` when unpacked, raises `FormatError`. With `allow_truncated`, a
+    trace that was cut off opens with the events that it has, and is marked as partial.
     """
     return Profile(read_trace(path, max_bytes, allow_truncated=allow_truncated))

@@ -1,10 +1,8 @@
-"""The ranks of a distributed job, and the section that they make."""
+"""The table of a distributed job's ranks, and the verdict on stragglers."""
 
 from itertools import groupby
 
-from opscope.analysis.ranks.stragglers import place_of
 from opscope.analysis.ranks.summary import RankTimes
-from opscope.formats.renderers import as_text
 from opscope.formats.section import Column, Section
 from opscope.units import format_count, format_share, format_time
 
@@ -19,6 +17,7 @@ _COLUMNS = (
 
 
 def as_ranges(numbers: list[int]) -> str:
+    """Write sorted numbers in short form, such as "0-3, 7"."""
     ranges = []
     for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
         first, *rest = (number for _, number in run)
@@ -28,16 +27,16 @@ def as_ranges(numbers: list[int]) -> str:
 
 class Ranks(RankTimes):
     def verdict(self) -> str:
-        if found := self.stragglers.found():
+        if stragglers := self.stragglers.found():
             text = " ".join(
-                f"Straggler: {place_of(one)}. The others wait {format_time(one.lead_us)} longer than it does in "
-                f"a step, which is {format_share(one.share, 1)} of the step."
-                for one in found
+                f"Straggler: {straggler.where}. The other ranks wait {format_time(straggler.lead_us)} longer than "
+                f"this rank in each step, which is {format_share(straggler.share, 1)} of the step."
+                for straggler in stragglers
             )
-        elif not any(rank.durations for rank in self.rows()):
-            text = "No collectives were recorded, so no straggler can be named."
+        elif not self.has_collectives:
+            text = "No collectives were recorded, so a straggler cannot be found."
         elif self.stragglers.can_tell:
-            text = "No rank is later than the others step after step."
+            text = "No rank is later than the others in most steps."
         else:
             text = "There are too few ranks or steps to tell whether one rank is late."
         return f"{text} Missing ranks: {as_ranges(self.missing)}." if self.missing else text
@@ -51,6 +50,3 @@ class Ranks(RankTimes):
             conclusion=self.verdict(),
             facts={"Ranks": format_count(len(self))},
         )
-
-    def table(self) -> str:
-        return as_text(self.section())

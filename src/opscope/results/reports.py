@@ -1,4 +1,8 @@
-"""Every report, declared once. `--by`, `Profile.report` and the HTML page take them from here."""
+"""The list of all reports, which `opscope report --by`, `Profile.report` and the HTML page read.
+
+To add a report, write a function that turns a `Trace` into a `Section` (a table), and add a line to `REPORTS`:
+`"thread": Report(lambda: EachProfile(thread_section))`. The key is the name that `--by` takes.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -17,7 +21,7 @@ from opscope.results.modules import by_module, class_section
 from opscope.results.steps import by_function, by_step
 from opscope.trace.trace import Trace
 
-_STACK_DEPTH = 5
+_BY_STACK = Grouping.of(by_shape=False, stack_depth=5, by_overload=False)
 _FLAGS = {
     "record_shapes": "--shapes",
     "profile_memory": "--memory",
@@ -29,33 +33,35 @@ _FLAGS = {
 @dataclass(frozen=True)
 class Report:
     gatherer: Callable[[], Gatherer]
+    """Makes a new, empty gatherer each time that the report is run."""
     needs: tuple[str, ...] = ()
-    """The options that a profile must have been recorded with."""
+    """The options that the profile must have been recorded with, such as "with_stack"."""
     is_on_page: Callable[[Trace], bool] = lambda trace: True
-    """Whether the page shows it unasked, given that its needs are met."""
+    """Says whether the HTML page includes the report when `--by` does not ask for it."""
     beside: tuple[str, ...] = ()
-    """The reports that people are shown after it."""
+    """The names of other reports that the text format prints after this one."""
     view: str = ""
-    """The part of the page that it is in. By default it is one of its own."""
+    """The part of the HTML page that shows the report. By default the report gets a part of its own."""
 
     def missing_options(self, trace: Trace) -> list[str]:
         return [option for option in self.needs if not getattr(trace.info, option)]
 
 
-def how_to_record(options: list[str]) -> str:
-    keywords, flags = ", ".join(f"{one}=True" for one in options), " ".join(_FLAGS[one] for one in options)
-    return f"This needs a profile recorded with {keywords}, or by opscope run {flags}."
+def how_to_record(options: list[str], subject: str = "This report") -> str:
+    keywords = ", ".join(f"{option}=True" for option in options)
+    flags = " ".join(_FLAGS[option] for option in options)
+    return f"{subject} needs a profile recorded with {keywords}, or with opscope run {flags}."
 
 
 def _only_on_request(trace: Trace) -> bool:
     return False
 
 
-def _each(rows_of: Callable[[Trace], Any], takes_limit: bool = True) -> Callable[[], Gatherer]:
+def _from_rows(rows_of: Callable[[Trace], Any], takes_limit: bool = True) -> Callable[[], Gatherer]:
+    """Like `EachProfile`, but for a function that returns `Rows`. Return the gatherer's factory."""
     return lambda: EachProfile(lambda trace: rows_of(trace).section(), takes_limit)
 
 
-_BY_STACK = Grouping.of(by_shape=False, stack_depth=_STACK_DEPTH, by_overload=False)
 REPORTS = {
     "op": Report(lambda: SummedOps(Grouping()), view="Ops"),
     "shape": Report(
@@ -70,15 +76,15 @@ REPORTS = {
         is_on_page=_only_on_request,
         view="Ops",
     ),
-    "step": Report(_each(by_step), view="Steps"),
-    "python": Report(_each(by_function), needs=("with_stack",), view="Python"),
+    "step": Report(_from_rows(by_step), view="Steps"),
+    "python": Report(_from_rows(by_function), needs=("with_stack",), view="Python"),
     "device": Report(
-        _each(by_device, takes_limit=False), beside=("idle", "kernel-class", "kernel"), view="Devices"
+        _from_rows(by_device, takes_limit=False), beside=("idle", "kernel-class", "kernel"), view="Devices"
     ),
-    "kernel": Report(_each(by_kernel), view="Devices"),
-    "kernel-class": Report(_each(partial(by_kernel, by_class=True)), view="Devices"),
-    "idle": Report(_each(by_idle_cause), view="Devices"),
-    "module": Report(_each(by_module, takes_limit=False), needs=("with_stack",), view="Modules"),
+    "kernel": Report(_from_rows(by_kernel), view="Devices"),
+    "kernel-class": Report(_from_rows(partial(by_kernel, by_class=True)), view="Devices"),
+    "idle": Report(_from_rows(by_idle_cause), view="Devices"),
+    "module": Report(_from_rows(by_module, takes_limit=False), needs=("with_stack",), view="Modules"),
     "class": Report(lambda: EachProfile(class_section), needs=("with_stack",), view="Modules"),
     "memory": Report(
         lambda: EachProfile(role_section), is_on_page=_only_on_request, beside=("peak",), view="Memory"
@@ -87,27 +93,27 @@ REPORTS = {
     "rank": Report(AcrossRanks, view="Ranks"),
 }
 JOB_REPORTS = ("rank",)
-"""Those that people are shown whenever several files are read."""
+"""The reports that text and HTML output always include when several files are read."""
 
 
 class Reports:
-    """Some reports, being gathered."""
+    """Runs several reports on the same traces: call `add` for each trace, and then `sections`."""
 
     def __init__(self, names: Iterable[str]) -> None:
         self.gaps: list[str] = []
         self.gatherers: dict[str, Gatherer] = {}
         for name in names:
             if name not in REPORTS:
-                raise ValueError(f"the report must be one of {', '.join(REPORTS)}, not {name!r}")
+                raise ValueError(f"The report must be one of {', '.join(REPORTS)}, not {name!r}.")
             self.gatherers[name] = REPORTS[name].gatherer()
 
     def add(self, trace: Trace, source: Path | None = None) -> None:
         self.gaps += (gap if source is None else f"{source.name}: {gap}" for gap in trace.info.gaps)
         for name, gatherer in self.gatherers.items():
             if missing := REPORTS[name].missing_options(trace):
-                options = ", ".join(f"{option}=True" for option in missing)
-                raise ProfilerError(f"the report by {name} needs a profile recorded with {options}")
+                raise ProfilerError(how_to_record(missing, f"The report by {name}"))
             gatherer.add(trace, source)
 
     def sections(self, sort_by: str | None = None, row_limit: int = -1) -> list[Section]:
-        return [section for one in self.gatherers.values() for section in one.sections(sort_by, row_limit)]
+        gatherers = self.gatherers.values()
+        return [section for gatherer in gatherers for section in gatherer.sections(sort_by, row_limit)]

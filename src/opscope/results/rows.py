@@ -1,4 +1,4 @@
-"""Rows that are plain records, with the section that they make."""
+"""A list of records that prints as a table."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -14,18 +14,22 @@ Record = TypeVar("Record")
 
 @public
 class Rows(list[Record]):
+    """A list of records, such as `Step` or `Device`, that prints as a table. `gaps` says what the profile lacks."""
+
     def __init__(self, records: Iterable[Record], layout: Section, gaps: tuple[str, ...] = ()) -> None:
-        """`layout` is the section without its rows."""
         super().__init__(records)
-        self._layout, self.gaps = layout, gaps
+        self._layout = layout  # the section without its rows
+        self.gaps = gaps
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Rows, (list(self), self._layout, self.gaps)
 
     def section(self) -> Section:
+        """Return the columns and rows in the form that the report formats take."""
         return replace(self._layout, rows=[vars(record) for record in self])
 
     def table(self, row_limit: int = -1) -> str:
+        """Return the rows as a text table. A negative `row_limit` shows all rows."""
         return as_text(self.section().limited(row_limit)) + gap_lines(self.gaps)
 
     __str__ = table

@@ -1,4 +1,4 @@
-"""The rows of `steps()`, and the time by Python function."""
+"""The tables of steps and of Python functions."""
 
 from opscope.analysis.account.functions import FunctionRow, function_rows
 from opscope.analysis.account.steps import Step, Steps
@@ -35,15 +35,15 @@ _FUNCTIONS = Section(
     ),
     rows=(),
     sorted_by="self_us",
-    hint="The main thread's time outside ops. The last column adds the installed code that your function calls.",
+    hint="The table shows the main thread's time outside ops. "
+    "For your own functions, the last column includes the installed packages that they call.",
 )
 
 
 def by_step(trace: Trace) -> Rows[Step]:
     steps = Steps(Timetable(trace))
-    layout = Section(
-        name="steps", title="Steps", columns=_STEP_COLUMNS, rows=(), conclusion=describe_steps(steps)
-    )
+    summary = describe_steps(steps)
+    layout = Section(name="steps", title="Steps", columns=_STEP_COLUMNS, rows=(), conclusion=summary)
     return Rows(steps.rows(), layout, trace.info.gaps)
 
 

@@ -1,4 +1,4 @@
-"""torch's `table()`, for profiles, events and rows alike."""
+"""The methods of torch.profiler that profiles, event lists and averages have in common."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,11 @@ class Tabular:
         memory_units: Sequence[str] = MEMORY_UNITS,
         max_stack_frames: int | None = None,
     ) -> str:
-        """A line per event or row, in torch.profiler's layout. A negative limit, or a width of None, is no limit."""
+        """Return a table in torch.profiler's layout, with a line for each event or row.
+
+        `sort_by` names an attribute, such as "self_cpu_time_total", and puts the largest first. A negative `row_limit`
+        or a width of None means no limit. `time_unit` is "s", "ms" or "us". By default each time gets a suitable unit.
+        """
         layout = Layout(
             max_src_column_width=max_src_column_width,
             max_name_column_width=max_name_column_width,
@@ -35,3 +39,6 @@ class Tabular:
 
     def laid_out(self, sort_by: str | None, row_limit: int, layout: Layout) -> str:
         raise NotImplementedError
+
+    def __str__(self) -> str:
+        return self.table()

@@ -1,4 +1,4 @@
-"""Sets of moments, and what was running at each."""
+"""Sets of time intervals, and a record of what one thread was running at each moment."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -11,22 +11,25 @@ _NEVER = np.iinfo(np.int64).max
 
 
 class Intervals:
-    """Sorted stretches of time that do not touch, in nanoseconds."""
+    """A set of moments, stored as sorted intervals that do not touch, in nanoseconds. It supports `|`, `&` and `-`."""
 
     def __init__(self, start: Array, end: Array) -> None:
-        self.start, self.end = start, end
+        self.start = start
+        self.end = end
 
     @classmethod
     def covering(cls, start: Array, end: Array) -> "Intervals":
-        """The union of stretches that come in any order."""
+        """Return the union of intervals, which may overlap and may come in any order."""
         has_length = end > start
-        start, end = start[has_length], end[has_length]
+        start = start[has_length]
+        end = end[has_length]
         if not len(start):
             return cls(start, end)
         order = np.argsort(start, kind="stable")
-        start, reach = start[order], np.maximum.accumulate(end[order])
-        apart = start[1:] > reach[:-1]
-        return cls(start[np.append(True, apart)], reach[np.append(apart, True)])
+        start = start[order]
+        latest_end = np.maximum.accumulate(end[order])
+        is_gap = start[1:] > latest_end[:-1]
+        return cls(start[np.append(True, is_gap)], latest_end[np.append(is_gap, True)])
 
     @classmethod
     def of(cls, pairs: Iterable[tuple[int, int]]) -> "Intervals":
@@ -38,19 +41,19 @@ class Intervals:
 
     def __or__(self, other: "Intervals") -> "Intervals":
         if not len(self) or not len(other):
-            return self if len(self) else other
+            return self or other
         return Intervals.covering(np.append(self.start, other.start), np.append(self.end, other.end))
 
     def __and__(self, other: "Intervals") -> "Intervals":
         if len(self) > len(other):
             return other & self
+        # Each interval of this set overlaps `count` intervals of the other, starting at `first`.
         first = other.end.searchsorted(self.start, "right")
         count = other.start.searchsorted(self.end) - first
         own = np.repeat(np.arange(len(self)), count)
         others = np.arange(len(own)) + (first - np.cumsum(count) + count)[own]
-        return Intervals(
-            np.maximum(self.start[own], other.start[others]), np.minimum(self.end[own], other.end[others])
-        )
+        start = np.maximum(self.start[own], other.start[others])
+        return Intervals(start, np.minimum(self.end[own], other.end[others]))
 
     def __sub__(self, other: "Intervals") -> "Intervals":
         if not len(other):
@@ -72,40 +75,49 @@ class Intervals:
         return np.append(0, np.cumsum(self.end - self.start))
 
     def before(self, times: Array) -> Array:
-        """How much of the set lies before each time."""
+        """Return how many nanoseconds of the set lie before each time."""
         begun = self.start.searchsorted(times)
-        found: Array = self._running_total[begun] - np.maximum(np.append(0, self.end)[begun] - times, 0) * (
-            begun > 0
-        )
-        return found
+        not_yet_passed = np.maximum(np.append(0, self.end)[begun] - times, 0) * (begun > 0)
+        return np.asarray(self._running_total[begun] - not_yet_passed)
 
     def between(self, start: Array, end: Array) -> Array:
-        found: Array = self.before(end) - self.before(start)
-        return found
+        return np.asarray(self.before(end) - self.before(start))
 
     def holds(self, times: Array) -> Array:
-        found: Array = np.append(self.end, -_NEVER)[self.start.searchsorted(times, "right") - 1] > times
-        return found
+        return np.asarray(np.append(self.end, -_NEVER)[self.start.searchsorted(times, "right") - 1] > times)
+
+
+def share_out(
+    time: Intervals, claims: Iterable[tuple[str, Intervals]]
+) -> tuple[dict[str, Intervals], Intervals]:
+    """Give each moment to the first claim that contains it. Return the time of each name, and the unclaimed rest."""
+    shares: dict[str, Intervals] = {}
+    for name, moments in claims:
+        claimed = time & moments
+        shares[name] = shares[name] | claimed if name in shares else claimed
+        time -= moments
+    return shares, time
 
 
 class Occupancy:
-    """What is innermost at each moment of one thread: `label[i]`, from `times[i]` until the next time."""
+    """The innermost range of one thread at each moment. It is `label[i]` from `times[i]` until `times[i + 1]`."""
 
     def __init__(self, start: Array, end: Array, label: Array, outer_label: Array) -> None:
-        """The ranges nest, and each comes before those in it."""
+        """The ranges must nest, and each must come before those inside it. `outer_label` is its parent's label."""
         kept = np.flatnonzero(end > start)
         times = np.append(end[kept[::-1]], start[kept])
         order = np.argsort(times, kind="stable")
-        self.times, self.label = times[order], np.append(outer_label[kept[::-1]], label[kept])[order]
+        self.times = times[order]
+        self.label = np.append(outer_label[kept[::-1]], label[kept])[order]
 
     def time_by_label(self, moments: Intervals, labels: int) -> Array:
-        """With one more element, for the time outside all ranges."""
+        """Return how much of `moments` each label has. An extra last element has the time outside all ranges."""
         lengths = np.diff(moments.before(self.times))
-        found = np.bincount(self.label[:-1] % (labels + 1), lengths, labels + 1).astype(np.int64)
-        found[NONE] += moments.total - found.sum()
-        return found
+        totals = np.bincount(self.label[:-1] % (labels + 1), lengths, labels + 1).astype(np.int64)
+        totals[NONE] += moments.total - totals.sum()
+        return totals
 
     def where(self, is_chosen: Array) -> Intervals:
-        """`is_chosen` has an element for each label, and one more."""
-        at = np.flatnonzero(is_chosen[self.label[:-1]])
-        return Intervals.covering(self.times[at], self.times[at + 1])
+        """Return when a chosen label is innermost. `is_chosen` has an element for each label, and one for NONE."""
+        changes = np.flatnonzero(is_chosen[self.label[:-1]])
+        return Intervals.covering(self.times[changes], self.times[changes + 1])

@@ -1,4 +1,4 @@
-"""A device's work by kernel and by class, with the ops and modules that it is for."""
+"""Sums a device's work by kernel or by class of kernel, and finds the ops and modules that launched it."""
 
 from dataclasses import dataclass
 
@@ -20,71 +20,75 @@ class KernelRow:
     kernel_class: str
     calls: int
     total_us: float
-    share: float
-    """Of all kernels' time."""
+    share: float  # of the time of all kernels
     longest_us: float
-    op: str
-    """The one that most of the time is for, as is the module."""
-    module: str
+    op: str  # the op that launched most of this time
+    module: str  # the module that launched most of this time
     flops_per_second: float | None
 
 
 def _commonest(group: Array, value: Array, weight: Array, groups: int) -> Array:
-    """For each group, the value with the most weight."""
+    """Return the value that has the most weight in each group."""
     pairs, pair = np.unique(group.astype(np.int64) << 32 | (value + 1), return_inverse=True)
     order = np.argsort(np.bincount(pair, weight), kind="stable")
-    found = np.full(groups, NONE)
-    found[pairs[order] >> 32] = (pairs[order] & 0xFFFFFFFF) - 1  # the last one that is written stays
-    return found
+    commonest = np.full(groups, NONE)
+    commonest[pairs[order] >> 32] = (pairs[order] & 0xFFFFFFFF) - 1  # the heaviest is written last
+    return commonest
 
 
 def _flops(timetable: Timetable, op: Array, length: Array) -> Array:
-    """An op's FLOPs go to its longest kernel. The others mostly copy and convert."""
-    of_spans, found = span_flops(timetable.trace), np.zeros(len(op))
+    """Return the FLOPs of each kernel. An op's FLOPs go to its longest kernel, since the others mostly copy or cast."""
+    of_spans = span_flops(timetable.trace)
+    flops = np.zeros(len(op))
     if of_spans.any():
         counted = np.append(nearest_marked(timetable.spans.parent, of_spans > 0), NONE)[op]
         counted[timetable.meaning[timetable.device_work] != Meaning.KERNEL] = NONE
         order = np.lexsort((length, counted))
         longest = order[np.append(np.diff(counted[order]) != 0, True)]
-        found[longest] = np.append(of_spans, 0)[counted[longest]]
-    return found
+        flops[longest] = np.append(of_spans, 0)[counted[longest]]
+    return flops
 
 
 def kernel_rows(timetable: Timetable, by_class: bool = False) -> list[KernelRow]:
-    trace, spans, rows = timetable.trace, timetable.spans, timetable.device_work
-    if not len(rows):
+    trace = timetable.trace
+    work = timetable.device_work
+    if not len(work):
         return []
-    keys, number = Numbering[tuple[str, str]](), np.zeros(len(trace.signatures), np.intp)
-    for signature in np.unique(spans.signature[rows]).tolist():
-        kind = kernel_class(trace.signatures[signature])
-        number[signature] = keys[kind if by_class else trace.signatures[signature].name, kind]
-    group, length, op = (
-        number[spans.signature[rows]],
-        spans.end[rows] - spans.start[rows],
-        trace.tree.link[rows],
-    )
-    owners, names = Attribution(trace), module_names(trace)
-    module = owners.module_of_frame[np.append(owners.frame, NONE)[op]]
+    keys = Numbering[tuple[str, str]]()
+    group_of_signature = np.zeros(len(trace.signatures), np.intp)
+    for number in np.unique(trace.spans.signature[work]).tolist():
+        category = kernel_class(trace.signatures[number])
+        group_of_signature[number] = keys[category if by_class else trace.signatures[number].name, category]
+    group = group_of_signature[trace.spans.signature[work]]
+    length = trace.spans.end[work] - trace.spans.start[work]
+    op = trace.tree.link[work]
+    attribution = Attribution(trace)
+    module = attribution.module_of_frame[np.append(attribution.frame, NONE)[op]]
     ops = _commonest(group, np.append(timetable.name, NONE)[op], length, len(keys))
     modules = _commonest(group, module, length, len(keys))
     flops = _flops(timetable, op, length)
-    totals, calls, longest = np.bincount(group, length), np.bincount(group), np.zeros(len(keys), np.int64)
-    np.maximum.at(longest, group, length)
-    done, timed = np.bincount(group, flops), np.bincount(group, length * (flops > 0))
-    found = []
-    for at, (name, kind) in enumerate(keys):
-        owner = trace.owners[modules[at]] if modules[at] != NONE else None
-        found.append(
-            KernelRow(
-                name=name,
-                kernel_class=kind,
-                calls=calls.item(at),
-                total_us=totals.item(at) / 1000,
-                share=totals.item(at) / (int(length.sum()) or 1),
-                longest_us=longest.item(at) / 1000,
-                op="" if ops[at] == NONE else timetable.names[ops[at]],
-                module=names[owner] if isinstance(owner, ModuleInfo) else "",
-                flops_per_second=1e9 * done.item(at) / timed.item(at) if timed[at] else None,
-            )
+    group_flops = np.bincount(group, flops).tolist()
+    ns_with_flops = np.bincount(group, length * (flops > 0)).tolist()
+    total_ns = np.bincount(group, length).tolist()
+    calls = np.bincount(group).tolist()
+    longest_ns = np.zeros(len(keys), np.int64)
+    np.maximum.at(longest_ns, group, length)
+    names = module_names(trace)
+    rows = []
+    for index, (name, category) in enumerate(keys):
+        owner = trace.owners[modules[index]] if modules[index] != NONE else None
+        row = KernelRow(
+            name=name,
+            kernel_class=category,
+            calls=calls[index],
+            total_us=total_ns[index] / 1000,
+            share=total_ns[index] / (int(length.sum()) or 1),
+            longest_us=longest_ns.item(index) / 1000,
+            op="" if ops[index] == NONE else timetable.names[ops[index]],
+            module=names[owner] if isinstance(owner, ModuleInfo) else "",
+            flops_per_second=1e9 * group_flops[index] / ns_with_flops[index]
+            if ns_with_flops[index]
+            else None,
         )
-    return sorted(found, key=lambda row: -row.total_us)
+        rows.append(row)
+    return sorted(rows, key=lambda row: -row.total_us)

@@ -1,4 +1,4 @@
-"""A profile's steps, which of them are typical, and where each one's time goes."""
+"""Decides which steps are typical, and splits the time of each step into phases."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,18 +12,25 @@ from opscope.pickling import public
 from opscope.trace.selection import caused_at
 from opscope.trace.tables import Array
 
-START_UP, OUTLIER, INCOMPLETE, SLOW = "start-up", "outlier", "incomplete", "slow"
-"""The kinds of step. A slow one is an outlier that recurs, and so is counted with the ordinary ones."""
-_SET_APART = (START_UP, OUTLIER, INCOMPLETE)
-_RECURRING = 2
-_OFTEN = 3
+START_UP = "start-up"
+OUTLIER = "outlier"
+INCOMPLETE = "incomplete"
+SLOW = "slow"  # an outlier that recurs, and therefore counts
+_NOT_COUNTED = (START_UP, OUTLIER, INCOMPLETE)
+_START_UP_STEPS = 3
+_START_UP_SLOWDOWN = 1.8
+_OUTLIER_DEVIATIONS = 6
 _NOTICEABLE_NS = 1_000_000
 
 
 @public
 @dataclass
 class Step:
-    """In microseconds. The seven parts from `data_us` to `python_us` add up to `wall_us`."""
+    """One step's times, in microseconds. The seven phases from `data_us` to `python_us` add up to `wall_us`.
+
+    `step` is the step's number, and `start_us` counts from the start of the profile. `kind` is "start-up", "outlier",
+    "incomplete", "slow", or "" for an ordinary step. `python_us` is the time that is in no other phase.
+    """
 
     step: int
     kind: str
@@ -37,33 +44,32 @@ class Step:
     compile_us: float
     python_us: float
     device_busy_us: float
-    """With the work that the step launched, whenever that ran."""
+    """The device's time on the work that this step launched, even if the work ran later."""
     device_wait_us: float
-    """In which the host waited for a device. That time is also in one of the parts."""
+    """The time in which the host waited for a device. It is also part of one of the phases."""
 
     @property
     def is_counted(self) -> bool:
-        return self.kind not in _SET_APART
+        """Whether findings and comparisons use this step. Start-up, outlier and incomplete steps are not counted."""
+        return self.kind not in _NOT_COUNTED
 
 
 class Steps:
+    """The steps of one profile, as arrays with an element for each step. `counted` has the typical steps' positions."""
+
     def __init__(self, timetable: Timetable) -> None:
         self.timetable = timetable
         self.sign, self.start, self.end, self.numbers, self.are_guessed = find_bounds(timetable)
         self.wall = self.each(timetable.whole)
         self.kinds = self._kinds()
-        self.counted = np.flatnonzero(~np.isin(self.kinds, _SET_APART))
+        self.counted = np.flatnonzero(~np.isin(self.kinds, _NOT_COUNTED))
 
     def __len__(self) -> int:
         return len(self.start)
 
     def each(self, moments: Intervals) -> Array:
+        """Return how many nanoseconds of `moments` lie in each step."""
         return moments.between(self.start, self.end)
-
-    def holding(self, times: Array) -> Array:
-        """The position of the step that each time is in, or -1."""
-        at = self.start.searchsorted(times, "right") - 1
-        return np.where(times < self.end[at], at, -1)
 
     @cached_property
     def counted_time(self) -> Intervals:
@@ -71,46 +77,50 @@ class Steps:
 
     @cached_property
     def work(self) -> Intervals:
-        """When an op or a device ran, in a step or not."""
+        """The time in which an op or a device ran, inside or outside the steps."""
         return (self.timetable.in_torch | self.timetable.busy) - self.timetable.compiling
 
     @cached_property
     def on_device(self) -> tuple[Array, Array]:
-        """The steps' starts and ends as a device sees them, which may lag far behind the host."""
+        """The starts and ends of the steps on the device, which may be far behind the host."""
         rows = self.timetable.device_work
         if not len(rows):
             return self.start, self.end
         caused = caused_at(self.timetable.trace)[rows]
         order = np.argsort(caused, kind="stable")
         done = np.append(0, np.maximum.accumulate(self.timetable.spans.end[rows[order]]))
-        start, end = (
-            np.maximum(edge, done[caused[order].searchsorted(edge)]) for edge in (self.start, self.end)
-        )
+        start = np.maximum(self.start, done[caused[order].searchsorted(self.start)])
+        end = np.maximum(self.end, done[caused[order].searchsorted(self.end)])
         return start, end
 
     def _kinds(self) -> Array:
-        kinds, wall = np.full(len(self), "", object), self.wall
-        if len(self) > 1 and self._ends_with_a_stub():
-            kinds[-1], wall = INCOMPLETE, wall[:-1]
-        later = np.median(wall[len(wall) // 2 :])
-        is_long = (wall > 1.8 * later) & (wall > later + _NOTICEABLE_NS)
-        first = int(np.append(is_long[: len(wall) // 2], False).argmin())
-        if first > max(_OFTEN, len(wall) // 10):  # that lasts too long for a start-up
-            first = 1
-        if self.numbers[0] > 2 * _OFTEN:  # and that comes too late
-            first = 0
-        compiles = self.each(self.timetable.compiling)[: len(wall)] > 0
-        if len(wall) > 1 and compiles.sum() >= _OFTEN:  # that is no start-up, but recompiling
-            first = int(is_long[0] or compiles[0])
+        kinds = np.full(len(self), "", object)
+        wall = self.wall
+        if len(self) > 1 and self._last_is_incomplete():
+            kinds[-1] = INCOMPLETE
+            wall = wall[:-1]
+        first = self._count_start_up_steps(wall)
         kinds[:first] = START_UP
-        typical = np.median(wall[first:])
-        spread = np.median(np.abs(wall[first:] - typical))
-        far = first + np.flatnonzero(wall[first:] > typical + max(typical, 6 * spread, _NOTICEABLE_NS))
-        kinds[far] = OUTLIER if len(far) < _RECURRING else SLOW
+        median = np.median(wall[first:])
+        deviation = np.median(np.abs(wall[first:] - median))
+        limit = median + max(median, _OUTLIER_DEVIATIONS * deviation, _NOTICEABLE_NS)
+        outliers = first + np.flatnonzero(wall[first:] > limit)
+        kinds[outliers] = OUTLIER if len(outliers) == 1 else SLOW
         return kinds
 
-    def _ends_with_a_stub(self) -> bool:
-        """As after a loop's last `prof.step()`, or its last fetch, which finds no batch."""
+    def _count_start_up_steps(self, wall: Array) -> int:
+        later = np.median(wall[len(wall) // 2 :])
+        is_long = (wall > _START_UP_SLOWDOWN * later) & (wall > later + _NOTICEABLE_NS)
+        compiles = self.each(self.timetable.compiling)[: len(wall)] > 0
+        if compiles.sum() >= _START_UP_STEPS:  # the job keeps recompiling, which must be counted
+            return int(is_long[0] or compiles[0])
+        if self.numbers[0] > 2 * _START_UP_STEPS:  # the recording began after the start-up
+            return 0
+        count = int(np.append(is_long[: len(wall) // 2], False).argmin())
+        return count if count <= max(_START_UP_STEPS, len(wall) // 10) else 1  # a start-up does not last long
+
+    def _last_is_incomplete(self) -> bool:
+        """Detect the almost empty step after a loop's last `prof.step()`, or after a fetch that finds no batch."""
         starts = np.sort(np.append(self.timetable.ops.start, self.timetable.backward.start), kind="stable")
         ops = starts.searchsorted(self.end) - starts.searchsorted(self.start)
         usual = np.median(ops[:-1])
@@ -120,13 +130,7 @@ class Steps:
         phases = [self.each(self.timetable.phases[phase]) for phase in PHASES]
         busy = self.timetable.busy.between(*self.on_device)
         waits = self.each(self.timetable.during(self.timetable.synchronizations))
-        times = (
-            np.stack(
-                [self.start - self.timetable.trace.info.start_ns, self.wall, *phases, busy, waits], axis=1
-            )
-            / 1000
-        )
-        return [
-            Step(number, kind, *row)
-            for number, kind, row in zip(self.numbers.tolist(), self.kinds, times.tolist(), strict=True)
-        ]
+        start = self.start - self.timetable.trace.info.start_ns
+        times_us = np.stack([start, self.wall, *phases, busy, waits], axis=1) / 1000
+        rows = zip(self.numbers.tolist(), self.kinds, times_us.tolist(), strict=True)
+        return [Step(number, kind, *times) for number, kind, times in rows]

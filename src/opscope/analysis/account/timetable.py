@@ -1,34 +1,32 @@
-"""When a program did what: the sets of moments that steps, devices and findings are worked out from."""
+"""Works out when a program did what. Steps, device times and findings are all computed from these intervals."""
 
 from functools import cached_property
 
 import numpy as np
 
-from opscope.analysis.account.intervals import Intervals, Occupancy
+from opscope.analysis.account.intervals import Intervals, Occupancy, share_out
 from opscope.analysis.account.vocabulary import DEVICE_WORK, Meaning, meaning_of
+from opscope.analysis.ancestors import enclosing_span
 from opscope.trace.nesting import nearest_marked
-from opscope.trace.numbering import Numbering
 from opscope.trace.tables import NONE, Array
 from opscope.trace.trace import Trace
 
 PHASES = ("data", "forward", "backward", "optimizer", "communication", "compile", "python")
-_WAITING_CALLS = (
-    "torch/distributed/",
-    "torch/nn/parallel/",
-    "<built-in method run_backward",
-    "<built-in method wait",
-)
+_WAITING_MODULES = ("torch/distributed/", "torch/nn/parallel/")
+_WAITING_CALLS = (*_WAITING_MODULES, "<built-in method run_backward", "<built-in method wait")
 
 
 class Timetable:
+    """Answers when one trace was in ops, in the backward pass, waiting and so on. A row is the number of a span."""
+
     def __init__(self, trace: Trace) -> None:
-        self.trace, self.spans = trace, trace.spans
-        self._meanings = [meaning_of(one) for one in trace.signatures]
+        self.trace = trace
+        self.spans = trace.spans
+        self._meanings = [meaning_of(signature) for signature in trace.signatures]
         self.meaning = trace.per_signature(self._meanings, np.int8)
 
     def means(self, *meanings: Meaning) -> Array:
-        found: Array = np.isin(np.arange(len(Meaning) + 1), meanings)[self.meaning]
-        return found
+        return np.asarray(np.isin(np.arange(len(Meaning) + 1), meanings)[self.meaning])
 
     def rows(self, *meanings: Meaning) -> Array:
         is_present = not set(meanings).isdisjoint(self._meanings)
@@ -37,23 +35,18 @@ class Timetable:
     def during(self, rows: Array) -> Intervals:
         return Intervals.covering(self.spans.start[rows], self.spans.end[rows])
 
+    def time_in(self, *meanings: Meaning) -> Intervals:
+        return self.during(self.rows(*meanings))
+
     @cached_property
-    def _names(self) -> tuple[list[str], Array]:
-        names = Numbering[str]()
-        numbers = self.trace.per_signature((names[one.key] for one in self.trace.signatures), np.int32)
-        return list(names), numbers
-
-    @property
     def names(self) -> list[str]:
-        return self._names[0]
+        return list(dict.fromkeys(signature.key for signature in self.trace.signatures))
 
-    @property
+    @cached_property
     def name(self) -> Array:
-        """Each span's position in `names`."""
-        return self._names[1]
-
-    def name_of(self, row: int) -> str:
-        return self.names[int(self.name[row])]
+        """The position of each span's name in `names`."""
+        positions = {name: position for position, name in enumerate(self.names)}
+        return self.trace.per_signature((positions[op.key] for op in self.trace.signatures), np.int32)
 
     @cached_property
     def whole(self) -> Intervals:
@@ -64,7 +57,7 @@ class Timetable:
 
     @cached_property
     def main_track(self) -> int:
-        """The thread that takes the steps, or else the one with most ops outside backward passes."""
+        """The thread that takes the steps, or else the thread with the most ops outside backward passes."""
         track = self.spans.track
         for meaning in (Meaning.STEP, Meaning.OPTIMIZER_STEP):
             if len(rows := self.rows(meaning)):
@@ -76,12 +69,11 @@ class Timetable:
 
     @cached_property
     def _is_on_working_thread(self) -> Array:
-        """Not on one that pins memory or drives a collective."""
+        """Whether each span is on a thread that runs the model. Threads that pin memory or drive collectives do not."""
         is_working = np.zeros(len(self.trace.tracks) + 1, bool)
         is_working[self.spans.track[self.spans.sequence >= 0]] = True
         is_working[self.main_track] = True
-        found: Array = is_working[self.spans.track]
-        return found
+        return np.asarray(is_working[self.spans.track])
 
     def _working(self, *meanings: Meaning) -> Intervals:
         rows = self.rows(*meanings)
@@ -89,32 +81,28 @@ class Timetable:
 
     @cached_property
     def outermost_op(self) -> Array:
-        """For each span, the outermost op that it is in, or itself. With one more element, for no span."""
+        """The outermost op around each span, or the span itself if there is none. The last element is for NONE."""
         is_op = self.means(Meaning.OP, Meaning.COLLECTIVE_CALL)
-        is_outermost = is_op & (
-            np.append(nearest_marked(self.spans.parent, is_op), NONE)[self.spans.parent] == NONE
-        )
-        found = nearest_marked(self.spans.parent, is_outermost)
-        return np.append(np.where(found == NONE, np.arange(len(found)), found), NONE)
+        is_outermost = is_op & (enclosing_span(self.trace, is_op) == NONE)
+        op = nearest_marked(self.spans.parent, is_outermost)
+        return np.append(np.where(op == NONE, np.arange(len(op)), op), NONE)
 
     def occupancy(self, *meanings: Meaning, track: int | None = None) -> Occupancy:
         return self.occupancy_of(self.rows(*meanings), track)
 
     def occupancy_of(self, rows: Array, track: int | None = None) -> Occupancy:
-        """The names of those of the ranges that are on one thread, by default the main one."""
-        spans, is_chosen = self.spans, np.zeros(len(self.spans), bool)
-        rows = rows[
-            (spans.track[rows] == (self.main_track if track is None else track)) & ~spans.is_async[rows]
-        ]
+        """Return which of the spans is innermost at each moment, by name, on one thread (by default the main one)."""
+        spans = self.spans
+        track = self.main_track if track is None else track
+        rows = rows[(spans.track[rows] == track) & ~spans.is_async[rows]]
+        is_chosen = np.zeros(len(spans), bool)
         is_chosen[rows] = True
-        outer = np.append(nearest_marked(spans.parent, is_chosen), NONE)[spans.parent[rows]]
-        return Occupancy(
-            spans.start[rows], spans.end[rows], self.name[rows], np.append(self.name, NONE)[outer]
-        )
+        outer_name = np.append(self.name, NONE)[enclosing_span(self.trace, is_chosen)[rows]]
+        return Occupancy(spans.start[rows], spans.end[rows], self.name[rows], outer_name)
 
     @cached_property
     def calls(self) -> Occupancy:
-        """The main thread's frames."""
+        """The innermost Python frame of the main thread at each moment."""
         calls = self.trace.calls
         rows = np.flatnonzero(calls.track == self.main_track)
         outer = np.append(calls.frame, NONE)[calls.parent[rows]]
@@ -132,20 +120,19 @@ class Timetable:
 
     @cached_property
     def outside_python(self) -> Intervals:
-        """In ops and backward nodes, but for those with Python calls inside, such as a hook's."""
+        """The time in ops and backward nodes, except those that have Python calls inside, such as a hook."""
         rows = self.rows(
             Meaning.OP, Meaning.BACKWARD, Meaning.COLLECTIVE_CALL, Meaning.RUNTIME_CALL, Meaning.SYNCHRONIZE
         )
-        rows, changes = rows[self._is_on_working_thread[rows]], self.calls.times
-        has_python = changes.searchsorted(self.spans.end[rows]) > changes.searchsorted(
-            self.spans.start[rows], "right"
-        )
+        rows = rows[self._is_on_working_thread[rows]]
+        changes_before_start = self.calls.times.searchsorted(self.spans.start[rows], "right")
+        has_python = self.calls.times.searchsorted(self.spans.end[rows]) > changes_before_start
         is_elsewhere = self.spans.track[rows] != self.main_track
         return self.during(rows[~has_python | is_elsewhere]) | self._working(Meaning.GRAPH) | self.waiting
 
     @cached_property
     def backward(self) -> Intervals:
-        return self.during(self.rows(Meaning.BACKWARD))
+        return self.time_in(Meaning.BACKWARD)
 
     @cached_property
     def data(self) -> Intervals:
@@ -153,49 +140,42 @@ class Timetable:
 
     @cached_property
     def compiling(self) -> Intervals:
-        recorded = Intervals.of((one.start_ns, one.end_ns) for one in self.trace.info.context.compilations)
-        return self.during(self.rows(Meaning.COMPILE)) | recorded
+        recorded = ((record.start_ns, record.end_ns) for record in self.trace.info.context.compilations)
+        return self.time_in(Meaning.COMPILE) | Intervals.of(recorded)
 
     @cached_property
-    def collecting(self) -> Intervals:
-        """Garbage, outside compilations."""
+    def gc_pauses(self) -> Intervals:
+        """The time in Python's garbage collector, except during torch.compile."""
         return Intervals.of(self.trace.info.context.pauses) - self.compiling
 
     @cached_property
     def optimizer(self) -> Intervals:
-        """Without the closure that Lightning and LBFGS run in a step: all up to the end of its last backward."""
+        """The time in `zero_grad` and `step`. A step starts after its closure, which Lightning and LBFGS pass."""
         steps = self._working(Meaning.OPTIMIZER_STEP)
-        last_backward = np.append(self.backward.end, 0)[
-            self.backward.end.searchsorted(steps.end, "right") - 1
-        ]
-        own = Intervals.covering(np.maximum(steps.start, last_backward), steps.end)
-        return own | self._working(Meaning.ZERO_GRAD)
-
-    @cached_property
-    def host_collectives(self) -> Intervals:
-        return self.during(self.rows(Meaning.COLLECTIVE))
+        last_backward = self.backward.end.searchsorted(steps.end, "right") - 1
+        closure_end = np.append(self.backward.end, 0)[last_backward]
+        without_closure = Intervals.covering(np.maximum(steps.start, closure_end), steps.end)
+        return without_closure | self._working(Meaning.ZERO_GRAD)
 
     @cached_property
     def waiting(self) -> Intervals:
-        """For communication: an operation is under way, and the program computes nothing."""
-        found = self.host_collectives
-        if len(found):
-            is_aten = self.trace.per_signature(one.name.startswith("aten::") for one in self.trace.signatures)
-            found -= self.during(np.flatnonzero(is_aten & self._is_on_working_thread)) | self._working(
-                Meaning.GRAPH
-            )
-        if len(found) and len(self.calls.times):
+        """The time in which a collective is in progress and the program computes nothing."""
+        waiting = self.time_in(Meaning.COLLECTIVE)
+        if len(waiting):
+            is_aten = self.trace.per_signature(op.name.startswith("aten::") for op in self.trace.signatures)
+            computing = self.during(np.flatnonzero(is_aten & self._is_on_working_thread))
+            waiting -= computing | self._working(Meaning.GRAPH)
+        if len(waiting) and len(self.calls.times):
             can_wait = [False] * (len(self.trace.frames) + 1)
-            for at, (name, caller, _) in enumerate(self.trace.frames):
-                can_wait[at] = name.startswith(_WAITING_CALLS) or (
-                    name.startswith("<built-in") and can_wait[caller]
-                )
-            found &= self.calls.where(np.array(can_wait)) | self._working(Meaning.COLLECTIVE_CALL)
-        return found | (self.during(self.synchronizations) & self.exposed_communication)
+            for frame, (name, caller, _) in enumerate(self.trace.frames):
+                is_built_in = name.startswith("<built-in")
+                can_wait[frame] = name.startswith(_WAITING_CALLS) or (is_built_in and can_wait[caller])
+            waiting &= self.calls.where(np.array(can_wait)) | self._working(Meaning.COLLECTIVE_CALL)
+        return waiting | (self.during(self.synchronizations) & self.exposed_communication)
 
     @cached_property
     def phases(self) -> dict[str, Intervals]:
-        """Each moment is in exactly one. Where two apply, the earlier in this list has it."""
+        """The time of each phase. A moment belongs to the first phase below that applies, or else to "python"."""
         claims = {
             "compile": self.compiling,
             "data": self.data,
@@ -204,10 +184,8 @@ class Timetable:
             "backward": self.backward,
             "forward": self.in_torch,
         }
-        left, found = self.whole, {}
-        for phase, moments in claims.items():
-            found[phase], left = left & moments, left - moments
-        return {phase: found.get(phase, left) for phase in PHASES}
+        claimed, rest = share_out(self.whole, claims.items())
+        return {phase: claimed.get(phase, rest) for phase in PHASES}
 
     # Devices.
 
@@ -217,19 +195,19 @@ class Timetable:
 
     @cached_property
     def busy(self) -> Intervals:
-        """Some device works."""
+        """The time in which at least one device works."""
         return self.during(self.device_work)
 
     @cached_property
     def exposed_communication(self) -> Intervals:
-        rows = self.rows(Meaning.COLLECTIVE_KERNEL)
-        return self.during(rows) - self.during(self.rows(Meaning.KERNEL) if len(rows) else rows)
+        collectives = self.time_in(Meaning.COLLECTIVE_KERNEL)
+        return collectives - self.time_in(Meaning.KERNEL) if len(collectives) else collectives
 
     @cached_property
     def synchronizations(self) -> Array:
-        """The runtime calls that hold the host up until the device is done. A copy to pageable memory does."""
+        """The runtime calls that block the host until the device is done, including copies to pageable memory."""
         rows = self.rows(Meaning.TRANSFER)
         if len(rows):
-            blocks = [bool("DtoH" in one.name and "Pageable" in one.name) for one in self.trace.signatures]
+            blocks = ["DtoH" in copy.name and "Pageable" in copy.name for copy in self.trace.signatures]
             rows = self.trace.tree.launch[rows[np.array(blocks)[self.spans.signature[rows]]]]
         return np.union1d(self.rows(Meaning.SYNCHRONIZE), rows[rows != NONE])

@@ -1,4 +1,4 @@
-"""What the names of ops, labels and kernels mean."""
+"""Classifies ops, labels and kernels by their names."""
 
 import re
 from enum import IntEnum, auto
@@ -18,31 +18,24 @@ from opscope.trace.records import (
 
 class Meaning(IntEnum):
     OTHER = auto()
-    OP = auto()
-    """It computes."""
-    WRAPPER = auto()
-    """An op in name only, which may well have Python inside."""
-    LABEL = auto()
-    """The user's or a framework's."""
+    OP = auto()  # an op that computes
+    WRAPPER = auto()  # recorded as an op, but it only wraps other code, which may be Python
+    LABEL = auto()  # a record_function of the user or of a framework
     STEP = auto()
     DATA = auto()
     BACKWARD = auto()
     OPTIMIZER_STEP = auto()
     ZERO_GRAD = auto()
     COMPILE = auto()
-    REGION = auto()
-    """A call of what torch.compile made of a function."""
-    GRAPH = auto()
-    """A call of the code that Inductor wrote."""
-    COLLECTIVE = auto()
-    """A backend's range, which on a CPU lasts until the operation is done."""
+    REGION = auto()  # a call of a function that torch.compile compiled
+    GRAPH = auto()  # a call of the code that Inductor generated
+    COLLECTIVE = auto()  # a backend's range, which on a CPU lasts until the collective is done
     COLLECTIVE_CALL = auto()
     RUNTIME_CALL = auto()
     SYNCHRONIZE = auto()
     KERNEL = auto()
     COLLECTIVE_KERNEL = auto()
-    TRANSFER = auto()
-    """A copy or a memset on a device."""
+    TRANSFER = auto()  # a copy or a memset on a device
 
 
 DEVICE_WORK = (Meaning.KERNEL, Meaning.COLLECTIVE_KERNEL, Meaning.TRANSFER)
@@ -78,7 +71,8 @@ _KERNEL_CLASSES = {
 
 
 def meaning_of(signature: Signature) -> Meaning:
-    name, category = signature.name, signature.category
+    name = signature.name
+    category = signature.category
     if signature.kind is EventKind.DEVICE:
         if signature.is_user_annotation or category == "cuda_sync":
             return Meaning.OTHER
@@ -97,8 +91,9 @@ def meaning_of(signature: Signature) -> Meaning:
 
 
 def kernel_class(signature: Signature) -> str:
-    """A guess from the name, which vendors are free to choose."""
-    meaning, name = meaning_of(signature), signature.name.lower()
+    """Guess what a kernel does from its name. Vendors choose names freely, so the guess can be wrong."""
+    meaning = meaning_of(signature)
     if meaning is not Meaning.KERNEL:
         return TRANSFER_CLASS if meaning is Meaning.TRANSFER else "communication"
-    return next((kind for kind, pattern in _KERNEL_CLASSES.items() if re.search(pattern, name)), "other")
+    name = signature.name.lower()
+    return next((title for title, pattern in _KERNEL_CLASSES.items() if re.search(pattern, name)), "other")

@@ -1,4 +1,7 @@
-"""Each block of memory: when it lived, what it was for, and which module it belonged to."""
+"""Works out when each block of memory lived, what it was for (its role), and which module it belonged to.
+
+It uses allocations and frees, and also sightings: the moments at which an op, a module or an optimizer had a tensor.
+"""
 
 import re
 from collections.abc import Callable
@@ -6,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opscope.analysis.ancestors import nearest_frame
 from opscope.analysis.attribution.call_paths import Attribution
 from opscope.trace.identity import OptimizerInfo
 from opscope.trace.nesting import nearest_marked
@@ -13,8 +17,8 @@ from opscope.trace.records import ALL_REDUCE_NAME, EventKind, Frame, Role
 from opscope.trace.tables import NONE, Array
 from opscope.trace.trace import Trace
 
-BEFORE, AFTER = np.iinfo(np.int64).min, np.iinfo(np.int64).max
-"""The start of a block that is older than the recording, and the end of one that outlives it."""
+BEFORE = np.iinfo(np.int64).min  # the start of a block that is older than the recording
+AFTER = np.iinfo(np.int64).max  # the end of a block that outlives the recording
 _GATHERS_PARAMETERS = re.compile(
     r"torch/distributed/.*fsdp.*: (foreach_all_gather(_copy_out)?|alloc_all_gather_outputs|init_all_gather_outputs"
     r"|_alloc_padded_unsharded_flat_param)$"
@@ -36,27 +40,32 @@ class Blocks:
 
 
 def find_blocks(trace: Trace, device_type: int, device_index: int | None = None) -> Blocks:
-    made, seen = trace.allocations, trace.sightings
-    is_made, is_seen = (made.device_type == device_type) & ~made.failed, seen.device_type == device_type
+    made = trace.allocations
+    seen = trace.sightings
+    is_made = (made.device_type == device_type) & ~made.failed
+    is_seen = seen.device_type == device_type
     if device_index is not None:
         is_made &= made.device_index == device_index
         # Files of version 1 do not say on which device a storage was seen.
         is_here = (seen.device_index < 0) & np.isin(seen.address, made.address[is_made])
         is_seen &= (seen.device_index == device_index) | is_here
-    rows, sightings = np.flatnonzero(is_made), np.flatnonzero(is_seen)
 
-    # One history per address. A block begins at each allocation, and at anything else that has none to belong to.
-    address = np.concatenate([made.address[rows], seen.address[sightings]])
-    time = np.concatenate([made.time[rows], seen.time[sightings]])
-    size = np.concatenate([made.bytes[rows], seen.bytes[sightings]])
+    # Sort all events by address and time. A block begins at each allocation, at a new address, and after a free.
+    address = np.concatenate([made.address[is_made], seen.address[is_seen]])
+    time = np.concatenate([made.time[is_made], seen.time[is_seen]])
     order = np.lexsort((time, address))
-    address, time, size, is_sighting = address[order], time[order], size[order], order >= len(rows)
-    row = np.concatenate([rows, sightings])[order]
-    is_allocation, is_free = ~is_sighting & (size > 0), ~is_sighting & (size < 0)
+    address = address[order]
+    time = time[order]
+    size = np.concatenate([made.bytes[is_made], seen.bytes[is_seen]])[order]
+    row = np.concatenate([np.flatnonzero(is_made), np.flatnonzero(is_seen)])[order]
+    is_sighting = order >= np.count_nonzero(is_made)
+    is_allocation = ~is_sighting & (size > 0)
+    is_free = ~is_sighting & (size < 0)
     begins = is_allocation.copy()
     begins[:1] = True
     begins[1:] |= (address[1:] != address[:-1]) | is_free[:-1]
-    block, first = np.cumsum(begins) - 1, np.flatnonzero(begins)
+    block = np.cumsum(begins) - 1
+    first = np.flatnonzero(begins)
     last = np.append(first[1:], len(time))[: len(first)] - 1
 
     is_new = is_allocation[first]
@@ -88,16 +97,17 @@ def find_blocks(trace: Trace, device_type: int, device_index: int | None = None)
 
 
 def _take_slices_out(blocks: Blocks, allocated: Array, only_seen: Array, first_time: Array) -> None:
-    """A storage may be a slice of another, as the weights of a mapped file are. Its bytes count once, as its own."""
-    addresses, times = blocks.address[only_seen], np.sort(first_time[only_seen])
+    """Subtract slices from the block that contains them, so that the weights of a mapped file count only once."""
+    addresses = blocks.address[only_seen]
+    times = np.sort(first_time[only_seen])
     low = addresses.searchsorted(blocks.address[allocated], "right")
     high = addresses.searchsorted(blocks.address[allocated] + blocks.bytes[allocated])
     was_live = times.searchsorted(blocks.start[allocated]) < times.searchsorted(blocks.end[allocated])
-    for at in np.flatnonzero((low < high) & was_live).tolist():
-        whole, slices = allocated[at], only_seen[low[at] : high[at]]
-        slices = slices[
-            (blocks.start[whole] <= first_time[slices]) & (first_time[slices] < blocks.end[whole])
-        ]
+    for index in np.flatnonzero((low < high) & was_live).tolist():
+        whole = allocated[index]
+        slices = only_seen[low[index] : high[index]]
+        seen_at = first_time[slices]
+        slices = slices[(blocks.start[whole] <= seen_at) & (seen_at < blocks.end[whole])]
         blocks.bytes[whole] = max(blocks.bytes[whole] - blocks.bytes[slices].sum(), 0)
         blocks.start[slices] = blocks.start[whole]
         blocks.end[slices] = np.minimum(blocks.end[slices], blocks.end[whole])
@@ -110,80 +120,74 @@ def _call_times(trace: Trace, matches: Callable[[Frame], bool]) -> tuple[Array, 
 
 
 def _is_under(trace: Trace, function: re.Pattern[str]) -> Array:
-    """For each frame, and one more."""
-    callers = np.array([frame.parent for frame in trace.frames], np.int32)
-    matches = np.array([bool(function.search(frame.name)) for frame in trace.frames], bool)
-    return np.append(nearest_marked(callers, matches) != NONE, False)
+    """Return whether each frame is inside a call of a matching function. An extra last element is for NONE."""
+    return np.not_equal(
+        nearest_frame(trace, [bool(function.search(frame.name)) for frame in trace.frames]), NONE
+    )
 
 
-def _end_of_call_around(times: Array, calls: tuple[Array, Array]) -> Array:
-    """BEFORE for a time outside all of the calls."""
-    ends = np.append(calls[1], BEFORE)[np.searchsorted(calls[0], times, "right") - 1]
+def _end_of_call_around(times: Array, trace: Trace, matches: Callable[[Frame], bool]) -> Array:
+    """Return the end of the matching call that is running at each time, or BEFORE if none is."""
+    starts, ends = _call_times(trace, matches)
+    ends = np.append(ends, BEFORE)[np.searchsorted(starts, times, "right") - 1]
     return np.where(ends >= times, ends, BEFORE)
 
 
 def _by_origin(trace: Trace, blocks: Blocks, new: Array, rows: Array) -> Array:
-    """Judge the blocks allocated while recording by where they were made. Returns which are left undecided."""
-    tree, spans, start, end = trace.tree, trace.spans, blocks.start[new], blocks.end[new]
-    owners = Attribution(trace)
-    blocks.owner[new] = owners.module_of_frame[owners.allocation_frame[rows]]
+    """Give each new block a module and a role, by where it was allocated. Return which blocks got no role."""
+    spans = trace.spans
+    start = blocks.start[new]
+    end = blocks.end[new]
+    attribution = Attribution(trace)
+    blocks.owner[new] = attribution.module_of_frame[attribution.allocation_frame[rows]]
 
     is_op = trace.per_signature(signature.kind is EventKind.OP for signature in trace.signatures)
     outermost = np.append(nearest_marked(spans.parent, is_op & ~np.append(is_op, False)[spans.parent]), NONE)
-    op = outermost[tree.allocation_owner[rows]]
+    op = outermost[trace.tree.allocation_owner[rows]]
     is_differentiated = np.zeros(len(spans) + 1, bool)
-    is_differentiated[outermost[tree.forward_op]] = True
+    is_differentiated[outermost[trace.tree.forward_op]] = True
     is_differentiated[NONE] = False
 
-    backward_end = _end_of_call_around(
-        start, _call_times(trace, lambda frame: "method run_backward" in frame.name)
-    )
-    steps = _call_times(
-        trace, lambda frame: frame.owner != NONE and isinstance(trace.owners[frame.owner], OptimizerInfo)
-    )
-    step_end = _end_of_call_around(start, steps)
+    optimizers = {number for number, owner in enumerate(trace.owners) if isinstance(owner, OptimizerInfo)}
+    step_end = _end_of_call_around(start, trace, lambda frame: frame.owner in optimizers)
+    backward_end = _end_of_call_around(start, trace, lambda frame: "method run_backward" in frame.name)
     frame = trace.allocations.frame[rows]
-    rules = [
+    rules = [  # the first rule that applies decides
         (_is_under(trace, _GATHERS_PARAMETERS)[frame], Role.PARAMETER),
         (_is_under(trace, _MAKES_BUCKETS)[frame] & (end == AFTER), Role.GRADIENT),
         (end <= np.append(spans.end, BEFORE)[op], Role.TEMPORARY),
-        (owners.is_recomputing[frame], Role.ACTIVATION),
+        (attribution.is_recomputing[frame], Role.ACTIVATION),
         (end <= backward_end, Role.TEMPORARY),
         (backward_end != BEFORE, Role.GRADIENT),
         ((blocks.owner[new] != NONE) | is_differentiated[op], Role.ACTIVATION),
         (end <= step_end, Role.TEMPORARY),
         (step_end != BEFORE, Role.OPTIMIZER_STATE),
     ]
-    blocks.role[new] = np.select(
-        [rule for rule, _ in rules], [role.value for _, role in rules], Role.UNKNOWN.value
+    roles = np.select(
+        [applies for applies, _ in rules], [role.value for _, role in rules], Role.UNKNOWN.value
     )
-    undecided: Array = blocks.role[new] == Role.UNKNOWN.value
-    return undecided
+    blocks.role[new] = roles
+    return np.asarray(roles == Role.UNKNOWN.value)
 
 
 def _by_sighting(trace: Trace, blocks: Blocks, block: Array, rows: Array, undecided: Array) -> None:
-    """What a module or an optimizer holds overrides all else. Any other tensor that an op reads is an input."""
-    role, owner = trace.sightings.role[rows], trace.sightings.owner[rows]
+    """Set the role of each block that a module or an optimizer holds. An undecided block that an op reads is input."""
+    role = trace.sightings.role[rows]
+    owner = trace.sightings.owner[rows]
     read = block[role == Role.INPUT.value]
     blocks.role[read[undecided[read]]] = Role.INPUT.value
-    for held in (
-        Role.TEMPORARY,
-        Role.ACTIVATION,
-        Role.UNKNOWN,
-        Role.OPTIMIZER_STATE,
-        Role.GRADIENT,
-        Role.PARAMETER,
-    ):
+    weak_roles = (Role.TEMPORARY, Role.ACTIVATION, Role.UNKNOWN)
+    for held in (*weak_roles, Role.OPTIMIZER_STATE, Role.GRADIENT, Role.PARAMETER):  # a later role wins
         blocks.role[block[role == held.value]] = held.value
     owned = np.flatnonzero(owner != NONE)
-    first = owned[np.unique(block[owned], return_index=True)[1]]  # of tied weights, the first module's
+    first = owned[np.unique(block[owned], return_index=True)[1]]  # tied weights go to the first module
     blocks.owner[block[first]] = owner[first]
     # An optimizer's state belongs to the module of its parameter.
     module_of = {
-        int(one.value.storage): at
-        for at, info in reversed(list(enumerate(trace.owners)))
+        int(parameter.value.storage): number
+        for number, info in reversed(list(enumerate(trace.owners)))
         if not isinstance(info, OptimizerInfo)
-        for one in info.parameters
+        for parameter in info.parameters
     }
     state_owner = {
         int(tensor.storage): module_of.get(int(parameter.value.storage), NONE)
@@ -197,38 +201,35 @@ def _by_sighting(trace: Trace, blocks: Blocks, block: Array, rows: Array, undeci
 
 
 def _by_reading_op(trace: Trace, blocks: Blocks, block: Array, time: Array) -> None:
-    """What a backward pass reduces is one of DDP's buckets. State is of the module whose tensor it was modelled on."""
-    spans, order = trace.spans, np.argsort(time, kind="stable")
-    block, time = np.append(block[order], NONE), np.append(time[order], 0)
+    """Identify DDP's buckets and unowned optimizer state, from the block that an op read just before."""
+    if not len(block):
+        return
+    order = np.argsort(time, kind="stable")
+    block = block[order]
+    time = time[order]
 
-    def read_at(moments: Array) -> Array:
-        at = time[:-1].searchsorted(moments, "right") - 1
-        return np.where(moments - time[at] < _SAME_CALL_NS, block[at], NONE)
+    def last_read(moments: Array) -> Array:
+        read = time.searchsorted(moments, "right") - 1
+        return np.where((read >= 0) & (moments - time[read] < _SAME_CALL_NS), block[read], NONE)
 
-    reductions = np.flatnonzero(trace.per_signature(one.name == ALL_REDUCE_NAME for one in trace.signatures))
-    buckets = read_at(spans.start[reductions[trace.tree.backward_root[reductions] != NONE]])
-    buckets = (
-        buckets[(buckets != NONE) & (blocks.role[buckets] == Role.INPUT.value)]
-        if len(blocks.role)
-        else buckets[:0]
-    )
+    # A block that a backward pass all-reduces is one of DDP's gradient buckets.
+    reductions = np.flatnonzero(trace.per_signature(op.name == ALL_REDUCE_NAME for op in trace.signatures))
+    buckets = last_read(trace.spans.start[reductions[trace.tree.backward_root[reductions] != NONE]])
+    buckets = buckets[(buckets != NONE) & (blocks.role[buckets] == Role.INPUT.value)]
     blocks.role[buckets] = Role.GRADIENT.value
 
-    # Its optimizer was gone by the end, and so could not be asked.
-    is_unowned = (
-        (blocks.role == Role.OPTIMIZER_STATE.value) & (blocks.owner == NONE) & (blocks.start != BEFORE)
-    )
-    state = np.flatnonzero(is_unowned)
-    model = read_at(blocks.start[state])
-    is_alike = (model != NONE) & (blocks.bytes[model] == blocks.bytes[state])
-    blocks.owner[state[is_alike]] = blocks.owner[model[is_alike]]
+    # State has no owner if its optimizer was deleted. It was made by an op like zeros_like(parameter).
+    is_state = blocks.role == Role.OPTIMIZER_STATE.value
+    state = np.flatnonzero(is_state & (blocks.owner == NONE) & (blocks.start != BEFORE))
+    parameter = last_read(blocks.start[state])
+    is_alike = (parameter != NONE) & (blocks.bytes[parameter] == blocks.bytes[state])
+    blocks.owner[state[is_alike]] = blocks.owner[parameter[is_alike]]
 
 
 def _end_old_gradients(trace: Trace, blocks: Blocks, unreported: Array, last_seen: Array) -> None:
-    """torch does not report the free of a CPU block from before the recording. A gradient goes at `zero_grad`."""
+    """End old gradients at the next `zero_grad`. torch reports no free for a CPU block from before the recording."""
     gone = np.flatnonzero(unreported & (blocks.role == Role.GRADIENT.value) & (last_seen < trace.info.end_ns))
     starts, _ = _call_times(trace, lambda frame: frame.name.endswith(": zero_grad"))
-    at = np.searchsorted(starts, last_seen[gone])
-    blocks.end[gone] = np.minimum(
-        blocks.end[gone], np.where(at < len(starts), np.append(starts, 0)[at], last_seen[gone] + 1)
-    )
+    next_call = np.searchsorted(starts, last_seen[gone])
+    freed_at = np.where(next_call < len(starts), np.append(starts, 0)[next_call], last_seen[gone] + 1)
+    blocks.end[gone] = np.minimum(blocks.end[gone], freed_at)

@@ -1,4 +1,4 @@
-"""Time, FLOPs and memory by module, as a tree, and by class."""
+"""Sums time, FLOPs and memory by module, as a tree or by class."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -21,7 +21,12 @@ from opscope.trace.trace import Trace
 @public
 @dataclass
 class ModuleRow:
-    """Sums over a module and the modules that it calls or contains, in microseconds and bytes."""
+    """The sums over one module, including the modules that it calls or contains. Times are in microseconds.
+
+    `name` is its path in the model, `cls_name` its class, and `depth` its level in the tree. `calls` counts the calls
+    of this module itself. `forward_time` is their wall time, `backward_time` the time of the backward ops, and
+    `device_time` the time of the kernels. `flops` and `allocated` cover both the forward and the backward pass.
+    """
 
     name: str
     cls_name: str
@@ -33,31 +38,33 @@ class ModuleRow:
     device_time: float = 0
     flops: int = 0
     allocated: int = 0
-    """All that its ops allocated, forward and backward, whether or not it was freed again."""
+    """The bytes that its ops allocated, including those that were freed again."""
 
 
-def _per_frame(trace: Trace, owners: Attribution) -> dict[str, Array]:
-    tree, calls, frames = trace.tree, trace.calls, len(owners.frames)
+def _per_frame(trace: Trace, attribution: Attribution) -> dict[str, Array]:
+    tree = trace.tree
+    frames = len(attribution.frames)
 
     def by(frame: Array, values: Array) -> Array:
         return np.bincount(frame + 1, values, frames + 1)[1:]
 
     counted = ~tree.folded & tree.is_torch_range
     is_backward = tree.forward_op != NONE
-    made = np.where(trace.allocations.failed, 0, np.maximum(trace.allocations.bytes, 0))
-    bare = tree.kernels_of_no_op
-    device_ns = by(owners.frame, tree.self_device_ns * counted)
-    device_ns += by(owners.frame[tree.link[bare]], tree.device_ns[bare])
-    is_forward_call = ~owners.is_recomputing[calls.frame]
-    in_layers = owners.generated & (owners.frame >= len(trace.frames)) & ~is_backward
+    allocated = np.where(trace.allocations.failed, 0, np.maximum(trace.allocations.bytes, 0))
+    device_ns = by(attribution.frame, tree.self_device_ns * counted)
+    device_ns += by(
+        attribution.frame[tree.link[tree.kernels_of_no_op]], tree.device_ns[tree.kernels_of_no_op]
+    )
+    is_forward_call = ~attribution.is_recomputing[trace.calls.frame]
+    call_ns = by(trace.calls.frame, (trace.calls.end - trace.calls.start) * is_forward_call)
+    in_compiled_layer = attribution.generated & (attribution.frame >= len(trace.frames)) & ~is_backward
     return {
-        "calls": by(calls.frame, is_forward_call),
-        "forward_time": by(calls.frame, (calls.end - calls.start) * is_forward_call) / 1000
-        + by(owners.frame, tree.cpu_ns * in_layers) / 1000,
-        "backward_time": by(owners.frame, tree.self_cpu_ns * (counted & is_backward)) / 1000,
+        "calls": by(trace.calls.frame, is_forward_call),
+        "forward_time": call_ns / 1000 + by(attribution.frame, tree.cpu_ns * in_compiled_layer) / 1000,
+        "backward_time": by(attribution.frame, tree.self_cpu_ns * (counted & is_backward)) / 1000,
         "device_time": device_ns / 1000,
-        "flops": by(owners.frame, span_flops(trace)) if trace.info.with_flops else np.zeros(frames),
-        "allocated": by(owners.allocation_frame, made),
+        "flops": by(attribution.frame, span_flops(trace)) if trace.info.with_flops else np.zeros(frames),
+        "allocated": by(attribution.allocation_frame, allocated),
     }
 
 
@@ -65,60 +72,61 @@ def _accumulate(
     trace: Trace, rows: dict[Hashable, ModuleRow], keys_of: Callable[[ModuleInfo], list[Hashable]]
 ) -> None:
     """Add each frame's sums to the rows of the modules on its call path. `keys_of` gives a module's own row first."""
-    owners = Attribution(trace)
-    sums = {name: values.tolist() for name, values in _per_frame(trace, owners).items()}
-    entered, wall = sums.pop("calls"), sums.pop("forward_time")
-    inside: list[frozenset[Hashable]] = [frozenset()] * (len(owners.frames) + 1)
-    for at, frame in enumerate(owners.frames):
-        inside[at] = inside[frame.parent]
+    attribution = Attribution(trace)
+    sums = {name: values.tolist() for name, values in _per_frame(trace, attribution).items()}
+    entered = sums.pop("calls")
+    wall = sums.pop("forward_time")
+    inside: list[frozenset[Hashable]] = [frozenset()] * (len(attribution.frames) + 1)
+    for number, frame in enumerate(attribution.frames):
+        inside[number] = inside[frame.parent]
         if frame.owner != NONE and isinstance(module := trace.owners[frame.owner], ModuleInfo):
             keys = keys_of(module)
-            rows[keys[0]].calls += int(entered[at])
-            for key in set(keys) - inside[at]:  # a call inside a call that counts already is part of that one
-                rows[key].forward_time += wall[at]
-            inside[at] = inside[at].union(keys)
+            rows[keys[0]].calls += int(entered[number])
+            for key in (
+                set(keys) - inside[number]
+            ):  # a row that an outer call counts for already has this time
+                rows[key].forward_time += wall[number]
+            inside[number] = inside[number].union(keys)
         for name, values in sums.items():
-            if amount := values[at] if "time" in name else int(values[at]):
-                for key in inside[at]:
+            if amount := values[number] if "time" in name else int(values[number]):
+                for key in inside[number]:
                     setattr(rows[key], name, getattr(rows[key], name) + amount)
 
 
 def compiled_time(trace: Trace) -> tuple[float, float]:
-    """The microseconds in compiled code, and how many of them went to a layer. A device's, if there is one."""
+    """Return the microseconds in compiled code, and the part assigned to layers. With kernels, this is device time."""
     is_region = trace.per_signature(
-        region_id(one.name) is not None or one.name == "CompiledFunctionBackward" for one in trace.signatures
+        region_id(op.name) is not None or op.name == "CompiledFunctionBackward" for op in trace.signatures
     )
     if not is_region.any():
         return 0, 0
     tree = trace.tree
     time = (tree.self_device_ns if tree.is_kernel.any() else tree.self_cpu_ns) * ~tree.folded
-    is_inside, is_placed = (
-        nearest_marked(trace.spans.parent, is_region) != NONE,
-        Attribution(trace).frame >= len(trace.frames),
-    )
-    return time[is_inside].sum() / 1000, time[is_placed].sum() / 1000
+    is_compiled = nearest_marked(trace.spans.parent, is_region) != NONE
+    is_in_layer = Attribution(trace).frame >= len(trace.frames)
+    return time[is_compiled].sum() / 1000, time[is_in_layer].sum() / 1000
 
 
 def _modules(trace: Trace) -> list[ModuleInfo]:
     if not trace.info.with_stack:
-        raise ProfilerError("modules() needs a profile recorded with with_stack=True")
+        raise ProfilerError("modules() needs a profile recorded with with_stack=True.")
     return [owner for owner in trace.owners if isinstance(owner, ModuleInfo)]
 
 
 def _made_for_one_call(trace: Trace) -> dict[tuple[ModuleInfo, str], list[ModuleInfo]]:
-    """Such as a loss that `forward` makes anew each time, by their caller and their class. They hold nothing."""
-    holders = {one.parent_ptr.key for one in _modules(trace) if one.parent_ptr is not None}
+    """Find the modules that are created for a single call, such as a loss in `forward`. Group by caller and class."""
+    holders = {info.parent_ptr.key for info in _modules(trace) if info.parent_ptr is not None}
     owner_of_call = np.array([frame.owner for frame in trace.frames], np.int32)[trace.calls.frame]
     calls = np.bincount(owner_of_call + 1, minlength=len(trace.owners) + 1)[1:]
-    found = defaultdict(list)
+    groups = defaultdict(list)
     for frame in trace.frames:
         module = trace.owners[frame.owner] if frame.owner != NONE and calls[frame.owner] == 1 else None
         if not isinstance(module, ModuleInfo) or module.parent_ptr is not None:
             continue
         caller = trace.tree.module_of_frame.item(frame.parent)
         if caller != NONE and not module.parameters and module.self_ptr.key not in holders:
-            found[cast(ModuleInfo, trace.owners[caller]), module.cls_name].append(module)
-    return {key: modules for key, modules in found.items() if len(modules) > 1}
+            groups[cast(ModuleInfo, trace.owners[caller]), module.cls_name].append(module)
+    return {key: modules for key, modules in groups.items() if len(modules) > 1}
 
 
 def module_tree(trace: Trace) -> list[ModuleRow]:
@@ -157,7 +165,7 @@ def module_tree(trace: Trace) -> list[ModuleRow]:
 
 def module_classes(trace: Trace) -> list[ModuleRow]:
     rows: dict[Hashable, ModuleRow] = {
-        one.cls_ptr.key: ModuleRow(one.cls_name, one.cls_name) for one in _modules(trace)
+        module.cls_ptr.key: ModuleRow(module.cls_name, module.cls_name) for module in _modules(trace)
     }
     _accumulate(trace, rows, lambda module: [module.cls_ptr.key])
     called = (row for row in rows.values() if row.calls or row.forward_time)

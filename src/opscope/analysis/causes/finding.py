@@ -8,11 +8,16 @@ from opscope.pickling import public
 @public
 @dataclass(frozen=True)
 class Finding:
+    """One cause of slow steps, with its place in the program and advice on how to fix it.
+
+    `cause` is a name such as "data_loading". `share` is the part of the counted steps' wall time that the cause takes,
+    from 0 to 1. `where` is a function, line, op or rank. `detail` is any other evidence, such as the compiler's reason.
+    A memory leak has a `share` of 0, and is the only finding that has `bytes_per_step`.
+    """
+
     cause: str
     share: float
-    """Of the counted steps' wall time. A leak has none."""
     where: str
     advice: str
     detail: str = ""
-    """The compiler's reason, a leak's size, or whatever else is known."""
     bytes_per_step: int | None = None

@@ -1,4 +1,4 @@
-"""Where in the program a cost comes about: the user's function or line if the profile has it, else the op."""
+"""Finds the place in the program where a cost arises: the user's function or line if it is known, or else the op."""
 
 import numpy as np
 
@@ -13,31 +13,34 @@ from opscope.units import format_memory
 
 _NEARLY_ALL = 0.9
 Place = tuple[str, str]
-"""Where, and what else there is to say."""
+"""The `where` and the `detail` of a finding."""
 
 
 class Places:
-    """It has a method for each cause, which is given the moments that the cause costs."""
+    """Has one method for each cause, named after it. The method takes the time that the cause costs."""
 
     def __init__(self, timetable: Timetable, functions: Functions, time: Intervals, step_count: int) -> None:
-        self._timetable, self._trace, self._functions = timetable, timetable.trace, functions
-        self._time, self._step_count = time, step_count
+        self._timetable = timetable
+        self._trace = timetable.trace
+        self._functions = functions
+        self._time = time
+        self._step_count = step_count
 
-    def _dearest_name(self, rows: Array, amounts: Array) -> str:
+    def _largest_name(self, rows: Array, amounts: Array) -> str:
         names = np.append(self._timetable.name, NONE)[rows] + 1
         name = np.bincount(names, amounts, 1).argmax() - 1
         return "" if name == NONE else self._timetable.names[name]
 
     def _function_during(self, cost: Intervals) -> str | None:
         frames = len(self._trace.frames)
-        return self._functions.dearest(
+        return self._functions.largest(
             np.arange(frames + 1), self._timetable.calls.time_by_label(cost, frames)
         )
 
     def _range_during(self, cost: Intervals, *meanings: Meaning) -> str | None:
         names = self._timetable.names
-        dearest = self._timetable.occupancy(*meanings).time_by_label(cost, len(names)).argmax()
-        return names[dearest] if dearest < len(names) else None
+        largest = self._timetable.occupancy(*meanings).time_by_label(cost, len(names)).argmax()
+        return names[largest] if largest < len(names) else None
 
     def data_loading(self, cost: Intervals) -> Place:
         loader = self._range_during(cost, Meaning.DATA) or "DataLoader"
@@ -47,60 +50,63 @@ class Places:
     def python(self, cost: Intervals) -> Place:
         timetable, functions = self._timetable, self._functions
         times = timetable.calls.time_by_label(cost, len(self._trace.frames))
-        if where := functions.dearest(np.arange(len(times)), times):
+        if where := functions.largest(np.arange(len(times)), times):
             (_, most), *others = functions.by_name(functions.users, times).most_common(2)
             if others and most < _NEARLY_ALL * cost.total:
-                return where, f"This function has {most / cost.total:.0%} of that. Next is {others[0][0]}."
+                share = f"{most / cost.total:.0%}"
+                return where, f"This function takes {share} of that time. The next largest is {others[0][0]}."
             return where, ""
         if where := self._range_during(cost, Meaning.LABEL):
             return where, ""
-        if times.argmax() < len(self._trace.frames):  # the whole program is installed
+        if times.argmax() < len(self._trace.frames):  # all of the program is in installed packages
             return functions.by_name(functions.with_source[:-1], times[:-1]).most_common(1)[0][0], ""
         rows = timetable.rows(
             Meaning.OP, Meaning.COLLECTIVE_CALL, Meaning.DATA, Meaning.ZERO_GRAD, Meaning.OPTIMIZER_STEP
         )
         rows = rows[timetable.spans.track[rows] == timetable.main_track]
         following = np.append(rows, NONE)[timetable.spans.start[rows].searchsorted(cost.end)]
-        name = self._dearest_name(following, cost.end - cost.start)
+        name = self._largest_name(following, cost.end - cost.start)
         return f"before {name}" if name else "outside any op", ""
 
     def garbage_collection(self, cost: Intervals) -> Place:
         per_step = len(cost) / self._step_count
-        return self.python(cost)[0], f"{per_step:.3g} long collections in a step, on average."
+        return self.python(cost)[0], f"A step has {per_step:.3g} long garbage collections on average."
 
     def recompilation(self, cost: Intervals) -> Place:
-        compiled = [one for one in self._trace.info.context.compilations if one.function]
-        repeats = [one for one in compiled if one.is_repeat] or compiled
+        compiled = [record for record in self._trace.info.context.compilations if record.function]
+        repeats = [record for record in compiled if record.is_repeat] or compiled
         spent: dict[str, int] = {}
-        for one in repeats:
-            time = cost.between(np.array([one.start_ns]), np.array([one.end_ns])).item()
-            spent[one.function] = spent.get(one.function, 0) + time
+        for record in repeats:
+            time = cost.between(np.array([record.start_ns]), np.array([record.end_ns])).item()
+            spent[record.function] = spent.get(record.function, 0) + time
         if not spent:
             return self._function_during(cost) or "torch.compile", ""
         where = max(spent, key=spent.__getitem__)
-        last = [one for one in repeats if one.function == where][-1]
-        reason = last.recompile_reason or (
-            "none was recorded" if last.is_repeat else "each is a new function"
-        )
+        last = [record for record in repeats if record.function == where][-1]
+        reason = "No reason was recorded." if last.is_repeat else "Each time it was a new function."
+        if last.recompile_reason:
+            reason = f"The last reason was: {last.recompile_reason.rstrip('.')}."
         if where.startswith("torch/"):  # a wrapper around one of torch's own modules
             where = self._function_during(cost) or "a compiled module of torch.nn"
-        return where, f"Compiled {len(repeats)} times. The last reason: {reason}"
+        return where, f"The compiler ran {len(repeats)} times. {reason}"
 
     def _where_of_calls(self, rows: Array, amounts: Array) -> Place:
-        """The user's function, else the op; and the op."""
-        op = self._dearest_name(self._timetable.outermost_op[rows], amounts)
+        """Return the user's function (or the op, if there is none) with the largest amount, and that op."""
+        op = self._largest_name(self._timetable.outermost_op[rows], amounts)
         frames, calls = self._trace.tree.frame[rows], self._timetable.calls
-        running = np.append(calls.label, NONE)[
-            calls.times.searchsorted(self._timetable.spans.start[rows], "right") - 1
-        ]
-        return self._functions.dearest(np.where(frames == NONE, running, frames), amounts) or op, op
+        latest_change = calls.times.searchsorted(self._timetable.spans.start[rows], "right") - 1
+        running = np.append(calls.label, NONE)[latest_change]
+        return self._functions.largest(np.where(frames == NONE, running, frames), amounts) or op, op
 
     def host_sync(self, cost: Intervals) -> Place:
         spans, rows = self._timetable.spans, self._timetable.synchronizations
         rows = rows[np.argsort(spans.start[rows], kind="stable")]
         amounts = cost.between(spans.start[rows], np.append(spans.start[rows[1:]], self._time.end[-1]))
         where, op = self._where_of_calls(rows, amounts)
-        return where, f"The device runs dry when the host waits for it, mostly in {op}."
+        return (
+            where,
+            f"The host waits for the device, mostly in {op}. The device then has no work left to do.",
+        )
 
     def launch_bound(self, cost: Intervals) -> Place:
         spans, work = self._timetable.spans, self._timetable.device_work
@@ -111,10 +117,8 @@ class Places:
         cause = np.where(tree.link[work] != NONE, tree.link[work], tree.launch[work])
         where, _ = self._where_of_calls(cause[cause != NONE], waited[cause != NONE])
         length = np.median(spans.end[work] - spans.start[work]) / 1000 if len(work) else 0
-        return (
-            where or "the launching thread",
-            f"{len(work) / self._step_count:,.0f} launches in a step, with a median of {length:.3g} us on the device.",
-        )
+        detail = f"A step has {len(work) / self._step_count:,.0f} launches. The median kernel takes {length:.3g} us."
+        return where or "the launching thread", detail
 
     def exposed_communication(self, cost: Intervals) -> Place:
         timetable, spans = self._timetable, self._timetable.spans
@@ -122,25 +126,25 @@ class Places:
         if len(rows):
             amounts = cost.between(spans.start[rows], spans.end[rows])
             ops = np.where(self._trace.tree.link[rows] != NONE, self._trace.tree.link[rows], rows)
-            function = self._functions.dearest(spans.frame[ops], amounts)
+            function = self._functions.largest(spans.frame[ops], amounts)
         else:
             rows = timetable.rows(Meaning.COLLECTIVE)
-            amounts, function = cost.between(spans.start[rows], spans.end[rows]), self._function_during(cost)
-        name = self._dearest_name(rows, amounts)
-        return function or name, f"Mostly {name}." if function else ""
+            amounts = cost.between(spans.start[rows], spans.end[rows])
+            function = self._function_during(cost)
+        name = self._largest_name(rows, amounts)
+        return function or name, f"Most of the time is in {name}." if function else ""
 
     def memory_leak(self, leak: Leak) -> Place:
         made, rows = self._trace.allocations, leak.allocations
         sizes = made.bytes[rows]
         line = int(np.bincount(made.place[rows] + 1, sizes).argmax()) - 1
-        where = self._trace.texts[line] if line != NONE else self._functions.dearest(made.frame[rows], sizes)
+        where = self._trace.texts[line] if line != NONE else self._functions.largest(made.frame[rows], sizes)
         ops = self._trace.tree.innermost(made.time[rows], made.track[rows])
-        op = self._dearest_name(self._timetable.outermost_op[ops], sizes)
-        by_op = f", allocated by {op}" if op else ""
+        op = self._largest_name(self._timetable.outermost_op[ops], sizes)
+        origin = f" by {op}" if op else ""
         module = int(np.bincount(self._trace.tree.module_of_frame[made.frame[rows]] + 1, sizes).argmax()) - 1
         if module != NONE and isinstance(owner := self._trace.owners[module], ModuleInfo):
-            by_op += f" in the module {owner.path or owner.cls_name}"
-        return (
-            where or op or "outside any op",
-            f"{format_memory(leak.bytes_per_step)} more in each step{by_op}.",
-        )
+            origin += f" in the module {owner.path or owner.cls_name}"
+        detail = f"Memory grows by {format_memory(leak.bytes_per_step)} in each step."
+        detail += f" It is allocated{origin}." if origin else ""
+        return where or op or "outside any op", detail

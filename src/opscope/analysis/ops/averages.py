@@ -1,4 +1,4 @@
-"""Rows of summed events, computed from the columns."""
+"""Sums events into the rows of `key_averages()`. It works on whole columns, and makes no object for each event."""
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
@@ -33,7 +33,7 @@ SUMMED = (
     "device_memory_usage",
     "self_device_memory_usage",
 )
-_IN_MICROSECONDS = tuple(name for name in SUMMED if "time" in name)
+SUMMED_TIMES = tuple(name for name in SUMMED if "time" in name)
 DESCRIBING = (
     "key",
     "input_shapes",
@@ -46,13 +46,20 @@ DESCRIBING = (
     "is_legacy",
     "is_user_annotation",
 )
-"""What a row takes from its first event, in torch's rows too."""
+"""The attributes that a row copies from its first event, as torch's rows do."""
+_MANY_GROUPS = 10_000
 
 
 @public
 @dataclass(eq=False, repr=False)
 class Average(Timed):
-    """The sums over some events, in microseconds and bytes. The first event describes the row."""
+    """One row of `key_averages()`: the sums over the `count` events that are named `key`.
+
+    Times are in microseconds. A `_total` includes the ops inside an event, and a `self_` figure leaves them out.
+    `cpu_time` and `device_time` are the means for one event. A `_memory_usage` is the bytes allocated minus the bytes
+    freed. `flops` needs `with_flops`. `input_shapes`, `stack` and `overload_name` are set only if the rows are
+    grouped by them. The other attributes describe the row's first event.
+    """
 
     key: str = ""
     count: int = 0
@@ -89,7 +96,7 @@ class Average(Timed):
         return self.first_event().cpu_children if self.first_event else []
 
     def add(self, other: Any) -> "Average":
-        """Add an event or another row."""
+        """Add an event or another row to this row, and return this row."""
         if not self.count:
             for name in (*DESCRIBING, "is_top_level", "kind"):
                 setattr(self, name, getattr(other, name))
@@ -100,10 +107,10 @@ class Average(Timed):
     __iadd__ = add
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"first_event": None}  # rows are sent between ranks: leave the trace behind
+        return vars(self) | {"first_event": None}  # a pickled row must not bring the whole trace along
 
     def __repr__(self) -> str:
-        """As torch's was when it still said `cuda`, since migrated code prints rows."""
+        """Imitate torch's old format, which says `cuda`, because migrated code prints rows."""
         return (
             f"<FunctionEventAvg key={self.key} self_cpu_time={self.self_cpu_time_total_str} "
             f"cpu_time={self.cpu_time_str}  self_cuda_time={self.self_device_time_total_str} "
@@ -114,14 +121,14 @@ class Average(Timed):
 
 @dataclass(frozen=True)
 class Grouping:
-    """What sets rows apart, besides their name and device."""
+    """Says which events get separate rows, in addition to those that differ in name or device."""
 
     by_shape: bool = False
     by_overload: bool = False
     stack_part: Callable[[list[str]], list[str]] | None = None
-    """Picks the frames that matter from a stack, which is given innermost first."""
+    """Picks the frames to group by from a stack, which is given innermost first."""
     labels_apart: bool = True
-    """Whether a label and an op of one name get a row each."""
+    """Whether a label and an op with the same name get separate rows."""
 
     @classmethod
     def of(cls, by_shape: bool, stack_depth: int, by_overload: bool) -> "Grouping":
@@ -131,7 +138,7 @@ class Grouping:
 def sum_events(trace: Trace, grouping: Grouping, selected: Array | None = None) -> dict[Hashable, Average]:
     """Sum the trace's events, or only the `selected` spans, into rows in order of first appearance.
 
-    A row's key is the same in every trace.
+    The dictionary's keys do not depend on the trace, so the rows of several traces can be added up.
     """
     group, keys = _span_groups(trace, grouping)
     sums, first = _sum_spans(trace, group, len(keys), selected)
@@ -140,30 +147,32 @@ def sum_events(trace: Trace, grouping: Grouping, selected: Array | None = None) 
     columns = {name: values[present].tolist() for name, values in sums.items()}
     rows: dict[Hashable, Average] = {}
     starts: dict[Hashable, int] = {}
-    for at, (number, span) in enumerate(zip(present.tolist(), first[present].tolist(), strict=True)):
+    for position, (number, span) in enumerate(zip(present.tolist(), first[present].tolist(), strict=True)):
         signature, frame = keys[number]
         stack = grouping.stack_part(trace.stack(frame)) if grouping.stack_part else []
         identity = _row_identity(signature, stack, grouping)
         row = rows.get(identity)
         if row is None:
-            row = rows[identity] = _empty_row(trace, signature, span, stack, grouping)
+            row = rows[identity] = _new_row(trace, signature, span, stack, grouping)
             starts[identity] = trace.spans.start.item(span)
         is_on_host = signature.kind is not EventKind.DEVICE and not signature.is_uncounted
         for name, values in columns.items():
             if is_on_host or "cpu" not in name:
-                setattr(row, name, getattr(row, name) + int(values[at]))
-        row.flops += signature.flops * int(columns["count"][at])
+                setattr(row, name, getattr(row, name) + int(values[position]))
+        row.flops += signature.flops * int(columns["count"][position])
     for row in rows.values():
-        for name in _IN_MICROSECONDS:
+        for name in SUMMED_TIMES:
             setattr(row, name, getattr(row, name) / 1000 or 0)  # torch prints no time as 0, not 0.0
     if selected is None and len(trace.allocations):
         for start, row in _allocation_rows(trace, grouping):
-            rows[row.key], starts[row.key] = row, start
+            rows[row.key] = row
+            starts[row.key] = start
         return {identity: rows[identity] for identity in sorted(rows, key=starts.__getitem__)}
     return rows
 
 
 def _span_groups(trace: Trace, grouping: Grouping) -> tuple[Array, list[tuple[Signature, int]]]:
+    """Return each span's group number, and the signature and stack frame of each group."""
     if grouping.stack_part is None:
         return trace.spans.signature, [(signature, NONE) for signature in trace.signatures]
     width = len(trace.frames) + 1
@@ -175,8 +184,9 @@ def _span_groups(trace: Trace, grouping: Grouping) -> tuple[Array, list[tuple[Si
 def _sum_spans(
     trace: Trace, group: Array, groups: int, selected: Array | None
 ) -> tuple[dict[str, Array], Array]:
-    """Per group: the sums, in nanoseconds and bytes, and the first span."""
-    spans, tree = trace.spans, trace.tree
+    """Return the sums of each group, in nanoseconds and bytes, and the first span of each group."""
+    spans = trace.spans
+    tree = trace.tree
     columns = {}
     if selected is not None:
         columns["self_cpu_time_total"] = tree.self_cpu_ns
@@ -185,17 +195,14 @@ def _sum_spans(
     if len(trace.allocations):
         columns |= {"cpu_memory_usage": tree.memory.host, "self_cpu_memory_usage": tree.self_host_bytes}
         if tree.memory.device.any():
-            columns |= {
-                "device_memory_usage": tree.memory.device,
-                "self_device_memory_usage": tree.self_device_bytes,
-            }
+            columns["device_memory_usage"] = tree.memory.device
+            columns["self_device_memory_usage"] = tree.self_device_bytes
     # The extra last group takes the spans that are not counted.
-    sums = {
-        name: np.zeros(groups + 1) for name in ("count", "cpu_time_total", "self_cpu_time_total", *columns)
-    }
+    names = ("count", "cpu_time_total", "self_cpu_time_total", *columns)
+    sums = {name: np.zeros(groups + 1) for name in names}
     first = np.full(groups + 1, NONE)
     # With very many groups, short blocks would make the cost quadratic.
-    for block in blocks(len(spans)) if groups < 10_000 else [slice(0, len(spans))]:
+    for block in blocks(len(spans)) if groups < _MANY_GROUPS else [slice(0, len(spans))]:
         own = group[block].astype(np.intp)
         skipped = tree.folded[block] if selected is None else ~selected[block]
         own[skipped] = groups
@@ -205,7 +212,7 @@ def _sum_spans(
         sums["count"] += count
         sums["cpu_time_total"] += total
         if selected is None:
-            # Self time per group needs no column of its own: take each length off the parent's group.
+            # Subtract each span's length from its parent's group. That gives self time without an extra column.
             parent = tree.parent[block]
             charged = np.where(skipped | (parent == NONE), groups, group.take(parent))
             if "is_async" in spans.stored:
@@ -234,9 +241,7 @@ def _row_identity(signature: Signature, stack: list[str], grouping: Grouping) ->
     )
 
 
-def _empty_row(
-    trace: Trace, signature: Signature, span: int, stack: list[str], grouping: Grouping
-) -> Average:
+def _new_row(trace: Trace, signature: Signature, span: int, stack: list[str], grouping: Grouping) -> Average:
     return Average(
         key=signature.key,
         input_shapes=signature.input_shapes if grouping.by_shape else "",
@@ -255,14 +260,14 @@ def _empty_row(
 
 
 def _allocation_rows(trace: Trace, grouping: Grouping) -> Iterable[tuple[int, Average]]:
+    """Yield the rows for allocations outside any op, each with the time of its first allocation."""
     outside = trace.allocations.take(trace.tree.memory.outside)
     taken = np.where(outside.failed, 0, outside.bytes)
     on_host = np.isin(outside.device_type, HOST_MEMORY)
     for name, rows in ((MEMORY_NAME, ~outside.failed), (OUT_OF_MEMORY_NAME, outside.failed)):
         if rows.any():
-            host, device = int(taken[rows & on_host].sum()), int(taken[rows & ~on_host].sum())
             row = Average(key=name, count=int(rows.sum()), use_device=trace.info.device)
-            row.cpu_memory_usage = row.self_cpu_memory_usage = host
-            row.device_memory_usage = row.self_device_memory_usage = device
+            row.cpu_memory_usage = row.self_cpu_memory_usage = int(taken[rows & on_host].sum())
+            row.device_memory_usage = row.self_device_memory_usage = int(taken[rows & ~on_host].sum())
             row.input_shapes = [] if grouping.by_shape else ""
             yield int(outside.time[rows].min()), row

@@ -1,6 +1,6 @@
-"""An attribute of every event at once, for sorting and totals with no object per event.
+"""Computes an attribute of all events at once, so that sorting and totals need no object for each event.
 
-Each array runs over the trace's spans, allocations and Python calls, laid end to end.
+Each array has the trace's spans first, then its allocations, then its Python calls.
 """
 
 from collections.abc import Iterator
@@ -26,8 +26,10 @@ def _bytes_taken(trace: Trace, on_host: bool) -> Array:
 
 
 def _names_in_order(trace: Trace) -> Array:
-    keys, functions = [one.key for one in trace.signatures], [frame.name for frame in trace.frames]
-    rank = {name: at for at, name in enumerate(sorted({*keys, *functions, MEMORY_NAME, OUT_OF_MEMORY_NAME}))}
+    keys = [signature.key for signature in trace.signatures]
+    functions = [frame.name for frame in trace.frames]
+    names = sorted({*keys, *functions, MEMORY_NAME, OUT_OF_MEMORY_NAME})
+    rank = {name: position for position, name in enumerate(names)}
     return _end_to_end(
         trace,
         spans=trace.per_signature((rank[key] for key in keys), np.int64),
@@ -37,8 +39,9 @@ def _names_in_order(trace: Trace) -> Array:
 
 
 def sort_keys(trace: Trace, attribute: str) -> Array | None:
-    """Integers in the order of the attribute's values, or None if the columns do not hold it."""
-    tree, spans, calls = trace.tree, trace.spans, trace.calls
+    """Return integers that sort like the attribute, or None if the attribute cannot be computed from the columns."""
+    tree = trace.tree
+    calls = trace.calls
     match attribute:
         case "cpu_time_total" | "cpu_time":
             return _end_to_end(trace, tree.cpu_ns, calls=calls.end - calls.start)
@@ -57,15 +60,15 @@ def sort_keys(trace: Trace, attribute: str) -> Array | None:
         case "self_device_memory_usage":
             return _end_to_end(trace, tree.self_device_bytes, _bytes_taken(trace, on_host=False))
         case "flops":
-            return _end_to_end(trace, trace.per_signature((one.flops for one in trace.signatures), np.int64))
+            return _end_to_end(trace, trace.per_signature((op.flops for op in trace.signatures), np.int64))
         case "count":
             return _end_to_end(trace)
         case "name" | "key":
             return _names_in_order(trace)
         case "start_ns":
-            return _end_to_end(trace, spans.start, trace.allocations.time, calls.start)
+            return _end_to_end(trace, trace.spans.start, trace.allocations.time, calls.start)
         case "end_ns":
-            return _end_to_end(trace, spans.end, trace.allocations.time, calls.end)
+            return _end_to_end(trace, trace.spans.end, trace.allocations.time, calls.end)
         case "id":
             return np.arange(len(trace))
     return None
@@ -76,18 +79,17 @@ def is_top_level(trace: Trace) -> Array:
 
 
 def allocation_sums(trace: Trace, rows: Array) -> Iterator[Average]:
-    """A row for the given allocations, and one for those that failed. Frees are left out of the bytes."""
-    failed, on_device = trace.allocations.failed[rows], _bytes_taken(trace, on_host=False)[rows]
+    """Yield a row for the successful allocations and a row for the failed ones. The bytes leave out frees."""
+    failed = trace.allocations.failed[rows]
+    device_bytes = np.maximum(_bytes_taken(trace, on_host=False)[rows], 0)
     for name, chosen in ((MEMORY_NAME, ~failed), (OUT_OF_MEMORY_NAME, failed)):
-        if chosen.any():
-            taken = int(np.maximum(on_device[chosen], 0).sum())
-            yield Average(
-                name, int(chosen.sum()), self_device_memory_usage=taken, use_device=trace.info.device
-            )
+        if count := int(chosen.sum()):
+            taken = int(device_bytes[chosen].sum())
+            yield Average(name, count, self_device_memory_usage=taken, use_device=trace.info.device)
 
 
 def call_sums(trace: Trace) -> Iterator[Average]:
-    """A row per call path, with its calls and their self time."""
+    """Yield a row for each call path, with its number of calls and their self time."""
     counts = np.bincount(trace.calls.frame).tolist()
     times = (np.bincount(trace.calls.frame, trace.tree.self_call_ns) / 1000).tolist()
     for frame, count, time in zip(trace.frames, counts, times, strict=False):

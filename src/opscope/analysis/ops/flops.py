@@ -1,6 +1,6 @@
-"""The FLOPs of matrix products, convolutions and attention, forward and backward, from the ops' shapes.
+"""Computes the FLOPs of matrix products, convolutions and attention, forward and backward, from the ops' shapes.
 
-The op table has torch.profiler's figures instead, which leave out attention and a convolution's backward.
+The op table does not use this. It has torch.profiler's figures, which leave out attention and convolution backward.
 """
 
 import json
@@ -10,39 +10,40 @@ from typing import Any
 
 import numpy as np
 
-from opscope.trace.nesting import nearest_marked
+from opscope.analysis.ancestors import enclosing_span
 from opscope.trace.tables import NONE, Array
 from opscope.trace.trace import Trace
 
 Formula = Callable[[Any, Any], int]
-"""From an op's input shapes and its scalar inputs."""
+"""Computes an op's FLOPs from its input shapes and its scalar arguments, both in the order of the op's schema."""
 
 
 def _product(first: int) -> Formula:
     return lambda dims, values: int(2 * prod(dims[first]) * dims[first + 1][-1])
 
 
-def _per_position(weight: Any, positions: int) -> int:
-    return int(2 * positions * prod(weight))
-
-
 def _convolution(dims: Any, values: Any) -> int:
-    (batch, _, *sizes), weight = dims[0], dims[1]
-    strides, paddings, dilations = (option * len(sizes) for option in values[3:6])  # one may stand for all
-    if not values[6]:  # a transposed one applies the weight once for each position of its input
+    batch, _, *sizes = dims[0]
+    weight = dims[1]
+    strides, paddings, dilations = (
+        option * len(sizes) for option in values[3:6]
+    )  # one value may serve all axes
+    is_transposed = values[6]
+    if not is_transposed:  # the weight is then applied at each position of the output, not of the input
+        axes = zip(sizes, weight[2:], strides, paddings, dilations, strict=False)
         sizes = [
             (size + 2 * padding - dilation * (width - 1) - 1) // stride + 1
-            for size, width, stride, padding, dilation in zip(
-                sizes, weight[2:], strides, paddings, dilations, strict=False
-            )
+            for size, width, stride, padding, dilation in axes
         ]
-    return _per_position(weight, batch * prod(sizes))
+    return int(2 * batch * prod(sizes) * prod(weight))
 
 
 def _convolution_backward(dims: Any, values: Any) -> int:
-    """The input's gradient and the weight's each cost as much as the forward."""
-    batch, _, *sizes = dims[1] if values[7] else dims[0]
-    return _per_position(dims[2], batch * prod(sizes)) * sum(map(bool, values[10][:2]))
+    """The gradients of the input and of the weight each cost as much as the forward pass."""
+    is_transposed = values[7]
+    batch, _, *sizes = dims[1] if is_transposed else dims[0]
+    gradients = sum(map(bool, values[10][:2]))
+    return int(2 * batch * prod(sizes) * prod(dims[2])) * gradients
 
 
 def _attention(first: int, products_with_keys: int, products_with_values: int) -> Formula:
@@ -62,7 +63,7 @@ _FORMULAS: dict[str, Formula] = {
     "aten::_convolution": _convolution,
     "aten::convolution_backward": _convolution_backward,
     **{f"aten::_scaled_dot_product_{name}": _attention(0, 1, 1) for name in _FUSED_ATTENTION},
-    # The scores are computed again.
+    # The backward pass computes the scores again.
     **{f"aten::_scaled_dot_product_{name}_backward": _attention(1, 3, 2) for name in _FUSED_ATTENTION},
 }
 
@@ -76,36 +77,40 @@ def _count(trace: Trace, signature: int, values: int) -> int:
 
 
 def _cut_short(trace: Trace) -> list[int]:
-    """A checkpoint stops recomputing once it has the last op's inputs. That op is recorded with nothing in it."""
-    spans, calls = trace.spans, trace.calls
-    recomputes = np.array([one.name.endswith("): recompute_fn") for one in trace.frames], bool)
-    again, found = np.flatnonzero(recomputes[calls.frame]), []
-    for track in np.unique(calls.track[again]).tolist():
-        is_work = trace.per_signature(not one.name.endswith("detach") for one in trace.signatures)
-        rows, own = np.flatnonzero(is_work & (spans.track == track)), again[calls.track[again] == track]
-        rows = rows[np.argsort(spans.start[rows], kind="stable")]
-        last = rows[spans.start[rows].searchsorted(calls.end[own]) - 1] if len(rows) else rows
-        found += last[spans.start[last] >= calls.start[own[: len(last)]]].tolist()
-    return found
+    """Return the last op of each recomputation. A checkpoint stops when it has that op's inputs, so it does no work."""
+    spans = trace.spans
+    calls = trace.calls
+    recomputes = np.array([frame.name.endswith("): recompute_fn") for frame in trace.frames], bool)
+    recomputations = np.flatnonzero(recomputes[calls.frame])
+    last_ops = []
+    for track in np.unique(calls.track[recomputations]).tolist():
+        is_work = trace.per_signature(not op.name.endswith("detach") for op in trace.signatures)
+        rows = np.flatnonzero(is_work & (spans.track == track))
+        if len(rows):
+            rows = rows[np.argsort(spans.start[rows], kind="stable")]
+            on_track = recomputations[calls.track[recomputations] == track]
+            last = rows[spans.start[rows].searchsorted(calls.end[on_track]) - 1]
+            last_ops += last[spans.start[last] >= calls.start[on_track]].tolist()
+    return last_ops
 
 
 def span_flops(trace: Trace) -> Array:
-    """An op inside one that counts has none of its own."""
+    """Return the FLOPs of each span. Where ops with a formula are nested, only one of them counts."""
     spans = trace.spans
     flops = np.zeros(len(spans))
-    rows = np.flatnonzero(trace.per_signature(one.name in _FORMULAS for one in trace.signatures))
+    rows = np.flatnonzero(trace.per_signature(op.name in _FORMULAS for op in trace.signatures))
     if len(rows):
-        calls, call = np.unique(
-            spans.signature[rows].astype(np.int64) << 32 | (spans.values[rows] + 1), return_inverse=True
-        )
-        counts = [float(_count(trace, one >> 32, (one & 0xFFFFFFFF) - 1)) for one in calls.tolist()]
-        flops[rows] = np.array(counts)[call]
-        outer = np.append(nearest_marked(spans.parent, flops > 0), NONE)[spans.parent]
+        # Apply the formula only once for each distinct pair of signature and arguments.
+        pairs = spans.signature[rows].astype(np.int64) << 32 | (spans.values[rows] + 1)
+        distinct, pair_of_row = np.unique(pairs, return_inverse=True)
+        counts = [float(_count(trace, pair >> 32, (pair & 0xFFFFFFFF) - 1)) for pair in distinct.tolist()]
+        flops[rows] = np.array(counts)[pair_of_row]
+        outer = enclosing_span(trace, flops > 0)
         # Under autocast, and for a DTensor, an op calls itself again. The inner call does the work.
-        names = np.array([one.name for one in trace.signatures], object)
+        names = np.array([op.name for op in trace.signatures], object)
         inner = rows[(outer[rows] != NONE) & (flops[rows] > 0)]
-        is_again = names[spans.signature[inner]] == names[spans.signature[outer[inner]]]
-        flops[inner[~is_again]] = 0
-        flops[outer[inner[is_again]]] = 0
+        calls_itself = names[spans.signature[inner]] == names[spans.signature[outer[inner]]]
+        flops[inner[~calls_itself]] = 0
+        flops[outer[inner[calls_itself]]] = 0
         flops[_cut_short(trace)] = 0
     return flops

@@ -1,4 +1,4 @@
-"""Python calls among the ops, as torch.profiler has them."""
+"""Treats Python calls as ops, as torch.profiler does."""
 
 from dataclasses import replace
 
@@ -11,7 +11,7 @@ from opscope.trace.trace import Trace, nested
 
 
 def with_calls_as_ops(trace: Trace) -> Trace:
-    """A label's or an op's self time then leaves out the Python functions that it calls."""
+    """Return the trace with a span for each Python call. The self time of an op or label then excludes its calls."""
     calls = trace.calls
     if not len(calls):
         return trace

@@ -1,4 +1,4 @@
-"""Where each rank of a distributed job spends its time. Only a summary of each rank is kept."""
+"""Sums up where each rank of a distributed job spends its time. The traces themselves are not kept."""
 
 import re
 from collections import Counter, defaultdict
@@ -20,7 +20,7 @@ _POINT_TO_POINT = re.compile(r":(send|recv)\w*$")
 
 @dataclass
 class Rank:
-    """Times are microseconds. Compute and collectives may overlap."""
+    """The times of one rank, in microseconds. Compute and collectives may overlap."""
 
     rank: int
     host: str
@@ -33,8 +33,9 @@ class Rank:
 
 
 def _summary(timetable: Timetable, rank: int) -> Rank:
-    """With kernels, the device's time counts; without, the ops'."""
-    trace, spans = timetable.trace, timetable.spans
+    """Measure the device's kernels if there are any, and otherwise the ops on the host."""
+    trace = timetable.trace
+    spans = trace.spans
     if len(timetable.device_work):
         computing = timetable.rows(Meaning.KERNEL)
         collectives = timetable.rows(Meaning.COLLECTIVE_KERNEL)
@@ -42,8 +43,8 @@ def _summary(timetable: Timetable, rank: int) -> Rank:
         computing = timetable.rows(Meaning.OP, Meaning.BACKWARD, Meaning.REGION)
         collectives = timetable.rows(Meaning.COLLECTIVE)
     collectives = collectives[np.argsort(spans.start[collectives])]
-    # One rank's send is another's receive.
-    kinds = [_POINT_TO_POINT.sub(":send and receive", one.name) for one in trace.signatures]
+    # A send on one rank is a receive on another, so both get the same name.
+    kinds = [_POINT_TO_POINT.sub(":send and receive", op.name) for op in trace.signatures]
     names = np.array(kinds, object)[spans.signature[collectives]]
     lengths = (spans.end[collectives] - spans.start[collectives]) / 1000
     return Rank(
@@ -57,9 +58,9 @@ def _summary(timetable: Timetable, rank: int) -> Rank:
 
 
 def _with_waiting(ranks: list[Rank]) -> list[Rank]:
-    """A collective ends for all ranks at once, so each rank's time beyond the shortest is waiting.
+    """Return copies of the ranks with `waiting` set. The n-th collectives of one name are taken to be the same one.
 
-    That needs no common clock. The n-th collectives of a name are taken to be the same one.
+    A collective ends for all ranks at once, so any time beyond that of the fastest rank is waiting.
     """
     ranks = [replace(rank) for rank in ranks]
     for name in set.intersection(*(set(rank.durations) for rank in ranks)):
@@ -80,17 +81,17 @@ class RankTimes:
     def __init__(self) -> None:
         self._captures: dict[int, list[_Capture]] = {}
         self._world_size = 0
+        self.has_collectives = False
         self.stragglers = Stragglers()
 
-    def add(self, trace: Trace) -> None:
-        rank = trace.info.rank
-        if rank is None:
-            raise ValueError("it has no rank")
+    def add(self, trace: Trace, rank: int) -> None:
         timetable = Timetable(trace)
         self.stragglers.add(rank, Steps(timetable))
-        capture = _Capture(trace.info.start_ns, next(iter(step_rows(trace)), None), _summary(timetable, rank))
-        self._captures.setdefault(rank, []).append(capture)
+        summary = _summary(timetable, rank)
+        first_step = next(iter(step_rows(trace)), None)
+        self._captures.setdefault(rank, []).append(_Capture(trace.info.start_ns, first_step, summary))
         self._world_size = max(self._world_size, trace.info.world_size or 0, rank + 1)
+        self.has_collectives |= bool(summary.durations)
 
     def __len__(self) -> int:
         return len(self._captures)
@@ -100,7 +101,7 @@ class RankTimes:
         return [rank for rank in range(self._world_size) if rank not in self._captures]
 
     def _side_by_side(self) -> list[list[Rank]]:
-        """The captures that ranks took together: by their order, or if some are missing, by their first step."""
+        """Group the captures that the ranks took together: by order, or by first step if some are missing."""
         is_complete = len(set(map(len, self._captures.values()))) == 1
         groups: dict[tuple[int | None, int], list[Rank]] = defaultdict(list)
         for captures in self._captures.values():
@@ -112,19 +113,18 @@ class RankTimes:
         return list(groups.values())
 
     def rows(self) -> list[Rank]:
-        """Each sums a rank's captures. Waiting is measured only in those that every rank has."""
+        """Return the sum of each rank's captures. Waiting is measured only in the captures that every rank has."""
         totals: dict[int, Rank] = {}
         for group in self._side_by_side():
-            circles: dict[int, list[Rank]] = defaultdict(list)
-            for one in group:
-                circles[self.stragglers.circle_of(one.rank)].append(one)
-            measured = (one for circle in circles.values() for one in _with_waiting(circle))
-            for one in measured if len(group) == len(self) else group:
-                total = totals.setdefault(one.rank, Rank(one.rank, one.host, 0, 0, 0))
-                total.wall += one.wall
-                total.compute += one.compute
-                total.collectives += one.collectives
-                total.waiting += one.waiting
-                for name, lengths in one.durations.items():
-                    total.durations[name] = np.append(total.durations.get(name, []), lengths)
+            if len(group) == len(self):
+                clusters: dict[int, list[Rank]] = defaultdict(list)
+                for summary in group:
+                    clusters[self.stragglers.cluster_of(summary.rank)].append(summary)
+                group = [summary for cluster in clusters.values() for summary in _with_waiting(cluster)]
+            for summary in group:
+                total = totals.setdefault(summary.rank, Rank(summary.rank, summary.host, 0, 0, 0))
+                total.wall += summary.wall
+                total.compute += summary.compute
+                total.collectives += summary.collectives
+                total.waiting += summary.waiting
         return [totals[rank] for rank in sorted(totals)]
