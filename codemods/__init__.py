@@ -1,1 +1,1 @@
-"""The migrator: source in, source and findings out. It never imports torch or the code that it reads."""
+"""The migrator, which rewrites source files and reports findings. It never imports torch or the code that it reads."""

@@ -1,4 +1,4 @@
-"""`python -m libcst.tool codemod -x codemods.libcst_command.MigrateProfiler PATH`, which sees one file at a time."""
+"""The migrator as a command for libcst's own tool."""
 
 import argparse
 from pathlib import Path
@@ -8,19 +8,23 @@ from libcst.codemod import CodemodCommand, CodemodContext
 
 from codemods.findings import Options, SourceError, Status
 from codemods.migration import migrate_python
-from codemods.project.minimum_versions import Floors
+from codemods.project.minimum_versions import VersionFinder
+from codemods.project.subprojects import Subprojects
 
 
 class MigrateProfiler(CodemodCommand):
+    """Migrates one file at a time: `python -m libcst.tool codemod -x codemods.libcst_command.MigrateProfiler PATH`."""
+
     DESCRIPTION = "Moves code off the old torch.autograd.profiler API."
 
     @staticmethod
     def add_args(arg_parser: argparse.ArgumentParser) -> None:
-        arg_parser.add_argument("--to", choices=("opscope", "torch"), default="opscope")
+        arg_parser.add_argument("--to", choices=("opscope", "torch"), default="opscope", help="Use this API.")
 
     def __init__(self, context: CodemodContext, to: str = "opscope") -> None:
         super().__init__(context)
-        self._options = Options(target=to, floor_of=Floors(Path.cwd()))
+        versions = VersionFinder(Subprojects(Path.cwd()))
+        self._options = Options(target=to, floor_of=versions.minimum_of)
 
     def transform_module_impl(self, tree: cst.Module) -> cst.Module:
         path = Path(self.context.filename or "module.py").absolute()

@@ -1,4 +1,4 @@
-"""The whole migration of a set of files: bytes in, bytes and findings out."""
+"""Migrates a set of files in memory: takes their bytes, and returns the new bytes and the findings."""
 
 import gc
 import re
@@ -26,7 +26,9 @@ from codemods.names.trees import source_trees
 from codemods.rules import RULES, needs_values
 from codemods.source import MAX_DEPTH, Source, compile_error
 
-Reader = Callable[[PurePath], bytes]
+ReadFile = Callable[[PurePath], bytes]
+"""Returns the content of a file, or raises SourceError."""
+_FRAMES_PER_NESTING_LEVEL = 10
 _OPENS_OLD_NAMESPACE = re.compile(rb"(using\s+namespace|namespace\s+\w+\s*=)[\s:]*torch::autograd\b")
 
 
@@ -37,9 +39,9 @@ class Migration:
     findings: list[Finding] = field(default_factory=list)
     errors: dict[PurePath, str] = field(default_factory=dict)
     linked: list[frozenset[PurePath]] = field(default_factory=list)
-    """Sets of changed files that work only if all of them change. No file is in two."""
+    """Sets of changed files that work only if all of them change. No file is in two sets."""
     torch_needed: dict[PurePath, Version] = field(default_factory=dict)
-    """For a changed file, the oldest torch that has all that was written into it."""
+    """The oldest torch that can run the new code of each changed file."""
 
     def absorb(self, other: "Migration") -> None:
         self.changed |= other.changed
@@ -52,7 +54,7 @@ class Migration:
 @contextmanager
 def _room_to_recurse() -> Iterator[None]:
     limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(limit + 10 * MAX_DEPTH)
+    sys.setrecursionlimit(limit + _FRAMES_PER_NESTING_LEVEL * MAX_DEPTH)
     try:
         yield
     finally:
@@ -60,8 +62,8 @@ def _room_to_recurse() -> Iterator[None]:
 
 
 @contextmanager
-def _collecting_afterwards() -> Iterator[None]:
-    """Syntax trees live until their analysis ends, and scanning them for cycles took a fifth of the time."""
+def _garbage_collector_paused() -> Iterator[None]:
+    """Syntax trees live until their analysis ends, so scanning them for cycles would only cost time."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -73,10 +75,11 @@ def _collecting_afterwards() -> Iterator[None]:
 
 
 def migrate_python(
-    paths: Iterable[PurePath], seeds: Iterable[PurePath], read: Reader, options: Options
+    paths: Iterable[PurePath], seeds: Iterable[PurePath], read: ReadFile, options: Options
 ) -> Migration:
-    """`seeds` are the paths that passed `mentions_profiler`. `read` raises SourceError if it cannot."""
-    seeds, result = list(seeds), Migration()
+    """Migrate Python files and notebooks. `seeds` are the paths that passed `mentions_profiler`."""
+    seeds = list(seeds)
+    result = Migration()
     if not seeds:
         return result
     whole = Project(dict.fromkeys([*paths, *seeds]), read)
@@ -84,17 +87,17 @@ def migrate_python(
     seeds_by_tree: dict[PurePath, list[PurePath]] = defaultdict(list)
     for seed in seeds:
         seeds_by_tree[trees[seed][0]].append(seed)
-    for first, its_seeds in seeds_by_tree.items():
-        with _room_to_recurse(), _collecting_afterwards():
-            result.absorb(_migrate_despite_faults(trees[first], its_seeds, read, options, whole.contents))
+    for first, tree_seeds in seeds_by_tree.items():
+        with _room_to_recurse(), _garbage_collector_paused():
+            result.absorb(_migrate_despite_faults(trees[first], tree_seeds, read, options, whole.contents))
     result.findings.sort()
     return result
 
 
 def _migrate_despite_faults(
-    paths: list[PurePath], seeds: list[PurePath], read: Reader, options: Options, all_files: AllFiles
+    paths: list[PurePath], seeds: list[PurePath], read: ReadFile, options: Options, all_files: AllFiles
 ) -> Migration:
-    """A file that the migrator goes wrong on is treated, in the next try, as one that does not parse."""
+    """If a bug in the migrator hits one file, try again as if that file did not parse."""
     faults: dict[PurePath, str] = {}
     while True:
         project = Project(paths, read)
@@ -103,8 +106,8 @@ def _migrate_despite_faults(
             return _migrate_tree(project, seeds, options, all_files)
         except Exception as error:
             if not isinstance(error, Fault) or error.path in faults:
-                return Migration(errors=dict.fromkeys(seeds, _our_fault("the analysis", error)))
-            faults[error.path] = _our_fault("the analysis", error.__cause__ or error)
+                return Migration(errors=dict.fromkeys(seeds, _our_fault("analysis", error)))
+            faults[error.path] = _our_fault("analysis", error.__cause__ or error)
 
 
 def _migrate_tree(
@@ -117,28 +120,30 @@ def _migrate_tree(
     for source, edits in plan.edits.items():
         try:
             new = source.file.encode(apply_edits(source.text, edits))
-            _verify(source, new)
+            _check_compiles(source, new)
         except Exception as error:
-            result.errors[source.path] = _our_fault("the rewrite", error)
+            result.errors[source.path] = _our_fault("rewrite", error)
         else:
             if new != source.file.data:
                 result.changed[source.path] = source.file.data, new
     hindered = analysis.hindered | {path: path for path in result.errors}
     for files in linked_files(plan):
-        cause = min((hindered[path] for path in files if path in hindered), default=None)
         changed = frozenset(files & result.changed.keys())
-        for path in changed if cause else ():
-            del result.changed[path]
-            result.errors[path] = (
-                f"left as it is, since it must change together with {options.shown(cause or path)}"
-            )
-        if cause is None and len(changed) > 1:
+        if blockers := [hindered[path] for path in files if path in hindered]:
+            for path in changed:
+                del result.changed[path]
+                result.errors[path] = held_back_by(options.shown(min(blockers)))
+        elif len(changed) > 1:
             result.linked.append(changed)
     result.findings = [finding for finding in plan.findings if finding.path not in result.errors]
-    result.torch_needed = {
-        one.path: torch for one, torch in plan.torch_needed.items() if one.path in result.changed
-    }
+    for source, torch in plan.torch_needed.items():
+        if source.path in result.changed:
+            result.torch_needed[source.path] = torch
     return result
+
+
+def held_back_by(name: str) -> str:
+    return f"The file is left unchanged, because it must change together with {name}, which could not be changed."
 
 
 def _plan(survey: Survey) -> Plan:
@@ -159,20 +164,19 @@ def _plan(survey: Survey) -> Plan:
     return plan
 
 
-def migrate_cpp(paths: Iterable[PurePath], read: Reader, options: Options) -> Migration:
-    """`paths` are those that passed `mentions_cpp_profiler`."""
+def migrate_cpp(paths: Iterable[PurePath], read: ReadFile, options: Options) -> Migration:
+    """Migrate the C++ files that passed `mentions_cpp_profiler`. Headers go first: they can open a namespace."""
     result = Migration()
-    opening: list[bytes] = []
+    opening_headers: list[bytes] = []
     for path in sorted(paths, key=lambda path: not path.suffix.lower().endswith(("h", "hpp", "hxx"))):
         try:
             data = read(path)
-            file = CppFile(
-                path, data, options.at(path), opened_elsewhere=any(name in data for name in opening)
-            )
+            includes_opening_header = any(name in data for name in opening_headers)
+            file = CppFile(path, data, options.at(path), opened_elsewhere=includes_opening_header)
             for rewrite in filter(None, (rule.rewrite_cpp for rule in RULES.values())):
                 rewrite(file)
             if _OPENS_OLD_NAMESPACE.search(data):
-                opening.append(path.name.encode())
+                opening_headers.append(path.name.encode())
             if (new := file.rewritten()) != data:
                 result.changed[path] = data, new
                 result.torch_needed[path] = file.torch_needed
@@ -180,12 +184,12 @@ def migrate_cpp(paths: Iterable[PurePath], read: Reader, options: Options) -> Mi
         except SourceError as error:
             result.errors[path] = str(error)
         except Exception as error:
-            result.errors[path] = _our_fault("the rewrite", error)
+            result.errors[path] = _our_fault("rewrite", error)
     return result
 
 
-def _verify(old: Source, new: bytes) -> None:
-    """The parser alone accepts a repeated keyword, or an import in the way of a `__future__` one."""
+def _check_compiles(old: Source, new: bytes) -> None:
+    """Parsing is not enough: the parser accepts a repeated keyword, or an import before a `__future__` import."""
     error = compile_error(open_file(old.path, new).code)
     if error is not None and compile_error(old.file.code) is None:
         raise error
@@ -195,4 +199,4 @@ def _verify(old: Source, new: bytes) -> None:
 
 def _our_fault(step: str, error: BaseException) -> str:
     detail = " ".join(f"{type(error).__name__}: {error}".split())
-    return f"left as it is, since {step} went wrong ({detail}); please report this"
+    return f"The file is left unchanged, because of a bug in the migrator's {step} ({detail}). Please report this."

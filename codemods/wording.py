@@ -1,4 +1,4 @@
-"""How paths and counts appear in messages."""
+"""Formats paths and counts for messages."""
 
 import os
 from pathlib import PurePath

@@ -1,17 +1,12 @@
-"""The migrator's command line: the only part that touches files or prints."""
+"""The migrator's command line: arguments and printing."""
 
 import sys
 
 from codemods.cli.import_path import without_the_project
 
-TYPE_CHECKING = False  # even `typing` may be the project's, until `main` has hidden it
-if TYPE_CHECKING:
-    from collections.abc import Sequence
 
-__all__ = ["main"]
-
-
-def main(argv: "Sequence[str] | None" = None) -> int:
+def main(argv: list[str] | None = None) -> int:
+    """Run the migrator with these arguments, and return its exit status."""
     search_path = list(sys.path)
     sys.path[:] = without_the_project(search_path)
     try:

@@ -1,4 +1,4 @@
-"""Keeps the project's own modules from standing in for ours. It imports only what Python has already loaded."""
+"""Stops Python from importing the project's modules in place of ours. Import only `os` here: it is already loaded."""
 
 import os
 
@@ -11,13 +11,14 @@ def _is_within(inner: str, outer: str) -> bool:
 
 
 def without_the_project(search_path: list[str]) -> list[str]:
-    """Drop the working directory.
+    """Return the search path without the working directory.
 
-    A PYTHONPATH folder below or above it may be the project's `src`, or may hold our dependencies, so it goes last.
+    A PYTHONPATH folder below or above it goes last: it may be the project's `src`, but it may hold our dependencies.
     """
     here = os.path.realpath(os.getcwd())
     added = {os.path.realpath(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep)}
-    first, last = [], []
+    first = []
+    last = []
     for entry in search_path:
         folder = os.path.realpath(entry)
         if folder in _OURS:

@@ -1,4 +1,4 @@
-"""Which files git ignores. Git itself is asked where it can be; else the .gitignore files are read."""
+"""Finds out which files git ignores, by asking git or else by reading the .gitignore files."""
 
 import os
 import re
@@ -7,28 +7,27 @@ import subprocess
 import sys
 import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
-# A git hook sets these for its own repository, which need not be the one that is asked about.
+# A git hook sets these for its own repository, which may not be the one that we ask about.
 _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
-# A partial clone would fetch what it lacks, through a program that its config names.
+# A partial clone would fetch missing objects by running a program that its config names.
 _NO_FETCHING = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
 _UNREADABLE_FOLDER = re.compile(rb"^warning: could not open directory '(.*)/': ", re.M)
 
 
-class _GitFailed(Exception):
-    pass
+class GitFailed(Exception):
+    """git could not list the files of a repository."""
 
 
 def _git(folder: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
     program = shutil.which("git")
-    if program is None or not os.path.isabs(program):  # a relative one would be the project's
-        raise _GitFailed("it is not installed")
+    if program is None or not os.path.isabs(program):  # a relative path would run a file of the project
+        raise GitFailed("it is not installed")
     environment = {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
     try:
         done = subprocess.run(
@@ -39,24 +38,24 @@ def _git(folder: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
             capture_output=True,
         )
     except OSError as error:
-        raise _GitFailed(error.strerror) from None
+        raise GitFailed(error.strerror) from None
     if done.returncode not in (0, 1):
-        raise _GitFailed(os.fsdecode(done.stderr).partition("\n")[0].removeprefix("fatal: "))
+        raise GitFailed(os.fsdecode(done.stderr).partition("\n")[0].removeprefix("fatal: "))
     return done
 
 
 def _key(path: str) -> str:
-    """Where names that differ in case or accents are one file, git's spelling may not be the disk's."""
+    """Normalize a path on systems where git may spell its case or accents differently from the disk."""
     if sys.platform in ("darwin", "win32"):
         return unicodedata.normalize("NFC", os.path.normpath(path)).casefold()
     return path
 
 
 def _listed_by_git(folder: Path) -> frozenset[str]:
-    """The files that are tracked or not ignored, the nested repositories, and the folders above them."""
+    """Return the files that are tracked or not ignored, the nested repositories, and the folders above these."""
     done = _git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
     names = done.stdout.split(b"\0")
-    # Unreadable folders are listed, so that the walk reports them. Git names them from the top.
+    # Unreadable folders are listed, so that the walk reports them. git names them from the repository's top.
     if unreadable := _UNREADABLE_FOLDER.findall(done.stderr):
         prefix = _git(folder, "rev-parse", "--show-prefix").stdout.removesuffix(b"\n")
         names += [name.removeprefix(prefix) for name in unreadable]
@@ -70,7 +69,7 @@ def _listed_by_git(folder: Path) -> frozenset[str]:
 
 
 def compile_patterns(lines: Iterable[str]) -> "GitIgnoreSpec":
-    """Raises ValueError for a line that is no pattern."""
+    """Raises ValueError if a line is not a valid pattern."""
     from pathspec import GitIgnoreSpec
 
     try:
@@ -87,67 +86,66 @@ def _is_pattern(line: str) -> bool:
     return True
 
 
-@dataclass(frozen=True)
-class Patterns:
-    """One ignore file, and the folder that its lines start from."""
+class Patterns(NamedTuple):
+    """The patterns of one ignore file, and the folder that they are relative to."""
 
     base: Path
     for_files: "GitIgnoreSpec"
     for_folders: "GitIgnoreSpec"
 
-    def verdict(self, path: Path, is_folder: bool) -> bool | None:
-        """Whether the path is ignored, or None if no line speaks of it."""
-        spec = self.for_folders if is_folder else self.for_files
-        return spec.check_file(path.relative_to(self.base).as_posix()).include
-
 
 def _read_patterns(base: Path, name: str) -> tuple[Patterns, ...]:
-    """As in git, a line that is no pattern matches nothing, and so does a file that is unreadable or a link."""
+    """As in git, an invalid line matches nothing, and neither does a file that is unreadable or a link."""
     path = base / name
     if not os.path.isfile(path) or os.path.islink(path):
         return ()
     try:
-        lines = re.split(r"\r?\n", path.read_bytes().decode("utf-8-sig", errors="surrogateescape"))
+        text = path.read_bytes().decode("utf-8-sig", errors="surrogateescape")
     except OSError:
         return ()
-    # As in git, each entry is judged by itself: to pathspec, `!*/` would also take back the files in a folder.
-    for_files = [line for line in lines if not line.rstrip(" ").endswith("/")]
-    for_folders = [re.sub(r"/ *$", "", line) for line in lines]
-    specs = [compile_patterns(filter(_is_pattern, chosen)) for chosen in (for_files, for_folders)]
-    return (Patterns(base, for_files=specs[0], for_folders=specs[1]),)
+    lines = re.split(r"\r?\n", text)
+    # git judges each file and folder separately. With one list, pathspec would apply `!*/` to files too.
+    for_files = filter(_is_pattern, (line for line in lines if not line.rstrip(" ").endswith("/")))
+    for_folders = filter(_is_pattern, (re.sub(r"/ *$", "", line) for line in lines))
+    return (Patterns(base, compile_patterns(for_files), compile_patterns(for_folders)),)
 
 
-@dataclass(frozen=True)
-class Ignores:
-    """What holds in one folder. A walk must not enter a folder that is ignored."""
+class Ignores(NamedTuple):
+    """The ignore rules in one folder. The caller must not enter a folder that is ignored."""
 
     listed: frozenset[str] = frozenset()
-    """Never ignored."""
+    """The paths that are never ignored."""
     patterns: tuple[Patterns, ...] | None = None
-    """These decide the rest, the nearest last. With None, all the rest is ignored."""
+    """The rules for all other paths, the nearest file last. None means that all other paths are ignored."""
 
-    def covers(self, path: Path, is_folder: bool) -> bool:
+    def covers(self, path: Path, is_folder: bool = False) -> bool:
         if _key(str(path)) in self.listed:
             return False
         if self.patterns is None:
             return True
-        for patterns in reversed(self.patterns):
-            verdict = patterns.verdict(path, is_folder)
-            if verdict is not None:
-                return verdict
+        for base, for_files, for_folders in reversed(self.patterns):
+            spec = for_folders if is_folder else for_files
+            is_ignored = spec.check_file(path.relative_to(base).as_posix()).include
+            if is_ignored is not None:
+                return is_ignored
         return False
 
     def entering(self, folder: Path) -> "Ignores":
         if self.patterns is None:
             return self
-        return replace(self, patterns=self.patterns + _read_patterns(folder, ".gitignore"))
+        return Ignores(self.listed, self.patterns + _read_patterns(folder, ".gitignore"))
 
 
 def top_of(folder: Path) -> Path | None:
     return next((top for top in (folder, *folder.parents) if os.path.exists(top / ".git")), None)
 
 
-def _from_git(folder: Path, real: Path, top: Path) -> Ignores:
+def from_git(folder: Path) -> Ignores:
+    """Return the rules at the start of a walk. If the folder itself is ignored, only its own rules count."""
+    real = Path(os.path.realpath(folder))
+    top = top_of(real)
+    if top is None:
+        return from_files(folder)
     listed = _listed_by_git(folder)
     if real != top:
         relative = f"./{real.relative_to(top).as_posix()}"
@@ -156,24 +154,13 @@ def _from_git(folder: Path, real: Path, top: Path) -> Ignores:
     return Ignores(listed)
 
 
-def _from_files(folder: Path) -> Ignores:
-    top = top_of(folder) or folder
-    ignores, parent = Ignores(patterns=_read_patterns(top, ".git/info/exclude")), top
-    for part in folder.relative_to(top).parts:
-        ignores = ignores.entering(parent)
-        parent /= part
-        if ignores.covers(parent, is_folder=True):
+def from_files(folder: Path) -> Ignores:
+    """Do the same as `from_git`, but without git, so tracked files are not known."""
+    current = top_of(folder) or folder
+    ignores = Ignores(patterns=_read_patterns(current, ".git/info/exclude"))
+    for part in folder.relative_to(current).parts:
+        ignores = ignores.entering(current)
+        current /= part
+        if ignores.covers(current, is_folder=True):
             return Ignores(patterns=())
     return ignores
-
-
-def starting_at(folder: Path) -> tuple[Ignores, str | None]:
-    """The rules for a walk, and why git could not give them. If the folder is ignored, only its own rules count."""
-    real = Path(os.path.realpath(folder))
-    top = top_of(real)
-    if top is None:
-        return _from_files(folder), None
-    try:
-        return _from_git(folder, real, top), None
-    except _GitFailed as error:
-        return _from_files(folder), str(error)

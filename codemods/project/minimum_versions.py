@@ -1,4 +1,4 @@
-"""Each file's floor: `min-torch` and `min-python` in the nearest settings, else what its project declares."""
+"""Finds the minimum torch and Python versions of each file, from the nearest settings or else from its project."""
 
 from collections.abc import Iterable
 from pathlib import Path, PurePath
@@ -7,51 +7,32 @@ from packaging.version import Version
 
 from codemods.findings import Floor
 from codemods.project.bounds import Declared
-from codemods.project.pyproject import settings_in, version_of
+from codemods.project.subprojects import Subprojects
 from codemods.wording import shown
 
 
-class Floors:
-    def __init__(self, root: Path) -> None:
-        """Settings above `root` do not count."""
+class VersionFinder:
+    def __init__(self, subprojects: Subprojects) -> None:
         self.declared = Declared()
-        self.root = root
-        self._set_by_folder: dict[PurePath, Floor] = {}
+        self._subprojects = subprojects
 
-    def __call__(self, path: PurePath) -> Floor:
-        chosen, declared = self._set_in(path.parent), self.declared.of(path)
-        return Floor(chosen.torch or declared.torch.lowest, chosen.python or declared.python.lowest)
-
-    def check_settings(self, paths: Iterable[PurePath]) -> None:
-        """Raise UsageError now, and not in the middle of the analysis."""
-        for path in paths:
-            self._set_in(path.parent)
+    def minimum_of(self, path: PurePath) -> Floor:
+        settings = self._subprojects.settings_in(Path(path.parent))
+        bounds = self.declared.of(path)
+        return Floor(settings.min_torch or bounds.torch.lowest, settings.min_python or bounds.python.lowest)
 
     def notes(self, paths: Iterable[PurePath], min_torch: Version | None) -> list[str]:
-        """What could not be read, or had to be assumed, to find these files' floors."""
+        """Say what could not be read, or had to be assumed, to find the minimum versions of these files."""
         notes = []
         for path in paths:
             bounds = self.declared.of(path)
             for problem in bounds.problems:
-                notes.append(f"cannot read the requirements in {shown(problem.file)}: {problem.reason}")
+                notes.append(f"The requirements in {shown(problem.file)} cannot be read: {problem.reason}.")
             torch = bounds.torch
-            if torch.assumed_because and torch.file and not (min_torch or self._set_in(path.parent).torch):
+            is_set = min_torch or self._subprojects.settings_in(Path(path.parent)).min_torch
+            if torch.assumed_because and torch.file and not is_set:
                 notes.append(
-                    f"{shown(torch.file)} is taken to allow torch {torch.lowest}, since it "
-                    f"{torch.assumed_because}; --min-torch overrules that"
+                    f"The minimum torch version is assumed to be {torch.lowest}, because {shown(torch.file)} "
+                    f"{torch.assumed_because}. Pass --min-torch to set another version."
                 )
         return list(dict.fromkeys(notes))
-
-    def _set_in(self, folder: PurePath) -> Floor:
-        if folder not in self._set_by_folder:
-            is_top = folder in (self.root, folder.parent)
-            outer = Floor() if is_top else self._set_in(folder.parent)
-            own = _set_by(Path(folder))
-            self._set_by_folder[folder] = Floor(own.torch or outer.torch, own.python or outer.python)
-        return self._set_by_folder[folder]
-
-
-def _set_by(folder: Path) -> Floor:
-    table, pyproject = settings_in(folder), folder / "pyproject.toml"
-    torch = version_of("min-torch", table.get("min-torch"), pyproject)
-    return Floor(torch, version_of("min-python", table.get("min-python"), pyproject))

@@ -14,19 +14,16 @@ from codemods.source.text import LINE_END, PythonFile, check_size
 _JSON_TOKEN = re.compile(r"[^\s,:]")
 
 
-class _Kernel(msgspec.Struct):
+class _Language(msgspec.Struct):
     language: str | None = None
-
-
-class _LanguageInfo(msgspec.Struct):
     name: str | None = None
 
 
 class _Metadata(msgspec.Struct):
     """Tools that strip a notebook's metadata may leave any entry out, or set it to null."""
 
-    kernelspec: _Kernel | None = None
-    language_info: _LanguageInfo | None = None
+    kernelspec: _Language | None = None
+    language_info: _Language | None = None
 
 
 class _StoredCell(msgspec.Struct):
@@ -46,8 +43,8 @@ def python_cells(text: str) -> dict[int, str]:
     except (ValueError, msgspec.ValidationError, RecursionError) as error:
         raise SourceError(f"The file is not a version 4 notebook: {error}.") from None
     metadata = document.metadata or _Metadata()
-    kernel = metadata.kernelspec or _Kernel()
-    info = metadata.language_info or _LanguageInfo()
+    kernel = metadata.kernelspec or _Language()
+    info = metadata.language_info or _Language()
     language = kernel.language or info.name or "python"
     if not language.lower().startswith("python"):
         return {}
@@ -68,7 +65,7 @@ def _member_spans(text: str, start: int) -> list[slice]:
 
 def _value_span(text: str, start: int, key: str) -> slice:
     spans = _member_spans(text, start)
-    keys = [json.loads(text[span]) for span in spans[::2]]
+    keys: list[str] = [json.loads(text[span]) for span in spans[::2]]
     return dict(zip(keys, spans[1::2], strict=True))[key]
 
 

@@ -1,37 +1,46 @@
-"""`--verify COMMAND`: a project ends up migrated and tested, or as it was."""
+"""The steps of `--verify`, which leave a project either migrated and tested, or unchanged."""
 
 import sys
 from collections.abc import Callable
 
 from codemods.migration import Migration
+from codemods.project.run import Run, Scan
 from codemods.verify import trial
 from codemods.verify.verification import Outcome, Verification
 from codemods.writing import signals
+from codemods.writing.replacement import forget_bytecode
 from codemods.writing.transaction import Transaction, keep_changes_to
-from opscope_compat.usage import Use
 
 
 class Verifier:
-    def __init__(self, command: str, output: int | None) -> None:
-        """`output` is the descriptor for the command's standard output, if not ours."""
+    def __init__(self, command: str, output: int | None, run: Run, scan: Scan) -> None:
+        """`output` is the file descriptor for the command's standard output, or None to share ours."""
         self._output = output
+        self._run = run
+        self.scan = scan
         self.verification = Verification(command)
-        self.migration = Migration()
-        """Its changes are those that stayed on disk."""
+        self.migration = Migration(errors=scan.errors)
+        """After `verify`, this has only the changes that stayed on disk."""
 
-    def run(self, plan: Callable[[tuple[Use, ...]], Migration]) -> None:
+    def verify(self) -> Verification:
         try:
-            self.verification.outcome = self._outcome(plan)
+            self.verification.outcome = self._outcome()
         except KeyboardInterrupt as interrupt:
             self.verification.signal_number = signals.number_of(interrupt)
+        return self.verification
 
-    def _outcome(self, plan: Callable[[tuple[Use, ...]], Migration]) -> Outcome:
+    def _outcome(self) -> Outcome:
+        if self.scan.errors:
+            return Outcome.NOT_MIGRATED
+        for seed in self.scan.seeds:
+            forget_bytecode(seed)
         with signals.held() as stop_if_asked:
-            before = self._try(stop_if_asked, under_shim=True)
+            before = self._run_command(stop_if_asked, under_shim=True)
             self.verification.under_shim = before
         if before.status != 0:
             return Outcome.FAILED_UNDER_SHIM
-        migration = plan(before.uses)
+        self.scan = self._run.scan()  # the command may have created or edited files
+        migration = self._run.plan(self.scan, before.uses)
         with signals.held() as stop_if_asked:
             self.migration = migration
             self.verification.was_analysed = True
@@ -52,7 +61,7 @@ class Verifier:
         transaction.write()
         if self.migration.errors:
             return Outcome.NOT_MIGRATED
-        after = self._try(stop_if_asked, under_shim=False)
+        after = self._run_command(stop_if_asked, under_shim=False)
         self.verification.without_shim = after
         edited = [replacement for replacement in transaction.swapped if not replacement.is_as_written]
         self.verification.edited = [replacement.path for replacement in edited]
@@ -63,9 +72,9 @@ class Verifier:
         transaction.commit()
         return Outcome.PASSED
 
-    def _try(self, stop_if_asked: Callable[[], None], under_shim: bool) -> trial.Trial:
+    def _run_command(self, stop_if_asked: Callable[[], None], under_shim: bool) -> trial.Trial:
         command = self.verification.command
-        print(f"Running {'under' if under_shim else 'without'} the shim: {command}", file=sys.stderr)
+        mode = "under" if under_shim else "without"
         sys.stdout.flush()
-        sys.stderr.flush()
+        print(f"Running `{command}` {mode} the shim.", file=sys.stderr, flush=True)
         return trial.run(command, under_shim, self._output, stop_if_asked)

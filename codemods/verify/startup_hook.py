@@ -1,6 +1,6 @@
 """Records what each Python process of --verify's command did, as marker files beside a copy of this file.
 
-It may run in any Python 3, with or without opscope.
+This code may run in any Python 3, with or without opscope.
 """
 
 import contextlib
@@ -16,7 +16,7 @@ _here = os.path.dirname(os.path.abspath(__file__))
 
 
 def _mark(name: str) -> None:
-    with contextlib.suppress(OSError):  # a daemon may outlive the folder
+    with contextlib.suppress(OSError):  # a daemon may still run after the folder is deleted
         open(os.path.join(_here, name), "a").close()
 
 
@@ -27,9 +27,10 @@ class _NoticePatches:
 
 
 def _spare_strict_commands() -> None:
-    """Where warnings are errors, the command must not fail on those that only our being there causes."""
-    package, warner = sys.modules["opscope_compat"], sys.modules["opscope_compat.warnings"]
-    package.__doc__ = "PYTEST_DONT_REWRITE"  # else pytest warns that its plugin was imported too early
+    """Keep a command that treats warnings as errors from failing on warnings that only `--verify` causes."""
+    # Without this marker, pytest warns that its plugin was imported too early.
+    sys.modules["opscope_compat"].__doc__ = "PYTEST_DONT_REWRITE"
+    warner = sys.modules["opscope_compat.warnings"]
     warn_at = warner._warn_at
 
     def warn_without_raising(*arguments: object) -> None:

@@ -1,4 +1,4 @@
-"""One run of the user's command, under the shim or without it."""
+"""Runs the user's command once, under the shim or without it."""
 
 import os
 import shutil
@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from codemods.project.pyproject import UsageError
+from codemods.project.settings import UsageError
 from codemods.verify import startup_hook
 from codemods.writing.signals import Interrupted
 from opscope.startup.python_path import HOOK_NAME, hooks_in, with_hooks
@@ -32,7 +32,7 @@ class Trial:
 
 
 def _environment(scratch: Path, record: Path | None) -> dict[str, str]:
-    """The migrator may itself have been started under the shim, perhaps that of another install."""
+    """First remove any shim: the migrator itself may have been started under one, even from another install."""
     environment = dict(os.environ)
     environment.pop(usage.RECORD_VARIABLE, None)
     python_path = environment.get("PYTHONPATH", "")
@@ -45,10 +45,10 @@ def _environment(scratch: Path, record: Path | None) -> dict[str, str]:
 
 
 def _stop(process: subprocess.Popen[bytes], number: int) -> None:
-    """Pass the signal on to all that the command started, and end what ignores it: none may outlive the undo."""
+    """Signal every process of the command, and kill those that go on. All must end before files are put back."""
     if os.name == "posix":
         deadline = time.monotonic() + _SECONDS_TO_STOP
-        with suppress(ProcessLookupError, PermissionError):  # nobody is left
+        with suppress(ProcessLookupError, PermissionError):  # no process is left
             os.killpg(process.pid, number)
             while time.monotonic() < deadline:
                 time.sleep(_POLL_SECONDS)
@@ -72,7 +72,7 @@ def _wait(process: subprocess.Popen[bytes], stop_if_asked: Callable[[], None]) -
 
 
 def run(command: str, under_shim: bool, output: int | None, stop_if_asked: Callable[[], None]) -> Trial:
-    """`output` is the descriptor for the command's standard output, if not ours. Call it with signals held."""
+    """Run the command and return what it did. Call this inside `signals.held()`."""
     stop_if_asked()
     try:
         with tempfile.TemporaryDirectory(prefix="opscope-verify-", ignore_cleanup_errors=True) as folder:
@@ -98,4 +98,6 @@ def run(command: str, under_shim: bool, output: int | None, stop_if_asked: Calla
                 uses=tuple(usage.read_record(record)),
             )
     except (OSError, ValueError) as error:
-        raise UsageError(f"--verify cannot run the command and record it: {error}") from None
+        raise UsageError(
+            f"--verify cannot run the command and record it: {str(error).rstrip('.')}."
+        ) from None

@@ -1,6 +1,7 @@
-"""What came of `--verify`, and how that is said."""
+"""The result of `--verify`, as sentences and as JSON."""
 
 import signal
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import PurePath
@@ -27,6 +28,20 @@ def _named(paths: list[PurePath]) -> str:
     return ", ".join(map(shown, paths))
 
 
+def _doubt(under_shim: Trial) -> str | None:
+    """Return a warning if the run under the shim proves little."""
+    if not under_shim.python_ran:
+        return (
+            "The shim never loaded. The command started no Python, or its Python did not get the migrator's "
+            "PYTHONPATH. That happens with -E, -I, tox, a container, or a command that replaces PYTHONPATH."
+        )
+    if not under_shim.shim_loaded:
+        return "The shim never loaded, because the command's Python has no opscope. Install opscope there."
+    if under_shim.status == 0 and not under_shim.uses:
+        return "No use of the old API ran under the shim, so the command may not test the migrated code."
+    return None
+
+
 @dataclass
 class Verification:
     command: str
@@ -38,15 +53,16 @@ class Verification:
     put_back: list[PurePath] = field(default_factory=list)
     not_put_back: list[PurePath] = field(default_factory=list)
     edited: list[PurePath] = field(default_factory=list)
-    """Rewritten files that changed again while the command ran."""
+    """The rewritten files that changed again while the command ran."""
     edits_set_aside: dict[PurePath, PurePath] = field(default_factory=dict)
 
     @property
     def failure_status(self) -> int | None:
+        """The exit status, or None if the verification passed."""
         if self.outcome is Outcome.PASSED:
             return None
         if self.signal_number == signal.SIGINT:
-            return 130
+            return 128 + signal.SIGINT
         if self.not_put_back or self.outcome in (Outcome.FAILED_UNDER_SHIM, Outcome.NOT_MIGRATED):
             return 2
         return 1
@@ -55,7 +71,7 @@ class Verification:
         command = f"`{self.command}`"
         if self.outcome is Outcome.PASSED:
             if self.without_shim and self.without_shim.torch_patched:
-                return f"{command} passes, but it turns the shim on itself: take that out, and verify again."
+                return f"{command} passes, but it turns on the shim itself. Remove that, and verify again."
             if self.under_shim and not self.under_shim.shim_loaded:
                 return f"Verified: {command} passes without the shim."
             return f"Verified: {command} passes under the shim, and now without it."
@@ -65,45 +81,32 @@ class Verification:
         elif self.outcome is Outcome.FAILED_WITHOUT_SHIM and self.without_shim:
             cause = f"{command} fails without the shim ({_ending(self.without_shim)})"
         elif self.outcome is Outcome.NOT_MIGRATED:
-            cause = "some files could not be processed; fix them, or pass --exclude"
+            cause = "some files could not be processed. Fix them, or skip them with --exclude"
         elif self.outcome is Outcome.UNDONE_BY_COMMAND:
-            cause = f"{command} writes the old code back; migrate what generates it, or pass --exclude"
+            cause = f"{command} writes the old code back. Migrate the code's generator, or use --exclude"
         else:
             cause = "the run was interrupted"
         return f"Not verified: {cause}. {self._state_of_files()}"
 
     def _state_of_files(self) -> str:
         if self.not_put_back:
-            return f"Could not put back {_named(self.not_put_back)}."
+            return f"The migrator could not put back {_named(self.not_put_back)}."
         if self.put_back:
-            return f"Put {counted(len(self.put_back), 'file')} back, so nothing is changed."
+            return f"The migrator put {counted(len(self.put_back), 'file')} back, so nothing is changed."
         return "Nothing was written."
 
-    def _doubt(self) -> str | None:
-        trial = self.under_shim
-        if trial is None:
-            return None
-        if not trial.python_ran:
-            return (
-                "The shim never loaded: the command started no Python, or one that does not get our PYTHONPATH "
-                "(it is replaced, or hidden by -E, -I, tox or a container)."
-            )
-        if not trial.shim_loaded:
-            return "The shim never loaded: the command's Python has no opscope. Install it there."
-        if trial.status == 0 and not trial.uses:
-            return "No old use ran under the shim, so the command may not reach the code that is migrated."
-        return None
-
-    def sentences(self) -> list[str]:
-        said = [self._doubt()]
+    def sentences(self) -> Iterator[str]:
+        if self.under_shim and (doubt := _doubt(self.under_shim)):
+            yield doubt
         if self.edited:
-            said.append(f"Changed again while the command ran: {_named(self.edited)}.")
+            yield f"These files changed again while the command ran: {_named(self.edited)}."
         for path, copy in self.edits_set_aside.items():
-            said.append(f"The edited version of {shown(path)} is kept as {shown(copy)}.")
-        return [sentence for sentence in (*said, self._verdict()) if sentence]
+            yield f"The edited version of {shown(path)} is saved as {shown(copy)}."
+        yield self._verdict()
 
     def as_json(self) -> dict[str, Any]:
-        before, after = self.under_shim, self.without_shim
+        before = self.under_shim
+        after = self.without_shim
         return {
             "command": self.command,
             "outcome": self.outcome.value,

@@ -1,4 +1,4 @@
-"""One file's change, in steps: prepare it, swap it in, then keep it or take it back."""
+"""Changes one file in steps: write a draft and a backup, swap the draft in, then keep it or undo it."""
 
 import glob
 import os
@@ -10,7 +10,8 @@ from pathlib import Path, PurePath
 
 from codemods.findings import SourceError
 
-_LONGEST_NAME = 230  # with our additions, within the 255 bytes of most file systems
+_LONGEST_NAME = 230  # leaves room for our suffix within the 255 bytes that most file systems allow
+_WRITE_PERMISSIONS = 0o222
 
 
 def _beside(target: str, role: str) -> str:
@@ -21,19 +22,20 @@ def _beside(target: str, role: str) -> str:
 
 
 def unfinished_change(target: str) -> str | None:
-    """What a run that was killed left beside this file, and what to do about it."""
-    backup, draft = _beside(target, "old"), _beside(target, "new")
+    """Return how to recover, if a killed run left a draft or a backup beside this file."""
+    backup = _beside(target, "old")
+    draft = _beside(target, "new")
     left = [os.path.basename(path) for path in (backup, draft) if os.path.lexists(path)]
     if not left:
         return None
-    cause = "another run is changing it, or was killed while it did"
+    cause = "Another run is changing this file, or was killed while it did."
     if os.path.lexists(draft):
-        return f"{cause}; it is unchanged, so delete {' and '.join(left)}"
-    return f"{cause}; move {left[0]} over it to undo that, or delete it to keep the change"
+        return f"{cause} The file is unchanged, so delete {' and '.join(left)}."
+    return f"{cause} To undo the change, move {left[0]} over the file. To keep it, delete {left[0]}."
 
 
 def forget_bytecode(source: PurePath) -> None:
-    """Python trusts a .pyc whose source has the same size and second, and some without looking at all."""
+    """Delete the file's .pyc files. Python checks them only by size and time in seconds, or not at all."""
     folders = [Path(source.parent, "__pycache__")]
     if prefix := os.environ.get("PYTHONPYCACHEPREFIX"):
         folders.append(Path(prefix, *source.parent.parts[1:]))
@@ -44,7 +46,7 @@ def forget_bytecode(source: PurePath) -> None:
 
 
 def _date_after(path: Path, replaced: os.stat_result) -> None:
-    """Date it now, for build tools, and never so that it passes for the file it replaces in a cache out of reach."""
+    """Set the file's time to now, or a second later if a cache would mistake it for the file that it replaces."""
     now = time.time()
     if int(now) == int(replaced.st_mtime) and path.stat().st_size == replaced.st_size:
         now = int(now) + 1
@@ -53,13 +55,15 @@ def _date_after(path: Path, replaced: os.stat_result) -> None:
 
 
 class Replacement:
-    """A symbolic link keeps pointing at the file, and its mode and owner stay.
+    """The change of one file. Its mode, its owner and symbolic links to it stay the same.
 
-    Other hard links keep the old content: they may be a package cache or a snapshot.
+    Other hard links keep the old content, because they may be a package cache or a snapshot.
     """
 
     def __init__(self, path: PurePath, old: bytes, new: bytes) -> None:
-        self.path, self._old, self._new = path, old, new
+        self.path = path
+        self._old = old
+        self._new = new
         self._target = Path(os.path.realpath(path))
         self._draft = Path(_beside(str(self._target), "new"))
         self._backup = Path(_beside(str(self._target), "old"))
@@ -82,7 +86,7 @@ class Replacement:
 
     def check_unchanged(self) -> None:
         if not self.is_as_before:
-            raise SourceError("it changed while the migrator ran, so it is left as it is")
+            raise SourceError("The file is not migrated, because it changed while the migrator ran.")
 
     def _create(self, path: Path, content: bytes) -> None:
         with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
@@ -90,18 +94,18 @@ class Replacement:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        with suppress(OSError, AttributeError):  # only root may give a file away, but the group may still do
+        with suppress(OSError, AttributeError):  # only root may set the owner, so set the group first
             os.chown(path, -1, self._old_status.st_gid)
             os.chown(path, self._old_status.st_uid, -1)
         path.chmod(stat.S_IMODE(self._old_status.st_mode))
 
     def stage(self) -> None:
-        """Take all the disk space that the swap and its undoing need."""
+        """Write the draft and the backup, so that neither `swap` nor `undo` needs more disk space."""
         self.check_unchanged()
         try:
             self._old_status = self._target.stat()
-            if not self._old_status.st_mode & 0o222 or not os.access(self._target, os.W_OK):
-                raise SourceError("cannot write it: it is read-only")
+            if not self._old_status.st_mode & _WRITE_PERMISSIONS or not os.access(self._target, os.W_OK):
+                raise SourceError("The file cannot be written, because it is read-only.")
             self._create(self._draft, self._new)
             _date_after(self._draft, self._old_status)
             self._new_status = self._draft.stat()
@@ -111,13 +115,13 @@ class Replacement:
             except OSError:  # a file system with no hard links
                 self._create(self._backup, self._old)
         except OSError as error:
-            raise SourceError(f"cannot write it: {error.strerror}") from None
+            raise SourceError(f"The file cannot be written: {error.strerror}.") from None
 
     def swap(self) -> None:
         try:
             os.replace(self._draft, self._target)
         except OSError as error:
-            raise SourceError(f"cannot write it: {error.strerror}") from None
+            raise SourceError(f"The file cannot be written: {error.strerror}.") from None
         self._made.remove(self._draft)
         self.is_swapped = True
 
@@ -128,7 +132,8 @@ class Replacement:
     def _set_edits_aside(self) -> Path | None:
         if self._content() in (None, self._old, self._new):
             return None
-        copy, number = Path(_beside(str(self._target), "edited")), 1
+        copy = Path(_beside(str(self._target), "edited"))
+        number = 1
         while os.path.lexists(copy):
             number += 1
             copy = Path(_beside(str(self._target), f"edited-{number}"))
@@ -136,21 +141,21 @@ class Replacement:
         return copy
 
     def undo(self) -> Path | None:
-        """Put the old file back. If someone edited the new one, say where their version now is."""
+        """Put the old file back. If someone edited the new file, return where their version is saved."""
         try:
-            if not self._backup.exists():  # a `git clean` took it
+            if not self._backup.exists():  # `git clean` may have deleted it
                 self._target.parent.mkdir(parents=True, exist_ok=True)
                 self._create(self._backup, self._old)
         except OSError as error:
-            raise SourceError(f"cannot put it back: {error.strerror}") from None
-        self._made.discard(self._backup)  # from here on it is the only copy, and must outlive a failure
+            raise SourceError(f"The file cannot be put back: {error.strerror}.") from None
+        self._made.discard(self._backup)  # it is now the only original, so `clean_up` must leave it
         try:
             edits = self._set_edits_aside()
             _date_after(self._backup, self._new_status)
             os.replace(self._backup, self._target)
         except OSError as error:
             raise SourceError(
-                f"cannot put it back: {error.strerror}; the original is beside it, as {self._backup.name}"
+                f"The file cannot be put back: {error.strerror}. The original is beside it, as {self._backup.name}."
             ) from None
         self.is_swapped = False
         self.forget_bytecode()
@@ -160,6 +165,6 @@ class Replacement:
         # The draft goes last: a backup with no draft means that the file was swapped.
         for path in (self._backup, self._draft):
             if path in self._made:
-                with suppress(OSError):  # the next run names what is left
+                with suppress(OSError):  # the next run reports what is left
                     path.unlink()
         self._made.clear()

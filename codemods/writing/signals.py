@@ -1,4 +1,4 @@
-"""Ctrl-C and its relatives: as an exception, or held until the files are in a state to be left."""
+"""Handles Ctrl-C and similar signals: raises them as an exception, or delays them until it is safe to stop."""
 
 import signal
 import threading
@@ -26,7 +26,7 @@ def _handled_by(handler: Callable[[int], None]) -> Iterator[None]:
     try:
         if threading.current_thread() is threading.main_thread():
             for number in STOPPING:
-                if signal.getsignal(number) not in (signal.SIG_IGN, None):  # as under nohup
+                if signal.getsignal(number) not in (signal.SIG_IGN, None):  # nohup ignores SIGHUP
                     previous[number] = signal.signal(number, lambda received, _: handler(received))
         yield
     finally:
@@ -44,7 +44,7 @@ def raised() -> AbstractContextManager[None]:
 
 @contextmanager
 def held() -> Iterator[Callable[[], None]]:
-    """Gives a function that raises Interrupted if a signal has come. One after its last call is too late to count."""
+    """Yield a function that raises Interrupted if a signal has arrived. A signal after its last call is ignored."""
     received: list[int] = []
 
     def stop_if_asked() -> None:

@@ -4,20 +4,21 @@ from collections.abc import Callable
 from pathlib import Path, PurePath
 
 from codemods.findings import SourceError
-from codemods.migration import Migration
+from codemods.migration import Migration, held_back_by
 from codemods.wording import shown
 from codemods.writing import signals
 from codemods.writing.replacement import Replacement
 
 
 class Transaction:
-    """Unless `commit` is called, leaving the block puts every file back. Use it with signals held.
+    """Leaving the block puts every file back, unless `commit` was called. Use this inside `signals.held()`.
 
-    What could not be written moves from the migration's changes and findings to its errors.
+    A file that could not be written moves from the migration's changes and findings to its errors.
     """
 
     def __init__(self, migration: Migration, stop_if_asked: Callable[[], None]) -> None:
-        self._migration, self._stop_if_asked = migration, stop_if_asked
+        self._migration = migration
+        self._stop_if_asked = stop_if_asked
         self._by_path = {
             path: Replacement(path, old, new) for path, (old, new) in sorted(migration.changed.items())
         }
@@ -35,16 +36,17 @@ class Transaction:
         finally:
             for replacement in self._by_path.values():
                 replacement.clean_up()
-            self._forget_unwritten()
+            keep_changes_to({replacement.path for replacement in self.swapped}, self._migration)
 
     @property
     def swapped(self) -> list[Replacement]:
         return [replacement for replacement in self._by_path.values() if replacement.is_swapped]
 
     def write(self) -> None:
-        linked = self._migration.linked
-        alone = self._by_path.keys() - {path for paths in linked for path in paths}
-        for paths in sorted([*map(sorted, linked), *([path] for path in alone)]):
+        groups = [sorted(paths) for paths in self._migration.linked]
+        linked = {path for paths in groups for path in paths}
+        groups += [[path] for path in self._by_path if path not in linked]
+        for paths in sorted(groups):
             self._write_together(paths)
 
     def commit(self) -> None:
@@ -62,13 +64,10 @@ class Transaction:
         self._undo([replacement for replacement in group if replacement.is_swapped])
         for replacement in group:
             replacement.clean_up()  # on a full disk, the next files can use the space
-            errors.setdefault(
-                replacement.path,
-                f"left as it is, since it must change together with {shown(culprit)}, which could not",
-            )
+            errors.setdefault(replacement.path, held_back_by(shown(culprit)))
 
     def _swap_all(self, group: list[Replacement]) -> PurePath | None:
-        """Gives the file that failed. The renames come last and back to back, which leaves a kill little room."""
+        """Return the file that failed, if any. All renames come last, so that a kill is unlikely to split them."""
         for step in (Replacement.stage, Replacement.check_unchanged, Replacement.swap):
             for replacement in group:
                 self._stop_if_asked()
@@ -90,12 +89,9 @@ class Transaction:
             if edits is not None:
                 self.edits_set_aside[replacement.path] = edits
 
-    def _forget_unwritten(self) -> None:
-        keep_changes_to({replacement.path for replacement in self.swapped}, self._migration)
-
 
 def keep_changes_to(written: set[PurePath], migration: Migration) -> None:
-    """Make the migration say what is on disk."""
+    """Remove from the migration all changes that are not on disk."""
     migration.changed = {path: change for path, change in migration.changed.items() if path in written}
     migration.torch_needed = {
         path: version for path, version in migration.torch_needed.items() if path in written
@@ -105,7 +101,7 @@ def keep_changes_to(written: set[PurePath], migration: Migration) -> None:
 
 
 def write_all(migration: Migration) -> None:
-    """An interrupt leaves every file as it was."""
+    """Write the migration. After an interrupt, every file is as it was."""
     with signals.held() as stop_if_asked, Transaction(migration, stop_if_asked) as transaction:
         transaction.write()
         transaction.commit()

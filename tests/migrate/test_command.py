@@ -7,7 +7,11 @@ import sys
 
 import pytest
 
-from codemods.cli import main, settings
+from codemods.cli import main
+from codemods.cli.arguments import make_parser
+from codemods.cli.terminal import with_progress
+from codemods.project import settings
+from codemods.project.run import Run
 from support import python, write
 
 OLD = "from torch.autograd.profiler import record_function\n"
@@ -98,7 +102,7 @@ def test_a_full_disk_leaves_the_old_file(tmp_path):
 
     command = [sys.executable, "-B", "-m", "compat.migrate", "."]
     done = subprocess.run(command, preexec_fn=limit_file_size, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (2, "error: a.py: cannot write it: File too large\n")
+    assert (done.returncode, done.stderr) == (2, "error: a.py: The file cannot be written: File too large.\n")
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"a.py": OLD}
 
 
@@ -172,6 +176,28 @@ def test_settings_in_pyproject(tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"[tool.opscope.migrate]\nexclude = 'a.py'", "Expected `array`, got `str` - at `$.exclude`"),
+        (b"[tool.opscope.migrate]\nmin-torch = 2.4", "got `float` - at `$.min-torch`"),
+        (b"[tool.opscope.migrate]\nto = 'jax'", "cannot be 'jax'"),
+        (b"[tool]\nopscope = 1", "opscope must be a table"),
+        ("[tool.opscope.migrate]".encode("utf-16"), "cannot be read: 'utf-8' codec"),
+    ],
+)
+def test_wrong_settings_are_usage_errors(content, cause, tmp_path, capsys):
+    write(tmp_path, {"pyproject.toml": content})
+    with pytest.raises(SystemExit):
+        main(["."])
+    assert cause in capsys.readouterr().err
+
+
+def test_settings_with_a_bom_and_crlf(tmp_path, capsys):
+    write(tmp_path, {"pyproject.toml": b"\xef\xbb\xbf[tool.opscope.migrate]\r\nexclude = ['a.py']\r\n"})
+    assert changed(capsys, ".") == []
+
+
+@pytest.mark.parametrize(
     "requirements",
     [
         {"pyproject.toml": '[project]\ndependencies = ["numpy", "torch>=1.13,<3"]'},
@@ -193,7 +219,7 @@ def test_json_github_and_explain(tmp_path, capsys):
     main([".", "--check", "--format", "json"])
     report = json.loads(capsys.readouterr().out)
     (finding,) = report["findings"]
-    assert finding.pop("message").endswith("torch.profiler.record_function")
+    assert finding.pop("message").endswith("replaced with torch.profiler.record_function.")
     assert finding == {
         "path": "a,%.py",
         "line": 1,
@@ -264,21 +290,23 @@ def test_under_libcst_tool(tmp_path):
     assert (tmp_path / "a.py").read_text() == NEW
 
 
-def test_no_file_is_passed_over_in_silence(tmp_path, capsys):
+def test_no_file_is_skipped_in_silence(tmp_path, capsys):
     old_mac = b"// a\r#include <torch/csrc/autograd/profiler_utils.h>\r"
     write(tmp_path, {"UPPER.PY": OLD, "notes.md": OLD, "mac.cpp": old_mac})
     assert main([".", "notes.md"]) == 2
     assert [(tmp_path / name).read_text() for name in ("UPPER.PY", "notes.md")] == [NEW, OLD]
     out, errors = capsys.readouterr()
     assert "1 could not be processed" in out
-    assert "skipped notes.md" in errors
+    assert "notes.md is skipped" in errors
     assert "mac.cpp: its lines end in a bare CR" in errors
 
 
 def test_kept_findings_are_listed_on_request(tmp_path, capsys):
     write(tmp_path, {"a.py": OLD.strip() + "  # opscope: ignore\n"})
     main(["."])
-    assert capsys.readouterr().out == "0 of 1 file changed; 1 kept (--show-kept lists them).\n"
+    assert capsys.readouterr().out == (
+        "0 of 1 file changed. Findings: 1 kept. Pass --show-kept to list the kept findings.\n"
+    )
     assert changed(capsys, ".") == ["a.py"]
     main([".", "--show-kept"])
     listed = capsys.readouterr().out
@@ -297,11 +325,11 @@ def test_the_summary_states_needs_and_caps(tmp_path, capsys):
     main(["sub", "--min-torch", "2.4"])
     assert capsys.readouterr().out.splitlines()[-2:] == [
         "The new code needs torch 2.4 or newer and Python 3.10 or newer.",
-        "sub/requirements.txt caps torch at <2, which rules out what the new code needs: raise it.",
+        "sub/requirements.txt limits torch to <2. The new code needs a newer version, so raise this limit.",
     ]
 
 
-def test_the_nearest_setting_gives_the_floor_and_flags_overrule_it(tmp_path, capsys):
+def test_the_nearest_setting_gives_the_minimum_and_flags_overrule_it(tmp_path, capsys):
     write(
         tmp_path,
         {
@@ -312,16 +340,14 @@ def test_the_nearest_setting_gives_the_floor_and_flags_overrule_it(tmp_path, cap
         },
     )
 
-    def floors(*flags):
-        arguments = settings.make_parser().parse_args(flags)
-        settings.settle(arguments, tmp_path)
-        options = settings.options_of(arguments, tmp_path)
+    def minimums(*flags):
+        chosen = settings.load(tmp_path, vars(make_parser().parse_args(flags)))
+        options = Run([tmp_path], tmp_path, chosen, 1, with_progress).options
         each = [options.at(tmp_path / name) for name in ("a.py", "aged/a.py", "set/deep/a.py")]
-        return [f"{one.min_torch} {one.min_python}" for one in each]
+        return [f"{file.min_torch} {file.min_python}" for file in each]
 
-    assert floors() == ["2.5 3.11", "1.12.1 3.11", "2.1 3.9"]
-    assert floors("--min-torch", "2.4", "--min-python", "3.12") == ["2.4 3.12"] * 3
-    assert str(settings.required_torch(tmp_path / "aged")) == "1.12.1"
+    assert minimums() == ["2.5 3.11", "1.12.1 3.11", "2.1 3.9"]
+    assert minimums("--min-torch", "2.4", "--min-python", "3.12") == ["2.4 3.12"] * 3
     write(tmp_path, {"set/a.py": "", "set/pyproject.toml": "[tool.opscope.migrate]\nmin-torch = 'new'"})
     with pytest.raises(SystemExit):
         main(["."])
@@ -334,7 +360,8 @@ def test_github_gets_failures_cells_and_paths_from_the_checkout(tmp_path, monkey
     monkeypatch.setenv("GITHUB_WORKSPACE", str(tmp_path))
     assert main([".", "--check", "--format", "github"]) == 2
     error, notice = capsys.readouterr().out.splitlines()[:2]
-    assert error.startswith("::error file=sub/bad.py,title=not processed::cannot parse line 2")
+    python = f"Python 3.{sys.version_info.minor}"
+    assert error.startswith(f"::error file=sub/bad.py,title=not processed::{python} cannot parse line 2")
     assert notice.startswith("::notice file=sub/n.ipynb,title=rewritten [record-function]::cell 2, line 1: ")
     assert main([".", "--verify", "exit 3", "--format", "github"]) == 2
     assert capsys.readouterr().out.startswith("::error title=not verified::")
@@ -357,7 +384,10 @@ def test_the_status_holds_when_the_report_cannot_be_written(unbuffered, tmp_path
         assert run(closed, "-")[0] == 2
     assert (tmp_path / "a.py").read_text() == NEW
     with open(os.devnull, "rb") as unwritable:
-        assert run(unwritable, ".") == (2, "error: the run could not finish: [Errno 9] Bad file descriptor\n")
+        assert run(unwritable, ".") == (
+            2,
+            "error: The run could not finish: [Errno 9] Bad file descriptor.\n",
+        )
 
 
 def test_scripts_with_no_suffix_are_found_by_their_first_line(tmp_path):
@@ -381,7 +411,8 @@ def test_excludes_hold_wherever_the_run_starts(tmp_path, capsys):
     assert changed(capsys, "one/made.py") == []
     assert changed(capsys, "a.py", "two/vendor/a.py") == ["a.py"]
     main([".", "--check"])
-    assert "two/pyproject.toml sets to, which counts only in a run on two alone" in capsys.readouterr().err
+    note = capsys.readouterr().err
+    assert "two/pyproject.toml sets 'to', which this run does not use" in note and "on two alone" in note
     main([".", "--check", "--to", "torch"])
     assert capsys.readouterr().err == ""
 
@@ -397,7 +428,7 @@ def test_each_subproject_is_told_its_own_needs(tmp_path, capsys):
     main(["aged", "fresh"])
     assert capsys.readouterr().out.splitlines()[-3:] == [
         "In aged, the new code needs torch 1.8.1 or newer.",
-        "Add opscope to fresh's dependencies: the new code imports it.",
+        "Add opscope to fresh's dependencies, because the new code imports it.",
         "In fresh, the new code needs torch 2.4 or newer and Python 3.10 or newer.",
     ]
 
@@ -406,5 +437,5 @@ def test_a_link_out_of_the_project_is_followed_only_if_named(tmp_path, capsys):
     write(tmp_path, {"own/.git": ""})
     (tmp_path / "own/link.py").symlink_to("../a.py")
     assert (main(["own"]), (tmp_path / "a.py").read_text()) == (0, OLD)
-    assert "skipped own/link.py: it links out of the project" in capsys.readouterr().err
+    assert "own/link.py is skipped, because it links to a file outside" in capsys.readouterr().err
     assert (main(["own/link.py"]), (tmp_path / "a.py").read_text()) == (0, NEW)

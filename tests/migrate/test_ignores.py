@@ -3,7 +3,8 @@ import subprocess
 import pytest
 
 from codemods.cli import main
-from codemods.project.files import Finder
+from codemods.project.finder import Finder
+from codemods.project.subprojects import Subprojects
 from support import write
 
 
@@ -22,7 +23,7 @@ def git(*words):
 
 
 def found(root, *names):
-    paths = Finder(root, []).find([root / name for name in names or ["."]])
+    paths = Finder([root / name for name in names or ["."]], Subprojects(root), []).find().values()
     return sorted(path.relative_to(root).as_posix() for path in paths)
 
 
@@ -84,7 +85,7 @@ def test_without_git_the_rules_mean_the_same(rules, tmp_path, monkeypatch):
 def test_a_missing_git_and_a_bad_exclude_are_named(monkeypatch, capsys):
     monkeypatch.setenv("PATH", "")
     assert main(["."]) == 0
-    assert "git cannot list . (it is not installed)" in capsys.readouterr().err
+    assert "git cannot list the files in . (it is not installed)" in capsys.readouterr().err
     with pytest.raises(SystemExit):
         main([".", "--exclude", "venv\\"])
     assert "exclude takes patterns" in capsys.readouterr().err

@@ -72,7 +72,7 @@ def test_an_interrupt_stops_the_command_and_puts_files_back(name, status, tmp_pa
     start = f"import signal, codemods.cli as cli; signal.signal(signal.SIG{name}, signal.SIG_DFL); exit(cli.main())"
     command = f"{IF_OLD} || {{ kill -{name} $PPID; exec sleep 1000; }}"
     done = python("-c", start, ".", "--verify", command, status=status)
-    assert "interrupted. Put 1 file back" in done.stdout
+    assert "interrupted. The migrator put 1 file back" in done.stdout
     assert contents(tmp_path) == {"a.py": OLD}
 
 
@@ -113,9 +113,9 @@ def test_no_run_sees_stale_bytecode(tmp_path, capfd):
 
 def test_weak_evidence_is_named(verify, tmp_path, tmp_path_factory, monkeypatch):
     assert "started no Python" in verify("true")[1]["message"]
-    assert "No old use ran" in verify(f"{PYTHON} -c pass")[1]["message"]
+    assert "No use of the old API ran" in verify(f"{PYTHON} -c pass")[1]["message"]
     patches = "import opscope_compat, torch; opscope_compat.install()"
-    assert "turns the shim on itself" in verify(f"{PYTHON} -c '{patches}'")[1]["message"]
+    assert "turns on the shim itself" in verify(f"{PYTHON} -c '{patches}'")[1]["message"]
     bare = tmp_path_factory.mktemp("bare")
     python("-m", "venv", "--without-pip", bare)
     monkeypatch.delitem(os.environ, "PYTHONPATH", raising=False)

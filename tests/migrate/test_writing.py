@@ -35,7 +35,7 @@ def before_call(monkeypatch, function, name, action):
     real = getattr(os, function)
 
     def wrapper(*arguments):
-        if any(isinstance(one, str | PurePath) and name in PurePath(one).name for one in arguments):
+        if any(isinstance(path, str | PurePath) and name in PurePath(path).name for path in arguments):
             action()
         return real(*arguments)
 
@@ -97,6 +97,6 @@ def test_the_run_after_a_kill_says_how_to_recover(migration, tmp_path, capsys):
     run_code(program, status=-9)
     assert main(["."]) == 2
     first, second = capsys.readouterr().err.splitlines()
-    assert "move .a.py.opscope-old over it" in first
+    assert "move .a.py.opscope-old over the file" in first
     assert "delete .b.py.opscope-old and .b.py.opscope-new" in second
     assert (tmp_path / ".a.py.opscope-old").read_text() == "old"

@@ -118,13 +118,14 @@ def _alternatives(
     for choice in choices:
         if _CLAUSE.sub("", choice):
             raise InvalidSpecifier(f"{text!r} is not a range of versions of {package}")
-        clauses = [_in_pip_notation(*clause, bare_is_prefix) for clause in _CLAUSE.findall(choice)]
+        clauses = [_in_pip_notation(clause, bare_is_prefix) for clause in _CLAUSE.finditer(choice)]
         versions = specifier_set(",".join(clauses))
         declarations.append(Declaration(package, versions, file, is_conditional or len(choices) > 1))
     return declarations
 
 
-def _in_pip_notation(operator: str, version: str, bare_is_prefix: bool) -> str:
+def _in_pip_notation(clause: re.Match[str], bare_is_prefix: bool) -> str:
+    operator, version = clause.groups("")
     number = version.rstrip(".*")
     if not number:
         return ""
