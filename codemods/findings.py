@@ -25,7 +25,7 @@ class Status(Enum):
 class Finding:
     path: PurePath
     cell: int
-    """In a notebook, from 1; else 0."""
+    """The number of the notebook's cell, from 1. It is 0 for other files."""
     line: int
     column: int
     rule: str
@@ -35,7 +35,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Floor:
-    """The oldest torch and Python that some code runs on, where that is known."""
+    """The minimum versions of torch and Python that some code supports, or None where they are not known."""
 
     torch: Version | None = None
     python: Version | None = None
@@ -50,13 +50,13 @@ class Options:
     usage: tuple[Use, ...] = ()
     min_python: Version | None = None
     floor_of: Callable[[PurePath], Floor] | None = None
-    """What a file's own project declares. `min_torch` and `min_python` overrule it."""
+    """Gives the minimum versions that a file's project declares. `min_torch` and `min_python` override them."""
     root: PurePath | None = None
-    """Messages name files from this folder."""
+    """Paths in messages are relative to this folder."""
     fast_profiler: bool = False
 
     def at(self, path: PurePath) -> "Options":
-        """The options that hold for one file."""
+        """Return the options for one file, with the minimum versions of its project filled in."""
         if self.floor_of is None:
             return self
         floor = self.floor_of(path)
@@ -68,11 +68,11 @@ class Options:
         )
 
     def allows(self, since: str) -> bool:
-        """Whether the project's oldest torch has what came in version `since`."""
+        """Whether new code may use a feature that torch gained in version `since`."""
         return self.min_torch is None or Version(self.min_torch.base_version) >= Version(since)
 
     def has_floor(self, torch: str) -> bool:
-        """Whether the project says that it never runs on a torch before this one."""
+        """Whether the project declares a minimum torch version of at least `torch`."""
         return self.min_torch is not None and self.allows(torch)
 
     @property
@@ -81,25 +81,32 @@ class Options:
 
     @property
     def why_not_opscope(self) -> str | None:
-        """How the project's own bounds rule opscope out, if they do."""
+        """Say why the project's minimum versions rule out opscope, or return None if they allow it."""
         if not self.allows(OLDEST_FOR_OPSCOPE):
-            return self.too_new("the shim", OLDEST_FOR_OPSCOPE)
+            return self.too_new("opscope", OLDEST_FOR_OPSCOPE)
         if self.min_python is not None and self.min_python < Version(OLDEST_PYTHON_FOR_OPSCOPE):
-            return (
-                f"the shim needs Python {OLDEST_PYTHON_FOR_OPSCOPE}, but the project supports {self.min_python}: "
-                f"raise the requirement, or pass --min-python {OLDEST_PYTHON_FOR_OPSCOPE}"
-            )
+            return _needs_newer("opscope", "Python", OLDEST_PYTHON_FOR_OPSCOPE, self.min_python)
         return None
 
     def shown(self, path: PurePath) -> str:
-        is_inside = self.root is not None and path.is_relative_to(self.root)
-        return path.relative_to(self.root).as_posix() if self.root and is_inside else path.name
+        if self.root is not None and path.is_relative_to(self.root):
+            return path.relative_to(self.root).as_posix()
+        return path.name
 
-    def too_new(self, what: str, since: str) -> str:
-        return (
-            f"{what} needs torch {since}, but the project supports {self.min_torch}: "
-            f"raise the requirement, or pass --min-torch {since}"
-        )
+    def too_new(self, feature: str, since: str) -> str:
+        return _needs_newer(feature, "torch", since, self.min_torch)
+
+
+def _needs_newer(feature: str, package: str, needed: str, supported: Version | None) -> str:
+    return (
+        f"{feature} needs {package} {needed} or later, but the project supports {supported}. "
+        f"Raise the project's minimum version, or pass --min-{package.lower()} {needed}."
+    )
+
+
+def unchanged(subject: str, reason: str) -> str:
+    """Return the sentence that says why some code was left as it is. `reason` is a clause."""
+    return f"{subject} was not changed, because {reason}."
 
 
 class SourceError(Exception):
@@ -107,7 +114,7 @@ class SourceError(Exception):
 
 
 class Fault(Exception):
-    """The migrator itself went wrong on one file. Its cause says how."""
+    """A bug in the migrator, met while it worked on one file. `__cause__` is the original error."""
 
     def __init__(self, path: PurePath) -> None:
         super().__init__(path)

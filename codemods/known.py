@@ -1,16 +1,16 @@
-"""What is known to keep working. A use of anything else gets a finding.
+"""The names, keywords and members that are known to keep working. A use of anything else is reported.
 
-Each table gives, for a torch release, the names that it is the first checked release to have. All of them are in
-every later release up to `NEWEST_TORCH`. tests/migrate/test_known.py holds this against the installed torch.
+Each table lists the names under the first checked torch release that has them. Every later release up to
+`NEWEST_TORCH` has them too. tests/migrate/test_known.py checks the tables against the installed torch.
 """
 
-from opscope_compat.moves import BINDINGS, LEGACY, PROFILER, UTIL, Owner
+from opscope_compat.moves import BINDINGS, KB_ADVICE, LEGACY, PROFILER, UTIL, Owner
 
 NEWEST_TORCH = "2.16"
 TORCH_PROFILE = "torch.profiler.profile"
 
 Since = dict[str, str]
-"""For each name, the first release that has it."""
+"""Maps each name to the first release that has it."""
 
 
 def _since(names_by_release: dict[str, str]) -> Since:
@@ -102,9 +102,7 @@ NAMES: dict[str, Since] = {
     ),
 }
 
-REMARKS = {
-    f"{UTIL}.{name}": "It works, and now writes KB for Kb." for name in ("_format_memory", "_build_table")
-}
+REMARKS = {f"{UTIL}.{name}": KB_ADVICE for name in ("_format_memory", "_build_table")}
 
 _RECORDING = "record_shapes with_flops profile_memory with_stack"
 _LATEST_OPTIONS = "acc_events custom_trace_id_callback post_processing_timeout_s"
@@ -216,19 +214,19 @@ MEMBERS: dict[Owner, Since] = {
         }
     ),
 }
-"""Of torch's own objects."""
+"""The members of torch's own objects."""
 
 LINGERING: dict[Owner, set[str]] = {
     Owner.EVENT: {"cuda_time", "cuda_time_total", "self_cuda_time_total", "self_cuda_memory_usage"},
     Owner.ROW: {"cuda_time"},
 }
-"""Renamed members that torch still answers, with a warning."""
+"""The old names of renamed members that still work in torch, with a warning."""
 
 ONLY_IN_SHIM: dict[Owner, set[str]] = {
     Owner.PROFILE: {"_check_finish", "_prepare_kineto_trace", "_start_kineto_trace"},
     Owner.EVENT: {"append_kernel"},
 }
-"""Members, besides those in the table of moves, that torch no longer serves as it did and the shim does."""
+"""Members that behave as before only in the shim, and that are not in the table of moves."""
 
 IN_OPSCOPE: dict[Owner, set[str]] = {
     Owner.PROFILE: set(
@@ -241,10 +239,10 @@ IN_OPSCOPE: dict[Owner, set[str]] = {
     Owner.ROW: set(f"{_OF_EVENTS_AND_ROWS} {_OF_DEVICES} use_device add".split()),
     Owner.KERNEL: {"name", "device", "duration"},
 }
-"""Members of the old objects that opscope's have, with the same meaning."""
+"""Members of the old objects that opscope's objects also have, with the same meaning."""
 
 IN_OPSCOPE_ROWS = set(f"{_SUMMARIES} {_READING_A_LIST} {_CHANGING_A_LIST}".split())
-"""Likewise for the list that `key_averages()` gives, which in torch is of the events' class."""
+"""The same as `IN_OPSCOPE`, for the result of `key_averages()`. In torch, that result is an `EventList` too."""
 
 SAME_AS_TORCH_PROFILER = set(
     f"{_RECORDING} {_EXPORTS} activities add_metadata add_metadata_json current_action events get_trace_id "

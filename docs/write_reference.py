@@ -1,4 +1,4 @@
-"""Rewrites the end of MIGRATION.md from the rules and the `moves` table. A test keeps the two equal."""
+"""Rewrites the end of MIGRATION.md from the rules and the table of moves. A test checks that the page is current."""
 
 import difflib
 from pathlib import Path
@@ -8,6 +8,19 @@ from opscope_compat.moves import MOVES, Kind
 
 PAGE = Path(__file__).parents[1] / "MIGRATION.md"
 MARK = "<!-- docs/write_reference.py writes the rest of this page. -->\n"
+RULES_INTRODUCTION = """\
+## Rules
+
+Each finding names the rule that made it. `python -m compat.migrate --explain RULE` prints the same text as this
+section. In each example, the migrator removes the lines marked `-` and adds the lines marked `+`.
+"""
+MOVES_INTRODUCTION = """\
+## What moved where
+
+These tables list each old name and its replacement. "Broken from torch" is the first torch version in which the old
+name raises an error or gives a wrong result. The words in parentheses after an attribute name the objects that have
+it. A *row* is one item of `key_averages()`, and a *label* is a `record_function` object.
+"""
 TITLES = {
     Kind.NAME: "Names",
     Kind.MODULE: "Modules",
@@ -31,10 +44,12 @@ def move_row(move):
     scale = f"() // {move.divisor}" if move.divisor > 1 else ""
     new = f"`{move.torch}{scale}`" if move.torch else "none"
     if move.portable:
-        new += f"; below a floor of {move.since}, `{move.portable}`"
+        new += f" (or `{move.portable}` if your minimum torch version is below {move.since})"
     if move.opscope:
         new = f"`{move.opscope}`; with `--to torch`, {new}"
-    note = move.advice.replace("<", "&lt;") + " The shim cannot restore it." * (not move.restorable)
+    note = move.advice.replace("<", "&lt;")
+    if not move.restorable:
+        note += " The shim cannot restore the old name."
     return f"| {old} | {new} | {move.broken_in or 'still works'} | {note.strip()} |\n"
 
 
@@ -46,7 +61,7 @@ def moves_section(kind, title):
 def reference():
     rules = [rule_section(name, rule) for name, rule in RULES.items()]
     moves = [moves_section(kind, title) for kind, title in TITLES.items()]
-    return "\n".join([MARK, "## Rules\n", *rules, "## What moved where\n", *moves])
+    return "\n".join([MARK, RULES_INTRODUCTION, *rules, MOVES_INTRODUCTION, *moves])
 
 
 if __name__ == "__main__":

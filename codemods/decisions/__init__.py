@@ -1,1 +1,1 @@
-"""What code needs of its profilers, and what each old profiler and name therefore becomes."""
+"""Works out what code needs from its profilers, and from that, what each old profiler and name becomes."""

@@ -1,4 +1,4 @@
-"""Tells whether a use of an old member is one half of code that reads the new one too."""
+"""Recognises code that reads both the old and the new name of a member, to support several torch versions."""
 
 import ast
 import re
@@ -8,7 +8,7 @@ from codemods.flow import old_api
 from codemods.flow.lookups import Access
 from codemods.flow.values import tracked
 from codemods.names.fallbacks import Fallbacks
-from codemods.names.scopes import FUNCTIONS
+from codemods.names.nodes import as_list, called_name, functions_around
 from codemods.source import Source, last_name, string_value
 
 _COMBINING_CALLS = ("getattr", "get", "pop", "max", "next", "sum", "filter")
@@ -21,23 +21,22 @@ _SOUNDS_LIKE_SWITCH = re.compile(
 
 class Pairing(Enum):
     HANDLED = auto()
-    """It gives the right value on old and new torch."""
+    """The code gives the right value on old and new torch."""
     SUMMED = auto()
-    """The two are added, which is right unless an object has both."""
+    """The code adds the two values, which is right unless an object has both."""
     UNGUARDED = auto()
-    """It is meant as a fallback, but today's torch can reach it and raise, as in `new or row.old` with 0."""
+    """The old name is meant as a fallback, but today's torch can reach it, as in `row.new or row.old` with 0."""
     REACHABLE = auto()
-    """It is one of two branches, and today's torch may take either."""
+    """The old name is in one of two branches, and today's torch may take either."""
 
 
 def pairing_of(old: Access, accesses: list[Access], fallbacks: Fallbacks) -> Pairing | None:
-    """`accesses` are those of the same file."""
+    """Return how a use of an old name is paired with the new name, if it is. `accesses` are from the same file."""
     successor = old_api.SUCCESSORS.get(old.name or "")
-    partners = _nearest(old, [one for one in accesses if one.name == successor])
-    rivals = _nearest(old, [one for one in accesses if one.name == old.name])
-    pairs = sorted(
-        (_Pair(old, new, fallbacks) for new in partners), key=lambda pair: (-pair.depth, pair.apart)
-    )
+    partners = _nearest(old, [access for access in accesses if access.name == successor])
+    rivals = _nearest(old, [access for access in accesses if access.name == old.name])
+    pairs = [_Pair(old, new, fallbacks) for new in partners]
+    pairs.sort(key=lambda pair: (-pair.depth, pair.apart))
     return next(filter(None, (pair.pairing(rivals) for pair in pairs)), None)
 
 
@@ -47,22 +46,16 @@ def _line(access: Access) -> int:
 
 def _nearest(access: Access, others: list[Access]) -> list[Access]:
     others = sorted(others, key=lambda other: abs(_line(other) - _line(access)))[:_NEAREST]
-    return [
-        other for other in others if _function(other) is _function(access) and _on_one_object(access, other)
-    ]
+    in_function = (other for other in others if _function(other) is _function(access))
+    return [other for other in in_function if _on_one_object(access, other)]
 
 
 def _function(access: Access) -> ast.AST | None:
-    parents = (parent for _, parent in access.source.ancestry(access.node))
-    return next(
-        (one for one in parents if isinstance(one, FUNCTIONS) and not isinstance(one, ast.Lambda)), None
-    )
+    return next(iter(functions_around(*access.place, include_async=True)), None)
 
 
 def _on_one_object(first: Access, second: Access) -> bool:
-    if tracked(first.owners & second.owners):
-        return True
-    return _subject(first) == _subject(second)
+    return bool(tracked(first.owners & second.owners)) or _subject(first) == _subject(second)
 
 
 def _subject(access: Access) -> str | None:
@@ -74,12 +67,12 @@ def _subject(access: Access) -> str | None:
 
 
 def _path(source: Source, node: ast.AST) -> list[ast.AST]:
-    """From the module down to `node`."""
+    """Return the nodes from the module down to `node`."""
     return [*reversed([parent for _, parent in source.ancestry(node)]), node]
 
 
 def _tests_presence(test: ast.AST) -> bool:
-    """As opposed to a test of truth, which a present 0 fails too."""
+    """Whether `test` asks if a member exists. A test of truth does not, because it also fails for a value of 0."""
     if isinstance(test, ast.BoolOp):
         return all(map(_tests_presence, test.values))
     if isinstance(test, ast.UnaryOp):
@@ -104,28 +97,30 @@ def _is_added_up(source: Source, node: ast.AST) -> bool:
 class _Pair:
     def __init__(self, old: Access, new: Access, fallbacks: Fallbacks) -> None:
         self._fallbacks = fallbacks
-        self._old, self._new, self._source = old, new, old.source
-        old_path, new_path = _path(old.source, old.node), _path(new.source, new.node)
+        self._old = old
+        self._new = new
+        self._source = old.source
+        old_path = _path(*old.place)
+        new_path = _path(*new.place)
         self.depth = sum(first is second for first, second in zip(old_path, new_path, strict=False))
         self._common = old_path[self.depth - 1]
-        self._old_side, self._new_side = old_path[self.depth :], new_path[self.depth :]
+        self._old_side = old_path[self.depth :]
+        self._new_side = new_path[self.depth :]
         self.apart = len(self._new_side)
 
     def pairing(self, rivals: list[Access]) -> Pairing | None:
         common = self._common
         if not self._old_side and not self._new_side:  # one lookup, with either name
             return Pairing.SUMMED if self._loops_over_names() else Pairing.HANDLED
-        if (
-            not self._old_side
-            or not self._new_side
-            or (isinstance(common, ast.expr) and not isinstance(common, ast.IfExp))
-        ):
+        is_expression = isinstance(common, ast.expr) and not isinstance(common, ast.IfExp)
+        if is_expression or not self._old_side or not self._new_side:
             return self._in_one_expression()
-        old_part, new_part = self._part(self._old_side[0]), self._part(self._new_side[0])
+        old_part = self._part(self._old_side[0])
+        new_part = self._part(self._new_side[0])
         if old_part == new_part:
             return self._in_one_block(rivals) if isinstance(self._old_side[0], ast.stmt) else None
         if isinstance(common, ast.Assign) and old_part == "targets":
-            return Pairing.HANDLED  # it gives the old name back
+            return Pairing.HANDLED  # The code defines the old name from the new one.
         if isinstance(common, ast.If | ast.IfExp):
             return self._in_test() if old_part == "test" else self._in_branch(common, old_part == "body")
         is_caught = old_part == "handlers" or (new_part == "handlers" and not self._old.is_soft)
@@ -134,40 +129,37 @@ class _Pair:
     def _in_test(self) -> Pairing:
         conjunctions = (node for node in self._old_side if isinstance(node, ast.BoolOp))
         asks_first = any(_tests_presence(node.values[0]) for node in conjunctions)
-        return Pairing.HANDLED if asks_first else self._unless_it_raises()
+        return Pairing.HANDLED if asks_first or self._old.is_soft else Pairing.UNGUARDED
 
     def _in_branch(self, choice: ast.If | ast.IfExp, in_body: bool) -> Pairing:
         is_reached = self._fallbacks.may_give(self._source, choice.test, in_body, self._is_switch)
         return Pairing.REACHABLE if is_reached else Pairing.HANDLED
 
     def _is_switch(self, test: ast.expr) -> bool:
-        """A test of truth takes the old branch for a 0 too, which only a read with a default survives."""
+        """Whether `test` chooses between versions. A test of truth counts only if the old read has a default."""
         if self._is_about_pair(test) or self._tests_result(test):
             return self._old.is_soft or _tests_presence(test)
         return _SOUNDS_LIKE_SWITCH.search(last_name(getattr(test, "func", test))) is not None
 
     def _tests_result(self, test: ast.expr) -> bool:
-        """Whether it tests a variable that holds what a lookup of either name gave."""
+        """Whether `test` checks a variable that holds the result of looking up either name."""
         parts = self._fallbacks.with_definitions(self._source, test)
         return any(string_value(part) in (self._old.name, self._new.name) for part in parts)
 
     def _part(self, child: ast.AST) -> str:
-        """The field of the common node that holds `child`."""
+        """Return the name of the common node's field that holds `child`."""
         fields = ast.iter_fields(self._common)
-        return next(
-            name for name, part in fields if part is child or (isinstance(part, list) and child in part)
-        )
-
-    def _unless_it_raises(self) -> Pairing:
-        return Pairing.HANDLED if self._old.is_soft else Pairing.UNGUARDED
+        return next(name for name, part in fields if child in as_list(part))
 
     def _loops_over_names(self) -> bool:
         """Whether the one lookup is made with each name in turn, and the results are added."""
         call = self._common
         name = call.args[1] if isinstance(call, ast.Call) and len(call.args) > 1 else None
         loops = (parent for _, parent in self._source.ancestry(call))
-        generators = [one for loop in loops for one in getattr(loop, "generators", [loop])]
-        targets = (one.target for one in generators if isinstance(one, ast.For | ast.comprehension))
+        generators = [loop_part for loop in loops for loop_part in getattr(loop, "generators", [loop])]
+        targets = (
+            loop_part.target for loop_part in generators if isinstance(loop_part, ast.For | ast.comprehension)
+        )
         is_looped = name is not None and any(last_name(target) == last_name(name) != "" for target in targets)
         return is_looped and _is_added_up(self._source, call)
 
@@ -184,15 +176,13 @@ class _Pair:
 
     def _in_one_block(self, rivals: list[Access]) -> Pairing | None:
         """Separate statements pair up only if one of them expects a member to be missing."""
-        old_statement, new_statement = self._old_side[0], self._new_side[0]
+        old_statement = self._old_side[0]
+        new_statement = self._new_side[0]
         distance = abs(_line(self._old) - _line(self._new))
         for rival in rivals:
-            is_elsewhere = old_statement not in _path(rival.source, rival.node)
-            is_nearer = (
-                new_statement in _path(rival.source, rival.node)
-                or abs(_line(rival) - _line(self._new)) < distance
-            )
-            if is_elsewhere and is_nearer:
+            path = _path(*rival.place)
+            is_nearer = new_statement in path or abs(_line(rival) - _line(self._new)) < distance
+            if is_nearer and old_statement not in path:
                 return None
         is_tried = any(map(_catches, self._new_side))
         if not (self._new.is_soft or is_tried or self._is_settled_by(old_statement)):
@@ -205,38 +195,33 @@ class _Pair:
         guards = [node for node in self._old_side if isinstance(node, ast.If | ast.IfExp)]
         earlier = self._source.block_of(old_statement)
         earlier = earlier[earlier.index(new_statement) : earlier.index(old_statement)]  # type: ignore[arg-type]
-        guards += (one for one in earlier if isinstance(one, ast.If) and _leaves(one))
+        guards += (node for node in earlier if isinstance(node, ast.If) and _leaves(node))
         guards = [guard for guard in guards if self._is_about_pair(guard.test)]
         if any(_tests_presence(guard.test) for guard in guards):
             return Pairing.HANDLED
-        is_after_or = any(
-            isinstance(node, ast.BoolOp) and self._is_about_pair(node) for node in self._old_side
-        )
-        return Pairing.UNGUARDED if guards or is_after_or else None
+        chains = (node for node in self._old_side if isinstance(node, ast.BoolOp))
+        return Pairing.UNGUARDED if guards or any(map(self._is_about_pair, chains)) else None
 
     def _is_settled_by(self, old_statement: ast.AST) -> bool:
         """Whether the new member is read only if the old one was missing."""
         guards = [node for node in self._new_side if isinstance(node, ast.If | ast.IfExp | ast.BoolOp)]
         assigned = _assigned_names(old_statement)
         later = self._source.later_siblings(old_statement)
-        guards += (one for one in later if isinstance(one, ast.If) and _leaves(one))
+        guards += (node for node in later if isinstance(node, ast.If) and _leaves(node))
         tested = {last_name(node) for guard in guards for node in ast.walk(getattr(guard, "test", guard))}
         return _leaves(old_statement) or bool(assigned & tested)
 
     def _is_about_pair(self, test: ast.AST) -> bool:
         words = {last_name(node) or string_value(node) for node in ast.walk(test)}
-        is_statement = isinstance(self._new_side[0], ast.stmt) and self._part(
-            self._new_side[0]
-        ) == self._part(self._old_side[0])
-        assigned = _assigned_names(self._new_side[0]) if is_statement else set()
+        new = self._new_side[0]
+        is_in_same_block = isinstance(new, ast.stmt) and self._part(new) == self._part(self._old_side[0])
+        assigned = _assigned_names(new) if is_in_same_block else set()
         return not words.isdisjoint({self._old.name, self._new.name, *assigned})
 
 
 def _catches(node: ast.AST) -> bool:
     managers = (item.context_expr for item in node.items) if isinstance(node, ast.With) else ()
-    return isinstance(node, ast.Try) or any(
-        last_name(getattr(one, "func", one)) == "suppress" for one in managers
-    )
+    return isinstance(node, ast.Try) or "suppress" in map(called_name, managers)
 
 
 def _leaves(statement: ast.AST) -> bool:

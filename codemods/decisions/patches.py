@@ -1,4 +1,4 @@
-"""Tests that replace what a file of the project imports, as `mock.patch("lib.profiler")` does."""
+"""Finds tests that replace what a file of the project imports, as `mock.patch("lib.profiler")` does."""
 
 import ast
 
@@ -23,21 +23,18 @@ def _patched_by(project: Project, references: References, source: Source, call: 
     target = call.args[0]
     if isinstance(target, ast.JoinedStr | ast.BinOp):  # it may be any of the old profiles
         is_profile = ast.unparse(target)[:-1].endswith((".profile", ".profiler"))
-        return [one.source for one in references.all if is_profile and one.old == PROFILE]
+        return [use.source for use in references.all if is_profile and use.old == PROFILE]
     if path := string_value(target):
         home, _, name = path.rpartition(".")
         modules = [project.find(home, source.path)]
     else:
         name = string_value(call.args[1]) or "" if len(call.args) > 1 else ""
         modules = [meaning.target or "" for meaning in references.of_expression(source, target)]
-    found = []
+    sources = []
     for module in modules:
         if isinstance(module, Module) and (scopes := project.scopes_of(module)):
-            meant = [str(meaning.target) for meaning in references.member(Meaning(module), name)]
-            # A string that names an old class is a reference to it, and changes along with the code.
-            if any(
-                one in ("torch", "torch.autograd", *OLD_MODULES) or (is_old(one) and not path)
-                for one in meant
-            ):
-                found.append(scopes.source)
-    return found
+            meant = {str(meaning.target) for meaning in references.member(Meaning(module), name)}
+            # A string that names an old class is rewritten together with the code, so it does not count.
+            if meant & {"torch", "torch.autograd", *OLD_MODULES} or (not path and any(map(is_old, meant))):
+                sources.append(scopes.source)
+    return sources

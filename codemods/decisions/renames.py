@@ -29,6 +29,7 @@ from codemods.flow.values import (
     is_unproven,
     tracked,
 )
+from codemods.names.nodes import functions_around
 from codemods.names.project import Module
 from codemods.names.references import LEGACY_PROFILE
 from codemods.source import Source, last_name
@@ -36,7 +37,7 @@ from opscope_compat.moves import ATTRIBUTES, Move, Owner
 from opscope_compat.usage import Use, source_hash
 
 DEVICE_RENAME = "2.4"
-"""The release that one probe can detect without an object at hand."""
+"""The release that renamed `cuda_*`. New code can detect it without having an event or row."""
 
 
 class Action(Enum):
@@ -63,19 +64,18 @@ def is_plain(move: Move) -> bool:
 
 
 def is_simple(node: ast.AST | None) -> bool:
-    """Whether an expression can be evaluated twice for the price of once."""
+    """Whether an expression is cheap and has no side effects, so that it can be evaluated twice."""
     if isinstance(node, ast.Subscript):
         return is_simple(node.value) and isinstance(node.slice, ast.Constant | ast.Name)
     return is_simple(node.value) if isinstance(node, ast.Attribute) else isinstance(node, ast.Name)
 
 
 def is_called(access: Access) -> bool:
-    parent = access.source.parents[access.node]
-    return isinstance(parent, ast.Call) and parent.func is access.node
+    return isinstance(access.parent, ast.Call) and access.parent.func is access.node
 
 
 class Renames:
-    """The uses of those rows of the table that one rule takes."""
+    """Decides the renames for one rule. `takes` selects that rule's rows from the table of moves."""
 
     def __init__(self, survey: Survey, rule: str, takes: Callable[[Move], bool]) -> None:
         self._survey = survey
@@ -85,11 +85,12 @@ class Renames:
 
     def decide(self, source: Source) -> list[Rename]:
         accesses = self._survey.flow.accesses.get(source, [])
-        found = (self._decide(one, self._moves[one.name]) for one in accesses if one.name in self._moves)
-        return list(filter(None, found))
+        renames = (self._decide(use, self._moves[use.name]) for use in accesses if use.name in self._moves)
+        return list(filter(None, renames))
 
     def _decide(self, access: Access, move: Move) -> Rename | None:
-        survey, place = self._survey, Place(access.source, access.node)
+        survey = self._survey
+        place = access.place
         owners = access.owners - NONE
         ours = [owner for owner in owners if _is_owner(owner, move)]
         unknown = is_unproven(owners) or not (ours or any(map(_may_have_members, owners)))
@@ -97,11 +98,12 @@ class Renames:
             return None
         if unknown and self._ran_on_profiler(access, move):
             others = (owner for owner in owners if not is_unknown(owner) and not isinstance(owner, Tracked))
-            owners, unknown = frozenset([*ours, *others]), False
+            owners = frozenset([*ours, *others])
+            unknown = False
         elif not ours and not (unknown and _is_telling(access, move)):
             return None
         if kept := survey.why_left_alone(*place, self._rule):
-            survey.note(ours, Need.OLD_BEHAVIOUR, place, f"`{move.old}` is kept as it is")
+            survey.note(ours, Need.OLD_BEHAVIOUR, place, f"you chose to keep `{move.old}` as it is")
             return Rename(access, move, Action.KEEP, kept.value)
         pairing = pairing_of(access, survey.flow.accesses[access.source], survey.fallbacks)
         if pairing is Pairing.HANDLED and self._is_chosen_by_something_else(access):
@@ -112,9 +114,8 @@ class Renames:
         is_covered = survey.fallbacks.covers(*place, pairing is None, successor, access.is_soft)
         if pairing is Pairing.HANDLED or is_covered:
             return Rename(access, move, Action.KEEP, Kept.FALLBACK.value)
-        survey.note(
-            tracked(ours, Kind.PROFILE), Need.NOT_TORCH_PROFILER, place, f"torch.profiler has no `{move.old}`"
-        )
+        reason = f"torch.profiler has no `{move.old}`"
+        survey.note(tracked(ours, Kind.PROFILE), Need.NOT_TORCH_PROFILER, place, reason)
         action = self._action(access, move, pairing)
         if survey.fallbacks.covers_callers(*place):
             if _is_private(access):
@@ -122,17 +123,15 @@ class Renames:
             action = Action.CHOOSE  # other files may call it on any torch
         obstacle = _doubt(move, unknown, len(ours) < len(owners)) or _obstacle(access, move, action)
         if obstacle is None and self._must_stay_in_step(move):
-            obstacle = f"`{move.old}` is assigned, and another use cannot be renamed; {_advice(move)} in all"
+            problem = f"`{move.old}` is assigned, and one of its uses cannot be renamed"
+            obstacle = f"{problem}. Change all its uses to {replacement(move)} by hand."
         if obstacle is None:
             self._note_successor(ours, move, place)
             return Rename(access, move, action)
         reason = f"`{move.old}` cannot be renamed"
-        survey.note(
-            ours,
-            Need.OLD_BEHAVIOUR,
-            place,
-            f"{reason}, as its name is computed" if access.form is Form.COMPUTED else reason,
-        )
+        if access.form is Form.COMPUTED:
+            reason += " where its name is computed"
+        survey.note(ours, Need.OLD_BEHAVIOUR, place, reason)
         return Rename(access, move, Action.LEAVE, obstacle)
 
     def _note_successor(self, owners: list[Value], move: Move, place: Place) -> None:
@@ -159,18 +158,16 @@ class Renames:
         )
 
     def _must_stay_in_step(self, move: Move) -> bool:
-        """Whether the project assigns the member and cannot rename some use, which would then miss that value."""
+        """Whether all uses must keep the old name, because the member is assigned and one use cannot be renamed."""
         if move.old not in self._in_step:
             self._in_step[move.old] = False
-            uses = [
-                use for found in self._survey.flow.accesses.values() for use in found if use.name == move.old
-            ]
-            decided = (
-                [self._decide(use, move) for use in uses] if any(not use.is_reading for use in uses) else []
-            )
-            renames = [one for one in decided if one and one.action is not Action.KEEP]
-            is_assigned = any(not one.access.is_reading for one in renames)
-            self._in_step[move.old] = is_assigned and any(one.action is Action.LEAVE for one in renames)
+            uses = [use for use in self._survey.every_access() if use.name == move.old]
+            if any(not use.is_reading for use in uses):
+                decided = (self._decide(use, move) for use in uses)
+                renames = [rename for rename in decided if rename and rename.action is not Action.KEEP]
+                is_assigned = any(not rename.access.is_reading for rename in renames)
+                is_left = any(rename.action is Action.LEAVE for rename in renames)
+                self._in_step[move.old] = is_assigned and is_left
         return self._in_step[move.old]
 
     @cached_property
@@ -183,8 +180,9 @@ class Renames:
         return recorded
 
     def _ran_on_profiler(self, access: Access, move: Move) -> bool:
-        source, node = access.source, access.node
-        whole = source.parents[node] if access.form is Form.STRING or move.divisor > 1 else node
+        """Whether the usage record shows that this very expression ran on one of the profiler's objects."""
+        source, node = access.place
+        whole = access.parent if access.form is Form.STRING or move.divisor > 1 else node
         if not self._recorded or not isinstance(whole, ast.expr):
             return False
         for use in self._recorded.get((source_hash(source.file.data), whole.end_lineno or 0), ()):
@@ -193,42 +191,39 @@ class Renames:
                 continue
             if use.end_column is None and source.line(use.line).count(move.old) == 1:
                 return True
-            if use.end_column is not None and use.end_column - 1 in (
-                whole.end_col_offset,
-                getattr(node, "end_col_offset", 0),
-            ):
+            ends = (whole.end_col_offset, getattr(node, "end_col_offset", 0))
+            if use.end_column is not None and use.end_column - 1 in ends:
                 return True
         return False
 
 
 def _is_private(access: Access) -> bool:
-    """Whether only its own file can call the function around it."""
-    functions = [
-        parent for _, parent in access.source.ancestry(access.node) if isinstance(parent, ast.FunctionDef)
-    ]
+    """Whether the function around this use can only be called from its own file."""
+    functions = functions_around(*access.place)
     return len(functions) > 1 or functions[0].name.startswith("_")
 
 
-def _advice(move: Move) -> str:
-    return f"use `{move.torch}() // {move.divisor}`" if move.divisor > 1 else f"use `{move.torch}`"
+def replacement(move: Move) -> str:
+    return f"`{move.torch}() // {move.divisor}`" if move.divisor > 1 else f"`{move.torch}`"
 
 
 def _doubt(move: Move, unknown: bool, mixed: bool) -> str | None:
     if move.torch is None:
-        return f"`{move.old}` has no direct successor. {move.advice}"
+        return f"`{move.old}` has no direct replacement. {move.advice}"
     if not move.same_behaviour:
-        return f"`{move.old}` has no direct successor but `{move.torch}`. {move.advice}"
+        return f"`{move.old}` has no exact replacement. The closest is `{move.torch}`. {move.advice}"
+    advice = f"replace `{move.old}` with {replacement(move)}"
     if unknown:
-        return f"cannot prove that this is the profiler's `{move.old}`; if it is, {_advice(move)}, or pass --verify"
+        return f"The migrator cannot prove that this object is the profiler's. If it is, {advice}, or pass --verify."
     if mixed:
-        return f"`{move.old}` is read off the profiler's objects and others here; for the profiler's, {_advice(move)}"
+        return f"This code handles the profiler's objects and other objects. For the profiler's objects, {advice}."
     return None
 
 
 def _obstacle(access: Access, move: Move, action: Action) -> str | None:
-    source, node = access.source, access.node
+    source, node = access.place
     if access.form is Form.COMPUTED:
-        return f"the name may be `{move.old}`, which is now `{move.torch}`"
+        return f"This computed name may be `{move.old}`. If it is, change it to `{move.torch}`."
     is_read_directly = access.form is Form.ATTRIBUTE and access.is_reading
     is_possible = is_plain(move) or (is_read_directly and (move.divisor == 1 or is_called(access)))
     if action is not Action.RENAME:
@@ -236,10 +231,10 @@ def _obstacle(access: Access, move: Move, action: Action) -> str | None:
         is_possible &= has_probe and (access.form is Form.STRING or is_read_directly)
     if action is not Action.RENAME or '"' in str(move.torch):
         is_possible &= source.takes_string(node)
-    if is_possible and source.is_editable(source.parents[node] if is_called(access) else node):
+    if is_possible and source.is_editable(access.parent if is_called(access) else node):
         return None
-    where = "" if action is Action.RENAME else f" from torch {move.since}"
-    return f"`{move.old}` cannot be rewritten in this form; {_advice(move)}{where}"
+    versions = "" if action is Action.RENAME else f" on torch {move.since} and later"
+    return f"The migrator cannot rewrite this use of `{move.old}`. Use {replacement(move)}{versions}."
 
 
 def _is_owner(value: Value, move: Move) -> bool:
@@ -250,20 +245,20 @@ def _is_owner(value: Value, move: Move) -> bool:
 
 
 def _may_have_members(value: Value) -> bool:
-    """If nothing that we see could have the member, then we do not see all."""
+    """Whether `value` could have such a member. If no known value could, the analysis has missed a value."""
     return value is Simple.FOREIGN or isinstance(
         value, Site | Instance | Class | Super | Record | Module | External
     )
 
 
 def _still_has(owner: Value, move: Move) -> bool:
-    """The legacy profiler never changed, though its events did."""
-    return (
-        isinstance(owner, Tracked) and owner.site.name == LEGACY_PROFILE and move.owners == (Owner.PROFILE,)
-    )
+    """The legacy profiler still has its old members, although its events do not."""
+    is_legacy = isinstance(owner, Tracked) and owner.site.name == LEGACY_PROFILE
+    return is_legacy and move.owners == (Owner.PROFILE,)
 
 
 def _is_telling(access: Access, move: Move) -> bool:
+    """Whether the names alone suggest that an unknown object is the profiler's."""
     if move.divisor > 1 and access.form is Form.ATTRIBUTE:  # only the profiler's are methods
         return is_called(access)
     if Owner.PROFILE in move.owners:

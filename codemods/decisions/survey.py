@@ -1,4 +1,4 @@
-"""Collects the ways in which code depends on what its profilers did."""
+"""Collects the ways in which code depends on the old behaviour of its profilers."""
 
 import ast
 from collections import defaultdict
@@ -12,48 +12,57 @@ from codemods import known
 from codemods.decisions.patches import patched_modules
 from codemods.findings import Options
 from codemods.flow import old_api
+from codemods.flow.lookups import Access
 from codemods.flow.origins import Origins
 from codemods.flow.reach import Analysis
 from codemods.flow.values import Place, Site, Value, sites_in
 from codemods.names.references import PROFILE
 from codemods.source import Source, is_suppressed
-from opscope_compat.moves import KEYWORDS
+from opscope_compat.moves import KEYWORDS, keywords_of
 
 AllFiles = Callable[[], Iterator[tuple[PurePath, bytes]]]
 
 
 class Need(IntEnum):
-    """What code needs of its profiler. Each includes those before it."""
+    """What code needs from its profiler. Each level includes the levels before it."""
 
     NOTHING = 0
     NOT_TORCH_PROFILER = 1
-    """opscope serves it, and torch's autograd profiler, but not torch.profiler."""
+    """The code works with opscope and with torch's autograd profiler, but not with torch.profiler."""
     TORCH_CLASSES = 2
-    """It needs real autograd profiler objects."""
+    """The code needs real objects of torch's autograd profiler."""
     OLD_BEHAVIOUR = 3
-    """Only the shim serves it."""
+    """The code works only with the shim."""
 
 
 class Dependence(NamedTuple):
     need: Need
     reason: str
+    """A clause that follows "because" in a finding."""
     only_on_torch: bool = False
-    """opscope serves it all the same."""
+    """The need applies only to torch's profilers. The code works with opscope."""
 
 
 class Difference(NamedTuple):
-    """A use that gives another result on today's torch, whichever of its profilers is used."""
+    """A use that gives a different result with every profiler of today's torch."""
 
     rule: str
     reason: str
     advice: str
     changed_in: str | None = None
-    """No torch from this one on behaved the old way. With None, the use is wrong whatever the floor."""
+    """The torch that changed the behaviour. Nothing is reported if the project's minimum version is that new."""
     only_on_torch: bool = False
 
 
+NONE_UNTIL_END = Difference(
+    "results",
+    "the code expects the events to be None until the run ends",
+    "They are now an empty list, so use your own flag to tell whether the run has ended.",
+)
+
+
 class Kept(Enum):
-    """Why the user wants a use left as it is."""
+    """Why a use is left unchanged on purpose. Each value follows "because" in a finding."""
 
     SWITCHED_OFF = "its rule is switched off"
     SUPPRESSED = "it has a suppression comment"
@@ -65,20 +74,20 @@ class Survey:
         self.project, self.fallbacks, self.references, self.flow, _, self.cut_off = analysis
         self.origins = Origins(self.flow)
         self.all_files = all_files
-        """Those of other source trees too, which a profiler reaches only through the files that it exports."""
+        """Gives the files of all source trees, because another tree may read a file that a profiler exports."""
         self.options = options
         self.options_at: Callable[[Source], Options] = cache(lambda source: options.at(source.path))
         self.dependences: dict[Site, list[Dependence]] = defaultdict(list)
         self.differences: dict[Source, dict[tuple[ast.AST, Difference], set[Site]]] = defaultdict(dict)
         self.groups: dict[frozenset[Site], None] = {}
-        """Sites whose objects meet, and so must end up as the same class."""
+        """Sets of sites whose objects reach the same code, and so must end up with the same class."""
         self.staying: dict[Site, str] = {}
-        """Sites that must go on naming torch's own class, and why."""
+        """The sites that must keep torch's own class, each with the reason."""
         self.patched = patched_modules(self.project, self.references)
-        """Files whose imports of the old API a test replaces, so that they must stay, each with such a place."""
+        """The files whose old imports must stay because a test patches them, each with the place of the patch."""
         self.escaped: set[Site] = set()
         self.assertions: dict[Site, dict[ast.Call, Source]] = defaultdict(dict)
-        """For each patch of an old class, the calls that say what its mock was called with."""
+        """The assertions about the arguments of a mock, for each site that patches an old class."""
         self.sites_by_file: dict[Source, list[Site]] = defaultdict(list)
         for site in (*self.flow.sites.values(), *self.flow.new_sites.values()):
             self.sites_by_file[site.source].append(site)
@@ -86,6 +95,14 @@ class Survey:
         self.torch_profiles = {
             site for site in self.flow.new_sites.values() if site.name in old_api.TORCH_PROFILE_NAMES
         }
+
+    def every_access(self) -> Iterator[Access]:
+        return (access for accesses in self.flow.accesses.values() for access in accesses)
+
+    def origins_of_options(self, source: Source, call: ast.Call) -> list[Place]:
+        """Return the expressions from which a call's `**` arguments are built."""
+        unpacked = (keyword.value for keyword in call.keywords if keyword.arg is None)
+        return [origin for value in unpacked for origin in self.origins.of(source, value)]
 
     def where(self, source: Source, node: ast.AST) -> str:
         cell, line = source.file.locate(getattr(node, "lineno", 1))
@@ -98,7 +115,7 @@ class Survey:
             self.dependences[site].append(Dependence(need, f"{reason} ({self.where(*place)})", only_on_torch))
 
     def note_difference(self, values: Iterable[Value], place: Place, difference: Difference) -> None:
-        """An old profiler needs the shim for this. For one of today's, the use is reported."""
+        """Record a use that has changed. An old profiler then needs the shim. With a new one, the use is reported."""
         sites = sites_in(values)
         if sites:
             self.note(sites, Need.OLD_BEHAVIOUR, place, difference.reason, difference.only_on_torch)
@@ -112,37 +129,44 @@ class Survey:
             self.staying.setdefault(site, f"{reason} ({self.where(*place)})")
 
     def near(self, source: Source, sites: Iterable[Site]) -> set[Site]:
-        """Those that code in `source` may meet: in its own source tree, or in one that it imports from."""
+        """Return the sites that code in `source` may meet, in its own source tree or in a tree that it imports."""
         roots_used_by = self.project.roots_used_by
         return {site for site in sites if not roots_used_by(source).isdisjoint(roots_used_by(site.source))}
 
     def why_kept(self, source: Source, node: ast.AST, rule: str, fails_today: bool = False) -> Kept | None:
-        return self.why_left_alone(source, node, rule) or (
-            Kept.FALLBACK if self.fallbacks.covers(source, node, fails_today) else None
-        )
+        kept = self.why_left_alone(source, node, rule)
+        if kept is None and self.fallbacks.covers(source, node, fails_today):
+            return Kept.FALLBACK
+        return kept
 
     def why_left_alone(self, source: Source, node: ast.AST, rule: str) -> Kept | None:
-        """Whether the user has said so."""
+        """Return how the user has asked to leave `node` unchanged, if they have."""
         if rule in self.options.skipped_rules:
             return Kept.SWITCHED_OFF
         lines = range(getattr(node, "lineno", 1), getattr(node, "end_lineno", 1) + 1)
         return Kept.SUPPRESSED if any(is_suppressed(source.line(line), rule) for line in lines) else None
 
     def why_keyword_is_kept(self, source: Source, node: ast.AST, rule: str, keyword: str) -> Kept | None:
-        """As `why_kept`, for a keyword that now raises: code may also ask whether the callee takes it."""
-        return self.why_kept(source, node, rule, fails_today=True) or self.keyword_fallback(
-            source, node, keyword
-        )
+        """Like `why_kept`, for a keyword that now raises. The code may also check that the callee takes it."""
+        kept = self.why_kept(source, node, rule, fails_today=True)
+        return kept or self.keyword_fallback(source, node, keyword)
 
     def keyword_fallback(self, source: Source, node: ast.AST, keyword: str) -> Kept | None:
-        """Code that names the same device the new way in its other branch must be choosing between versions."""
+        """A keyword is a fallback if the other branch uses its replacement, or if the code first checks for it."""
         move = KEYWORDS.get((PROFILE, keyword))
-        is_opposite = move is not None and self.fallbacks.is_opposite_of(
-            source, node, str(move.torch), move.device
-        )
+        is_opposite = move and self.fallbacks.is_opposite_of(source, node, str(move.torch), move.device)
         return Kept.FALLBACK if is_opposite or self.fallbacks.asks_first(source, node, keyword) else None
 
 
-def known_keywords(site: Site) -> known.Since | None:
-    """Those that the site's class still takes, if we keep a list of them."""
-    return known.KEYWORDS.get(old_api.callee_in_table(site.name))
+def known_keywords(site: Site) -> known.Since:
+    """Return the keywords that the site's class is known to accept in today's torch."""
+    return known.KEYWORDS.get(old_api.callee_in_table(site.name), {})
+
+
+def lost_keywords(site: Site) -> set[str]:
+    """Return the keywords that the site's class no longer accepts."""
+    return keywords_of(old_api.callee_in_table(site.name)).keys() - known_keywords(site)
+
+
+def reaches_too_far(name: str) -> str:
+    return f"the profiler reaches more code through `{name}` than the migrator can follow"

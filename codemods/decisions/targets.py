@@ -1,4 +1,4 @@
-"""Decides, for each old profiler object, what it becomes."""
+"""Decides which class each old profiler becomes."""
 
 import ast
 from enum import Enum, auto
@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from codemods.decisions.survey import Dependence, Kept, Need, Survey, known_keywords
+from codemods.decisions.survey import Dependence, Kept, Need, Survey, known_keywords, lost_keywords
 from codemods.findings import Options, blaming
-from codemods.flow import old_api
 from codemods.flow.values import Kind, Option, Site, of_type
 from codemods.names.references import LABEL, LEGACY_PROFILE, PROFILE, Reference, fails_today
 from codemods.source import Source
-from opscope_compat.moves import NAMES, keywords_of
+from opscope_compat.moves import NAMES
 
 _LAST_OLD_TORCH = Version("1.12")
 _NO_NEED = Dependence(Need.NOTHING, "")
@@ -22,9 +21,9 @@ class Target(Enum):
     OPSCOPE = auto()
     TORCH_PROFILER = auto()
     IN_PLACE = auto()
-    """It stays torch's class, with its arguments repaired."""
+    """The profiler keeps torch's class, and its arguments are updated."""
     TODAYS = auto()
-    """It is written for today's torch already."""
+    """The code is already written for today's torch."""
     SHIM = auto()
     KEPT = auto()
     MANUAL = auto()
@@ -37,6 +36,7 @@ ON_TORCH = (Target.TORCH_PROFILER, Target.IN_PLACE, Target.TODAYS)
 class Decision(NamedTuple):
     target: Target
     reason: str = ""
+    advice: str = ""
 
 
 def rule_of(old: str) -> str:
@@ -46,7 +46,7 @@ def rule_of(old: str) -> str:
 
 
 def why_kept(survey: Survey, reference: Reference, fails: bool = False) -> Kept | None:
-    """A use is also kept if the import that it goes through is."""
+    """Return why a use is kept. A use is also kept if its import is kept."""
     rule = rule_of(reference.old)
     kept = survey.why_kept(reference.source, reference.node, rule, fails or fails_today(reference.old))
     for _, origin, target in reference.meanings:
@@ -56,21 +56,21 @@ def why_kept(survey: Survey, reference: Reference, fails: bool = False) -> Kept 
 
 
 def without_shim(options: Options) -> str:
-    """What the user can do where only the shim would serve."""
+    """Say what the user can do if only the shim would work, and the shim cannot be used."""
     if options.target == "opscope":
-        return f"and {options.why_not_opscope}"
-    return "and torch has no equal: rework it by hand, or use --to opscope"
+        return f"Only opscope's shim has the old behaviour. {options.why_not_opscope}"
+    return "Only opscope's shim has the old behaviour. Pass --to opscope, or update the code by hand."
 
 
 def argument_lists(survey: Survey, site: Site) -> dict[ast.Call, Source]:
-    """The calls that hold the site's arguments: its partials if it has any, or the assertions on its mock."""
+    """Return the calls that hold the site's arguments: the assertions on its mock, its partials or its calls."""
     if site.reference is not None and site.reference.is_patch:
         return survey.assertions[site]
     return site.partials or site.calls
 
 
 def _must_name_torchs_class(site: Site, met: set[Target]) -> bool:
-    """A class that is only named, as for `isinstance`. Objects that stay torch's are not of the shim's subclass."""
+    """Whether a class that is only named, as in `isinstance`, must also match objects that keep torch's class."""
     is_patch = site.reference is not None and site.reference.is_patch
     return not (site.calls or site.partials or is_patch or met.isdisjoint((Target.TODAYS, Target.KEPT)))
 
@@ -94,11 +94,12 @@ class Targets(dict[Site, Decision]):
         return Target.OPSCOPE if site.name.startswith("opscope") else Target.TODAYS
 
     def _strongest(self, site: Site, to_opscope: bool) -> Dependence:
-        found = (one for one in self._survey.dependences[site] if not (to_opscope and one.only_on_torch))
-        return min(found, key=lambda one: (-one.need, one.reason), default=_NO_NEED)
+        uses = (use for use in self._survey.dependences[site] if not (to_opscope and use.only_on_torch))
+        return min(uses, key=lambda use: (-use.need, use.reason), default=_NO_NEED)
 
     def _alone(self, site: Site) -> Decision:
-        survey, reference = self._survey, site.reference
+        survey = self._survey
+        reference = site.reference
         assert reference is not None
         if reference.is_shimmed:
             need, reason, _ = self._strongest(site, to_opscope=site.name == PROFILE)
@@ -108,7 +109,7 @@ class Targets(dict[Site, Decision]):
         if todays := self._why_todays(site):
             return Decision(Target.TODAYS, todays)
         if not site.source.is_editable(site.node):
-            return Decision(Target.MANUAL, "it is in an f-string that cannot be edited")
+            return Decision(Target.MANUAL, "it is in an f-string that cannot be edited", "Update it by hand.")
         options = survey.options_at(site.source)
         may_move = site.name == PROFILE and site not in survey.staying
         to_opscope = may_move and options.may_use_opscope
@@ -122,8 +123,9 @@ class Targets(dict[Site, Decision]):
         return Decision(Target.IN_PLACE, survey.staying.get(site, reason))
 
     def _why_kept(self, site: Site, reference: Reference) -> Kept | None:
-        survey, rule = self._survey, rule_of(site.name)
-        lost = keywords_of(old_api.callee_in_table(site.name)).keys() - (known_keywords(site) or {})
+        survey = self._survey
+        rule = rule_of(site.name)
+        lost = lost_keywords(site)
         calls = site.calls | site.partials
         used = [keyword.arg for call in calls for keyword in call.keywords if keyword.arg in lost]
         kept = why_kept(survey, reference, fails=bool(used))
@@ -132,62 +134,58 @@ class Targets(dict[Site, Decision]):
         return kept or (survey.keyword_fallback(site.source, site.node, str(used[0])) if used else None)
 
     def _why_todays(self, site: Site) -> str | None:
-        """Code may pass a keyword that only recent releases take, or an old one only to old releases."""
-        survey, calls = self._survey, site.calls | site.partials | self._survey.assertions[site]
-        still_taken = known_keywords(site) or {}
-        lost = keywords_of(old_api.callee_in_table(site.name)).keys() - still_taken
+        """Return how the arguments show that the code already supports today's torch, if they do."""
+        survey = self._survey
+        calls = site.calls | site.partials | survey.assertions[site]
+        lost = lost_keywords(site)
         written = {keyword.arg for call in calls for keyword in call.keywords}
-        options = [one for call in calls for one in of_type(Option, survey.flow.options_in(call))]
+        options = [option for call in calls for option in of_type(Option, survey.flow.options_in(call))]
         old = [option for option in options if option.name in lost]
         rule = rule_of(site.name)
-        if written & lost or not all(survey.why_keyword_is_kept(o.source, o.node, rule, o.name) for o in old):
+        kept = (survey.why_keyword_is_kept(option.source, option.node, rule, option.name) for option in old)
+        if written & lost or not all(kept):
             return None
         if old:
             return "it passes old keywords only to older torch versions"
         given = written | {option.name for option in options}
-        is_recent = any(
-            Version(since) > _LAST_OLD_TORCH for name, since in still_taken.items() if name in given
-        )
-        return "it is written for today's torch" if is_recent else None
+        releases = (Version(since) for name, since in known_keywords(site).items() if name in given)
+        is_recent = any(release > _LAST_OLD_TORCH for release in releases)
+        return "it is already written for today's torch" if is_recent else None
 
     def _shim(self, site: Site, reason: str) -> Decision:
         survey = self._survey
         options = survey.options_at(site.source)
         if site in survey.staying:
-            return Decision(
-                Target.MANUAL, f"{reason}, and the shim cannot stand in, since {survey.staying[site]}"
-            )
+            obstacle = f"The shim cannot replace the class, because {survey.staying[site]}."
+            return Decision(Target.MANUAL, reason, f"{obstacle} Update the code by hand.")
         if options.may_use_opscope:
             return Decision(Target.SHIM, reason)
-        return Decision(Target.MANUAL, f"{reason}, {without_shim(options)}")
+        return Decision(Target.MANUAL, reason, without_shim(options))
 
     def _unify(self, group: frozenset[Site]) -> bool:
-        """Objects that meet get the most cautious target among them. Returns whether any changed."""
-        members = {site: self[site] for site in group if site in self}
-        targets = {target for target, _ in members.values()}
-        causes = [reason for target, reason in members.values() if target is Target.SHIM and reason]
-        for site in (site for site in members if causes and self[site] == Decision(Target.SHIM)):
-            self[site] = Decision(Target.SHIM, min(causes))  # as an earlier run decided
+        """Give all sites of a group the most cautious of their targets. Return whether any target changed."""
+        before = {site: self[site].target for site in group if site in self}
+        targets = set(before.values())
+        causes = [self[site].reason for site in before if before[site] is Target.SHIM and self[site].reason]
+        for site in before:
+            if causes and self[site] == Decision(Target.SHIM):  # An earlier run shimmed it for this reason.
+                self[site] = Decision(Target.SHIM, min(causes))
         if len(targets) < 2:
             return False
-        others = (
-            self._survey.where(site.source, site.node) for site in members if self.of(site) not in MOVED
-        )
-        reason = min(
-            causes or [f"it is used together with another that cannot move ({min(others, default='')})"]
-        )
-        patches = (site for site in members if site.reference and site.reference.is_patch)
-        mock_reason = min(
-            (self[site].reason for site in patches if self.of(site) is Target.MANUAL), default=""
-        )
-        for site, (target, _) in members.items():
+        others = (self._survey.where(site.source, site.node) for site in before if before[site] not in MOVED)
+        shared = f"it is used together with a profiler that cannot be replaced ({min(others, default='')})"
+        reason = min(causes, default=shared)
+        patches = (self[site] for site in before if site.reference and site.reference.is_patch)
+        manual_patches = (patch for patch in patches if patch.target is Target.MANUAL)
+        manual_patch = min(manual_patches, key=lambda patch: patch.reason, default=None)
+        for site, target in before.items():
             follows_shim = Target.SHIM in targets and site not in self._survey.staying
             if target in (Target.OPSCOPE, Target.IN_PLACE) and _must_name_torchs_class(site, targets):
                 self[site] = Decision(Target.IN_PLACE, reason)
             elif target is Target.OPSCOPE or (target is Target.IN_PLACE and follows_shim):
                 self[site] = self._shim(site, reason)
-            elif mock_reason and target in (Target.IN_PLACE, Target.TORCH_PROFILER) and site.calls:
-                self[site] = Decision(Target.MANUAL, mock_reason)
+            elif manual_patch and target in (Target.IN_PLACE, Target.TORCH_PROFILER) and site.calls:
+                self[site] = manual_patch
             elif target is Target.TORCH_PROFILER:
                 self[site] = Decision(Target.IN_PLACE, reason)
-        return any(self[site].target is not target for site, (target, _) in members.items())
+        return any(self[site].target is not target for site, target in before.items())

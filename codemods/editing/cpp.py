@@ -7,7 +7,7 @@ import tree_sitter_cpp
 from packaging.version import Version
 from tree_sitter import Language, Node, Parser
 
-from codemods.findings import Finding, Options, SourceError, Status
+from codemods.findings import Finding, Options, SourceError, Status, unchanged
 from codemods.names.cpp import ancestors, text_of, walk
 from codemods.source import check_size, is_suppressed
 from opscope_compat.moves import Move
@@ -23,9 +23,9 @@ class CppFile:
     def __init__(self, path: PurePath, data: bytes, options: Options, opened_elsewhere: bool) -> None:
         check_size(len(data))
         if b"\0" in data:
-            raise SourceError("cannot decode it: it has NUL bytes, as UTF-16 does")
+            raise SourceError("the file contains NUL bytes, so it may be UTF-16. Convert it to UTF-8.")
         if b"\r" in data and b"\n" not in data:
-            raise SourceError("its lines end in a bare CR: convert them to LF or CRLF")
+            raise SourceError("its lines end in a bare CR. Convert the line endings to LF or CRLF.")
         self._path, self.data, self._options = path, data, options
         self.opened_elsewhere = opened_elsewhere
         """Whether it includes a header of the project's that opens the old namespace."""
@@ -55,16 +55,17 @@ class CppFile:
             if outer.type.startswith("preproc_")
         )
         if any(condition and _VERSION_CHECK.search(text_of(condition)) for condition in conditions):
-            status, message = Status.KEPT, f"{move.old} is left, as it is under a version check"
+            status, message = Status.KEPT, unchanged(move.old, "it is inside a version check")
         elif is_suppressed(self.lines[node.start_point[0]].decode("latin-1"), rule):
-            status, message = Status.KEPT, f"{move.old} is left, as it has a suppression comment"
+            status, message = Status.KEPT, unchanged(move.old, "it has a suppression comment")
         elif obstacle or not move.same_behaviour:
-            status, message = Status.MANUAL, f"{move.old}: use {move.torch}. {obstacle or move.advice}"
+            task = "Update this use of" if move.torch == move.old else f"Use {move.torch} instead of"
+            status, message = Status.MANUAL, f"{task} {move.old}. {obstacle or move.advice}"
         elif not self._options.allows(move.since):
             status = Status.MANUAL if move.broken_in else Status.KEPT
             message = self._options.too_new(str(move.torch), move.since)
         else:
-            status, message = Status.REWRITTEN, f"{move.old} is now {move.torch}"
+            status, message = Status.REWRITTEN, f"{move.old} was replaced with {move.torch}."
             self.torch_needed = max(self.torch_needed, Version(move.since))
         self._report(node, rule, status, message)
         return status is Status.REWRITTEN and rule not in self._options.skipped_rules
@@ -72,35 +73,29 @@ class CppFile:
     def is_included(self, header: str, before: Node) -> bool:
         """Whether `header` is included on every path to `before`."""
         around = set(ancestors(before))
-        return any(
-            one.parent in around and one.start_byte < before.start_byte
-            for one in self.includes.get(header, ())
-        )
+        includes = self.includes.get(header, ())
+        return any(node.parent in around and node.start_byte < before.start_byte for node in includes)
 
     def _add_needed_headers(self) -> None:
         newline = b"\r\n" if self.lines[0].endswith(b"\r") else b"\n"
         for header, user in sorted(self.needed.items()):
             if not self.is_included(header, user):
                 around = set(ancestors(user))
-                torchs = (
-                    one
-                    for name, nodes in self.includes.items()
-                    if name.startswith(("torch/", "ATen/", "c10/"))
-                    for one in nodes
-                )
-                earlier = [
-                    one for one in torchs if one.parent in around and one.start_byte <= user.start_byte
-                ]
-                anchor = min(earlier, key=lambda one: one.start_byte, default=None) or self._outermost_around(
-                    user
-                )
+                headers = (name for name in self.includes if name.startswith(("torch/", "ATen/", "c10/")))
+                visible = (node for name in headers for node in self.includes[name] if node.parent in around)
+                earlier = [node for node in visible if node.start_byte <= user.start_byte]
+                anchor = min(earlier or [self._outermost_around(user)], key=lambda node: node.start_byte)
                 self.edits.append(
                     (anchor.start_byte, anchor.start_byte, f"#include <{header}>".encode() + newline)
                 )
 
     @staticmethod
     def _outermost_around(node: Node) -> Node:
-        code = [one for one in (node, *ancestors(node)) if one.parent and not one.type.startswith("preproc_")]
+        code = [
+            outer
+            for outer in (node, *ancestors(node))
+            if outer.parent and not outer.type.startswith("preproc_")
+        ]
         return code[-1]
 
     def rewritten(self) -> bytes:
@@ -111,5 +106,5 @@ class CppFile:
             done = end
         new = b"".join([*pieces, self.data[done:]])
         if self.edits and _parse(new).has_error and not self._root.has_error:
-            raise SourceError("left as it is, since the rewrite would not parse; please report this")
+            raise SourceError("it was not changed, because the new code would not parse; please report this.")
         return new

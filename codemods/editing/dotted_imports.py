@@ -7,7 +7,7 @@ from codemods.decisions.outcomes import module_part
 from codemods.editing.imports import Changes, Place
 from codemods.editing.plan import Plan
 from codemods.editing.spelling import Import
-from codemods.findings import Status
+from codemods.findings import Status, unchanged
 from codemods.names.references import fails_today
 from codemods.names.scopes import Binding
 from codemods.source import Source
@@ -40,9 +40,9 @@ def rewrite(plan: Plan, changes: dict[Place, Changes]) -> None:
                 is_redundant = any(_comes_in_time(other, binding) for other in plain)
                 new = [] if is_redundant else [Import(None, "torch", "torch")]
                 changes[source, binding.statement].setdefault(alias, new)
-                plan.report(source, alias, RULE, Status.REWRITTEN, f"{old} is no longer needed")
+                plan.report(source, alias, RULE, Status.REWRITTEN, f"The code no longer imports {old}.")
             elif old in OLD_MODULES:
-                plan.report(source, alias, RULE, Status.KEPT, f"{old} still imports")
+                plan.report(source, alias, RULE, Status.KEPT, unchanged(old, "this module still exists"))
 
 
 def _comes_in_time(other: Binding, binding: Binding) -> bool:

@@ -46,7 +46,7 @@ def _is_guard(node: Any) -> bool:
 def _suppresses(call: ast.Call) -> bool:
     if "suppress" in last_name(call.func):
         return any(map(_may_catch_import_error, call.args))
-    return any(last_name(one) in ("ImportError", "ModuleNotFoundError") for one in call.args)
+    return any(last_name(error) in ("ImportError", "ModuleNotFoundError") for error in call.args)
 
 
 def outermost_guard(source: Source, statement: Any) -> Any:
@@ -110,7 +110,7 @@ class _Guards:
                 if new.target not in OURS:
                     self.result[source, statement].append(new)
                 elif not any(
-                    new in self.result.get((source, one), ()) for _, one in source.ancestry(statement)
+                    new in self.result.get((source, outer), ()) for _, outer in source.ancestry(statement)
                 ):
                     self.result[source, _among_imports(source, guard) if guard else statement].append(new)
         for source, statement in places:
@@ -136,8 +136,8 @@ class _Guards:
         in_time = block[: block.index(statement) + 1]
         if not self._imported_by(source, statement):
             later = source.later_siblings(statement)
-            in_time += takewhile(lambda one: isinstance(one, ast.Import | ast.ImportFrom), later)
-        if not any(loads_torch(target) for one in in_time for target in self._imported_by(source, one)):
+            in_time += takewhile(lambda other: isinstance(other, ast.Import | ast.ImportFrom), later)
+        if not any(loads_torch(target) for other in in_time for target in self._imported_by(source, other)):
             self._probe(source, statement, "torch")
 
     def _is_imported_before(self, source: Source, guard: Any, package: str) -> bool:
@@ -146,8 +146,8 @@ class _Guards:
             if not isinstance(node, ast.stmt) or outermost_guard(source, node):
                 continue
             block = source.block_of(node)
-            for one in block[: block.index(node) + 1]:
-                if any(target.partition(".")[0] == package for target in self._imported_by(source, one)):
+            for earlier in block[: block.index(node) + 1]:
+                if any(target.partition(".")[0] == package for target in self._imported_by(source, earlier)):
                     return True
         return False
 

@@ -107,8 +107,8 @@ class Block:
             sections[-1].statements.append(statement)
 
         named = [section for section in sections if section.kind is Kind.THIRD_PARTY]
-        with_torch = [one for one in named if any(s.package in _INSTALLED for s in one.statements)]
-        foreign = [one for one in named if not all(is_own(s.package) for s in one.statements)]
+        with_torch = [part for part in named if any(s.package in _INSTALLED for s in part.statements)]
+        foreign = [part for part in named if not all(is_own(s.package) for s in part.statements)]
         third_party = next(iter(with_torch or foreign), None)
         for section in named:
             if section is not third_party:
@@ -120,7 +120,7 @@ class Block:
         for section in self.sections:
             if len(set(map(kind_of, section.statements))) > 1:
                 return []
-            has_torch = any(one.package in _INSTALLED for one in section.statements)
+            has_torch = any(line.package in _INSTALLED for line in section.statements)
             if has_torch and section.kind is not Kind.THIRD_PARTY:
                 return []
         kinds = [kind_of(section.statements[0]) for section in self.sections]
@@ -131,9 +131,9 @@ class Block:
 
     def looks_black(self) -> bool | None:
         """None if nothing in the block tells the two ways of wrapping apart."""
-        if self._spaces_comments or any(one.is_exploded for one in self.statements.values()):
+        if self._spaces_comments or any(line.is_exploded for line in self.statements.values()):
             return True
-        is_tight = any(one.above for section in self.sections for one in section.statements[1:])
+        is_tight = any(line.above for section in self.sections for line in section.statements[1:])
         is_wrapped = any(node.end_lineno > node.lineno for node in self.statements)
         return False if is_tight or is_wrapped else None
 

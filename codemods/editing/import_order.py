@@ -39,7 +39,7 @@ class Statement:
 
     @property
     def bound(self) -> list[str]:
-        return [one.alias or one.name.partition(".")[0] for one in self.names]
+        return [item.alias or item.name.partition(".")[0] for item in self.names]
 
     @property
     def on_one_line(self) -> str:
@@ -51,15 +51,15 @@ def _natural(text: str) -> SortKey:
     return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", text)]
 
 
-def _name_key(one: Name) -> tuple[int, SortKey, SortKey]:
+def _name_key(item: Name) -> tuple[int, SortKey, SortKey]:
     """Constants, then classes, then the rest."""
-    is_constant = one.name.isupper() and len(one.name) > 1
-    kind = 0 if is_constant else 1 if one.name[0].isupper() else 2
-    return kind, _natural(one.name.lower()), _natural(one.alias or "")
+    is_constant = item.name.isupper() and len(item.name) > 1
+    kind = 0 if is_constant else 1 if item.name[0].isupper() else 2
+    return kind, _natural(item.name.lower()), _natural(item.alias or "")
 
 
 def _would_merge(first: Statement, second: Statement) -> bool:
-    is_plain = not any(one.comment for one in (first, second))
+    is_plain = not any(line.comment for line in (first, second))
     return is_plain and first.module is not None and first.module == second.module
 
 
@@ -82,7 +82,7 @@ class Style(NamedTuple):
             if list(statement.names) != sorted(statement.names, key=_name_key):
                 return False
         # An `as` parts a module's statements, and may itself sort away from between them.
-        parted = {one.module for one in section if one.names[0].alias}
+        parted = {line.module for line in section if line.names[0].alias}
         if any(_would_merge(*pair) for pair in pairwise(section) if pair[0].module not in parted):
             return False
         keys = list(map(self.key, section))
@@ -127,9 +127,9 @@ def merged(statements: list[Statement]) -> list[Statement]:
 
     A single name with a comment keeps to itself, since the comment may not hold for other names.
     """
-    apart = [one for one in statements if one.comment and len(one.names) == 1]
-    pooled = [one for one in statements if one not in apart]
-    names = sorted({name for one in pooled for name in one.names}, key=_name_key)
+    apart = [item for item in statements if item.comment and len(item.names) == 1]
+    pooled = [item for item in statements if item not in apart]
+    names = sorted({name for item in pooled for name in item.names}, key=_name_key)
     aliased = {name.name for name in names if name.alias}
     runs: list[tuple[Name, ...]] = []
     for is_aliased, run in groupby(names, key=lambda name: name.name in aliased):
@@ -140,13 +140,15 @@ def merged(statements: list[Statement]) -> list[Statement]:
     for at, run_names in enumerate(runs):
         # A trailing comment follows the first name of its statement.
         earlier = {name for run in runs[:at] for name in run}
-        owners = [one for one in pooled if earlier.isdisjoint(one.names) and set(one.names) & set(run_names)]
-        comment = "  ".join(one.comment for one in owners if one.comment)
-        same = next((one for one in owners if (one.names, one.comment) == (run_names, comment)), None)
-        is_exploded = any(one.is_exploded for one in owners)
+        owners = [
+            item for item in pooled if earlier.isdisjoint(item.names) and set(item.names) & set(run_names)
+        ]
+        comment = "  ".join(item.comment for item in owners if item.comment)
+        same = next((item for item in owners if (item.names, item.comment) == (run_names, comment)), None)
+        is_exploded = any(item.is_exploded for item in owners)
         fresh = Statement(statements[0].module, run_names, comment=comment, is_exploded=is_exploded)
         result.append(same or fresh)
-    first, *rest = sorted([*apart, *result], key=lambda one: _name_key(one.names[0]))
+    first, *rest = sorted([*apart, *result], key=lambda item: _name_key(item.names[0]))
     # To isort, the comments above a statement are about its module.
-    above = tuple(line for one in statements for line in one.above)
-    return [replace(first, above=above), *(replace(one, above=()) for one in rest)]
+    above = tuple(line for item in statements for line in item.above)
+    return [replace(first, above=above), *(replace(item, above=()) for item in rest)]

@@ -27,13 +27,13 @@ def still_works(move: Move, call: ast.Call) -> bool:
 
 def obstacle_to(move: Move, call: ast.Call, options: Options) -> str | None:
     """Why `repair` cannot be used."""
-    gone = f"`{move.old}=` is gone from torch {move.broken_in}"
+    gone = f"`{move.old}=` was removed in torch {move.broken_in}"
     if _asks_for_nothing(move, call):
         return None
     if move.torch is None:
         return f"{gone}. {move.advice}"
     if keyword_value(call, move.torch) is not None:
-        return f"{gone}: say it with `{move.torch}=` alone"
+        return f"{gone}, so the call must pass only `{move.torch}=`."
     if not options.allows(move.since) and move.since != DEVICE_RENAME:
         return options.too_new(f"`{move.torch}=`", move.since)
     return None
@@ -67,7 +67,7 @@ def repair(
     """Returns what to tell the user."""
     if _asks_for_nothing(move, call):
         edit_call(plan, source, call, lambda arguments: arguments.remove(arguments.position(move.old)))
-        return f"`{move.old}=` is dropped"
+        return f"`{move.old}=` was removed, because it had no effect here."
     edit: Callable[[Arguments], None] = partial(_respell, move)
     if move.torch == ACTIVITIES:
         activity = spelling.spell("torch.profiler.ProfilerActivity", source, call, reference)
@@ -75,12 +75,12 @@ def repair(
     if plan.survey.options_at(source).allows(move.since):
         plan.require(source, move.since)
         edit_call(plan, source, call, edit)
-        return f"`{move.old}=` is now `{move.torch}=`"
+        return f"`{move.old}=` was replaced with `{move.torch}=`."
     test = has_device_names(plan, spelling, source, call, reference)
     edit_call(
         plan, source, call, lambda arguments: arguments.choose_keyword(arguments.at(move.old), test, edit)
     )
-    return f"`{move.old}=` is now `{move.torch}=`, where torch has that"
+    return f"The call now passes `{move.torch}=` if torch has it, and `{move.old}=` otherwise."
 
 
 def _respell(move: Move, arguments: Arguments) -> None:

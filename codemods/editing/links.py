@@ -25,12 +25,15 @@ def linked_files(plan: Plan) -> list[set[PurePath]]:
         callers = site.calls | site.partials | plan.survey.assertions[site]
         link(site, site.source.path, *(source.path for source in callers.values()))
     for source, nodes in flow.holding_tracked.items():
-        objects = (one for node in nodes for one in tracked(flow.of(node)))
-        link(source.path, *{one.site for one in objects if one.site.is_old and one.kind is not Kind.LABEL})
+        objects = (value for node in nodes for value in tracked(flow.of(node)))
+        link(
+            source.path,
+            *{value.site for value in objects if value.site.is_old and value.kind is not Kind.LABEL},
+        )
     for group in plan.survey.groups:
         link(*group)
     for reference in plan.references.all:
-        link(reference.source.path, *(one.origin.source.path for one in reference.meanings if one.origin))
+        link(reference.source.path, *(name.origin.source.path for name in reference.meanings if name.origin))
 
     found: list[set[PurePath]] = []
     seen: set[Hashable] = set()

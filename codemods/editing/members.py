@@ -3,48 +3,41 @@
 import ast
 
 from codemods import known
-from codemods.decisions.renames import Action, Rename, is_plain, is_simple
+from codemods.decisions.renames import Action, Rename, is_plain, is_simple, replacement
 from codemods.decisions.targets import ON_TORCH, Target
 from codemods.editing.plan import Plan
 from codemods.editing.probes import has_device_names
 from codemods.editing.spelling import Spelling
-from codemods.findings import Status
+from codemods.findings import Status, unchanged
 from codemods.flow import old_api
 from codemods.flow.values import is_unproven, tracked
 
 
 def carry_out(plan: Plan, spelling: Spelling, rule: str, rename: Rename) -> None:
+    plan.report(*rename.access.place, rule, *_edit(plan, spelling, rename))
+
+
+def _edit(plan: Plan, spelling: Spelling, rename: Rename) -> tuple[Status, str]:
     access, move, action, reason = rename
     if action is Action.RENAME:
         _rename(plan, rename)
-        status, message = Status.REWRITTEN, f"`{move.old}` is now `{move.torch}`"
-    elif action is Action.CHOOSE:
+        return Status.REWRITTEN, f"`{move.old}` was replaced with {replacement(move)}."
+    if action is Action.CHOOSE:
         _choose(plan, spelling, rename)
-        status, message = Status.REWRITTEN, f"`{move.old}` is now `{move.torch}`, where torch has that"
-    elif action is Action.SOFTEN:
+        message = f"The code now uses `{move.torch}` if torch has it, and `{move.old}` otherwise."
+        return Status.REWRITTEN, message
+    if action is Action.SOFTEN:
         quote = access.source.quote_at(access.node)
-        plan.change(
-            access.source, access.node, lambda old: f"getattr({_receiver(old)}, {quote}{move.old}{quote}, 0)"
-        )
-        status, message = (
-            Status.REWRITTEN,
-            f"today's torch can reach this fallback, so `{move.old}` gets a default",
-        )
-    elif action is Action.LEAVE and _is_served_by_shim(plan, rename):
-        status, message = Status.SHIMMED, f"the shim serves `{move.old}`"
-    elif action is Action.LEAVE:
-        status, message = Status.MANUAL, reason
-    elif action is Action.CHECK_SUM and _may_have_both(plan, rename):
-        status, message = (
-            Status.MANUAL,
-            f"`{move.old}` and `{move.torch}` are both there, so their sum counts twice",
-        )
-    else:
-        status, message = (
-            Status.KEPT,
-            f"`{move.old}` is left, as {reason or 'it adds 0 on the torch of today'}",
-        )
-    plan.report(access.source, access.node, rule, status, message)
+        plan.change(*access.place, lambda old: f"getattr({_receiver(old)}, {quote}{move.old}{quote}, 0)")
+        return Status.REWRITTEN, f"`{move.old}` now defaults to 0, because today's torch can reach this line."
+    if action is Action.LEAVE and _is_served_by_shim(plan, rename):
+        return Status.SHIMMED, f"`{move.old}` still works here, because the profiler comes from the shim."
+    if action is Action.LEAVE:
+        return Status.MANUAL, reason
+    if action is Action.CHECK_SUM and _may_have_both(plan, rename):
+        problem = f"The object has both `{move.old}` and `{move.torch}`, so this sum counts the value twice"
+        return Status.MANUAL, f"{problem}. Read only one of them."
+    return Status.KEPT, unchanged(f"`{move.old}`", reason or "it adds 0 to the sum on today's torch")
 
 
 def _is_served_by_shim(plan: Plan, rename: Rename) -> bool:

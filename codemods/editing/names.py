@@ -25,17 +25,18 @@ _GONE = "gone"
 
 
 def _by_hand(outcome: Outcome) -> Outcome:
-    return Outcome(
-        Status.MANUAL, f"use {outcome.newer} where torch has it; that cannot be written in this place"
-    )
+    advice = f"Use {outcome.newer} if torch has it, and the old name otherwise."
+    return Outcome(Status.MANUAL, f"The migrator cannot add a version check here. {advice}")
 
 
 def _of_pinned(reference: Reference, now: set[str], new: str) -> Outcome:
     if all(name.startswith(SHIM) for name in now):
-        return Outcome(Status.SHIMMED, f"{reference.old} comes from the shim, as its module does", new)
+        return Outcome(Status.SHIMMED, f"{reference.old} comes from the shim, because its module does.", new)
     is_broken = fails_today(reference.old) or reference.old == PROFILE
     status = Status.MANUAL if is_broken else Status.KEPT
-    return Outcome(status, f"use {new}; the name here may also mean something else", new)
+    return Outcome(
+        status, f"This name may mean several things. Where it means {reference.old}, use {new}.", new
+    )
 
 
 class Names:
@@ -157,13 +158,8 @@ class Names:
                 new for new in imports if new.target not in used
             ]
         if imports and (module in OLD_MODULES or any(outcome.new for outcome in outcomes.values())):
-            self._plan.report(
-                star.source,
-                star.node,
-                "moved-name",
-                Status.REWRITTEN,
-                "the names in use are imported one by one",
-            )
+            message = "The names that this file uses from the star import are now imported explicitly."
+            self._plan.report(star.source, star.node, "moved-name", Status.REWRITTEN, message)
         return {(star, target): outcome.new for target, outcome in outcomes.items()}
 
     def _respell(self, reference: Reference) -> None:
@@ -201,7 +197,7 @@ class Names:
     def _edit(self, reference: Reference, now: set[str], new: str) -> None:
         plan, source, node = self._plan, reference.source, reference.node
         module, _, name = new.rpartition(".")
-        is_same_module = {module_part(one) for one in now} == {module}
+        is_same_module = {module_part(dotted) for dotted in now} == {module}
         if isinstance(node, ast.Constant):
             plan.rewrite_string(source, node, new)
         elif reference.name_string is not None:

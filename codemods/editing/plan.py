@@ -13,7 +13,7 @@ from packaging.version import Version
 from codemods.decisions.outcomes import Outcomes
 from codemods.decisions.survey import Survey
 from codemods.decisions.targets import Target, Targets
-from codemods.findings import Finding, Status
+from codemods.findings import Finding, Status, unchanged
 from codemods.source import Source, lost_comments
 from codemods.source.syntax import StringField
 
@@ -91,7 +91,7 @@ class Plan:
         """A use that is left for a person. One that `raises` may have a fallback that catches it."""
         kept = self.why_kept(source, node, rule, fails_today=raises)
         if kept:
-            self.report(source, node, rule, Status.KEPT, f"it is left, as {kept.value}: {message}")
+            self.report(source, node, rule, Status.KEPT, f"{unchanged('This code', kept.value)} {message}")
         else:
             self.report(source, node, rule, Status.MANUAL, message)
 
@@ -103,10 +103,11 @@ class Plan:
             targets = set(map(self.targets.of, sites))
             if difference.rule != rule:
                 continue
+            problem = difference.reason[0].upper() + difference.reason[1:]
             if Target.TODAYS in targets and not is_past:
-                self.report_unless_kept(source, node, rule, f"{difference.reason}; {difference.advice}")
+                self.report_unless_kept(source, node, rule, f"{problem}. {difference.advice}")
             elif Target.SHIM in targets and not difference.only_on_torch:
-                self.report(source, node, rule, Status.SHIMMED, f"{difference.reason}, which the shim serves")
+                self.report(source, node, rule, Status.SHIMMED, f"{problem}. The shim keeps this working.")
 
     def change(self, source: Source, node: Any, change: Callable[[str], str]) -> None:
         """Comments that the change would drop are kept, in parentheses around the new expression."""

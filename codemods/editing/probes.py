@@ -16,7 +16,7 @@ def torch_name(
     imports = [
         binding for binding in bindings if binding.is_import and not _is_only_for_types(source, binding.node)
     ]
-    if {meaning.target for one in imports for meaning in plan.references.of_binding(one)} == {"torch"}:
+    if {meaning.target for name in imports for meaning in plan.references.of_binding(name)} == {"torch"}:
         spelling.relied_on.update(imports)
         return "torch"
     return spelling.spell("torch", source, at, reference)

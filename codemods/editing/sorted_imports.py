@@ -37,11 +37,11 @@ def edit_sorted_blocks(
         runs = [run for body in bodies.values() for run in runs_of_imports(source, body)]
         blocks = [Block(source, run, lambda name: name in own_names()) for run in runs]
         for block in blocks:
-            own = [one for one in statements if one in block.statements or _directly_follows(block, one)]
-            its_changes = {one: changes.get((source, one), {}) for one in own}
-            its_added = {one: added.get((source, one), []) for one in own}
+            own = [item for item in statements if item in block.statements or _directly_follows(block, item)]
+            its_changes = {item: changes.get((source, item), {}) for item in own}
+            its_added = {item: added.get((source, item), []) for item in own}
             if own and _edit_block(plan, block, blocks, its_changes, its_added):
-                done.update((source, one) for one in own)
+                done.update((source, item) for item in own)
     return done
 
 
@@ -54,8 +54,8 @@ def _directly_follows(block: Block, statement: Any) -> bool:
 
 
 def _style_of(block: Block, blocks: list[Block]) -> Style | None:
-    votes = Counter(style for one in blocks for style in one.styles())
-    hints = (one.looks_black() for one in (block, *blocks))
+    votes = Counter(style for other in blocks for style in other.styles())
+    hints = (other.looks_black() for other in (block, *blocks))
     is_black = next((hint for hint in hints if hint is not None), True)
     fitting = [style for style in block.styles() if style.is_black == is_black]
     return max(fitting, key=votes.__getitem__, default=None)
@@ -78,7 +78,7 @@ def _edit_block(
     is_guarded = outermost_guard(source, next(iter(block.statements))) is not None
     if is_guarded and _bound_without_torch(before) != _bound_without_torch(after):
         return False
-    text = block.written(sections, style, max(one.widest() for one in blocks))
+    text = block.written(sections, style, max(other.widest() for other in blocks))
 
     def change(old: str) -> str:
         assert old == block.text, "another edit lies among the imports"
@@ -99,7 +99,9 @@ def _changed(
         successors = list(map(_statement, [*retargeted, *added[node]]))
         if changes[node]:
             old = block.statements[node]
-            names = tuple(Name(one.name, one.asname) for one in node.names if one not in changes[node])
+            names = tuple(
+                Name(alias.name, alias.asname) for alias in node.names if alias not in changes[node]
+            )
             remaining[id(old)] = replace(old, names=names, written=None) if names else None
             has_comments = bool(old.above or old.comment)
             if "#" in block.source.segment(node) or (has_comments and not (names or successors)):
@@ -111,11 +113,11 @@ def _changed(
 
     sections = []
     for section in block.sections:
-        statements = (remaining.get(id(one), one) for one in section.statements)
-        sections.append(replace(section, statements=[one for one in statements if one is not None]))
+        statements = (remaining.get(id(line), line) for line in section.statements)
+        sections.append(replace(section, statements=[line for line in statements if line is not None]))
     for statement in arriving:
         _section_for(kind_of(statement), sections).statements.append(statement)
-    touched = {one.module for one in arriving}
+    touched = {line.module for line in arriving}
     touched |= {block.statements[node].module for node in changes if changes[node]}
     for section in sections:
         if section.kind is not Kind.RELATIVE:
@@ -144,13 +146,13 @@ def _ordered(statements: list[Statement], touched: set[str | None], style: Style
     result: list[Statement] = []
     by_module: dict[str, list[Statement]] = defaultdict(list)
     for statement in statements:
-        is_repeat = any((one.module, one.names) == (None, statement.names) for one in result)
+        is_repeat = any((line.module, line.names) == (None, statement.names) for line in result)
         if statement.module is not None and statement.module in touched:
             by_module[statement.module].append(statement)
         elif statement.module or statement.written or statement.above or statement.comment or not is_repeat:
             result.append(statement)
     for group in by_module.values():
-        if any("#" in (one.written or "").rstrip().removesuffix(one.comment) for one in group):
+        if any("#" in (line.written or "").rstrip().removesuffix(line.comment) for line in group):
             return None
         result += merged(group)
     return sorted(result, key=style.key)
@@ -160,8 +162,8 @@ def _rebinds(statements: list[Statement]) -> bool:
     """Whether one name gets two meanings, so that the order matters."""
     meanings: dict[str, set[tuple[str | None, str]]] = defaultdict(set)
     for statement in statements:
-        for one, bound in zip(statement.names, statement.bound, strict=True):
-            meanings[bound].add((statement.module, one.name if statement.module or one.alias else bound))
+        for name, bound in zip(statement.names, statement.bound, strict=True):
+            meanings[bound].add((statement.module, name.name if statement.module or name.alias else bound))
     return any(len(found) > 1 for found in meanings.values())
 
 

@@ -132,7 +132,9 @@ class Spelling:
             is_risky = module is not None and self._may_clash_unseen(source, name)
             candidates = chain([stem] if is_risky else [name, stem], (f"{stem}{n}" for n in count(2)))
             names[key] = next(
-                one for one in candidates if not scopes.is_taken(one) and one not in names.values()
+                choice
+                for choice in candidates
+                if not scopes.is_taken(choice) and choice not in names.values()
             )
         return names[key]
 
@@ -149,7 +151,7 @@ class Spelling:
 def _first_on_each_path(source: Source, statements: list[Any]) -> list[Any]:
     """Without those that can only run after another has, as `import torch.cuda` after `import torch`."""
     later = {sibling for statement in statements for sibling in source.later_siblings(statement)}
-    return [one for one in statements if later.isdisjoint(child for child, _ in source.ancestry(one))]
+    return [item for item in statements if later.isdisjoint(child for child, _ in source.ancestry(item))]
 
 
 def _runs_before(binding: Binding, at: Any) -> bool:

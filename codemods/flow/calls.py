@@ -115,9 +115,11 @@ class Calls:
                 positional.pop(0), just(cls if "classmethod" in definition.decorators else cls.instance)
             )
         # Each mock.patch decorator passes one argument, the lowest first.
-        applied = [(one, flow.evaluate(one)) for one in reversed(getattr(node, "decorator_list", []))]
+        applied = [(item, flow.evaluate(item)) for item in reversed(getattr(node, "decorator_list", []))]
         patches = [
-            values for one, values in applied if last_name(getattr(one, "func", one)) in ("patch", "object")
+            values
+            for item, values in applied
+            if last_name(getattr(item, "func", item)) in ("patch", "object")
         ]
         for parameter, values in zip(positional, patches, strict=False):
             self._bind(parameter, just(*tracked(values, Kind.MOCK)))
@@ -222,7 +224,7 @@ class Calls:
         read = self._flow.read
         callees = read(partial.callees)
         if nested := of_type(Partial, callees):
-            self._flow.escape(just(*nested), node, "goes through a partial of a partial")
+            self._flow.escape(just(*nested), node, "is passed through nested functools.partial calls")
             callees = callees - just(*nested) | UNKNOWN
         together = Given(
             [*map(read, partial.positional), *given.positional],
@@ -275,14 +277,14 @@ class Calls:
             taken = {parameter.arg for parameter in named}
             rest = given.spread.union(*(values for name, values in given.named.items() if name not in taken))
             keywords = flow.objects.box(signature.kwarg, rest, UNRELATED)
-            options = (one for one in given.options if not isinstance(one, Option) or one.name not in taken)
+            options = (key for key in given.options if not isinstance(key, Option) or key.name not in taken)
             flow.objects.add_options(keywords, just(*options))
             self._bind(signature.kwarg, keywords)
 
     def _construct(self, cls: Class, node: ast.AST, given: Given) -> Values:
         objects, instance = self._flow.objects, just(cls.instance)
         classes = of_type(Class, objects.lineage(cls))
-        has_constructor = any("__init__" in objects.own_members(one) for one in classes)
+        has_constructor = any("__init__" in objects.own_members(base) for base in classes)
         fields = [] if has_constructor else list(_annotated_fields(reversed(classes)))
         for at, name in enumerate(fields):  # a dataclass or a NamedTuple
             objects.set_attribute(instance, name, given.named.get(name, given.at(at)), node)

@@ -63,9 +63,9 @@ class Flow:
         self.references = references
         self.files = {scopes.source: scopes for scopes in files}
         self.sites: dict[ast.AST, Site] = {
-            one.expression: Site(one.source, one.node, one.old, old_api.OLD_CLASSES[one.old], one)
-            for one in references.all
-            if one.old in old_api.OLD_CLASSES
+            use.expression: Site(use.source, use.node, use.old, old_api.OLD_CLASSES[use.old], use)
+            for use in references.all
+            if use.old in old_api.OLD_CLASSES
         }
         """Those of the old classes, by the expression that names the class."""
         self.new_sites: dict[tuple[ast.AST, str], Site] = {}
@@ -122,7 +122,7 @@ class Flow:
         new = values - known
         if len(known) + len(new) > MAX_VALUES and (lost := just(*filter(_may_be_lost, new))):
             new = (new - lost | UNKNOWN) - known
-            self.escape(lost, self.running.node, "goes where too many other objects go to be followed")
+            self.escape(lost, self.running.node, "is mixed with more objects than the migrator can follow")
         if new:
             cell.values |= new
             self._pending.update(cell.readers)
@@ -150,8 +150,8 @@ class Flow:
         for mappings in (self.of(keyword.value) for keyword in call.keywords if keyword.arg is None):
             for mapping in mappings - {Simple.NONE} or UNKNOWN:
                 options |= mapping.options.values if isinstance(mapping, Box) else UNKNOWN
-        removed = {one.name for one in options if isinstance(one, Option) and one.is_removal}
-        return just(*(one for one in options if not isinstance(one, Option) or one.name not in removed))
+        removed = {key.name for key in options if isinstance(key, Option) and key.is_removal}
+        return just(*(key for key in options if not isinstance(key, Option) or key.name not in removed))
 
     def is_only_of(self, call: ast.Call, sites: Container[Site]) -> bool:
         """Whether a call, or a call of `partial`, hands its arguments to one of these classes and nothing else."""
@@ -191,7 +191,9 @@ class Flow:
                 self.objects.with_bases_as_owners(self.of(node.value), node.attr), node.attr
             )
             if node.attr in old_api.TELLING_METHODS:  # its owner may be a profiler of unknown origin
-                owners = owners.union(of_type(Tracked, (one.owner for one in of_type(Method, self.of(node)))))
+                owners = owners.union(
+                    of_type(Tracked, (method.owner for method in of_type(Method, self.of(node))))
+                )
             if node.attr in old_api.WATCHED_MEMBERS or any(
                 isinstance(owner, Tracked | Site) for owner in owners
             ):

@@ -42,7 +42,7 @@ class Expressions:
     def __init__(self, flow: "Flow") -> None:
         self._flow = flow
         self._passed_on = {
-            one.expression: shimmed(one.old) for one in flow.references.all if one.old in OLD_MODULES
+            use.expression: shimmed(use.old) for use in flow.references.all if use.old in OLD_MODULES
         }
         """Old modules that are used as values, and so will be the shim's."""
         self._handlers: dict[type[ast.AST], Callable[[Any], Values]] = {
@@ -192,7 +192,7 @@ class Expressions:
         tested = {last_name(part) for test in generator.ifs for part in ast.walk(test)}
         if last_name(node.key) in tested:  # it keeps the keys that suit it
             return options.difference(
-                one for one in of_type(Option, options) if one.name in old_api.OLD_KEYWORDS
+                option for option in of_type(Option, options) if option.name in old_api.OLD_KEYWORDS
             )
         return options
 
@@ -211,7 +211,7 @@ class Expressions:
         if isinstance(node.op, ast.Mod):
             return self._interpolation(node, left, right)
         if of_type(Instance, operands):
-            flow.escape(operands, node, "is given to an overloaded operator")
+            flow.escape(operands, node, "is passed to an overloaded operator")
         boxes = of_type(Box, operands)
         if isinstance(node.op, ast.BitOr) and (
             any(box.is_dict for box in boxes) or tracked(operands, *old_api.FIELDS_OF)

@@ -90,7 +90,7 @@ class Frontier:
     def _offered_by(self, source: Source) -> Iterator[Wanted]:
         flow, scope = self._flow, self._flow.files[source].module
         for name in {*scope.bindings, *scope.from_inside}:
-            if self._leads_to_objects(union(flow.cell_of[one.node].values for one in scope.all_of(name))):
+            if self._leads_to_objects(union(flow.cell_of[bound.node].values for bound in scope.all_of(name))):
                 yield Wanted(module_of(source.path), name)
         yield from (Wanted(None, f".{name}") for name in self._offered_members(source))
 
@@ -144,11 +144,13 @@ class Frontier:
         if value not in self._keeps_objects:
             flow = self._flow
             methods = filter(None, map(flow.calls.definitions.get, value.node.body))
-            members = (one.node for bindings in flow.objects.own_members(value).values() for one in bindings)
+            members = (
+                member.node for bindings in flow.objects.own_members(value).values() for member in bindings
+            )
             cells = [
                 value.holds,
                 *(method.returns for method in methods),
-                *(flow.cell_of[one] for one in members),
+                *(flow.cell_of[member] for member in members),
             ]
             self._keeps_objects[value] = self._carries(union(cell.values for cell in cells))
         return value.node in self._involved or self._keeps_objects[value]
@@ -171,10 +173,10 @@ class Frontier:
                 call = source.parents[call] if isinstance(call, ast.keyword) else call
                 if not isinstance(call, ast.Call) or call.func is node:
                     continue
-                is_builtin = all(isinstance(one, External) for one in flow.of(call.func))
+                is_builtin = all(isinstance(item, External) for item in flow.of(call.func))
                 results = tracked(flow.of(node))
                 if not is_builtin and any(
-                    self._is_followed(one.site) and one.kind not in old_api.DATA for one in results
+                    self._is_followed(item.site) and item.kind not in old_api.DATA for item in results
                 ):
                     involved.add(source.outermost(node))
         return involved
@@ -189,7 +191,7 @@ class Frontier:
         wanted += flow.lookups.unread_names
         for site in (*flow.sites.values(), *flow.new_sites.values()):
             calls = site.calls | site.partials
-            wanted += (flow.of(one.value) for call in calls for one in call.keywords if one.arg is None)
+            wanted += (flow.of(item.value) for call in calls for item in call.keywords if item.arg is None)
         # What looks like the old API may be it, imported from another file.
         for node, values in flow.values.items():
             if isinstance(node, ast.Call) and old_api.looks_like_old_call(node):

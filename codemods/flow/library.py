@@ -196,7 +196,7 @@ class Library:
         literal = string_value(name_node)
         if literal is None and name != "hasattr" and names and not words.are_all_known(names):
             handed = given.everything() - just(*tracked(owners))
-            flow.escape(handed, node, f"is passed to {name}(), which we cannot follow")
+            flow.escape(handed, node, f"is passed to {name}(), which the migrator cannot follow")
         if name == "setattr":
             for attribute in words.texts(names) if literal is None else [literal]:
                 flow.objects.set_attribute(owners, attribute, given.at(2), node)
@@ -292,7 +292,7 @@ class Library:
         """`template.format(...)`, unless the project's own class has that method."""
         flow = self._flow
         templates = flow.of(method.value)
-        if not templates or any(isinstance(one, Instance | Class | Super | Module) for one in templates):
+        if not templates or any(isinstance(text, Instance | Class | Super | Module) for text in templates):
             return None
         if method.attr == "format_map":
             given.mappings, given.positional = given.at(0), []

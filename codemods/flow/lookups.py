@@ -65,11 +65,19 @@ class Access:
     is_key: bool = False
     """It is a key of the object's `vars`."""
 
+    @property
+    def place(self) -> Place:
+        return Place(self.source, self.node)
+
+    @property
+    def parent(self) -> ast.AST:
+        return self.source.parents[self.node]
+
 
 def owners_of_fields(containers: Values) -> Values:
     """The objects that these are the `vars` of."""
     fields = tracked(containers, *old_api.FIELDS_OF)
-    owners = just(*(one.site.made(old_api.FIELDS_OF[one.kind]) for one in fields))
+    owners = just(*(value.site.made(old_api.FIELDS_OF[value.kind]) for value in fields))
     return owners | UNKNOWN if Simple.FIELDS_OF_UNKNOWN in containers else owners
 
 

@@ -52,7 +52,7 @@ _FIELDS_OF_UNKNOWN = just(Simple.FIELDS_OF_UNKNOWN)
 
 
 def decorators(node: ast.AST) -> set[str]:
-    return {last_name(getattr(one, "func", one)) for one in getattr(node, "decorator_list", ())}
+    return {last_name(getattr(item, "func", item)) for item in getattr(node, "decorator_list", ())}
 
 
 class Objects:
@@ -176,7 +176,7 @@ class Objects:
     def options_of(self, mappings: Values) -> Values:
         read = self._flow.read
         return union(
-            read(one.options) if isinstance(one, Box) and one.is_dict else UNKNOWN for one in mappings - NONE
+            read(box.options) if isinstance(box, Box) and box.is_dict else UNKNOWN for box in mappings - NONE
         )
 
     def add_options(self, mappings: Values, options: Values) -> None:
@@ -346,7 +346,7 @@ class Objects:
             if isinstance(member, Class):
                 if bindings := self.own_members(member).get(name):
                     members = union([flow.read(flow.cell_of[binding.node]) for binding in bindings])
-                    return found.union(*[self._bound(one, owner, cls, node) for one in members])
+                    return found.union(*[self._bound(value, owner, cls, node) for value in members])
             elif isinstance(member, Site):
                 return found | self._of_tracked(member.made(), name, node)
         if name in self.stored_names:
@@ -368,7 +368,7 @@ class Objects:
     def _holds_tracked(self, values: Values) -> bool:
         inner = self.contents(values)
         held = tracked(values | inner | self.contents(inner))
-        return any(one.kind not in old_api.DATA and one.site.name for one in held)
+        return any(value.kind not in old_api.DATA and value.site.name for value in held)
 
     @cached_property
     def _around_profilers(self) -> set[ast.AST]:

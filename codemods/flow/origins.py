@@ -9,7 +9,7 @@ from codemods.flow.engine import Flow
 from codemods.flow.values import Function, Place, of_type
 from codemods.names.project import Module
 from codemods.names.scopes import Binding
-from codemods.source import Source, keyword_value
+from codemods.source import Source, has_unpacking, keyword_value
 
 _MOST_NODES = 400
 
@@ -17,11 +17,10 @@ _MOST_NODES = 400
 def _has_plain_arguments(call: ast.Call, functions: list[Function]) -> bool:
     """Whether each argument goes by its place or name to a parameter of an undecorated function."""
     definitions = [function.definition for function in functions]
-    is_spread = any(isinstance(one, ast.Starred) for one in call.args) or any(
-        not one.arg for one in call.keywords
+    is_gathered = any(
+        item.node.args.vararg or item.node.args.kwarg or item.decorators for item in definitions
     )
-    is_gathered = any(one.node.args.vararg or one.node.args.kwarg or one.decorators for one in definitions)
-    return isinstance(call.func, ast.Name) and not is_spread and not is_gathered
+    return isinstance(call.func, ast.Name) and not has_unpacking(call) and not is_gathered
 
 
 class Origins:
@@ -34,7 +33,7 @@ class Origins:
         seen = set(found)
         for place in found:
             if len(found) < _MOST_NODES:
-                new = [one for one in self._before(*place) if one not in seen]
+                new = [origin for origin in self._before(*place) if origin not in seen]
                 seen.update(new)
                 found += new
         return found
@@ -48,7 +47,7 @@ class Origins:
                 continue
             module, member = project.imported(binding)
             if isinstance(module, Module) and member and (scopes := project.scopes_of(module)):
-                found += (one for one in scopes.module.all_of(member) if not one.is_import)
+                found += (bound for bound in scopes.module.all_of(member) if not bound.is_import)
         return found
 
     def _before(self, source: Source, node: ast.AST) -> Iterator[Place]:
@@ -66,7 +65,7 @@ class Origins:
             functions = of_type(Function, callees := self._flow.of(node.func))
             for function in functions:
                 returns = of_type(ast.Return, ast.walk(function.definition.node))
-                yield from (Place(function.definition.source, one.value) for one in returns if one.value)
+                yield from (Place(function.definition.source, end.value) for end in returns if end.value)
             if functions and len(functions) == len(callees) and _has_plain_arguments(node, functions):
                 return  # those that matter are reached through the parameters
         yield from (Place(source, child) for child in source.children(node))

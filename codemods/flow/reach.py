@@ -49,10 +49,10 @@ def analyse(project: Project, seeds: Iterable[PurePath], follows_todays: bool = 
         starred = filter(None, map(project.file_of, _star_imported(project)))
         if _load(project, set(starred).union(*(users[name] for name in exported))):
             continue
-        project.followed.update(one.source.path for one in references.all if one.old in _CLASSES_THAT_FLOW)
+        project.followed.update(use.source.path for use in references.all if use.old in _CLASSES_THAT_FLOW)
         project.followed.update(source.path for source in references.naming_new_classes)
         flow = Flow(
-            project, references, (one for path, one in project.loaded.items() if path in project.followed)
+            project, references, (file for path, file in project.loaded.items() if path in project.followed)
         )
         frontier = Frontier(flow, follows_todays)
         _search(project, frontier.offers, users)
@@ -127,7 +127,7 @@ def _search(project: Project, names: Iterable[Wanted], users: dict[Wanted, set[P
         starred = star_imports(data) if any(present) else set()
         for module in present:
             found = [
-                one for one in by_module[module] if module in starred or _has_name(one.name.encode(), data)
+                item for item in by_module[module] if module in starred or _has_name(item.name.encode(), data)
             ]
             if found and (not module or module in starred or _imports(module, data)):
                 for wanted in found:

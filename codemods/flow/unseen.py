@@ -90,9 +90,8 @@ class Unseen:
             if name == "write":
                 self.write(values, getattr(getattr(node, "func", None), "value", None))
             return UNRELATED
-        flow.objects.hand_over(
-            callee, values, node, f"is passed to {name or 'a call'}(), which we cannot follow"
-        )
+        how = f"is passed to {name or 'a function'}(), which the migrator cannot follow"
+        flow.objects.hand_over(callee, values, node, how)
         if isinstance(callee, Unread):
             return just(callee)
         returning = self._swallow(values, node, name) if values else EMPTY

@@ -1,1 +1,1 @@
-"""What a name means, across files."""
+"""Works out what each name refers to, across the files of a project."""

@@ -1,4 +1,4 @@
-"""C++ name lookup, as far as it takes to see which names mean `torch::autograd::profiler`."""
+"""Enough C++ name lookup to tell which names are in `torch::autograd::profiler`."""
 
 import re
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from opscope_compat.moves import CPP_NAMESPACE
 
 Path = tuple[str, ...]
 OLD_NAMESPACE: Path = tuple(CPP_NAMESPACE.split("::"))
-_BLOCKS = ("translation_unit", "declaration_list", "compound_statement", "field_declaration_list")
+_BLOCKS = ("translation_unit", "compound_statement", "field_declaration_list")
 
 
 def text_of(node: Node) -> str:
@@ -17,7 +17,7 @@ def text_of(node: Node) -> str:
 
 
 def parts_of(node: Node) -> Path:
-    """`("", "a", "b")` for `::a::b`."""
+    """Split a name at `::`, so that `::a::b` gives `("", "a", "b")`."""
     return tuple(re.sub(r"/\*.*?\*/|\s", "", text_of(node), flags=re.S).split("::"))
 
 
@@ -33,7 +33,7 @@ class Scope:
         self.aliases: dict[str, Path] = dict(outer.aliases) if outer else {}
         self.open_namespaces: list[Path] = list(outer.open_namespaces) if outer else []
         self.declared: dict[str, bool] = dict(outer.declared) if outer else {}
-        """Names brought in by `using`, and whether from the old namespace."""
+        """The names that `using` declares, each with whether it comes from the old namespace."""
         self.namespace: Path = outer.namespace if outer else ()
 
     def meanings(self, parts: Path) -> list[Path]:
@@ -67,22 +67,19 @@ class Scope:
 
 
 def walk(root: Node) -> Iterator[tuple[Node, Scope]]:
-    """Includes, macro bodies and whole names, in order, each with its scope. Never comments or strings."""
+    """Yield includes, macro bodies and whole names in order, each with its scope. Skip comments and strings."""
     pending: list[tuple[Node, Scope]] = [(root, Scope())]
     while pending:
         node, scope = pending.pop()
         is_plain_name = node.type == "qualified_identifier" and "<" not in text_of(node)
-        if (
-            is_plain_name
-            or node.type in ("preproc_include", "preproc_arg")
-            or (node.type.endswith("identifier") and not node.children)
-        ):
+        is_identifier = node.type.endswith("identifier") and not node.children
+        if is_plain_name or is_identifier or node.type in ("preproc_include", "preproc_arg"):
             yield node, scope
             continue
         scope.take_in(node)
         if node.type == "namespace_definition" and node.child_by_field_name("name"):
             scope = Scope(scope)
             scope.enter_namespace(node.child_by_field_name("name"))
-        elif node.type in _BLOCKS and node.type != "declaration_list":
+        elif node.type in _BLOCKS:
             scope = Scope(scope)
         pending += ((child, scope) for child in reversed(node.named_children))

@@ -1,4 +1,4 @@
-"""Code that is there for older torch versions, and does not run on today's."""
+"""Recognises fallbacks: code that exists for older torch versions and does not run on today's torch."""
 
 import ast
 import re
@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from typing import Any, NamedTuple
 
+from codemods.names.nodes import as_list, functions_around
 from codemods.names.project import Project
 from codemods.names.versions import TORCH_VERSION, literal_version, truth_today
 from codemods.source import Source, last_name, string_value
@@ -19,24 +20,11 @@ _NEW_NAMES = {move.torch.rpartition(".")[2] for move in NAMES.values() if move.t
 _NEW_NAMES -= {name.rpartition(".")[2] for name in NAMES}
 _NEW_KEYWORDS = {move.torch for move in KEYWORDS.values() if move.torch}
 _NEW_SPELLING = re.compile(rf"{_NEW_MODULES}|\b({'|'.join(_NEW_ATTRIBUTES | _NEW_NAMES | _NEW_KEYWORDS)})\b")
-_EVERYDAY = {
-    "record",
-    "duration",
-    "handle",
-    "interval",
-    "profile",
-    "profiler",
-    *_NEW_KEYWORDS,
-    *(old for _, old in KEYWORDS),
-}
-"""Settings and other objects have these too, so asking for one tells of torch only if torch is asked."""
-_NAMES_THAT_CHANGED = {
-    *ATTRIBUTES,
-    *_SUCCESSORS,
-    *_NEW_NAMES,
-    *_EVERYDAY,
-    *(name.rpartition(".")[2] for name in NAMES),
-}
+_EVERYDAY = {"record", "duration", "handle", "interval", "profile", "profiler"}
+"""Other objects have these names too, so a check for one counts only if the object is torch's."""
+_EVERYDAY |= _NEW_KEYWORDS | {old for _, old in KEYWORDS}
+_OLD_NAMES = {name.rpartition(".")[2] for name in NAMES}
+_NAMES_THAT_CHANGED = {*ATTRIBUTES, *_SUCCESSORS, *_OLD_NAMES, *_NEW_NAMES, *_EVERYDAY}
 _OF_TORCH = re.compile(r"torch|prof", re.I)
 _REFLECTION = re.compile(
     r"\b(vars|dir|signature|getfullargspec|getargspec)\(|\.(__dict__|co_varnames|__doc__)"
@@ -47,6 +35,7 @@ _ABOUT_VERSIONS = re.compile(
 _OTHER_VERSIONS = re.compile(
     r"version\.(cuda|hip)|sys\.version|python_version|torch(vision|audio)|(?<!torch)\.__version__"
 )
+_ASKING_CALLS = (("hasattr", 2), ("getattr", 3))
 _MOST_ALIASES = 5
 _CAUGHT = {"ImportError", "ModuleNotFoundError", "AttributeError", "TypeError", "Exception", "BaseException"}
 _LEAVES = (ast.Return, ast.Raise, ast.Continue, ast.Break)
@@ -54,9 +43,9 @@ _LEAVES = (ast.Return, ast.Raise, ast.Continue, ast.Break)
 
 class _Use(NamedTuple):
     fails_today: bool
-    """It raises or is absent now, so that code which tries it first moves on."""
+    """The old name now raises or is missing, so code that tries it first goes on to its alternative."""
     successor: str | None
-    """The one name that replaces it, or None if any of today's spellings may."""
+    """The name that replaces the old one, or None if any new name counts."""
     is_soft: bool
 
     def is_replaced_in(self, nodes: Iterable[ast.AST], but_for: str = "") -> bool:
@@ -67,7 +56,7 @@ class _Use(NamedTuple):
 
 
 def _parts(node: ast.AST, but_for: str) -> Iterator[ast.AST]:
-    """As `ast.walk`, without the dotted names that end in `but_for`."""
+    """Like `ast.walk`, but skip the dotted names that end in `but_for`."""
     if not but_for or last_name(node) != but_for:
         yield node
         for child in ast.iter_child_nodes(node):
@@ -75,20 +64,19 @@ def _parts(node: ast.AST, but_for: str) -> Iterator[ast.AST]:
 
 
 def _fails_only_on_old_torch(attempt: ast.Try, handler: ast.ExceptHandler) -> bool:
-    """As opposed to a `try` that also needs another package, or whose handler takes any error of much code."""
+    """False if the `try` also imports another package, or if its handler catches every error of a long body."""
     parts = [part for statement in attempt.body for part in ast.walk(statement)]
     imported = [part.module or "" for part in parts if isinstance(part, ast.ImportFrom)]
     imported += (alias.name for part in parts if isinstance(part, ast.Import) for alias in part.names)
     if any(module.partition(".")[0] not in ("torch", *sys.stdlib_module_names) for module in imported):
         return False
     takes_any = handler.type is None or last_name(handler.type) in ("Exception", "BaseException")
-    return not takes_any or not any(
-        isinstance(part, ast.Assert | ast.Raise | ast.With | ast.For) for part in parts
-    )
+    does_work = any(isinstance(part, ast.Assert | ast.Raise | ast.With | ast.For) for part in parts)
+    return not (takes_any and does_work)
 
 
 def _spelling(node: ast.AST) -> str:
-    """What a node names. A message that mentions the new API is no use of it."""
+    """Return the name that a node spells. A sentence that mentions the new API does not count as a use."""
     if isinstance(node, ast.Attribute | ast.Import | ast.ImportFrom):
         return ast.unparse(node)
     text = node.arg if isinstance(node, ast.keyword) else last_name(node) or string_value(node)
@@ -99,8 +87,8 @@ def _reraises(handler: ast.ExceptHandler) -> bool:
     return isinstance(handler.body[-1], ast.Raise)
 
 
-def _as_list(branch: Any) -> list[Any]:
-    return branch if isinstance(branch, list) else [branch]
+def _catches_absence(handler: ast.ExceptHandler) -> bool:
+    return handler.type is None or any(last_name(node) in _CAUGHT for node in ast.walk(handler.type))
 
 
 class Fallbacks:
@@ -117,16 +105,15 @@ class Fallbacks:
         successor: str | None = None,
         is_soft: bool = False,
     ) -> bool:
-        """A use that `is_soft` gives a default, so no handler ever runs for it."""
+        """Whether `node` is in a fallback. A use that `is_soft` has a default, so it never triggers a handler."""
         use = _Use(fails_today, successor, is_soft)
         return any(self._is_dead(source, *step, use) for step in source.ancestry(node))
 
     def covers_callers(self, source: Source, node: ast.AST) -> bool:
         """Whether this file uses the function around `node`, and only in fallbacks."""
-        functions = (parent for _, parent in source.ancestry(node) if isinstance(parent, ast.FunctionDef))
-        name = next((function.name for function in functions), "")
+        name = next((function.name for function in functions_around(source, node)), "")
         uses: list[ast.AST] = [*self._project.scopes(source).uses.get(name, ())]
-        uses += (one for one in source.every(ast.Attribute) if one.attr == name)
+        uses += (use for use in source.every(ast.Attribute) if use.attr == name)
         return bool(uses) and all(self.covers(source, use) for use in uses)
 
     @staticmethod
@@ -134,8 +121,8 @@ class Fallbacks:
         """Whether `node` is in one branch of an `if`, and the other spells all these words."""
         for child, parent in source.ancestry(node):
             if isinstance(parent, ast.If | ast.IfExp) and child is not parent.test:
-                other = _as_list(parent.orelse if child in _as_list(parent.body) else parent.body)
-                if {_spelling(part) for one in other for part in ast.walk(one)}.issuperset(words):
+                other = as_list(parent.orelse if child in as_list(parent.body) else parent.body)
+                if {_spelling(part) for item in other for part in ast.walk(item)}.issuperset(words):
                     return True
         return False
 
@@ -150,47 +137,40 @@ class Fallbacks:
 
     def is_guarded(self, source: Source, node: ast.AST, name: str) -> bool:
         """Whether code expects that `name` may be missing: it asks for it first, or catches the error."""
-        tries = (
-            parent
-            for child, parent in source.ancestry(node)
-            if isinstance(parent, ast.Try) and child in parent.body
-        )
-        handlers = (handler for one in tries for handler in one.handlers)
-        is_caught = any(self._catches_absence(handler) and not _reraises(handler) for handler in handlers)
-        return is_caught or self.asks_first(source, node, name)
+        for child, parent in source.ancestry(node):
+            handlers = parent.handlers if isinstance(parent, ast.Try) and child in parent.body else []
+            if any(_catches_absence(handler) and not _reraises(handler) for handler in handlers):
+                return True
+        return self.asks_first(source, node, name)
 
     def _asks_for(self, source: Source, test: ast.expr, name: str) -> bool:
         return name in self._names_asked_for(source, test)
 
-    def _names_asked_for(self, source: Source, test: ast.AST) -> set[str | None]:
-        """Through `hasattr(x, "name")`, `getattr(x, "name", default)`, or `"name" in` a signature or `vars`."""
+    def _names_asked_for(self, source: Source, test: ast.AST) -> set[str]:
+        """Return the names that `test` checks with `hasattr`, `getattr` and a default, or `in` and reflection."""
         names = set()
         for node in self.with_definitions(source, test):
-            if isinstance(node, ast.Call) and (last_name(node.func), len(node.args)) in (
-                ("hasattr", 2),
-                ("getattr", 3),
-            ):
+            if isinstance(node, ast.Call) and (last_name(node.func), len(node.args)) in _ASKING_CALLS:
                 name = string_value(node.args[1])
-                names.add(
-                    name if name not in _EVERYDAY or _OF_TORCH.search(ast.unparse(node.args[0])) else None
-                )
+                subject = ast.unparse(node.args[0])
             elif isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.In | ast.NotIn):
                 name = string_value(node.left)
                 parts = self.with_definitions(source, node.comparators[0]) if name else ()
-                text = " ".join(map(ast.unparse, parts))
-                names.add(
-                    name
-                    if _REFLECTION.search(text) and (name not in _EVERYDAY or _OF_TORCH.search(text))
-                    else None
-                )
-        return names - {None}
+                subject = " ".join(map(ast.unparse, parts))
+                if not _REFLECTION.search(subject):
+                    continue
+            else:
+                continue
+            if name is not None and (name not in _EVERYDAY or _OF_TORCH.search(subject)):
+                names.add(name)
+        return names
 
     def with_definitions(self, source: Source, node: ast.AST) -> list[ast.AST]:
-        """The node's parts, and those of what its variables are set to, two steps back."""
+        """Return the parts of `node` and of the values of its variables, following assignments two steps back."""
         parts = list(ast.walk(node))
         for _ in range(2):
-            definitions = filter(None, (self._definition(source, part) for part in parts))
-            parts = list(dict.fromkeys([*parts, *(inner for one in definitions for inner in ast.walk(one))]))
+            values = filter(None, (self._definition(source, part) for part in parts))
+            parts = list(dict.fromkeys([*parts, *(inner for value in values for inner in ast.walk(value))]))
         return parts
 
     def _branch_is_dead(self, source: Source, child: Any, parent: Any, use: _Use) -> bool:
@@ -201,31 +181,27 @@ class Fallbacks:
         if isinstance(parent, ast.If | ast.IfExp):
             return self._is_dead_in_if(source, child, parent, use)
         if isinstance(parent, ast.Try):
-            handlers = [handler for handler in parent.handlers if self._catches_absence(handler)]
+            handlers = list(filter(_catches_absence, parent.handlers))
             if isinstance(child, ast.ExceptHandler):
-                return (
-                    child in handlers
-                    and use.is_replaced_in(parent.body)
-                    and _fails_only_on_old_torch(parent, child)
-                )
-            raises = use.fails_today and not use.is_soft and use.successor is None  # a member needs its pair
-            return (
-                raises
-                and source.block_of(child) is parent.body
-                and use.is_replaced_in(handlers, but_for="record_function")
-            )
+                tries_new_name = child in handlers and use.is_replaced_in(parent.body)
+                return tries_new_name and _fails_only_on_old_torch(parent, child)
+            # A renamed member is left to `pairing_of`, which needs to see its new name on the same object.
+            raises = use.fails_today and not use.is_soft and use.successor is None
+            is_tried = raises and source.block_of(child) is parent.body
+            return is_tried and use.is_replaced_in(handlers, but_for="record_function")
         if isinstance(parent, ast.Call) and last_name(parent.func) == "getattr" and len(parent.args) == 3:
             # The default is evaluated even where it is not needed.
             is_gone = use.fails_today or use.successor is not None
             raises = is_gone and child is parent.args[2] and isinstance(child, ast.Attribute)
-            return not raises and use.is_replaced_in(one for one in parent.args[1:] if one is not child)
+            return not raises and use.is_replaced_in(other for other in parent.args[1:] if other is not child)
         return False
 
     def _is_dead_in_if(self, source: Source, child: ast.AST, choice: ast.If | ast.IfExp, use: _Use) -> bool:
         def probes(test: ast.expr) -> bool:
             return use.fails_today and bool(self._names_asked_for(source, test) & _NAMES_THAT_CHANGED)
 
-        body, orelse = _as_list(choice.body), _as_list(choice.orelse)
+        body = as_list(choice.body)
+        orelse = as_list(choice.orelse)
         if not orelse and isinstance(body[-1], _LEAVES) and probes(choice.test):
             orelse = list(source.later_siblings(choice))
         if child is choice.test:
@@ -245,7 +221,7 @@ class Fallbacks:
         is_switch: Callable[[ast.expr], bool],
         depth: int = 0,
     ) -> bool:
-        """Whether `test` can have this answer today, if each part that tells versions apart works against it."""
+        """Whether `test` can equal `answer` on today's torch. Assume that each version switch in it prevents that."""
         if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
             return self.may_give(source, test.operand, not answer, is_switch, depth)
         if isinstance(test, ast.BoolOp):
@@ -258,49 +234,44 @@ class Fallbacks:
         return not is_switch(test) and not self._is_about_versions(source, test)
 
     def _is_about_versions(self, source: Source, test: ast.expr) -> bool:
-        """A bare `version` counts only beside a literal one, since models and files have versions too."""
-        definitions = filter(None, (self._definition(source, node) for node in ast.walk(test)))
+        """A name like `version` counts only next to a version literal, since models and files have versions too."""
+        nodes = list(ast.walk(test))
+        definitions = filter(None, (self._definition(source, node) for node in nodes))
         text = " ".join(map(ast.unparse, (test, *definitions)))
-        names = (
-            node for node in ast.walk(test) if isinstance(node, ast.Name) and "torch" not in node.id.lower()
-        )
-        bindings = (one for name in names for one in self._project.scopes(source).reaching(name.id, name))
+        names = (node for node in nodes if isinstance(node, ast.Name) and "torch" not in node.id.lower())
+        bindings = (bound for name in names for bound in self._project.scopes(source).reaching(name.id, name))
         is_given = any(isinstance(binding.node, ast.arg) for binding in bindings)
-        has_literal = any(literal_version(node) for node in ast.walk(test))
-        is_bare = (
-            has_literal and "version" in text.lower() and not is_given and not _OTHER_VERSIONS.search(text)
-        )
+        compares_version = any(map(literal_version, nodes)) and "version" in text.lower()
+        is_bare = compares_version and not is_given and not _OTHER_VERSIONS.search(text)
         return is_bare or bool(_ABOUT_VERSIONS.search(text) and not re.search("environ|getenv", text))
 
     def _first_exit_of(self, source: Source, first: ast.stmt) -> int | None:
-        """The last line of the first `if` in a block that always leaves it on today's torch."""
+        """Return the last line of the first `if` that always leaves the block on today's torch."""
         for statement in source.block_of(first):
             leaves = isinstance(statement, ast.If) and isinstance(statement.body[-1], _LEAVES)
             if leaves and self._truth(source, statement.test):  # type: ignore[attr-defined]
                 return statement.end_lineno
         return None
 
-    @staticmethod
-    def _catches_absence(handler: ast.ExceptHandler) -> bool:
-        return handler.type is None or any(last_name(node) in _CAUGHT for node in ast.walk(handler.type))
-
     def _definition(self, source: Source, node: ast.AST) -> ast.expr | None:
-        if isinstance(node, ast.Name):
-            bindings = self._project.scopes(source).reaching(node.id, node)
-            return bindings[0].assigned or bindings[0].unpacked if len(bindings) == 1 else None
-        return None
+        bindings = self._project.scopes(source).reaching(node.id, node) if isinstance(node, ast.Name) else []
+        if len(bindings) != 1:
+            return None
+        return bindings[0].assigned or bindings[0].unpacked
 
     def _truth(self, source: Source, test: ast.expr, depth: int = 0) -> bool | None:
-        """The value of a version check on today's torch, or None for any other test."""
+        """Return the value of a version check on today's torch, or None for any other test."""
         if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
             inner = self._truth(source, test.operand, depth)
             return None if inner is None else not inner
         if isinstance(test, ast.BoolOp):
-            parts, decisive = (
-                [self._truth(source, part, depth) for part in test.values],
-                isinstance(test.op, ast.Or),
-            )
-            return decisive if decisive in parts else None if None in parts else not decisive
+            parts = [self._truth(source, part, depth) for part in test.values]
+            decisive = isinstance(
+                test.op, ast.Or
+            )  # One true part decides an `or`, and one false part an `and`.
+            if decisive in parts:
+                return decisive
+            return None if None in parts else not decisive
         if isinstance(test, ast.Call) and last_name(test.func) == "hasattr" and len(test.args) == 2:
             name = string_value(test.args[1])
             is_new = name in _NEW_ATTRIBUTES or (name, last_name(test.args[0])) == ("profiler", "torch")

@@ -1,4 +1,4 @@
-"""The project's files: which one an import means, and each one's tree, parsed only when it is needed."""
+"""Finds the file that an import refers to, and parses each file of the project only when it is needed."""
 
 import ast
 import re
@@ -36,7 +36,7 @@ def open_python(path: PurePath, data: bytes) -> Source:
 
 
 def star_imports(data: bytes) -> set[bytes]:
-    """The last part of each module name that a file's text star-imports."""
+    """Return the last part of the name of each module that a file imports with `*`."""
     lines = (data[data.rfind(b"from", 0, star.start()) : star.start()] for star in _STAR.finditer(data))
     return {line.rstrip().rpartition(b" ")[2].rpartition(b".")[2] for line in lines}
 
@@ -55,12 +55,11 @@ class Project:
         self.errors: dict[PurePath, str] = {}
         self.loaded: dict[PurePath, Scopes] = {}
         self.followed: set[PurePath] = set()
-        """The files whose values are followed. Of the other loaded ones, only the names are."""
+        """The files whose values are analysed. In the other loaded files, only names are analysed."""
         self._files = {module_of(path): path for path in self.paths if path.suffix == ".py"}
         self._stems = {module.stem for module in self._files}
-        self._stems |= {
-            folder for parent in {path.parent for path in self.paths} for folder in (parent, *parent.parents)
-        }
+        for parent in {path.parent for path in self.paths}:
+            self._stems.update((parent, *parent.parents))
         self._by_name: dict[str, list[tuple[PurePath, bool]]] = defaultdict(list)
         for stem in sorted(self._stems):
             self._by_name[stem.name].append((stem, Module(stem.parent) not in self._files))
@@ -86,7 +85,7 @@ class Project:
         return self.loaded[source.path]
 
     def scopes_of(self, module: Module) -> Scopes | None:
-        """None unless the module's file is loaded."""
+        """Return the scopes of a module, or None if its file is not loaded."""
         path = self.file_of(module)
         return None if path is None else self.loaded.get(path)
 
@@ -94,31 +93,30 @@ class Project:
         return self._files.get(module)
 
     def root_of(self, stem: PurePath) -> PurePath:
-        """The folder that a module is imported from."""
+        """Return the folder that a module is imported from."""
         return self._root_for(stem.parent)
 
     def _root_for_folder(self, folder: PurePath) -> PurePath:
-        return next((one for one in (folder, *folder.parents) if Module(one) not in self._files), folder)
+        return next((root for root in (folder, *folder.parents) if Module(root) not in self._files), folder)
 
     def _roots_used_by(self, source: Source) -> set[PurePath]:
-        imports = (self.imported(one)[0] for one in self.scopes(source).binding_at.values() if one.is_import)
-        return {
-            self.root_of(source.path),
-            *(self.root_of(one.stem) for one in imports if isinstance(one, Module)),
-        }
+        imports = (binding for binding in self.scopes(source).binding_at.values() if binding.is_import)
+        modules = (self.imported(binding)[0] for binding in imports)
+        roots = {self.root_of(module.stem) for module in modules if isinstance(module, Module)}
+        return roots | {self.root_of(source.path)}
 
     def submodule(self, package: Module, name: str) -> Module | None:
         return Module(package.stem / name) if package.stem / name in self._stems else None
 
     def find(self, dotted: str, importer: PurePath, level: int = 0) -> Module | str:
-        """The project's module of that name, the nearest if there are several, or else the name itself."""
+        """Return the project's nearest module of that name, or the name itself if the project has none."""
         parts = dotted.split(".") if dotted else []
         if level:
             stem = importer.parents[min(level, len(importer.parents)) - 1].joinpath(*parts)
             return Module(stem) if stem in self._stems else f"?.{dotted}"
         if not parts or parts[0] in _NEVER_THE_PROJECTS or parts[0] not in self._by_name:
             return dotted
-        # An import root is no package itself, except for a script's own folder.
+        # Imports start in a folder that is not a package, or in the importing script's own folder.
         stems = [
             top.joinpath(*parts[1:])
             for top, is_in_root in self._by_name[parts[0]]
@@ -136,8 +134,10 @@ class Project:
         return Module(max(stems, key=nearness)) if stems else dotted
 
     def _imported(self, binding: Binding) -> tuple[Module | str, str | None]:
-        """The module that an import binding names, and the name that it takes from it, if any."""
-        statement, alias, path = binding.statement, binding.node, binding.source.path
+        """Return the module that an import names, and the name that it takes from that module, if any."""
+        statement = binding.statement
+        alias = binding.node
+        path = binding.source.path
         if isinstance(statement, ast.Import):
             return self.find(alias.name if alias.asname else binding.name, path), None
         return self.find(statement.module or "", path, statement.level), alias.name

@@ -1,4 +1,4 @@
-"""Every place where code names the old API: through any import, alias, re-export or string."""
+"""Finds every place where code names the old API, through any import, alias, re-export or string."""
 
 import ast
 import sys
@@ -13,7 +13,7 @@ from codemods.names.fallbacks import Fallbacks
 from codemods.names.project import Module, Project, module_of
 from codemods.names.scopes import Binding, Scopes
 from codemods.source import Source, last_name, string_value
-from opscope_compat.moves import LEGACY, MODULES, NAMES, OLD_MODULES, PROFILER, UTIL, Move
+from opscope_compat.moves import BINDINGS, LEGACY, MODULES, NAMES, OLD_MODULES, PROFILER, UTIL, Move
 
 PROFILE = f"{PROFILER}.profile"
 LEGACY_PROFILE = f"{LEGACY}.profile"
@@ -23,16 +23,11 @@ _SHIM_ROOTS = (SHIM, "compat.autograd")
 _WATCHED_MODULES = {*known.NAMES, *MODULES, *(name.rpartition(".")[0] for name in NAMES)}
 _PREFIXES = {".".join(name.split(".")[:length]) for name in _WATCHED_MODULES for length in range(1, 4)}
 _PREFIXES |= {"opscope_compat", "compat"}
-NEW_CLASSES = {
-    "opscope.profile",
-    *(
-        f"{home}.{name}"
-        for home in ("torch.profiler", "torch.profiler.profiler")
-        for name in ("profile", "_KinetoProfile")
-    ),
-}
+_NEW_HOMES = ("torch.profiler", "torch.profiler.profiler")
+NEW_CLASSES = {f"{home}.{name}" for home in _NEW_HOMES for name in ("profile", "_KinetoProfile")}
+NEW_CLASSES.add("opscope.profile")
 _ONCE_IMPORTED = {"ContextDecorator", "Dict", "List", "Tuple"}
-"""With no `__all__`, the old modules also passed on what they had imported."""
+"""The old modules had no `__all__`, so a star import also gave the names that they had imported."""
 
 
 def _public_names(module: str) -> set[str]:
@@ -44,13 +39,7 @@ STAR_NAMES = {
     PROFILER: _public_names(PROFILER) | _ONCE_IMPORTED,
     LEGACY: _public_names(LEGACY),
     UTIL: _public_names(UTIL),
-    "torch._C._autograd": {
-        "ProfilerActivity",
-        "ProfilerState",
-        "ProfilerConfig",
-        "ActiveProfilerType",
-        "DeviceType",
-    },
+    BINDINGS: {"ProfilerActivity", "ProfilerState", "ProfilerConfig", "ActiveProfilerType", "DeviceType"},
     "torch.autograd": {"profiler"},
     "torch.profiler": {"profile", "record_function", "ProfilerActivity", "schedule"},
 }
@@ -74,7 +63,7 @@ def move_of(dotted: str) -> Move | None:
 
 
 def is_unheard_of(dotted: str) -> bool:
-    """Whether this is in one of the profiler's modules, and neither moved nor known to be there still."""
+    """Whether this name is in one of the profiler's modules, but is known neither as moved nor as still there."""
     module, _, name = dotted.rpartition(".")
     while module and module not in known.NAMES:
         module, _, name = module.rpartition(".")
@@ -103,7 +92,7 @@ class Meaning(NamedTuple):
 
     target: Module | str | None
     origin: Binding | None = None
-    """The import or alias, in any file, whose own text spells the target or a module above it."""
+    """The import or alias, in any file, that spells out the target or a module that contains it."""
     origin_target: str = ""
 
 
@@ -116,9 +105,9 @@ class Reference:
     root: ast.Name | None = None
     meanings: list[Meaning] = field(default_factory=list)
     pinned: bool = False
-    """The same text may also mean something else, so it cannot be respelled."""
+    """The same text may also mean something else, so it cannot be rewritten."""
     name_string: ast.Constant | None = None
-    """In `getattr(module, "name")` and the like: the string. `node` is then the module."""
+    """The string in a lookup such as `getattr(module, "name")`. `node` is then the module."""
 
     @property
     def old(self) -> str:
@@ -130,12 +119,9 @@ class Reference:
 
     @property
     def expression(self) -> Any:
-        """The node whose value is the thing named, or the call that takes its name."""
-        return (
-            self.source.parents[self.node]
-            if self.name_string or isinstance(self.node, ast.Constant)
-            else self.node
-        )
+        """The node that evaluates to the named object, or the call that takes the name as a string."""
+        is_string = self.name_string or isinstance(self.node, ast.Constant)
+        return self.source.parents[self.node] if is_string else self.node
 
     @property
     def is_assigned(self) -> bool:
@@ -185,7 +171,7 @@ class References:
         target = meanings[0].target if len(meanings) == 1 else None
         if not isinstance(target, str) or not _is_watched_module(target):
             return [Meaning(None)]
-        # Another name for an imported module adds to that import's uses.
+        # The uses of a plain alias of an imported module count as uses of that import.
         spells_it = is_old(target) and meanings[0].origin_target != target
         return [Meaning(target, binding, target)] if spells_it else meanings
 
@@ -194,11 +180,7 @@ class References:
             scopes = self._project.scopes(source)
             return self._of_name(scopes, node.id, scopes.reaching(node.id, node), node.lineno)
         if isinstance(node, ast.Attribute):
-            return [
-                found
-                for base in self.of_expression(source, node.value)
-                for found in self.member(base, node.attr)
-            ]
+            return self._members(self.of_expression(source, node.value), node.attr)
         if isinstance(node, ast.Call) and node.args and (name := string_value(node.args[0])):
             function = last_name(node.func)
             if function in _IMPORTING or (function == "__import__" and name == "torch"):
@@ -223,8 +205,8 @@ class References:
         for star in reversed(stars):
             module = self._project.imported(star)[0]
             if isinstance(module, Module):
-                if found := [meaning for meaning in self.member(Meaning(module), name) if meaning.target]:
-                    return found
+                if meanings := [meaning for meaning in self.member(Meaning(module), name) if meaning.target]:
+                    return meanings
                 inner = self._project.scopes_of(module)
                 if inner is not None and inner.star_gives(name):
                     return [Meaning(None)]
@@ -234,21 +216,24 @@ class References:
                 return [Meaning("torch", star, "torch")]
         return []
 
+    def _members(self, bases: list[Meaning], name: str) -> list[Meaning]:
+        return [meaning for base in bases for meaning in self.member(base, name)]
+
     def member(self, base: Meaning, name: str) -> list[Meaning]:
         if not isinstance(base.target, Module):
             return [base._replace(target=base.target and f"{base.target}.{name}")]
         scopes = self._project.scopes_of(base.target)
-        found = [Meaning(None)]
+        meanings = [Meaning(None)]
         if scopes is not None and (base.target, name) not in self._resolving:
             self._resolving.add((base.target, name))
-            found = self._of_name(scopes, name, scopes.module.all_of(name))
+            meanings = self._of_name(scopes, name, scopes.module.all_of(name))
             self._resolving.discard((base.target, name))
         submodule = self._project.submodule(base.target, name)
-        return [Meaning(submodule)] if submodule and not any(meaning.target for meaning in found) else found
+        is_bound = any(meaning.target for meaning in meanings)
+        return [Meaning(submodule)] if submodule and not is_bound else meanings
 
     def _in_file(self, scopes: Scopes) -> Iterator[Reference]:
         source = scopes.source
-
         leading = {name for name in scopes.uses if scopes.stars or self._may_lead(scopes.named.get(name, []))}
         for node in source.every(ast.Name):
             if node.id in leading and isinstance(node.ctx, ast.Load):
@@ -259,11 +244,9 @@ class References:
 
     def _may_lead(self, bindings: list[Binding]) -> bool:
         """Whether a name with these bindings may be, or lead to, something of the profiler's."""
-        aliases = (one for one in bindings if one.is_import or isinstance(one.assigned, _NAMING))
+        aliases = (bound for bound in bindings if bound.is_import or isinstance(bound.assigned, _NAMING))
         meanings = (meaning for binding in aliases for meaning in self.of_binding(binding))
-        return any(
-            _leads_on(one) or (isinstance(one.target, str) and _is_on_way(one.target)) for one in meanings
-        )
+        return any(_leads_on(meaning) or _is_on_way(meaning.target) for meaning in meanings)
 
     def _in_string(self, source: Source, call: ast.Call, path: str) -> Iterator[Reference]:
         function = last_name(call.func)
@@ -285,13 +268,14 @@ class References:
     def _starting_at(self, source: Source, root: ast.Name, meanings: list[Meaning]) -> Iterator[Reference]:
         node: ast.AST = root
         while isinstance(parent := source.parents[node], ast.Attribute) and any(map(_leads_on, meanings)):
-            node, meanings = parent, [found for base in meanings for found in self.member(base, parent.attr)]
+            node = parent
+            meanings = self._members(meanings, parent.attr)
         name_string = None
         if isinstance(parent, ast.Call) and last_name(parent.func) in _BY_NAME and parent.args[:1] == [node]:
             name = string_value(parent.args[1]) if len(parent.args) > 1 else None
             if name and any(isinstance(meaning.target, str) and _leads_on(meaning) for meaning in meanings):
                 name_string = parent.args[1]
-                meanings = [found for base in meanings for found in self.member(base, name)]
+                meanings = self._members(meanings, name)
         only_tests_module = _is_tested(node, parent) and any(map(_leads_on, meanings))
         if not only_tests_module and not self._is_alias(source, node):
             yield from self._reference(source, node, meanings, root=root, name_string=name_string)
@@ -300,7 +284,7 @@ class References:
         first, *rest = path.split(".")
         meanings = [Meaning(self._project.find(first, source.path) if first else None)]
         for part in rest:
-            meanings = [found for base in meanings for found in self.member(base, part)]
+            meanings = self._members(meanings, part)
         yield from self._reference(source, string, meanings)
 
     def _reference(
@@ -309,8 +293,11 @@ class References:
         if any(meaning.target in NEW_CLASSES for meaning in meanings):
             self.naming_new_classes.add(source)
         live = [
-            m for m in meanings if not (m.origin and self.is_fallback(m.origin, m.origin_target))
-        ] or meanings
+            item
+            for item in meanings
+            if not (item.origin and self.is_fallback(item.origin, item.origin_target))
+        ]
+        live = live or meanings
         old = [meaning for meaning in live if isinstance(meaning.target, str) and is_old(meaning.target)]
         if old:
             pinned = len({meaning.target for meaning in meanings}) > 1
@@ -318,21 +305,17 @@ class References:
             yield Reference(source, node, str(neediest.target), meanings=old, pinned=pinned, **details)
 
     def exported_names(self) -> Iterator[tuple[Module, str]]:
-        """Module-level names that mean the old API, through which other files may reach it."""
+        """Yield the module-level names that refer to the old API, through which other files may reach it."""
         for path, scopes in self._project.loaded.items():
             for name, bindings in scopes.module.bindings.items():
                 meanings = (meaning for binding in bindings for meaning in self.of_binding(binding))
-                if any(
-                    isinstance(meaning.target, str) and _is_on_way(meaning.target) for meaning in meanings
-                ):
+                if any(_is_on_way(meaning.target) for meaning in meanings):
                     yield module_of(path), name
             for star in scopes.stars:
                 module = self._project.imported(star)[0]
                 if isinstance(module, Module) or module in STAR_NAMES:
                     for name in STAR_NAMES[PROFILER]:
-                        if any(
-                            _is_on_way(str(meaning.target)) for meaning in self._of_name(scopes, name, [])
-                        ):
+                        if any(_is_on_way(meaning.target) for meaning in self._of_name(scopes, name, [])):
                             yield module_of(path), name
 
 
@@ -342,14 +325,14 @@ def _is_watched_module(dotted: str) -> bool:
 
 
 @cache
-def _is_on_way(dotted: str) -> bool:
-    """Whether this is old, a profiler's class, or a package of torch through which those are reached."""
-    packages = ("torch.autograd", "torch.profiler", "torch._C", "torch._C._autograd")
-    return is_old(dotted) or dotted in NEW_CLASSES or dotted in packages
+def _is_on_way(target: Module | str | None) -> bool:
+    """Whether this is an old name, a profiler class, or a package of torch that contains them."""
+    packages = ("torch.autograd", "torch.profiler", "torch._C", BINDINGS)
+    return isinstance(target, str) and (is_old(target) or target in NEW_CLASSES or target in packages)
 
 
 def _is_tested(node: ast.AST, parent: ast.AST) -> bool:
-    """As in `if module:` or `module is None`, for an optional import."""
+    """Whether `node` is only tested, as an optional import is in `if module:` or `module is None`."""
     if isinstance(parent, ast.Compare):
         return parent.left is node and ast.unparse(parent.comparators[0]) == "None"
     if isinstance(parent, ast.BoolOp):
@@ -358,6 +341,5 @@ def _is_tested(node: ast.AST, parent: ast.AST) -> bool:
 
 
 def _leads_on(meaning: Meaning) -> bool:
-    return isinstance(meaning.target, Module) or (
-        meaning.target is not None and _is_watched_module(meaning.target)
-    )
+    target = meaning.target
+    return isinstance(target, Module) or (target is not None and _is_watched_module(target))

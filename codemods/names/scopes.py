@@ -1,7 +1,7 @@
-"""Which assignments and imports can reach each use of a name."""
+"""Works out which assignments and imports can reach each use of a name."""
 
 import ast
-from bisect import bisect_left
+from bisect import bisect_right
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -14,16 +14,8 @@ FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _OPENING = {*FUNCTIONS, *COMPREHENSIONS, ast.ClassDef, ast.comprehension}
-_OF_INTEREST = _OPENING | {
-    ast.Name,
-    ast.arg,
-    ast.alias,
-    ast.Global,
-    ast.Nonlocal,
-    ast.ExceptHandler,
-    ast.MatchAs,
-    ast.MatchStar,
-}
+_BINDING = {ast.Name, ast.arg, ast.alias, ast.ExceptHandler, ast.MatchAs, ast.MatchStar}
+_OF_INTEREST = _OPENING | _BINDING | {ast.Global, ast.Nonlocal}
 _NOWHERE: Position = (0, 0)
 
 
@@ -40,9 +32,9 @@ class Scope:
     node: ast.AST
     parent: "Scope | None"
     bindings: dict[str, list["Binding"]] = field(default_factory=lambda: defaultdict(list))
-    """Per name, in order of position."""
+    """The bindings of each name, in source order."""
     from_inside: dict[str, list["Binding"]] = field(default_factory=lambda: defaultdict(list))
-    """Those made by inner scopes, through `global`, `nonlocal` or `:=`, at a time that we cannot tell."""
+    """The bindings that inner scopes make with `global`, `nonlocal` or `:=`. They may happen at any time."""
     declared: dict[str, ast.AST] = field(default_factory=dict)
 
     def all_of(self, name: str) -> list["Binding"]:
@@ -57,7 +49,7 @@ class Binding:
     scope: Scope
     begins: Position = _NOWHERE
     certain_until: Position = _NOWHERE
-    """Code between `begins` and here cannot run without the binding having been made."""
+    """The binding has certainly been made whenever code between `begins` and this position runs."""
 
     @property
     def statement(self) -> Any:
@@ -84,11 +76,10 @@ class Binding:
 
     @cached_property
     def unpacked(self) -> ast.expr | None:
-        """`value[1]` for the `b` of `a, b = value`."""
+        """The expression `value[1]`, if this binds the `b` of `a, b = value`."""
         target = self.statement
-        if not isinstance(target, ast.Tuple) or not isinstance(
-            assignment := self.source.parents[target], ast.Assign
-        ):
+        assignment = self.source.parents.get(target)
+        if not isinstance(target, ast.Tuple) or not isinstance(assignment, ast.Assign):
             return None
         position = target.elts.index(self.node)
         if any(isinstance(earlier, ast.Starred) for earlier in target.elts[:position]):
@@ -125,9 +116,8 @@ class Scopes:
         if isinstance(parent, ast.comprehension):
             owner: Any = self.source.parents[parent]
             return self.of_node[owner] if node is owner.generators[0].iter else self.opened_by[owner]
-        if isinstance(parent, (*FUNCTIONS, ast.ClassDef)) and not (
-            isinstance(node, ast.stmt) or node is parent.body
-        ):
+        is_definition = isinstance(parent, (*FUNCTIONS, ast.ClassDef))
+        if is_definition and not isinstance(node, ast.stmt) and node is not parent.body:
             return self.of_node[parent]  # decorators, defaults, annotations and bases
         return self.opened_by.get(parent) or self.of_node[parent]
 
@@ -135,11 +125,8 @@ class Scopes:
         if isinstance(node, ast.Name):
             if isinstance(node.ctx, ast.Store):
                 parent = self.source.parents[node]
-                if (
-                    not isinstance(parent, ast.AnnAssign)
-                    or parent.value
-                    or isinstance(scope.node, ast.ClassDef)
-                ):
+                is_bare_annotation = isinstance(parent, ast.AnnAssign) and not parent.value
+                if not is_bare_annotation or isinstance(scope.node, ast.ClassDef):
                     self._bind(node.id, node, scope)
             else:
                 self.uses[node.id].append(node)
@@ -195,43 +182,40 @@ class Scopes:
     def _owner(self, name: str, scope: Scope, inner: bool = False) -> Scope:
         while scope.parent is not None and not isinstance(scope.declared.get(name), ast.Global):
             hidden = inner and isinstance(scope.node, ast.ClassDef)
-            if (
-                not hidden
-                and name not in scope.declared
-                and (name in scope.bindings or name in scope.from_inside)
-            ):
+            is_bound = name in scope.bindings or name in scope.from_inside
+            if is_bound and not hidden and name not in scope.declared:
                 return scope
-            scope, inner = scope.parent, True
+            scope = scope.parent
+            inner = True
         return self.module
 
-    def _reaching(self, name: str, at: ast.AST) -> list[Binding]:
-        """The bindings that `name` may have where node `at` is evaluated."""
-        scope = self.of_node[at]
+    def _reaching(self, name: str, node: ast.AST) -> list[Binding]:
+        """Return the bindings that `name` may have where `node` is evaluated."""
+        scope = self.of_node[node]
         owner = self._owner(name, scope)
         while isinstance(scope.node, COMPREHENSIONS) and scope is not owner and scope.parent:
             scope = scope.parent
         if scope is not owner or isinstance(owner.node, COMPREHENSIONS):
             return owner.all_of(name)
-        candidates, here = owner.bindings.get(name, []), _start(at)
-        after = bisect_left(candidates, (here[0], here[1] + 1), key=lambda binding: binding.begins)
-        found = list(owner.from_inside.get(name, ()))
+        candidates = owner.bindings.get(name, [])
+        here = _start(node)
+        after = bisect_right(candidates, here, key=lambda binding: binding.begins)
+        reaching = list(owner.from_inside.get(name, ()))
         latest_certain = _NOWHERE
-        for at_index in range(after - 1, -1, -1):
-            found.append(binding := candidates[at_index])
+        for index in reversed(range(after)):
+            reaching.append(binding := candidates[index])
             if here < binding.certain_until:
                 latest_certain = binding.begins
                 break
         else:
             if isinstance(owner.node, ast.ClassDef):
-                found += self.module.all_of(name)
-        # A later binding comes round again in a loop that began after the last certain one.
-        outer = self.source.ancestry(at) if after < len(candidates) else ()
+                reaching += self.module.all_of(name)
+        # A later binding also reaches this node through a loop that began after the last certain binding.
+        outer = self.source.ancestry(node) if after < len(candidates) else ()
         loops = [loop for _, loop in outer if isinstance(loop, _LOOPS)]
         until = max((_end(loop) for loop in loops if _start(loop) >= latest_certain), default=_NOWHERE)
-        while after < len(candidates) and candidates[after].begins <= until:
-            found.append(candidates[after])
-            after += 1
-        return found if found or self.source.file.runs_in_order else owner.all_of(name)
+        reaching += candidates[after : bisect_right(candidates, until, key=lambda binding: binding.begins)]
+        return reaching if reaching or self.source.file.runs_in_order else owner.all_of(name)
 
     @cached_property
     def listed(self) -> set[str] | None:
@@ -240,7 +224,7 @@ class Scopes:
             return None
         mentions = (*self.uses.get("__all__", ()), *(binding.node for binding in self.named["__all__"]))
         statements = set(map(self.source.outermost, mentions))
-        return {name for one in statements for node in ast.walk(one) if (name := string_value(node))}
+        return {name for item in statements for node in ast.walk(item) if (name := string_value(node))}
 
     def star_gives(self, name: str) -> bool:
         """Whether a star import of this module takes a name that the module itself binds."""

@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 from codemods.names.project import Module, Project
 
-# Text, since parsing every file costs too much. A false match only joins two trees needlessly.
+# Parsing every file would be too slow. A false match is harmless, since it only joins two trees.
 _IMPORT = re.compile(
     rb"from[ \t\\]+(\.*)[ \t]*([\w.\x80-\xff]*)[\s\\]+import\b|import[ \t\\]((?:[\w.,\x80-\xff \t]|\\\r?\n)+)"
 )
@@ -16,7 +16,7 @@ _NAME = re.compile(rb"[\w.\x80-\xff]+")
 
 
 def _imports(data: bytes) -> Iterator[tuple[bytes, int]]:
-    """The dotted names that a file may import or patch, each with its count of leading dots."""
+    """Yield the dotted names that a file may import or patch, each with its number of leading dots."""
     for dots, module, plain in _IMPORT.findall(data):
         yield from ((name, len(dots)) for name in (_NAME.findall(plain) if plain else [module]))
     for name in _BY_STRING.findall(data):
@@ -24,7 +24,7 @@ def _imports(data: bytes) -> Iterator[tuple[bytes, int]]:
 
 
 def source_trees(project: Project) -> dict[PurePath, list[PurePath]]:
-    """For each file, the files of its tree: those under its import root, and under roots linked to that one."""
+    """Map each file to the files of its tree: all files under its import root and under the roots linked to it."""
     root_of = {path: project.root_of(path) for path in project.paths}
     leaders = {root: root for root in root_of.values()}
 

@@ -1,4 +1,4 @@
-"""The value of a check on torch's version, worked out from its syntax. No user code is run."""
+"""Evaluates a check of torch's version from its syntax, without running any user code."""
 
 import ast
 import operator
@@ -20,13 +20,7 @@ _COMPARISONS: dict[type, Callable[[Any, Any], bool]] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
 }
-_CONVERSIONS: dict[str, Callable[[Any], Any]] = {
-    "int": int,
-    "float": float,
-    "str": str,
-    "tuple": tuple,
-    "list": list,
-}
+_CONVERSIONS: dict[str, Callable[[Any], Any]] = {cls.__name__: cls for cls in (int, float, str, tuple, list)}
 _TEXT_METHODS = ("split", "rsplit", "partition", "startswith")
 _VERSION_FIELDS = ("major", "minor", "release", "base_version")
 _MOST_STEPS = 200
@@ -34,7 +28,7 @@ Definitions = Callable[[ast.AST], ast.expr | None]
 
 
 def truth_today(test: ast.expr, definition_of: Definitions) -> bool | None:
-    """None unless `test` is about torch's version, and has one answer on all of today's versions."""
+    """Return the result of `test` if it checks torch's version and all of today's versions agree, or else None."""
     runs = [_Evaluation(today, definition_of) for today in _TODAY]
     try:
         answers = {bool(run.value(test)) for run in runs}
@@ -44,7 +38,7 @@ def truth_today(test: ast.expr, definition_of: Definitions) -> bool | None:
 
 
 def literal_version(node: ast.AST) -> Version | None:
-    """From `"1.8"`, `(1, 8)` or `Version("1.8")`."""
+    """Return the version in a literal such as `"1.8"`, `(1, 8)` or `Version("1.8")`."""
     if isinstance(node, ast.Call) and len(node.args) == 1:
         node = node.args[0]
     parts = node.elts if isinstance(node, ast.Tuple | ast.List) else [node]
@@ -53,7 +47,7 @@ def literal_version(node: ast.AST) -> Version | None:
 
 
 class _TorchVersion(str):
-    """Compares as a version, but its parts compare as text: "2.16" < "2.4"."""
+    """Like `torch.__version__`, this compares as a version, while its parts compare as text: "16" < "4"."""
 
 
 class _Evaluation:
@@ -64,7 +58,7 @@ class _Evaluation:
         self.reads_version = False
 
     def value(self, node: ast.expr | None) -> Any:
-        """Raises ValueError for what is not understood."""
+        """Evaluate `node`, or raise ValueError if it is not understood."""
         self._steps += 1
         if self._steps > _MOST_STEPS:
             raise ValueError
@@ -103,11 +97,12 @@ class _Evaluation:
         return _CONVERSIONS[name](*arguments)
 
     def _comparison(self, node: ast.Compare) -> bool:
-        compare, sides = _COMPARISONS[type(node.ops[0])], [node.left, *node.comparators]
+        compare = _COMPARISONS[type(node.ops[0])]
+        sides = [node.left, *node.comparators]
         try:
             values = list(map(self.value, sides))
         except (ValueError, KeyError):
-            # The project's own helper, or a name from another file, which says what it is.
+            # A helper function or an imported constant may show by its name that it is torch's version.
             values = [literal_version(side) or self._by_name(side) for side in sides]
         if any(isinstance(value, _TorchVersion) for value in values):
             values = [Version(".".join(map(str, v)) if isinstance(v, tuple) else str(v)) for v in values]

@@ -1,4 +1,4 @@
-"""The rules. Each module of this folder registers its own, so a new rule is one new file."""
+"""The migration rules. Each module in this folder registers its own rule, so a new rule is one new file."""
 
 import importlib
 import pkgutil
@@ -17,22 +17,23 @@ RULES = {
 
 
 class _Filter:
+    """Tests whether a file's text contains a trigger of one of the rules."""
+
     def __init__(self, rules: Iterable[Rule]) -> None:
         triggers = {tuple(trigger.encode().split()) for rule in rules for trigger in rule.triggers}
-        words = {trigger[0] for trigger in triggers if len(trigger) == 1}
-        # `cuda_time` finds `self_cuda_time_total` too.
-        self._triggers = [
-            one for one in sorted(triggers) if not any(word != one[0] and word in one[0] for word in words)
-        ]
+        single = {trigger[0] for trigger in triggers if len(trigger) == 1}
+        # A search for `cuda_time` also finds `self_cuda_time_total`, so the longer trigger is not needed.
+        longer = {words for words in triggers if any(word in words[0] for word in single - {words[0]})}
+        self._triggers = sorted(triggers - longer)
 
     def __call__(self, data: bytes) -> bool:
-        if b"\0" in data[:4]:  # UTF-16, which must be refused rather than passed over
+        if b"\0" in data[:4]:  # A UTF-16 file must be reported as an error, not skipped.
             data = data.replace(b"\0", b"")
         return any(words[0] in data and all(word in data for word in words[1:]) for words in self._triggers)
 
 
 _PYTHON_RULES = [rule for rule in RULES.values() if rule.language == "python"]
 mentions_profiler = _Filter(_PYTHON_RULES)
-"""The text filter. A file that fails it is parsed only if profiler objects flow into it."""
+"""A Python file that fails this text filter is parsed only if profiler objects flow into it."""
 needs_values = _Filter(rule for rule in _PYTHON_RULES if rule.follows_values)
 mentions_cpp_profiler = _Filter(rule for rule in RULES.values() if rule.language == "cpp")

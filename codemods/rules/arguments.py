@@ -1,7 +1,7 @@
-"""Arguments that other callees lost or reordered.
+"""Arguments that were removed or reordered, in calls other than the old `profile`.
 
-The table has the keywords. Besides, `table`'s header stopped being fourth in 1.13, `ProfilerConfig` gained two
-parameters by 1.12, and `_ExperimentalConfig` lost its first two in 2.15.
+The table of moves lists the keywords. In addition, `header` stopped being the fourth parameter of `table` in 1.13,
+`ProfilerConfig` gained two parameters by 1.12, and `_ExperimentalConfig` lost its first two in 2.15.
 """
 
 import ast
@@ -15,7 +15,7 @@ from codemods.editing import keywords
 from codemods.editing.calls import Arguments, edit_call
 from codemods.editing.plan import Plan
 from codemods.editing.spelling import Spelling
-from codemods.findings import Status
+from codemods.findings import Status, unchanged
 from codemods.flow import old_api
 from codemods.flow.unseen import with_candidates
 from codemods.flow.values import (
@@ -43,6 +43,7 @@ _LOST = sorted(keywords_of(known.TORCH_PROFILE).keys() - known.KEYWORDS[known.TO
 _TO_DICT = ("vars", "asdict", "_asdict", "__dict__", "model_dump")
 _HAVE_TABLES = (Kind.PROFILE, Kind.EVENTS, Kind.ROWS)
 _SEVEN_PARAMETERS_SINCE = "1.12"
+_OLD_HEADER_POSITION = 3
 
 
 class _Arguments(Rewriter):
@@ -54,8 +55,9 @@ class _Arguments(Rewriter):
                 self._sites_of[call].append(site)
 
     def rewrite(self, plan: Plan, spelling: Spelling, source: Source) -> None:
-        for node in source.every(ast.Call) if source in self.flow.files else ():
-            _Call(plan, spelling, source, node).repair(self._sites_of.get(node, []))
+        if source in self.flow.files:
+            for node in source.every(ast.Call):
+                _Call(plan, spelling, source, node).repair(self._sites_of.get(node, []))
 
 
 class _Call:
@@ -67,10 +69,11 @@ class _Call:
         self._options = plan.survey.options_at(source)
 
     def repair(self, sites: list[Site]) -> None:
-        call, flow = self._node, self._plan.flow
+        call = self._node
+        flow = self._plan.flow
         for site in sites:
             if self._plan.targets.of(site) is not Target.KEPT:
-                self._report_unheard_of(site)
+                self._report_unknown_keywords(site)
         if new_sites := [site for site in sites if not site.is_old]:
             self._torch_profile(new_sites)
         callees = (callee.name for callee in of_type(External, flow.of(call.func)))
@@ -82,60 +85,63 @@ class _Call:
             self._other_lost_options()
         elif isinstance(call.func, ast.Attribute) and call.func.attr == "table":
             receivers = flow.of(call.func.value)
-            if len(call.args) > 3 and tracked(with_candidates(receivers, "table"), *_HAVE_TABLES):
+            has_header = len(call.args) > _OLD_HEADER_POSITION
+            if has_header and tracked(with_candidates(receivers, "table"), *_HAVE_TABLES):
                 self._positional_header(tracked(receivers, *_HAVE_TABLES))
 
     def _report(self, status: Status, message: str) -> None:
         self._plan.report(self._source, self._node, _NAME, status, message)
 
-    def _settle(self, obstacle: str | None, repair: Callable[[], str], keyword: str = "") -> None:
-        """`repair` makes the edit, and gives the message."""
-        source, call = self._source, self._node
-        if kept := self._plan.survey.why_keyword_is_kept(source, call, _NAME, keyword):
-            self._report(Status.KEPT, f"the arguments are left, as {kept.value}")
+    def _may_edit(self, obstacle: str | None, keyword: str = "") -> bool:
+        """Return whether the call may be edited. If it may not, report why."""
+        if kept := self._plan.survey.why_keyword_is_kept(self._source, self._node, _NAME, keyword):
+            self._report(Status.KEPT, unchanged("This call", kept.value))
         elif obstacle:
             self._report(Status.MANUAL, obstacle)
-        elif not source.is_editable(call) or not source.takes_string(call):
-            self._report(Status.MANUAL, "its arguments have changed, and the f-string cannot be edited")
+        elif not self._source.is_editable(self._node) or not self._source.takes_string(self._node):
+            message = "This call needs new arguments, but its f-string cannot be edited. Update it by hand."
+            self._report(Status.MANUAL, message)
         else:
-            self._report(Status.REWRITTEN, repair())
+            return True
+        return False
 
-    def _edit(self, edit: Callable[[Arguments], None], message: str) -> str:
+    def _leave(self, problem: str, keyword: str) -> None:
+        self._may_edit(problem, keyword)
+
+    def _edit(self, edit: Callable[[Arguments], None], message: str) -> None:
         edit_call(self._plan, self._source, self._node, edit)
-        return message
+        self._report(Status.REWRITTEN, message)
 
-    def _report_unheard_of(self, site: Site) -> None:
-        expected = {*(known_keywords(site) or ()), *keywords_of(old_api.callee_in_table(site.name)), None}
-        for keyword in (one.arg for one in self._node.keywords if one.arg not in expected):
-            if self._plan.flow.is_only_of(self._node, [site]):
-                message = (
-                    f"`{keyword}=` is not known to be a keyword of {site.name} in torch {known.NEWEST_TORCH}"
+    def _report_unknown_keywords(self, site: Site) -> None:
+        expected = {*known_keywords(site), *keywords_of(old_api.callee_in_table(site.name))}
+        for name in (keyword.arg for keyword in self._node.keywords):
+            if name and name not in expected and self._plan.flow.is_only_of(self._node, [site]):
+                problem = (
+                    f"`{name}=` is not known to be a keyword of {site.name} in torch {known.NEWEST_TORCH}"
                 )
-                self._settle(message, str, str(keyword))
+                self._leave(f"{problem}. Check it, and remove or replace it.", name)
 
     def _torch_profile(self, sites: list[Site]) -> None:
-        plan, call = self._plan, self._node
-        options = plan.flow.options_in(call)
+        options = self._plan.flow.options_in(self._node)
         for move in keywords_of(known.TORCH_PROFILE).values():
-            if keyword_value(call, move.old) is not None:
+            if keyword_value(self._node, move.old) is not None:
                 self._written_keyword(sites, move)
-            elif move.old not in known.KEYWORDS[known.TORCH_PROFILE]:
-                for option in (one for one in of_type(Option, options) if one.name == move.old):
-                    self._unpacked_keyword(move, option)
+            elif move.old in _LOST:
+                for option in of_type(Option, options):
+                    if option.name == move.old:
+                        self._unpacked_keyword(move, option)
         if options & UNKNOWN and (setting := self._lost_setting()):
-            self._settle(
-                f"its options are made from settings that have `{setting}`, which is gone", str, setting
+            problem = (
+                f"The options come from settings that include `{setting}`, which torch no longer accepts"
             )
+            self._leave(f"{problem}. Leave it out of this call.", setting)
         elif options & UNKNOWN:
-            lost = ", ".join(_LOST)
-            self._report(
-                Status.KEPT, f"some options come from code that we cannot see, which must not pass {lost}"
-            )
+            problem = "Some options come from code that the migrator cannot see"
+            self._report(Status.KEPT, f"{problem}. Check that they do not include {', '.join(_LOST)}.")
 
     def _lost_setting(self) -> str | None:
-        """A keyword that is gone, if `**` passes an object's fields and the files that make it have such a field."""
-        unpacked = (keyword.value for keyword in self._node.keywords if keyword.arg is None)
-        origins = [place for value in unpacked for place in self._plan.survey.origins.of(self._source, value)]
+        """Return a removed keyword that `**` may pass, because it unpacks an object with a field of that name."""
+        origins = self._plan.survey.origins_of_options(self._source, self._node)
         words = {last_name(place.node) for place in origins}
         if words.isdisjoint(_TO_DICT) or words.intersection(old_api.INSPECTING):
             return None
@@ -146,29 +152,28 @@ class _Call:
         return next((name for text in texts for name in _LOST if name in text), None)
 
     def _written_keyword(self, sites: list[Site], move: Move) -> None:
-        plan, call = self._plan, self._node
+        plan = self._plan
+        call = self._node
         if keywords.still_works(move, call):
-            self._report(
-                Status.KEPT, f"`{move.old}=` works, and warns from torch {move.broken_in}. {move.advice}"
-            )
+            message = f"`{move.old}=` still works, but it warns from torch {move.broken_in}. {move.advice}"
+            self._report(Status.KEPT, message)
             return
         obstacle = keywords.obstacle_to(move, call, self._options)
         value = keyword_value(call, move.old)
         may_be_none = not isinstance(value, ast.Constant) and plan.flow.of(value) & NONE and move.device
         if not plan.flow.is_only_of(call, sites) or may_be_none or self._may_get_elsewhere(sites, move):
-            advice = f"say it with `{move.torch}=`" if move.torch else "drop it"
-            obstacle = f"torch.profiler.profile has no `{move.old}=` from torch {move.broken_in}: {advice}"
-        self._settle(
-            obstacle, lambda: keywords.repair(plan, self._spelling, self._source, call, move), move.old
-        )
+            advice = f"Use `{move.torch}=` instead." if move.torch else "Remove the argument."
+            obstacle = f"torch.profiler.profile has no `{move.old}=` from torch {move.broken_in}. {advice}"
+        if self._may_edit(obstacle, move.old):
+            self._report(Status.REWRITTEN, keywords.repair(plan, self._spelling, self._source, call, move))
 
     def _may_get_elsewhere(self, sites: list[Site], move: Move) -> bool:
-        """Whether the keyword or its successor may also come through `**`, or through a partial."""
+        """Whether the new keyword may also be passed through `**` or through a `partial`."""
         if move.torch is None:
             return False
         partials = [call for site in sites for call in site.partials]
         others = [call for site in sites for call in site.calls] if self._node in partials else partials
-        options = [one for call in (self._node, *others) for one in self._plan.flow.options_in(call)]
+        options = [option for call in (self._node, *others) for option in self._plan.flow.options_in(call)]
         names = {option.name if isinstance(option, Option) else move.torch for option in options}
         return move.torch in names or any(
             keyword_value(call, move.torch) for call in others if call is not self._node
@@ -178,35 +183,32 @@ class _Call:
         survey = self._plan.survey
         given = f"`{move.old}` is among the options ({survey.where(option.source, option.node)})"
         if kept := survey.why_keyword_is_kept(option.source, option.node, _NAME, move.old):
-            self._report(Status.KEPT, f"{given}, and is left, as {kept.value}")
+            self._report(Status.KEPT, f"{given}. {unchanged('The option', kept.value)}")
         else:
-            self._settle(
-                f"{given}, and is gone from torch {move.broken_in}: say it with `{move.torch}`", str, move.old
-            )
+            self._leave(f"{given}, but torch {move.broken_in} removed it. Use `{move.torch}`.", move.old)
 
     def _short_config(self) -> None:
-        def repair() -> str:
-            is_moved = self._options.allows(_EXPERIMENTAL.since)
-            self._plan.require(self._source, _EXPERIMENTAL.since if is_moved else _SEVEN_PARAMETERS_SINCE)
-            home = _EXPERIMENTAL.torch if is_moved else _EXPERIMENTAL.portable
-            missing = ["False", f"{self._spelling.spell(str(home), self._source, self._node)}()"]
-
-            def edit(arguments: Arguments) -> None:
-                for code in missing[len(self._node.args) - 5 :]:
-                    arguments.insert(len(arguments.items), None, code)
-
-            return self._edit(edit, "ProfilerConfig also needs with_modules and an _ExperimentalConfig")
-
         too_new = self._options.too_new("ProfilerConfig's longer argument list", _SEVEN_PARAMETERS_SINCE)
-        self._settle(None if self._options.allows(_SEVEN_PARAMETERS_SINCE) else too_new, repair)
+        if not self._may_edit(None if self._options.allows(_SEVEN_PARAMETERS_SINCE) else too_new):
+            return
+        is_moved = self._options.allows(_EXPERIMENTAL.since)
+        self._plan.require(self._source, _EXPERIMENTAL.since if is_moved else _SEVEN_PARAMETERS_SINCE)
+        home = _EXPERIMENTAL.torch if is_moved else _EXPERIMENTAL.portable
+        missing = ["False", f"{self._spelling.spell(str(home), self._source, self._node)}()"]
+
+        def edit(arguments: Arguments) -> None:
+            for code in missing[len(self._node.args) - 5 :]:
+                arguments.insert(len(arguments.items), None, code)
+
+        self._edit(
+            edit, "Defaults were added for with_modules and experimental_config, which are now required."
+        )
 
     def _metrics(self) -> None:
         call = self._node
         starts_with_flag = bool(call.args) and isinstance(call.args[0], ast.Constant)
         positional = [] if starts_with_flag else call.args
         old = [*positional[: len(_METRICS)], *filter(None, (keyword_value(call, name) for name in _METRICS))]
-        if not old:
-            return
 
         def edit(arguments: Arguments) -> None:
             for name in _METRICS:
@@ -215,47 +217,49 @@ class _Call:
                 arguments.remove(0)
 
         is_empty = len(positional) <= len(_METRICS) and all(truth_of(value) is False for value in old)
-        by_hand = "CUPTI range metrics are gone from torch 2.15: drop them, and pass the rest by keyword"
-        self._settle(
-            None if is_empty else by_hand, lambda: self._edit(edit, "the empty metrics arguments are dropped")
+        by_hand = (
+            "torch 2.15 removed CUPTI range metrics. Remove their arguments, and pass the rest by keyword."
         )
+        if old and self._may_edit(None if is_empty else by_hand):
+            self._edit(edit, "The empty metrics arguments were removed, because torch 2.15 has none.")
 
     def _other_lost_options(self) -> None:
         for name, move in _LOST_OPTIONS.items():
-            if name not in _METRICS and (value := keyword_value(self._node, name)) is not None:
-                self._drop_if_false(move, value)
-
-    def _drop_if_false(self, move: Move, value: ast.expr) -> None:
-        def edit(arguments: Arguments) -> None:
-            arguments.remove(arguments.position(move.old))
-
-        by_hand = f"`{move.old}=` does nothing from torch {move.broken_in}. {move.advice}"
-        obstacle = None if truth_of(value) is False else by_hand
-        self._settle(obstacle, lambda: self._edit(edit, f"`{move.old}=`, which is off, is dropped"))
+            value = keyword_value(self._node, name)
+            if name in _METRICS or value is None:
+                continue
+            by_hand = f"`{name}=` does nothing from torch {move.broken_in}. {move.advice}"
+            if self._may_edit(None if truth_of(value) is False else by_hand):
+                message = keywords.repair(self._plan, self._spelling, self._source, self._node, move)
+                self._report(Status.REWRITTEN, message)
 
     def _positional_header(self, owners: list[Tracked]) -> None:
-        """With no `owners`, the object only may be the profiler's."""
-        call, from_old = self._node, all(owner.site.is_old for owner in owners)
-        origins = [place.node for place in self._plan.survey.origins.of(self._source, call.args[3])]
+        """Pass the header by keyword. `owners` is empty if the object is not proven to be a profiler's."""
+        call = self._node
+        header = call.args[_OLD_HEADER_POSITION]
+        origins = [place.node for place in self._plan.survey.origins.of(self._source, header)]
         literals = [node.value for node in origins if isinstance(node, ast.Constant)]
         is_text = any(string_value(node) is not None for node in origins) or literals == [None]
         if literals and all(type(value) is int for value in literals):
             return
+        positions = range(_OLD_HEADER_POSITION, len(call.args))
 
         def edit(arguments: Arguments) -> None:
-            for at, name in zip(range(3, len(call.args)), ("header", "top_level_events_only"), strict=False):
-                arguments.name(at, name)
+            for position, name in zip(positions, ("header", "top_level_events_only"), strict=False):
+                arguments.name(position, name)
 
-        message = "the header is no longer table()'s fourth parameter: pass header="
-        is_sure = owners and (is_text or from_old) and len(call.args) <= 5 and not has_unpacking(call)
-        self._settle(None if is_sure else message, lambda: self._edit(edit, message))
+        problem = "The header is no longer the fourth parameter of table()"
+        is_header = is_text or all(owner.site.is_old for owner in owners)
+        is_sure = owners and is_header and len(positions) <= 2 and not has_unpacking(call)
+        if self._may_edit(None if is_sure else f"{problem}. Pass it as `header=`."):
+            self._edit(edit, f"{problem}, so it is now passed as `header=`.")
 
 
 register(
     Rule(
         name=_NAME,
-        summary="Arguments that other callees lost or reordered: `torch.profiler.profile`, `table`, "
-        "`ProfilerConfig` and `_ExperimentalConfig`. A keyword that is not known to exist today is reported.",
+        summary="Updates calls of `torch.profiler.profile`, `table`, `ProfilerConfig` and `_ExperimentalConfig` "
+        "whose parameters have changed. Reports any keyword that is not known to exist in today's torch.",
         triggers=("ProfilerConfig( torch", "_ExperimentalConfig"),
         before="""\
 import torch

@@ -19,15 +19,12 @@ _NAME = "attribute"
 _TELLING = "|".join(sorted(old_api.TELLING_ATTRIBUTES))
 _MENTION = re.compile(rf"\b({_TELLING})\b")
 _READ_IN_TEXT = re.compile(rf"[\w\])]\.({_TELLING})\b")
-_RENAMED = "torch 2.4 renamed `cuda_*` to `device_*`"
+_RENAMED = "torch 2.4 renamed the `cuda_*` attributes to `device_*`."
 _COMPUTED = Difference(
-    _NAME, "an attribute's name is computed", f"{_RENAMED}, so check what it can be", "2.4"
+    _NAME, "the name of an attribute is computed", f"{_RENAMED} Check which names this code can use.", "2.4"
 )
 _WHOLE_FIELDS = Difference(
-    _NAME,
-    "the fields of an event or row are used as a dict",
-    f"{_RENAMED}, so name the ones that you need",
-    "2.4",
+    _NAME, "the fields of an event or row are used as a dict", f"{_RENAMED} Read each field by name.", "2.4"
 )
 
 
@@ -43,39 +40,33 @@ class _Attributes(Rewriter):
             self._note_unseen_names(fields_inside, Place(escape.source, escape.node), _WHOLE_FIELDS)
 
     def _note_unseen_names(self, owners: list[Tracked], place: Place, difference: Difference) -> None:
-        """A floor of 2.4 excuses this only in a file with no trace of the old names."""
+        """If the file mentions an old name, the use is reported even for a minimum torch version of 2.4."""
         if owners:
-            is_old = _MENTION.search(place.source.text) is not None
-            self.survey.note_difference(
-                owners, place, difference._replace(changed_in=None) if is_old else difference
-            )
+            if _MENTION.search(place.source.text):
+                difference = difference._replace(changed_in=None)
+            self.survey.note_difference(owners, place, difference)
 
     def inspect(self, source: Source) -> None:
         self._decided[source] = self._renames.decide(source)
-        accesses = self.flow.accesses[source]
-        for access in (one for one in accesses if one.name is None):
-            place = Place(source, access.node)
-            self.survey.note(tracked(access.owners), Need.TORCH_CLASSES, place, _COMPUTED.reason)
-            self._note_unseen_names(tracked(access.owners, Kind.EVENT, Kind.ROW), place, _COMPUTED)
+        for access in self.flow.accesses[source]:
+            if access.name is None:
+                self.survey.note(tracked(access.owners), Need.TORCH_CLASSES, access.place, _COMPUTED.reason)
+                self._note_unseen_names(tracked(access.owners, Kind.EVENT, Kind.ROW), access.place, _COMPUTED)
         if _MENTION.search(source.text):
             self._note_stray_names(source)
 
     def _note_stray_names(self, source: Source) -> None:
-        """An old name in a pattern, or in text for `eval` or a template engine, beside rows that we lose sight of."""
-        flow = self.flow
-        sites = sites_in(
-            one
-            for node in flow.holding_tracked[source]
-            for one in tracked(flow.of(node), Kind.EVENT, Kind.ROW, Kind.EVENTS, Kind.ROWS)
-        )
-        understood = {access.name for access in flow.lookups.accesses[source].values()}
+        """Record old names in `case` patterns and in text for `eval` or templates, if the file has events or rows."""
+        values = (value for node in self.flow.holding_tracked[source] for value in self.flow.of(node))
+        sites = sites_in(tracked(values, Kind.EVENT, Kind.ROW, Kind.EVENTS, Kind.ROWS))
+        understood = {access.name for access in self.flow.lookups.accesses[source].values()}
         for node in source.nodes if sites else ():
             names = set(node.kwd_attrs) if isinstance(node, ast.MatchClass) else set()
             if not isinstance(source.parents.get(node), ast.Expr):
                 names.update(_READ_IN_TEXT.findall(string_value(node) or ""))
             for name in sorted(names & old_api.TELLING_ATTRIBUTES - understood):
-                reason = f"`{name}` is named where it cannot be followed"
-                advice = f"if it is read off an event or row, use `{ATTRIBUTES[name].torch}`"
+                reason = f"`{name}` appears in a string or pattern that the migrator cannot follow"
+                advice = f"If it is read from an event or row, use `{ATTRIBUTES[name].torch}`."
                 if not _is_label(source, node):
                     self.survey.note_difference(sites, Place(source, node), Difference(_NAME, reason, advice))
 
@@ -83,18 +74,18 @@ class _Attributes(Rewriter):
         for rename in self._decided.get(source, ()):
             members.carry_out(plan, spelling, _NAME, rename)
         plan.report_differences(source, _NAME)
-        for call in (
-            source.every(ast.Call) if "key_averages" in source.text or "profiler" in source.text else ()
-        ):
-            for keyword in call.keywords if last_name(call.func).endswith("Mock") else ():
+        if "key_averages" not in source.text and "profiler" not in source.text:
+            return
+        for mock in (call for call in source.every(ast.Call) if last_name(call.func).endswith("Mock")):
+            for keyword in mock.keywords:
                 successor = old_api.SUCCESSORS.get(keyword.arg or "")
-                if keyword.arg in old_api.TELLING_ATTRIBUTES and keyword_value(call, str(successor)) is None:
-                    message = f"if this mock stands for an event or row, give it `{successor}` too"
+                if keyword.arg in old_api.TELLING_ATTRIBUTES and keyword_value(mock, str(successor)) is None:
+                    message = f"If this mock stands for an event or row, give it `{successor}` too."
                     plan.report_unless_kept(source, keyword, _NAME, message)
 
 
 def _is_label(source: Source, node: ast.AST) -> bool:
-    """The text of an f-string, or what is only printed."""
+    """Whether a string is only shown to people: it is part of an f-string, or an argument of `print`."""
     parent = source.parents[node]
     return isinstance(parent, StringWithFields) or getattr(getattr(parent, "func", None), "id", "") == "print"
 
@@ -111,9 +102,9 @@ _ON_LABEL = (f"record_function .{old}" for old, move in ATTRIBUTES.items() if Ow
 register(
     Rule(
         name=_NAME,
-        summary="`cuda_*` and other renamed attributes change where the object is proven to be the profiler's, "
-        "in `getattr`, `hasattr`, `attrgetter` and keys of `vars` too. "
-        "One that is read through a template or a computed name is reported.",
+        summary="Renames the `cuda_*` attributes and other renamed attributes, if the object is proven to come from "
+        "the profiler. This includes names in `getattr`, `hasattr`, `attrgetter` and the keys of `vars`. "
+        "Reports attributes that are read through a template or a computed name.",
         triggers=(
             *(name for name in old_api.TELLING_ATTRIBUTES if ATTRIBUTES[name].divisor == 1),
             "legacy_events",

@@ -28,7 +28,7 @@ def _rewrite(file: CppFile) -> None:
 def _replace(file: CppFile, node: Node, path: Node) -> None:
     supported = file.includes.setdefault(SUPPORTED_HEADER, [])
     is_beside = any(
-        one.parent == node.parent and _only_includes_between(file, node, one) for one in supported
+        other.parent == node.parent and _only_includes_between(file, node, other) for other in supported
     )
     if is_beside or file.is_included(SUPPORTED_HEADER, node):
         rest = file.lines[node.start_point[0]][path.end_point[1] :]
@@ -47,7 +47,7 @@ def _only_includes_between(file: CppFile, first: Node, second: Node) -> bool:
 register(
     Rule(
         name=_NAME,
-        summary="The removed and the doomed C++ header become the supported one, which is included once.",
+        summary="Replaces the removed and the deprecated C++ header with a single include of the supported header.",
         language="cpp",
         triggers=tuple(HEADERS),
         before="#include <torch/csrc/autograd/profiler_legacy.h>\n#include <torch/csrc/autograd/profiler_utils.h>\n",

@@ -1,4 +1,4 @@
-"""Exported traces, stacks and tables: their paths, and whether the project reads them back."""
+"""Finds exported traces, stacks and tables that the project reads back, since their contents have changed."""
 
 import ast
 import builtins
@@ -11,12 +11,15 @@ from codemods.decisions.survey import Difference, Need, Survey
 from codemods.editing.plan import Plan
 from codemods.editing.spelling import Spelling
 from codemods.flow.values import Kind, Place, Tracked, Unread, of_type, tracked
+from codemods.names.nodes import called_name
 from codemods.names.references import PROFILE
 from codemods.rules.registry import Rewriter, Rule, register
 from codemods.source import Source, keyword_value, last_name, string_value
+from opscope_compat.moves import KB_ADVICE
 
 _NAME = "exports"
-_TRACE, _STACKS = "export_chrome_trace", "export_stacks"
+_TRACE = "export_chrome_trace"
+_STACKS = "export_stacks"
 _ENDING = re.compile(r"[^/\\*{}%]*\.\w{1,8}$")
 _FOLDER = re.compile(r"(?:\./)?([\w-]+)(?:/|$)(?<!^[rwaxbt])(?<!^[rwax][bt])")
 _LISTING = ("glob", "iglob", "rglob", "listdir", "scandir", "iterdir", "walk")
@@ -25,11 +28,13 @@ _READS_FILES = re.compile(rb"""\bopen\((?![^()\n]*, *["'][wax]b?["'])|\.read_(te
 _CHANGED_KEYS = re.compile(rb"""["'](ts|cat|Call stack)["']""")
 _PARSES_JSON = re.compile(rb"import .*json|from .*json|read_json|traceEvents|\bre\.(find|search)")
 _SPLITS_FRAMES = re.compile(rb"""split\(["'];["']""")
-_TRACE_ADVICE = "`ts` now counts from `baseTimeNanoseconds`, and categories have other names"
+_TRACE_ADVICE = (
+    "`ts` now counts from `baseTimeNanoseconds`, and categories have new names. Update the reader."
+)
 
 
 class _PathMarks(NamedTuple):
-    """What a path is made from."""
+    """The pieces that a path is built from. Two paths that share a piece may name the same file."""
 
     parts: set[Hashable]
     """Variables, fields and whole file names."""
@@ -37,19 +42,17 @@ class _PathMarks(NamedTuple):
     lists_folder: bool
 
     def may_equal(self, other: "_PathMarks", is_near: bool = False) -> bool:
-        """In the exporter's own file, a folder that is listed may be the one exported to."""
-        ends_alike = any(
-            one.endswith(two) or two.endswith(one) for one in self.endings for two in other.endings
-        )
-        return bool(self.parts & other.parts or (is_near and other.lists_folder)) and (
-            ends_alike or not self.endings or not other.endings
-        )
+        """With `is_near`, both paths are in one source file, so any listed folder may hold the export."""
+        if self.parts.isdisjoint(other.parts) and not (is_near and other.lists_folder):
+            return False
+        pairs = [(ours, theirs) for ours in self.endings for theirs in other.endings]
+        return not pairs or any(ours.endswith(theirs) or theirs.endswith(ours) for ours, theirs in pairs)
 
 
 class _Reader(NamedTuple):
     where: str
     text: bytes
-    """Of its whole file."""
+    """The text of the whole file that contains the reader."""
 
 
 class _Exports(Rewriter):
@@ -64,9 +67,11 @@ class _Exports(Rewriter):
                 continue
             path = call.args[0] if call.args else keyword_value(call, "path")
             if path is not None and access.name == _TRACE:
-                # A list's own export, and the legacy profiler's, are the same array as ever.
+                # `EventList` and the legacy profiler still export the same JSON array.
                 profiles = tracked(access.owners, Kind.PROFILE, Kind.TORCH_PROFILE)
-                exporters = [one for one in profiles if one.site.name == PROFILE or not one.site.is_old]
+                exporters = [
+                    owner for owner in profiles if owner.site.name == PROFILE or not owner.site.is_old
+                ]
                 self._of_trace(exporters, Place(source, call), Place(source, path))
             elif path is not None:
                 self._of_stacks(tracked(access.owners), Place(source, call), Place(source, path))
@@ -76,22 +81,26 @@ class _Exports(Rewriter):
                     self._of_trace([site.made()], Place(source, call), folder)
         for stream, texts in self.flow.written.items():
             if stream.source is source and (reader := next(self._readers_of(stream), None)):
-                reason = f"the table's text is read back at {reader.where} from where it is written"
-                self.survey.note_difference(texts, stream, Difference(_NAME, reason, "Kb is now KB", "2.8"))
+                reason = f"the table's text is read back at {reader.where} after it is written"
+                difference = Difference(_NAME, reason, f"{KB_ADVICE} Update the reader.", "2.8")
+                self.survey.note_difference(texts, stream, difference)
 
     def _handlers_folders(self, source: Source, call: ast.Call) -> Iterator[Place]:
         handler = keyword_value(call, "on_trace_ready")
         for home, node in self.survey.origins.of(source, handler) if handler else ():
             if isinstance(node, ast.Call) and last_name(node.func) == "tensorboard_trace_handler":
-                folder = next(iter(node.args), None) or keyword_value(node, "dir_name")
-                yield from [Place(home, folder)] if folder else []
+                folder = node.args[0] if node.args else keyword_value(node, "dir_name")
+                if folder:
+                    yield Place(home, folder)
 
     def _of_stacks(self, exporters: list[Tracked], call: Place, path: Place) -> None:
         if exporters and (reader := next(self._readers_of(path), None)):
-            reason = f"the stacks are read back at {reader.where} from their export"
+            reason = f"the stacks are read back at {reader.where} after they are exported"
             self.survey.note(exporters, Need.TORCH_CLASSES, call, reason)
             if _SPLITS_FRAMES.search(reader.text):
-                advice = "torch 1.12 wrote the innermost frame first, and later ones write it last"
+                advice = (
+                    "After version 1.12, torch writes the innermost frame last, not first. Update the reader."
+                )
                 self.survey.note_difference(exporters, call, Difference(_NAME, reason, advice, "1.13"))
 
     def _of_trace(self, exporters: list[Tracked], call: Place, path: Place) -> None:
@@ -99,29 +108,32 @@ class _Exports(Rewriter):
         old = [owner for owner in exporters if owner.site.is_old]
         todays = [owner for owner in exporters if not owner.site.is_old]
         if old and any(ending.endswith(".gz") for ending in self._marks(path).endings):
-            survey.note(old, Need.TORCH_CLASSES, call, "the old export did not compress a .gz file")
-        node = path.node
-        if isinstance(getattr(node, "op", None), ast.Div) or last_name(getattr(node, "func", node)) == "Path":
-            survey.note(old, Need.OLD_BEHAVIOUR, call, "torch exports only to a str", only_on_torch=True)
-        readers = list(self._readers_of(path)) if exporters else []
-        for reader in sorted(readers, key=lambda reader: not _CHANGED_KEYS.search(reader.text))[:1]:
-            reason = f"the trace is read back at {reader.where} from its export"
-            if _PARSES_JSON.search(reader.text):  # and does not just copy the file
-                survey.note(todays, Need.TORCH_CLASSES, call, reason)
-            if _CHANGED_KEYS.search(reader.text):
-                survey.note_difference(exporters, call, Difference(_NAME, reason, _TRACE_ADVICE, "2.4"))
-            else:  # before torch 1.9, the old profiler wrote an array
-                is_object = b"traceEvents" in reader.text
-                survey.note(old, Need.TORCH_CLASSES if is_object else Need.OLD_BEHAVIOUR, call, reason)
+            survey.note(old, Need.TORCH_CLASSES, call, "the old profiler does not compress a .gz trace")
+        if isinstance(getattr(path.node, "op", None), ast.Div) or called_name(path.node) == "Path":
+            reason = "today's torch needs a str, not a Path, to export the trace"
+            survey.note(old, Need.OLD_BEHAVIOUR, call, reason, only_on_torch=True)
+        readers = self._readers_of(path) if exporters else ()
+        reader = min(readers, key=lambda reader: not _CHANGED_KEYS.search(reader.text), default=None)
+        if reader is None:
+            return
+        reason = f"the trace is read back at {reader.where} after it is exported"
+        if _PARSES_JSON.search(reader.text):  # and does not just copy the file
+            survey.note(todays, Need.TORCH_CLASSES, call, reason)
+        if _CHANGED_KEYS.search(reader.text):
+            survey.note_difference(exporters, call, Difference(_NAME, reason, _TRACE_ADVICE, "2.4"))
+        else:  # before torch 1.9, the old profiler wrote an array
+            is_object = b"traceEvents" in reader.text
+            survey.note(old, Need.TORCH_CLASSES if is_object else Need.OLD_BEHAVIOUR, call, reason)
 
     def _readers_of(self, path: Place) -> Iterator[_Reader]:
-        survey, marks = self.survey, self._marks(path)
+        survey = self.survey
+        marks = self._marks(path)
         copies = [self._marks(new) for old, new in self._moves if marks.may_equal(self._marks(old))]
         for opened, through in self._opened:
             is_near = opened.source is path.source
-            if any(one.may_equal(self._marks(opened), is_near) for one in (marks, *copies)):
+            if any(written.may_equal(self._marks(opened), is_near) for written in (marks, *copies)):
                 yield through or _Reader(survey.where(*opened), opened.source.file.data)
-        # A program that is no part of this one may open the same name.
+        # A separate script may open a file of the same name.
         names = [part.encode() for part in marks.parts if isinstance(part, str)]
         followed = {source.path for source in self.flow.files}
         for file, data in survey.all_files() if names else ():
@@ -133,16 +145,16 @@ class _Exports(Rewriter):
 
     @cached_property
     def _opened(self) -> list[tuple[Place, _Reader | None]]:
-        """Paths that are read, or given to a file that reads traces and is not analysed."""
-        found: list[tuple[Place, _Reader | None]] = []
+        """The paths that are read, or passed to a module that reads traces and is not analysed."""
+        paths: list[tuple[Place, _Reader | None]] = []
         reader_in = cache(self._reader_in)
         for source in self.flow.files:
             for call in source.every(ast.Call):
-                found += ((Place(source, path), None) for path in _paths_read_by(call))
+                paths += ((Place(source, path), None) for path in _paths_read_by(call))
                 for reader in filter(None, map(reader_in, of_type(Unread, self.flow.of(call.func)))):
                     given = (*call.args, *(keyword.value for keyword in call.keywords))
-                    found += ((Place(source, argument), reader) for argument in given)
-        return found
+                    paths += ((Place(source, argument), reader) for argument in given)
+        return paths
 
     @cached_property
     def _moves(self) -> list[tuple[Place, Place]]:
@@ -166,19 +178,22 @@ class _Exports(Rewriter):
         for source, node in origins.of(*path):
             is_called = getattr(source.parents.get(node), "func", None) is node
             if isinstance(node, ast.Name) and not is_called and node.id not in ("self", "cls"):
-                is_bound = self.survey.project.scopes(source).reaching(node.id, node) or hasattr(
-                    builtins, node.id
-                )
-                marks.parts.update(origins.bindings(source, node) if is_bound else [("unbound", node.id)])
-            elif isinstance(node, ast.Attribute) and not is_called and node.attr not in ("name", "argv"):
-                marks.parts.update([("field", node.attr)] if ast.unparse(node) != "os.path" else [])
+                is_bound = self.survey.project.scopes(source).reaching(node.id, node)
+                if is_bound or hasattr(builtins, node.id):
+                    marks.parts.update(origins.bindings(source, node))
+                else:
+                    marks.parts.add(("unbound", node.id))
+            elif isinstance(node, ast.Attribute) and not is_called:
+                is_common = node.attr in ("name", "argv") or ast.unparse(node) == "os.path"
+                if not is_common:
+                    marks.parts.add(("field", node.attr))
             text = string_value(node) or ""
             if folder := _FOLDER.match(text):
                 marks.parts.add(("folder", folder[1]))
             if ending := _ENDING.search(text):
                 marks.endings.add(ending[0])
-                is_whole = text.rpartition("/")[2] == ending[0] and not ending[0].startswith(".")
-                marks.parts.update([ending[0]] if is_whole else [])
+                if text.rpartition("/")[2] == ending[0] and not ending[0].startswith("."):
+                    marks.parts.add(ending[0])  # a whole file name
         return marks
 
     def rewrite(self, plan: Plan, spelling: Spelling, source: Source) -> None:
@@ -199,16 +214,16 @@ def _paths_read_by(call: ast.Call) -> list[ast.expr]:
         return [] if is_written else [*receiver, *call.args[:1]]
     if name in ("read_text", "read_bytes", "read", "readlines"):
         return receiver
-    return (
-        call.args[:1] if name == "read_json" or (name == "load" and "json" in ast.unparse(call.func)) else []
-    )
+    reads_json = name == "read_json" or (name == "load" and "json" in ast.unparse(call.func))
+    return call.args[:1] if reads_json else []
 
 
 register(
     Rule(
         name=_NAME,
-        summary="Where the project reads an exported trace back, whose times and categories have changed, "
-        "the old profiler is shimmed, and a use of `torch.profiler` is reported.",
+        summary="Finds code that reads an exported trace, because the timestamps and categories in traces have "
+        "changed. If the old profiler wrote the trace, that profiler is imported from the shim. "
+        "If `torch.profiler` wrote the trace, the export is reported.",
         triggers=(f"{_TRACE} json",),
         before="""\
 from torch.autograd import profiler

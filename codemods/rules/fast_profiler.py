@@ -1,11 +1,11 @@
-"""With `--fast-profiler`, today's `torch.profiler.profile`."""
+"""Replaces `torch.profiler.profile` with `opscope.profile`, if `--fast-profiler` is given."""
 
 from functools import cached_property
 
 from codemods.decisions.fast_profiler import Obstacles
 from codemods.editing.plan import Plan
 from codemods.editing.spelling import Spelling
-from codemods.findings import OLDEST_FOR_OPSCOPE, Status
+from codemods.findings import OLDEST_FOR_OPSCOPE, Status, unchanged
 from codemods.flow.values import Site
 from codemods.rules.registry import Rewriter, Rule, register
 from codemods.source import Source
@@ -26,26 +26,28 @@ class _FastProfilers(Rewriter):
         moved = [site for site in sites if (site.calls or site.partials) and self._move(plan, spelling, site)]
         for site in sites if moved else ():
             if source.in_annotation(site.node):
-                message = f"for a type checker, write {_OURS} here if the profiler that has moved comes here"
+                message = f"If this annotation describes a profiler that is now {_OURS}, change it by hand."
                 plan.report(source, site.node, _NAME, Status.KEPT, message)
 
     def _move(self, plan: Plan, spelling: Spelling, site: Site) -> bool:
-        source, node = site.source, site.node
-        kept = plan.why_kept(source, node, _NAME)
-        if reason := kept.value if kept else self._obstacles.first(site):
-            plan.report(source, node, _NAME, Status.KEPT, f"it stays torch's, as {reason}")
+        kept = plan.why_kept(site.source, site.node, _NAME)
+        reason = kept.value if kept else self._obstacles.first(site)
+        if reason:
+            plan.report(site.source, site.node, _NAME, Status.KEPT, unchanged(site.name, reason))
             return False
-        spelling.write(_OURS, source, node)
-        plan.require(source, OLDEST_FOR_OPSCOPE)
-        plan.report(source, node, _NAME, Status.REWRITTEN, f"{site.name} is now {_OURS}")
+        spelling.write(_OURS, site.source, site.node)
+        plan.require(site.source, OLDEST_FOR_OPSCOPE)
+        plan.report(
+            site.source, site.node, _NAME, Status.REWRITTEN, f"{site.name} was replaced with {_OURS}."
+        )
         return True
 
 
 register(
     Rule(
         name=_NAME,
-        summary="With `--fast-profiler`, `torch.profiler.profile` becomes `opscope.profile` where every use of the "
-        "profiler and its results is known to work alike. Each other one is `kept`, with the reason.",
+        summary="With `--fast-profiler`, replaces `torch.profiler.profile` with `opscope.profile` if every use of the "
+        "profiler and its results is known to work the same. Lists each other profiler as `kept`, with the reason.",
         triggers=("profiler torch",),
         follows_values=False,
         before="""\

@@ -29,7 +29,7 @@ class _Microseconds(Rewriter):
 register(
     Rule(
         name=_NAME,
-        summary="Kineto's `*_us()` methods now count nanoseconds, so the result is divided.",
+        summary="Replaces Kineto's `*_us()` methods with the `*_ns()` methods, and divides the result by 1000.",
         triggers=(
             "_disable_profiler",
             "kineto_results",

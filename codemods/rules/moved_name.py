@@ -1,4 +1,4 @@
-"""Names that moved or left, and what may be one although no import leads to it."""
+"""Names that were moved or removed, and code that may use such a name without importing it."""
 
 import ast
 import re
@@ -17,7 +17,7 @@ from codemods.source.syntax import StringWithFields
 from opscope_compat.moves import MODULES, NAMES, OLD_MODULES, PROFILER
 
 _NAME = "moved-name"
-_UNPROVEN = "cannot prove that this is {}, which has changed; if it is, import it directly and migrate again"
+_UNPROVEN = "This may be {}, which has changed in torch. If it is, import it directly and migrate again."
 _OLD_WORDS = (
     r"autograd\.profiler",
     "function_events",
@@ -27,7 +27,7 @@ _OLD_WORDS = (
     *(rf"(?<!sort_by=[\"'])(?<!\w){name}" for name in sorted(old_api.TELLING_ATTRIBUTES)),
 )
 Suspicion = tuple[str, str]
-"""The old name that something may be, and what to tell the user."""
+"""The old name that some code may refer to, and the message for the user."""
 
 
 class _MovedNames(Rewriter):
@@ -37,7 +37,7 @@ class _MovedNames(Rewriter):
                 plan.outcomes[reference] = outcomes.of_reference(self.survey, reference)
 
     def review(self, plan: Plan, source: Source) -> None:
-        handled = {node for one in plan.references.in_file[source] for node in (one.node, one.expression)}
+        handled = {node for use in plan.references.in_file[source] for node in (use.node, use.expression)}
         strings = (node for node in source.every(ast.Constant) if "torch" in (string_value(node) or ""))
         attributes = source.every(ast.Attribute) if "autograd" in source.text else []
         calls = source.every(ast.Call) if source in self.flow.files else []
@@ -56,13 +56,11 @@ class _MovedNames(Rewriter):
 
 
 def _in_string(source: Source, node: ast.Constant) -> Suspicion | None:
-    """A string that is exactly a broken name may be looked up at run time."""
-    text, parent = string_value(node) or "", source.parents[node]
-    if (
-        not text.startswith("torch.")
-        or node in source.quoted
-        or isinstance(parent, ast.Expr | StringWithFields)
-    ):
+    """A string that equals a broken name may be used to look that name up at run time."""
+    text = string_value(node) or ""
+    parent = source.parents[node]
+    is_prose = isinstance(parent, ast.Expr | StringWithFields)
+    if not text.startswith("torch.") or node in source.quoted or is_prose:
         return None
     user = last_name(getattr(parent, "func", None) or getattr(parent, "value", parent))
     is_member = text.startswith(f"{PROFILE}.") and user in ("patch", "setattr")
@@ -70,16 +68,15 @@ def _in_string(source: Source, node: ast.Constant) -> Suspicion | None:
     is_broken = text == PROFILE or (move_of(text) is not None and fails_today(text))
     if not (is_broken or is_member or is_module):
         return None
-    advice = f"if this string is used to look up {text}, which has changed, update it by hand"
+    advice = f"{text} has changed in torch. If this string is used to look it up, update the string by hand."
     return PROFILE if is_member else text, advice
 
 
 def _in_code(plan: Plan, source: Source, node: ast.Attribute | ast.Call) -> Suspicion | None:
     if isinstance(node, ast.Attribute):
         old = old_api.looks_like_old_name(node)
-        if old and all(
-            meaning.target in (None, old) for meaning in plan.references.of_expression(source, node)
-        ):
+        meanings = plan.references.of_expression(source, node) if old else []
+        if old and all(meaning.target in (None, old) for meaning in meanings):
             return old, _UNPROVEN.format(old)
     elif not old_api.looks_like_old_name(node.func):
         callees = plan.flow.of(node.func)
@@ -90,7 +87,7 @@ def _in_code(plan: Plan, source: Source, node: ast.Attribute | ast.Call) -> Susp
 
 
 def _report_outside_python(plan: Plan, source: Source) -> None:
-    """A notebook's magic commands, and its cells that do not parse, are never edited."""
+    """Report old names in a notebook's magic commands and in cells that do not parse. These are never edited."""
     pattern = re.compile("|".join([*_OLD_WORDS, *_uses_of_imports(plan, source)]))
     lines = zip(LINE_END.split(source.text), LINE_END.split(source.file.code), strict=True)
     for number, (written, parsed) in enumerate(lines, 1):
@@ -99,22 +96,13 @@ def _report_outside_python(plan: Plan, source: Source) -> None:
             cell, line = source.file.locate(number)
             reason = source.file.skipped_cells.get(cell)
             place = f"a cell that does not parse ({reason})" if reason else "a magic command"
-            message = f"`{old[0]}` is inside {place}; update it by hand"
-            plan.findings.add(
-                Finding(
-                    source.path,
-                    cell,
-                    line,
-                    source.file.margin(number) + old.start() + 1,
-                    _NAME,
-                    Status.MANUAL,
-                    message,
-                )
-            )
+            message = f"`{old[0]}` is inside {place}, which the migrator does not edit. Update it by hand."
+            column = source.file.margin(number) + old.start() + 1
+            plan.findings.add(Finding(source.path, cell, line, column, _NAME, Status.MANUAL, message))
 
 
 def _uses_of_imports(plan: Plan, source: Source) -> set[str]:
-    """Patterns for uses of the names whose imports may be changed or removed."""
+    """Return patterns that match uses of the names whose imports may be changed or removed."""
     return {
         rf"(?<![\w./]){name}(?=\.(?!py\b)\w|\()"
         for name, bindings in plan.project.scopes(source).module.bindings.items()
@@ -129,8 +117,8 @@ _ELSEWHERE = (old.rpartition(".")[2] for old in (*MODULES, *NAMES) if not old.st
 register(
     Rule(
         name=_NAME,
-        summary="Other names go to their new homes, in imports, dotted names and `mock.patch` strings. "
-        "A name in one of the profiler's modules that is not known to exist today is reported.",
+        summary="Replaces other names that have moved, in imports, dotted names and `mock.patch` strings. "
+        "Reports any name from the profiler's modules that is not known to exist in today's torch.",
         triggers=(
             "profiler torch",
             "profiler compat",

@@ -1,11 +1,11 @@
-"""The old `profile`, and the result classes that code makes by hand: their names, arguments and `function_events`."""
+"""Rewrites the old `profile` class and hand-made result objects: their names, arguments and `function_events`."""
 
 import ast
 from functools import partial
 
 from codemods.decisions import outcomes
 from codemods.decisions.classes import ClassUses, note_escapes
-from codemods.decisions.survey import Difference, Need, Survey, known_keywords
+from codemods.decisions.survey import NONE_UNTIL_END, Difference, Need, Survey, lost_keywords
 from codemods.decisions.targets import MOVED, Target, argument_lists
 from codemods.editing import keywords
 from codemods.editing.calls import Arguments, edit_call
@@ -14,7 +14,7 @@ from codemods.editing.spelling import Spelling
 from codemods.findings import Status
 from codemods.flow import old_api
 from codemods.flow.lookups import Access, Form
-from codemods.flow.values import NONE, Kind, Option, Place, Site, Tracked, is_unproven, of_type, tracked
+from codemods.flow.values import NONE, Kind, Option, Place, Site, is_unproven, of_type, tracked
 from codemods.names.references import LEGACY_PROFILE, PROFILE
 from codemods.rules.registry import Rewriter, Rule, register
 from codemods.source import Source, keyword_value, last_name
@@ -30,12 +30,10 @@ _TRANSLATED_KEYWORDS = {*_SAME_KEYWORDS, *_MOVES, "use_kineto", "use_cpu"}
 _FIRST_SHIFTED_PARAMETER = 5
 _ALWAYS_KINETO = "1.9"
 _FITTED = (
-    f"only keywords that torch takes are passed, so from torch {_DEVICE_FLAG.broken_in} "
-    f"`{_DEVICE_FLAG.old}` is dropped: offer `{_DEVICE_FLAG.torch}` too"
+    f"This call passes only the keywords that torch accepts, so from torch {_DEVICE_FLAG.broken_in} it drops "
+    f"`{_DEVICE_FLAG.old}` without an error. Add `{_DEVICE_FLAG.torch}` to the options too."
 )
-_NONE_UNTIL_END = Difference(
-    _NAME, "the events are None until the run ends", "they are now empty, so keep a flag"
-)
+_NONE_UNTIL_END = NONE_UNTIL_END._replace(rule=_NAME, only_on_torch=True)
 
 
 class _Profiles(Rewriter):
@@ -44,12 +42,11 @@ class _Profiles(Rewriter):
         self._edited: set[ast.Call] = set()
         note_escapes(survey)
         for place, profiles in self.flow.printed.items():
-            survey.note(profiles, Need.NOT_TORCH_PROFILER, place, "it is printed")
+            survey.note(profiles, Need.NOT_TORCH_PROFILER, place, "the profiler is printed")
 
     def _old_sites(self, source: Source) -> list[Site]:
-        return [
-            site for site in self.survey.sites_by_file[source] if site.is_old and site.kind is not Kind.LABEL
-        ]
+        sites = self.survey.sites_by_file[source]
+        return [site for site in sites if site.is_old and site.kind is not Kind.LABEL]
 
     def inspect(self, source: Source) -> None:
         ClassUses(self.survey, source).note()
@@ -67,122 +64,109 @@ class _Profiles(Rewriter):
                         self._check_call(mock.site, assertion, source)
 
     def _check_call(self, site: Site, call: ast.Call, source: Source) -> None:
-        note = partial(self._note, site, Place(source, call))
+        def note(need: Need, reason: str) -> None:
+            self.survey.note([site], need, Place(source, call), reason)
+
         if not source.is_editable(call) or not source.takes_string(call):
-            note(Need.OLD_BEHAVIOUR, "it is in an f-string that cannot be edited")
+            note(Need.OLD_BEHAVIOUR, "the call is in an f-string that cannot be edited")
         if site.name == LEGACY_PROFILE:
             return
-        moves = keywords_of(old_api.callee_in_table(site.name))
         if any(keyword.arg is None for keyword in call.keywords):
             options = self.flow.options_in(call)
             names = {option.name for option in of_type(Option, options)}
             is_known = not is_unproven(options | NONE) or self._is_fitted_to_signature(source, call)
-            is_fine = is_known and names.isdisjoint(moves.keys() - (known_keywords(site) or {}))
-            note(
-                Need.TORCH_CLASSES if is_fine else Need.OLD_BEHAVIOUR,
-                "its options are put together at run time",
-            )
+            is_fine = is_known and names.isdisjoint(lost_keywords(site))
+            note(Need.TORCH_CLASSES if is_fine else Need.OLD_BEHAVIOUR, "its options are built at run time")
         if any(isinstance(argument, ast.Starred) for argument in call.args):
-            note(Need.OLD_BEHAVIOUR, "its options are put together at run time")
+            note(Need.OLD_BEHAVIOUR, "its options are built at run time")
         if site.kind is Kind.EVENT and len(call.args) > _FIRST_SHIFTED_PARAMETER:
-            note(Need.OLD_BEHAVIOUR, "the positional parameters have shifted")
-        for move in _given(moves, call):
+            note(Need.OLD_BEHAVIOUR, "the order of its positional parameters has changed")
+        for move in _given(keywords_of(old_api.callee_in_table(site.name)), call):
             obstacle = keywords.obstacle_to(move, call, self.survey.options_at(source))
             if obstacle and not keywords.still_works(move, call):
-                note(Need.OLD_BEHAVIOUR, obstacle)
+                note(Need.OLD_BEHAVIOUR, obstacle.removesuffix("."))
         if site.kind is Kind.PROFILE:
             self._check_profile_call(site, call, source)
 
     def _is_fitted_to_signature(self, source: Source, call: ast.Call) -> bool:
         """Whether a comprehension keeps only the keywords that the callee takes."""
-        unpacked = (keyword.value for keyword in call.keywords if keyword.arg is None)
-        origins = (place for value in unpacked for place in self.survey.origins.of(source, value))
-        tests = (
-            Place(one, test)
-            for one, node in origins
-            if isinstance(node, ast.comprehension)
-            for test in node.ifs
-        )
-        words = (last_name(place.node) for test in tests for place in self.survey.origins.of(*test))
-        return any(word in old_api.INSPECTING for word in words)
-
-    def _note(self, site: Site, place: Place, need: Need, reason: str) -> None:
-        self.survey.note([site], need, place, reason)
+        for home, node in self.survey.origins_of_options(source, call):
+            tests = node.ifs if isinstance(node, ast.comprehension) else []
+            origins = (origin for test in tests for origin in self.survey.origins.of(home, test))
+            if any(last_name(origin.node) in old_api.INSPECTING for origin in origins):
+                return True
+        return False
 
     def _check_profile_call(self, site: Site, call: ast.Call, source: Source) -> None:
         def truth(keyword: str, default: bool = False) -> bool | None:
             return truth_of(keyword_value(call, keyword), default)
 
+        survey = self.survey
         place = Place(source, call)
-        note = partial(self._note, site, place)
         positional = len(call.args) - 1 if call in site.partials else len(call.args)
         given = {keyword.arg for keyword in call.keywords if keyword.arg}
-        is_holder = call in argument_lists(self.survey, site)
+        is_holder = call in argument_lists(survey, site)
         if positional > 1 or (not is_holder and (positional or given - _SAME_KEYWORDS)):
             is_broken = positional > 1 or not given.isdisjoint(old_api.LOST_BY_PROFILE)
-            note(
-                Need.OLD_BEHAVIOUR if is_broken else Need.TORCH_CLASSES,
-                "its arguments are spread over several calls",
-            )
+            need = Need.OLD_BEHAVIOUR if is_broken else Need.TORCH_CLASSES
+            survey.note([site], need, place, "its arguments are passed by position or in several calls")
         if self._takes_opscope(site.source) and not self._takes_opscope(source):
-            self.survey.keep_class([site], place, "a project that cannot use opscope calls it")
+            survey.keep_class([site], place, "a project that cannot use opscope calls it")
         if truth("use_cpu", True) is not True or "experimental_config" in given:
-            note(Need.TORCH_CLASSES, "it sets options of torch's own collector")
+            survey.note([site], Need.TORCH_CLASSES, place, "it sets options of torch's own recorder")
         if given - _TRANSLATED_KEYWORDS - {"experimental_config"}:
-            self.survey.keep_class([site], place, "it sets options that only torch's own class has")
+            survey.keep_class([site], place, "it sets options that only torch's own class has")
         if truth(_DEVICE_FLAG.old) is not False and truth("use_kineto") is not True:
-            note(Need.NOT_TORCH_PROFILER, "it times ops with CUDA events")
+            survey.note([site], Need.NOT_TORCH_PROFILER, place, "it times ops with CUDA events")
         has_other_moves = any(
             move is not _DEVICE_FLAG and truth(move.old) is not False for move in _given(_MOVES, call)
         )
         if positional or "enabled" in given or truth("use_kineto") is None or has_other_moves:
-            note(Need.NOT_TORCH_PROFILER, "torch.profiler lacks one of its arguments")
+            survey.note([site], Need.NOT_TORCH_PROFILER, place, "torch.profiler lacks one of its arguments")
 
     def _check_results(self, access: Access) -> None:
-        """`function_events` becomes `events()` only if every object here will have that."""
-        survey, source, place = self.survey, access.source, Place(access.source, access.node)
+        """`function_events` becomes `events()` only if every object that can reach this code will have that method."""
+        survey = self.survey
+        place = access.place
         if is_unproven(access.owners):
-            reason = f"`{access.name}` is read off an object that may be it"
-            survey.note(survey.near(source, survey.old_profiles), Need.TORCH_CLASSES, place, reason)
+            reason = f"`{access.name}` is read from an object that may be this profiler"
+            survey.note(survey.near(access.source, survey.old_profiles), Need.TORCH_CLASSES, place, reason)
         if access.name != _EVENTS:
             return
-        ours, parent = tracked(access.owners, Kind.PROFILE), source.parents[access.node]
+        ours = tracked(access.owners, Kind.PROFILE)
+        parent = access.parent
         if not access.is_reading:
-            survey.note_difference(
-                ours, place, Difference(_NAME, f"`{_EVENTS}` is assigned", "keep a list of your own")
+            difference = Difference(
+                _NAME, f"`{_EVENTS}` is assigned", "Keep your own list of events instead."
             )
+            survey.note_difference(ours, place, difference)
         elif not self._may_rename(access) or any(not owner.site.is_old for owner in ours):
             survey.note(ours, Need.TORCH_CLASSES, place, f"`{_EVENTS}` cannot be renamed")
         if none_test(parent, access.node):
             survey.note(ours, Need.NOT_TORCH_PROFILER, place, _NONE_UNTIL_END.reason)
             if not self._may_test_otherwise(access):
-                survey.note_difference(ours, place, _NONE_UNTIL_END._replace(only_on_torch=True))
+                survey.note_difference(ours, place, _NONE_UNTIL_END)
         elif access.node is getattr(parent, "test", None) or isinstance(parent, ast.BoolOp | ast.UnaryOp):
-            survey.note(
-                ours, Need.TORCH_CLASSES, place, "the events are tested before the run may have ended"
-            )
+            survey.note(ours, Need.TORCH_CLASSES, place, "its events may be tested before the run has ended")
 
     def _may_rename(self, access: Access) -> bool:
-        source, owners = access.source, access.owners - NONE
+        source = access.source
+        owners = access.owners - NONE
         is_plain = access.form is Form.ATTRIBUTE and access.is_reading and source.is_editable(access.node)
         is_ours = bool(owners) and len(tracked(owners, Kind.PROFILE, Kind.TORCH_PROFILE)) == len(owners)
-        # A project that cannot use opscope also serves callers who do not.
-        is_in_step = all(
-            self._takes_opscope(source) or not self._takes_opscope(one.site.source) for one in tracked(owners)
-        )
+        # Code in a project that cannot use opscope must keep working with torch's profilers.
+        may_get_opscope = any(self._takes_opscope(owner.site.source) for owner in tracked(owners))
+        is_in_step = self._takes_opscope(source) or not may_get_opscope
         return is_plain and is_ours and is_in_step and not self.survey.why_kept(source, access.node, _NAME)
 
     def _takes_opscope(self, source: Source) -> bool:
         return self.survey.options_at(source).may_use_opscope
 
     def _may_test_otherwise(self, access: Access) -> bool:
-        """Whether `kineto_results`, which torch still keeps at None until the end, can stand in."""
+        """Whether the code can test `kineto_results` instead, which is still None until the run ends."""
         is_kineto = all(owner.site.name != LEGACY_PROFILE for owner in tracked(access.owners))
-        return (
-            is_kineto
-            and self._may_rename(access)
-            and self.survey.options_at(access.source).allows(_ALWAYS_KINETO)
-        )
+        options = self.survey.options_at(access.source)
+        return is_kineto and self._may_rename(access) and options.allows(_ALWAYS_KINETO)
 
     def rewrite(self, plan: Plan, spelling: Spelling, source: Source) -> None:
         for site in self._old_sites(source):
@@ -191,15 +175,14 @@ class _Profiles(Rewriter):
             outcome = outcomes.of_decision(site.reference, plan.targets[site], is_repaired)
             plan.outcomes[site.reference] = outcome or outcomes.of_reference(self.survey, site.reference)
         for access in self.flow.accesses.get(source, ()):
-            if access.name == _EVENTS and (
-                owners := tracked(access.owners, Kind.PROFILE, Kind.TORCH_PROFILE)
-            ):
-                self._rewrite_events(plan, access, owners)
+            if access.name == _EVENTS:
+                self._rewrite_events(plan, access)
         plan.report_differences(source, _NAME)
 
     def _rewrite_arguments(self, plan: Plan, spelling: Spelling, site: Site) -> bool:
-        """Returns whether they are repaired in place."""
-        target, is_repaired = plan.targets.of(site), False
+        """Rewrite the arguments for the site's target. Return whether they were repaired in place."""
+        target = plan.targets.of(site)
+        is_repaired = False
         for call, source in argument_lists(self.survey, site).items():
             if call in self._edited:  # its callee is one of several references
                 continue
@@ -218,17 +201,15 @@ class _Profiles(Rewriter):
                         is_repaired = True
         return is_repaired
 
-    def _rewrite_events(self, plan: Plan, access: Access, owners: list[Tracked]) -> None:
-        source, node = access.source, access.node
-        test, targets = (
-            none_test(source.parents[node], node),
-            {plan.targets.of(owner.site) for owner in owners},
-        )
+    def _rewrite_events(self, plan: Plan, access: Access) -> None:
+        source, node = access.place
+        test = none_test(access.parent, node)
+        owners = tracked(access.owners, Kind.PROFILE, Kind.TORCH_PROFILE)
+        targets = {plan.targets.of(owner.site) for owner in owners}
         if not isinstance(node, ast.Attribute) or not self._may_rename(access):
             if Target.OPSCOPE in targets:
-                plan.report_unless_kept(
-                    source, node, _NAME, f"opscope's profile has `events()` for `{_EVENTS}`"
-                )
+                message = f"opscope.profile has no `{_EVENTS}`. Use `events()` instead."
+                plan.report_unless_kept(source, node, _NAME, message)
             return
         if test and targets == {Target.OPSCOPE}:
             new = _ask_for_result(plan, source, node, test)
@@ -238,7 +219,7 @@ class _Profiles(Rewriter):
             plan.rename_attribute(source, node, new := "kineto_results")
         else:
             return
-        plan.report(source, node, _NAME, Status.REWRITTEN, f"`{_EVENTS}` is now `{new}`")
+        plan.report(source, node, _NAME, Status.REWRITTEN, f"`{_EVENTS}` was replaced with `{new}`.")
 
 
 def _given(moves: dict[str, Move], call: ast.Call) -> list[Move]:
@@ -254,12 +235,9 @@ def _ask_for_result(plan: Plan, source: Source, node: ast.Attribute, test: ast.C
 
 
 def _drop_needless(arguments: Arguments, call: ast.Call) -> None:
-    """The keywords that no new profiler has a use for, where they are literals."""
-    for keyword in (
-        "use_kineto",
-        "use_cpu",
-        *(old for old, move in _MOVES.items() if move.new("opscope") is None),
-    ):
+    """Remove the keywords that no new profiler needs, if their values are literals."""
+    without_successor = (old for old, move in _MOVES.items() if move.new("opscope") is None)
+    for keyword in ("use_kineto", "use_cpu", *without_successor):
         if truth_of(keyword_value(call, keyword)) is not None:
             arguments.remove(arguments.position(keyword))
 
@@ -268,9 +246,9 @@ def _for_opscope(call: ast.Call, skipped: int, arguments: Arguments) -> None:
     keywords.set_activities(_DEVICE_FLAG, '"cpu"', f'"{_DEVICE_FLAG.device}"', arguments)
     if len(call.args) > skipped:
         arguments.name(skipped, "enabled")
-    kineto, at = truth_of(keyword_value(call, "use_kineto")), arguments.position("use_kineto")
-    if at is not None and kineto is None:
-        arguments.choose(at, "state", '"trace"', '"cuda_events"')
+    kineto = truth_of(keyword_value(call, "use_kineto"))
+    if kineto is None:
+        arguments.choose(arguments.at("use_kineto"), "state", '"trace"', '"cuda_events"')
     elif not kineto and truth_of(keyword_value(call, _DEVICE_FLAG.old)) is not False:
         arguments.insert(arguments.at(keywords.ACTIVITIES) + 1, "state", '"cuda_events"')
     for move in _given(_MOVES, call):
@@ -280,9 +258,8 @@ def _for_opscope(call: ast.Call, skipped: int, arguments: Arguments) -> None:
 
 
 def _for_torch_profiler(call: ast.Call, activity: str, arguments: Arguments) -> None:
-    keywords.set_activities(
-        _DEVICE_FLAG, f"{activity}.CPU", f"{activity}.{_DEVICE_FLAG.device.upper()}", arguments
-    )
+    device = f"{activity}.{_DEVICE_FLAG.device.upper()}"
+    keywords.set_activities(_DEVICE_FLAG, f"{activity}.CPU", device, arguments)
     for move in _given(_MOVES, call):
         if move is not _DEVICE_FLAG and move.torch:
             arguments.name(arguments.at(move.old), move.torch)
@@ -292,8 +269,8 @@ def _for_torch_profiler(call: ast.Call, activity: str, arguments: Arguments) -> 
 register(
     Rule(
         name=_NAME,
-        summary="The old `profile` becomes `opscope.profile`, with its keywords and members. "
-        "Where that is not provably equal, it is shimmed.",
+        summary="Replaces the old `profile` with `opscope.profile`, and updates its keywords and members. "
+        "If the migrator cannot prove that the code behaves the same, it imports `profile` from the shim instead.",
         triggers=(
             _EVENTS,
             "profiler.profile autograd",

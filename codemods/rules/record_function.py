@@ -1,4 +1,4 @@
-"""Labels."""
+"""Rewrites `record_function`, which labels a region of code."""
 
 import ast
 
@@ -20,19 +20,14 @@ class _Labels(Rewriter):
             if reference.old != LABEL:
                 continue
             outcome = outcomes.of_reference(self.survey, reference)
-            if (
-                outcome.new
-                and options.fast_labels
-                and options.may_use_opscope
-                and _takes_fast_label(reference)
-            ):
-                message = f"{LABEL} is now {_FAST_LABEL}"
-                outcome = outcome._replace(message=message, new=_FAST_LABEL, since=OLDEST_FOR_OPSCOPE)
+            wants_fast_label = options.fast_labels and options.may_use_opscope
+            if outcome.new and wants_fast_label and _takes_fast_label(reference):
+                outcome = outcomes.replaced(LABEL, _FAST_LABEL, OLDEST_FOR_OPSCOPE)
             plan.outcomes[reference] = outcome
 
 
 def _takes_fast_label(reference: Reference) -> bool:
-    """Ours is a function, so it serves only where the class is called, and no member of the label is read."""
+    """opscope's `record_function` is a function, so it fits only where the label is created and never read."""
     if reference.is_patch:
         return True
     call = reference.source.parents[reference.node]
@@ -45,7 +40,7 @@ def _takes_fast_label(reference: Reference) -> bool:
 register(
     Rule(
         name="record-function",
-        summary="Labels come from `torch.profiler`, or with `--fast-labels` from `opscope`.",
+        summary="Imports `record_function` from `torch.profiler`, or from `opscope` if you pass `--fast-labels`.",
         triggers=("profiler record_function autograd",),
         follows_values=False,
         before="from torch.autograd.profiler import record_function\n",

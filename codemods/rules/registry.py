@@ -1,4 +1,4 @@
-"""What a rule is."""
+"""The parts of a rule, and the list of all rules."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,23 +11,23 @@ from codemods.source import Source
 
 
 class Rewriter:
-    """A Python rule at work on one source tree. Each step is taken for every file before the next begins."""
+    """Applies a Python rule to one source tree. Each method runs on every file before the next method starts."""
 
     def __init__(self, survey: Survey) -> None:
         self.survey = survey
         self.flow = survey.flow
 
     def inspect(self, source: Source) -> None:
-        """Notes in the survey what a file that values are followed through needs of its profilers.
+        """Record in the survey what a file needs from its profilers. Only files with value analysis come here.
 
-        This runs even if the rule is switched off, since the other rules' safety rests on it.
+        This runs even if the rule is switched off, because the other rules depend on it to be safe.
         """
 
     def rewrite(self, plan: Plan, spelling: Spelling, source: Source) -> None:
-        """Adds edits and findings, now that each profiler has its target."""
+        """Add edits and findings to the plan. The target of each profiler has been decided by now."""
 
     def review(self, plan: Plan, source: Source) -> None:
-        """Adds findings that follow from all the edits."""
+        """Add the findings that depend on the edits of all rules."""
 
 
 class Rule(NamedTuple):
@@ -38,9 +38,9 @@ class Rule(NamedTuple):
     language: str = "python"
     name: str = ""
     triggers: tuple[str, ...] = ()
-    """A file is parsed if its text has all the words of one of these."""
+    """A file is parsed if its text contains all the words of at least one trigger."""
     follows_values: bool = True
-    """Whether the rule needs to know what the expressions of such a file hold, or only what its names mean."""
+    """Whether the rule needs the values of a file's expressions, and not only the meaning of its names."""
     rewriter: type[Rewriter] = Rewriter
     rewrite_cpp: Callable[[CppFile], None] | None = None
 

@@ -1,10 +1,10 @@
-"""What code reads from a profiler's results: their members, their text and their times."""
+"""Checks what code reads from a profiler's results: their members, their text and their times."""
 
 import ast
 import re
 
 from codemods import known
-from codemods.decisions.survey import Difference, Need
+from codemods.decisions.survey import NONE_UNTIL_END, Difference, Need, reaches_too_far
 from codemods.editing.plan import Plan
 from codemods.editing.spelling import Spelling
 from codemods.findings import Status
@@ -22,6 +22,7 @@ from codemods.flow.values import (
     of_type,
     tracked,
 )
+from codemods.names.nodes import call_around, called_name, expected_errors, is_indexed
 from codemods.rules.registry import Rewriter, Rule, register
 from codemods.source import Source, last_name, string_value
 from codemods.source.syntax import StringField, none_test
@@ -34,18 +35,16 @@ _PARSERS |= {"StringIO", "BytesIO", "assertRegex", "reader"}
 _SEARCHES = ("assertIn", "assertNotIn")
 _SAME_IN_TORCH_PROFILER = {"key_averages", "function_events", "__enter__", "__exit__"}
 _ONLY_IN_SUCCESSORS = {"step", "start", "stop", "events"}
-"""Members by which code tells the new profilers from the old."""
+"""Code can use these members to tell the new profilers from the old one."""
 _OF_ANY_OBJECT = {"__init__", "__class__", "__dict__", "__repr__", "__str__", "__doc__", "__module__"}
 _OLD_TEXT = re.compile(r"\b([KMG]?b|cuda_\w+|FunctionEvent\w*)\b")
 _RENUMBERED = re.compile(r"torch\..*\.(ProfilerActivity\.(?!CPU)|ProfilerState\.KINETO)\w*")
 _WHOLE_NUMBER_FORMAT = re.compile(r"[dxXob]'?$")
-_READ_ROWS = "its units and widths have changed (Kb is now KB), so read the rows instead"
+_SUMMARIES = ("key_averages", "table", "total_average")
+_READ_ROWS = 'The units and column widths have changed ("Kb" is now "KB"). Read the rows instead of the text.'
 _PARSED = Difference(_NAME, "the table's text is parsed", _READ_ROWS, "2.8")
-_SEARCHED = Difference(_NAME, "the text is searched for an old spelling", _READ_ROWS)
-_INTEGER = Difference(_NAME, "a time is used as an integer", "it is now a float, so put int() around it")
-_NONE_UNTIL_END = Difference(
-    _NAME, "the events are None until the run ends", "they are now empty, so keep a flag"
-)
+_SEARCHED = Difference(_NAME, "the table's text is searched for an old unit or name", _READ_ROWS)
+_INTEGER = Difference(_NAME, "a time is used as an integer", "Times are now floats, so convert with int().")
 
 
 class _Results(Rewriter):
@@ -54,7 +53,8 @@ class _Results(Rewriter):
             for owner in tracked(access.owners):
                 self._of_member(access, owner)
         for node in self.flow.holding_tracked[source]:
-            values, place = self.flow.of(node), Place(source, node)
+            values = self.flow.of(node)
+            place = Place(source, node)
             if texts := tracked(values, Kind.TEXT):
                 self._of_text(texts, place)
             if (times := tracked(values, Kind.TIME)) and self._needs_integer(source, node):
@@ -65,57 +65,50 @@ class _Results(Rewriter):
                 self._of_profile(profiles, place)
 
     def _of_member(self, access: Access, owner: Tracked) -> None:
-        survey, name, place = self.survey, access.name, Place(access.source, access.node)
+        def note(need: Need, reason: str) -> None:
+            self.survey.note([owner], need, access.place, reason)
+
+        name = access.name
         if owner.kind is Kind.TEXT and name not in _SAME_TEXT and hasattr(str, name or ""):
-            call = access.source.parents[access.node]
-            if isinstance(call, ast.Call) and old_api.is_layout_only(call):
-                survey.note([owner], Need.TORCH_CLASSES, place, _PARSED.reason)
+            if isinstance(access.parent, ast.Call) and old_api.is_layout_only(access.parent):
+                note(Need.TORCH_CLASSES, _PARSED.reason)
             else:
-                survey.note_difference([owner], place, _PARSED)
+                self.survey.note_difference([owner], access.place, _PARSED)
         kind = old_api.OWNERS.get(owner.kind)
         if kind is None or name is None or (name in ATTRIBUTES and kind in ATTRIBUTES[name].owners):
             return
         if name in known.ONLY_IN_SHIM.get(kind, ()):
-            difference = Difference(
-                _NAME, f"`{name}` is not the same in today's torch", "rework this by hand"
-            )
-            survey.note_difference([owner], place, difference)
+            difference = Difference(_NAME, f"`{name}` has changed in today's torch", "Update this by hand.")
+            self.survey.note_difference([owner], access.place, difference)
         if kind not in known.IN_OPSCOPE or (name == "function_events" and kind is Owner.PROFILE):
             return
         in_opscope = known.IN_OPSCOPE_ROWS if owner.kind is Kind.ROWS else known.IN_OPSCOPE[kind]
         is_torchs = name in known.MEMBERS[kind] or name in _OF_ANY_OBJECT
         is_own_field = kind is Owner.ROW and not is_torchs and name in self.flow.objects.stored_names
         if access.form is not Form.ATTRIBUTE and name in _ONLY_IN_SUCCESSORS:
-            survey.note(
-                [owner], Need.TORCH_CLASSES, place, f"it is asked for `{name}`, which its successors have"
-            )
+            note(Need.TORCH_CLASSES, f"the code checks for `{name}`, which only the newer profilers have")
         elif not access.is_reading and kind is not Owner.ROW:
-            survey.note([owner], Need.TORCH_CLASSES, place, f"`{name}` is assigned")
+            note(Need.TORCH_CLASSES, f"`{name}` is assigned")
         elif name not in in_opscope and not is_own_field and (is_torchs or not _may_be_others(access, owner)):
-            survey.note([owner], Need.TORCH_CLASSES, place, f"`{name}` is not the same in opscope")
+            note(Need.TORCH_CLASSES, f"`{name}` is missing or different in opscope")
         elif kind is Owner.PROFILE and name not in _SAME_IN_TORCH_PROFILER:
-            survey.note([owner], Need.NOT_TORCH_PROFILER, place, f"torch.profiler's `{name}` differs")
+            note(Need.NOT_TORCH_PROFILER, f"`{name}` is missing or different in torch.profiler")
 
     def _of_text(self, texts: list[Tracked], place: Place) -> None:
         source, node = place
         parent = source.parents[node]
-        call = source.parents[parent] if isinstance(parent, ast.keyword) else parent
-        function = last_name(call.func) if isinstance(call, ast.Call) and call.func is not node else ""
-        is_indexed = (
-            isinstance(parent, ast.Subscript) and parent.value is node and not string_value(parent.slice)
-        )
-        if is_indexed or node is getattr(parent, "iter", None) or function in _PARSERS:
+        call = call_around(source, node)
+        function = last_name(call.func) if call and call.func is not node else ""
+        is_sliced = is_indexed(parent, node) and not string_value(parent.slice)
+        if is_sliced or node is getattr(parent, "iter", None) or function in _PARSERS:
             self.survey.note_difference(texts, place, _PARSED)
-        needles = [parent.left] if isinstance(parent, ast.Compare) else []
-        needles += call.args[:1] if isinstance(call, ast.Call) and function in _SEARCHES else []
-        origins = (
-            one.node
-            for needle in needles
-            if needle is not node
-            for one in self.survey.origins.of(source, needle)
-        )
-        if any(_OLD_TEXT.search(string_value(origin) or "") for origin in origins):
-            self.survey.note_difference(texts, place, _SEARCHED)
+        needle = parent.left if isinstance(parent, ast.Compare) else None
+        if call and call.args and function in _SEARCHES:
+            needle = call.args[0]
+        if needle is not None and needle is not node:
+            origins = self.survey.origins.of(source, needle)
+            if any(_OLD_TEXT.search(string_value(origin.node) or "") for origin in origins):
+                self.survey.note_difference(texts, place, _SEARCHED)
 
     def _needs_integer(self, source: Source, node: ast.AST) -> bool:
         parent = source.parents[node]
@@ -126,48 +119,45 @@ class _Results(Rewriter):
             return is_bitwise or (is_repeat and isinstance(parent.op, ast.Mult))
         if isinstance(parent, StringField):
             return bool(parent.format_spec and _WHOLE_NUMBER_FORMAT.search(ast.unparse(parent.format_spec)))
-        call = source.parents[parent] if isinstance(parent, ast.keyword) else parent
-        if not isinstance(call, ast.Call):
+        call = call_around(source, node)
+        if call is None:
             return False
-        name, template = last_name(call.func), string_value(getattr(call.func, "value", None)) or ""
+        name = last_name(call.func)
+        template = string_value(getattr(call.func, "value", None)) or ""
         if name == "isinstance":
             classes = {cls.name for cls in of_type(External, self.flow.within(self.flow.of(call.args[-1])))}
             return "int" in classes and "float" not in classes
         return name == "range" or (name == "format" and _formats_as_integer(template, call, node))
 
     def _of_events(self, events: list[Tracked], place: Place) -> None:
-        survey, (source, node) = self.survey, place
+        source, node = place
         parent = source.parents[node]
         is_stored_into = isinstance(parent, ast.Subscript) and not isinstance(parent.ctx, ast.Load)
         if is_stored_into or (isinstance(parent, ast.AugAssign) and parent.target is node):
-            survey.note(events, Need.TORCH_CLASSES, place, "the event list is changed")
+            self.survey.note(events, Need.TORCH_CLASSES, place, "its list of events is modified")
         elif isinstance(parent, ast.BinOp) and isinstance(parent.op, ast.Mult):
-            survey.note(events, Need.TORCH_CLASSES, place, "the events must be a list")
+            self.survey.note(events, Need.TORCH_CLASSES, place, "its events must be a Python list")
         elif none_test(parent, node) and last_name(node) != "function_events":
-            survey.note_difference([one for one in events if one.site.is_old], place, _NONE_UNTIL_END)
+            self.survey.note_difference(
+                [event for event in events if event.site.is_old], place, NONE_UNTIL_END
+            )
 
     def _of_profile(self, profiles: list[Tracked], place: Place) -> None:
-        survey, (source, node) = self.survey, place
+        source, node = place
         parent = source.parents[node]
-        is_read = isinstance(parent, ast.Attribute) and parent.attr in (
-            "key_averages",
-            "table",
-            "total_average",
-        )
+        is_read = isinstance(parent, ast.Attribute) and parent.attr in _SUMMARIES
         if isinstance(parent, ast.withitem) and parent.context_expr is node:
             is_new = isinstance(node, ast.Call)
-            if _expects_refusal(source, node, is_alone=False) and (
-                not is_new or self._may_be_nested(source, parent)
-            ):
-                reason = "a RuntimeError is expected, for a second run"
-                survey.note(profiles, Need.OLD_BEHAVIOUR, place, reason, only_on_torch=is_new)
+            expects_error = _expects_refusal(source, node, is_alone=False)
+            if expects_error and (not is_new or self._may_be_nested(source, parent)):
+                reason = "the code expects a RuntimeError from a second run"
+                self.survey.note(profiles, Need.OLD_BEHAVIOUR, place, reason, only_on_torch=is_new)
         elif is_read and _expects_refusal(source, node, is_alone=True):
-            survey.note(
-                profiles, Need.OLD_BEHAVIOUR, place, "a RuntimeError is expected, for an early result", True
-            )
-        call = source.parents[parent] if isinstance(parent, ast.keyword) else parent
-        if isinstance(call, ast.Call) and _may_print(call, self.flow.of(call.func)):
-            survey.note(profiles, Need.NOT_TORCH_PROFILER, place, "it is printed")
+            reason = "the code expects a RuntimeError when it reads the results too early"
+            self.survey.note(profiles, Need.OLD_BEHAVIOUR, place, reason, only_on_torch=True)
+        call = call_around(source, node)
+        if call and _may_print(call, self.flow.of(call.func)):
+            self.survey.note(profiles, Need.NOT_TORCH_PROFILER, place, "the profiler is printed")
 
     def _may_be_nested(self, source: Source, item: ast.withitem) -> bool:
         """Whether the file enters another profiler, which may happen inside this one or around it."""
@@ -177,30 +167,29 @@ class _Results(Rewriter):
     def rewrite(self, plan: Plan, spelling: Spelling, source: Source) -> None:
         plan.report_differences(source, _NAME)
         if name := self.survey.cut_off.get(source.path):
-            message = (
-                f"`{name}` takes it to more code than can be followed; there, only old names are looked for"
-            )
+            message = f"Only old names were checked in some files, because {reaches_too_far(name)}."
             for site in self.survey.torch_profiles.intersection(self.survey.sites_by_file[source]):
                 plan.report(source, site.node, _NAME, Status.KEPT, message)
-        for node in source.every(ast.Attribute) if source in self.flow.files else ():
-            if _is_renumbered(source, node, self.flow.of(node)):
-                message = "the members of this enum have other numbers than in torch 1.12, so use their names"
-                if not self.survey.options_at(source).has_floor("2.4"):
+        if source in self.flow.files and not self.survey.options_at(source).has_floor("2.4"):
+            for node in source.every(ast.Attribute):
+                if _is_renumbered(source, node, self.flow.of(node)):
+                    message = (
+                        "The members of this enum have other numbers than in torch 1.12. Use their names."
+                    )
                     plan.report_unless_kept(source, node, _NAME, message)
         for access in self.flow.accesses.get(source, ()):
             if access.name and self._is_unheard_of(access, access.name):
-                message = (
+                problem = (
                     f"`{access.name}` is not known to exist on this object in torch {known.NEWEST_TORCH}"
                 )
                 if self.survey.fallbacks.is_guarded(source, access.node, access.name):
-                    plan.report(
-                        source, access.node, _NAME, Status.KEPT, f"{message}, and the code allows for that"
-                    )
+                    plan.report(*access.place, _NAME, Status.KEPT, f"{problem}, but the code handles that.")
                 else:
-                    plan.report_unless_kept(source, access.node, _NAME, message, raises=True)
+                    message = f"{problem}. Check it, and remove or replace it."
+                    plan.report_unless_kept(*access.place, _NAME, message, raises=True)
 
     def _is_unheard_of(self, access: Access, name: str) -> bool:
-        """Whether all that this can be read off is torch's, and none of it is known to have the member."""
+        """Whether every object that can reach this code is torch's, and none is known to have the member."""
         owners = access.owners - NONE
         is_explained = name in ATTRIBUTES or name in _OF_ANY_OBJECT or name in self.flow.objects.stored_names
         if not owners or not access.is_reading or access.is_soft or is_explained:
@@ -216,18 +205,15 @@ class _Results(Rewriter):
 
 
 def _may_be_others(access: Access, owner: Tracked) -> bool:
-    """Whether a member that `owner` never had may be meant for another object that reaches this place."""
-    others = (
-        one for one in access.owners - NONE if not isinstance(one, Tracked) or one.kind is not owner.kind
-    )
-    return not access.is_soft and any(others)
+    """Whether a member that `owner` never had may be meant for another object that reaches this code."""
+    has_other_kind = len(tracked(access.owners, owner.kind)) < len(access.owners - NONE)
+    return has_other_kind and not access.is_soft
 
 
 def _is_renumbered(source: Source, node: ast.Attribute, values: Values) -> bool:
-    """Whether the number of an activity or state is taken. Only the first of each has kept its own."""
-    user = source.parents[node]
-    takes_number = last_name(getattr(user, "func", user)) in ("int", "value")
-    return takes_number and any(_RENUMBERED.fullmatch(one.name) for one in of_type(External, values))
+    """Whether the code uses the number of an activity or state. Only the first member of each enum kept its number."""
+    takes_number = called_name(source.parents[node]) in ("int", "value")
+    return takes_number and any(_RENUMBERED.fullmatch(member.name) for member in of_type(External, values))
 
 
 def _may_print(call: ast.Call, callees: Values) -> bool:
@@ -237,30 +223,27 @@ def _may_print(call: ast.Call, callees: Values) -> bool:
 
 def _formats_as_integer(template: str, call: ast.Call, argument: ast.AST) -> bool:
     fields = re.findall(r"{([^{}:]*)(?::([^{}]*))?}", template)
-    keywords = (keyword.arg for keyword in call.keywords if keyword.value is argument)
-    name = next(keywords, None) or next((str(at) for at, one in enumerate(call.args) if one is argument), "")
-    return any(
-        (field or str(at)) == name and _WHOLE_NUMBER_FORMAT.search(spec)
-        for at, (field, spec) in enumerate(fields)
-    )
+    names = [keyword.arg for keyword in call.keywords if keyword.value is argument]
+    names += (str(index) for index, value in enumerate(call.args) if value is argument)
+    specs = (spec for index, (field, spec) in enumerate(fields) if (field or str(index)) in names)
+    return any(map(_WHOLE_NUMBER_FORMAT.search, specs))
 
 
 def _expects_refusal(source: Source, node: ast.AST, is_alone: bool) -> bool:
-    """Whether `node`'s statement stands right under `except RuntimeError` or `raises(RuntimeError)`."""
+    """Whether `node`'s statement is directly inside a `try` or `raises()` that expects a RuntimeError."""
     statement, guard = next(step for step in source.ancestry(node) if isinstance(step[0], ast.stmt))
     body = getattr(guard, "body", [])
     if statement not in body or (is_alone and len(body) > 1):
         return False
-    expected = [handler.type for handler in getattr(guard, "handlers", ()) if handler.type]
-    expected += [item.context_expr for item in getattr(guard, "items", ())]
-    return any(last_name(part) == "RuntimeError" for one in expected for part in ast.walk(one))
+    return "RuntimeError" in expected_errors(guard)
 
 
 register(
     Rule(
         name=_NAME,
-        summary="A table whose text is parsed, a time that is used as an integer, or a member that is not known "
-        "to work as it did: the old profiler is shimmed, and a use of `torch.profiler` is reported.",
+        summary="Finds code that parses a table's text, uses a time as an integer, or uses a member that is not known "
+        "to work as before. If the result comes from the old profiler, that profiler is imported from the shim. "
+        "If it comes from `torch.profiler`, the use is reported.",
         triggers=(
             "ProfilerActivity.CUDA.value",
             "int( ProfilerActivity",

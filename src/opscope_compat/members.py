@@ -1,4 +1,4 @@
-"""Old attributes as descriptors, made from the table, for our classes and for torch's."""
+"""Descriptors that restore old attributes on the shim's classes and on torch's. They follow the table of moves."""
 
 import threading
 from collections.abc import Callable
@@ -20,7 +20,7 @@ _STORED = {
 
 
 class Member:
-    """Like a property, which TorchScript would try to compile along with its class."""
+    """Acts like a property. TorchScript would try to compile a real property along with its class."""
 
     def __init__(self, name: str, read: Callable[[Any], Any]) -> None:
         self._name = name
@@ -36,10 +36,11 @@ class Member:
 
 
 class Mirrored:
-    """A field kept under both its names, since old code builds data frames from `vars(row)`."""
+    """A field that is stored under its old and its new name, because old code builds data frames from `vars(row)`."""
 
     def __init__(self, old: str, new: str) -> None:
-        self._old, self._new = old, new
+        self._old = old
+        self._new = new
 
     def __get__(self, instance: Any, cls: type | None = None) -> Any:
         if instance is None:
@@ -56,13 +57,15 @@ class Mirrored:
 
 
 class _Overridden(threading.local):
-    """Today's name for an attribute that `subclass` overrides under its old name.
+    """Forwards an attribute's new name to the override that `subclass` defines under the old name.
 
-    The override may use `super()`, which leads back here: that inner use gets the base's value.
+    The override may call `super()`, which leads back here. That inner use gets the value of the base class.
     """
 
     def __init__(self, subclass: Any, old: str, new: str) -> None:
-        self._subclass, self._old, self._new = subclass, old, new
+        self._subclass = subclass
+        self._old = old
+        self._new = new
         self._inside: list[int] = []  # the instances whose override this thread is running
 
     def __get__(self, instance: Any, cls: type | None = None) -> Any:
@@ -87,7 +90,7 @@ class _Overridden(threading.local):
 
 
 def follow_overrides(subclass: type) -> None:
-    """Tables and sums read `device_time_total`, where a subclass may have defined `cuda_time_total`."""
+    """Make a subclass's override of an old name apply to the new name too, which tables and sums read."""
     own = vars(subclass)
     for old, move in ATTRIBUTES.items():
         if Owner.EVENT in move.owners and old in own and move.torch not in own:
@@ -98,7 +101,7 @@ def follow_overrides(subclass: type) -> None:
 
 
 def is_customized(cls: type, method: str) -> bool:
-    """Whether a user's subclass or patch has a say in `method`, so that it must really be called."""
+    """Whether the user has overridden or patched `method`, so that the shim must not skip the call."""
     for base in cls.__mro__[:-1]:
         if method in base.__dict__:
             home = getattr(base.__dict__[method], "__globals__", _NO_GLOBALS).get("__name__", "")
@@ -117,13 +120,14 @@ class ClassConstant:
 
 
 def old_member(move: Move, owner: Owner) -> Any:
-    """What to put on a class so that `move.old` works again, and warns."""
-    warn, new = _USES[move.old], move.torch or ""
+    """Return the class attribute that makes `move.old` work again, with a warning."""
+    warn = _USES[move.old]
+    new = move.torch or ""
     if not move.restorable:
 
         def refuse(self: Any) -> None:
             raise NotImplementedError(
-                f"{move.old}() left torch in {move.broken_in} and cannot be restored. {move.advice}"
+                f"{move.old}() was removed in torch {move.broken_in} and cannot be restored. {move.advice}"
             )
 
         return refuse
@@ -137,7 +141,8 @@ def old_member(move: Move, owner: Owner) -> Any:
 
         return converted
     name, _, flag_of = new.partition(" == ")  # a flag became a device's name
-    device, read_new = flag_of.strip('"'), attrgetter(name)
+    device = flag_of.strip('"')
+    read_new = attrgetter(name)
 
     def read(self: Any) -> Any:
         warn(owner)

@@ -1,6 +1,6 @@
-"""The table of what moved where. Forwarders, warnings, renames and MIGRATION.md all come from it.
+"""The table of old names and their replacements. The shim, the migrator and MIGRATION.md are all built on it.
 
-Data only: importing this loads neither torch nor libcst.
+This module holds only data, so importing it loads neither torch nor libcst.
 """
 
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class Kind(Enum):
 
 
 class Owner(Enum):
-    """The kinds of object that attributes belong to. The values are those of a usage record."""
+    """The kinds of object that an attribute can belong to. Usage records store these values."""
 
     PROFILE = "profile"
     TORCH_PROFILE = "torch.profiler.profile"
@@ -44,27 +44,28 @@ class Move:
     kind: Kind
     old: str
     torch: str | None
-    """The spelling for `--to torch`, if there is one."""
+    """The replacement for `--to torch`, or None if there is none."""
     broken_in: str | None
-    """The first torch in which `old` fails or misleads; None if it still works."""
+    """The first torch in which `old` fails or gives a wrong result, or None if it still works."""
     advice: str = ""
+    """Full sentences that warnings, findings and MIGRATION.md show."""
     opscope: str | None = None
-    """The spelling for `--to opscope`, if it differs."""
+    """The replacement for `--to opscope`, if it differs."""
     since: str = "0"
-    """The first torch that has the `torch` spelling."""
+    """The first torch that has the replacement."""
     owners: tuple[Owner, ...] = ()
     callee: str = ""
     divisor: int = 1
-    """The new value, floor-divided by this, is the old one."""
+    """The old value equals `new value // divisor`."""
     same_behaviour: bool = True
-    """False if the new spelling gives another result, so that a rename is not enough."""
+    """False if the replacement gives another result, so that a rename is not enough."""
     restorable: bool = True
     header: str = ""
-    """What to include for a C++ symbol, besides the supported header."""
+    """The header that a C++ symbol needs, in addition to the supported header."""
     device: str = ""
-    """For a keyword that was a flag: the device that its successor names instead."""
+    """The device name that replaces `True`, for a keyword that was a flag."""
     portable: str | None = None
-    """A spelling that every torch with `old` has, and every later one."""
+    """A replacement that works in every torch that has `old`, and in all later versions."""
 
     def new(self, target: str) -> str | None:
         return self.opscope or self.torch if target == "opscope" else self.torch
@@ -85,7 +86,7 @@ def _device_attributes(owners: tuple[Owner, ...], names: str) -> list[Move]:
 
 
 def _microseconds(owner: Owner, name: str) -> Move:
-    advice = "The new method counts nanoseconds."
+    advice = "The new method returns nanoseconds, not microseconds."
     new = name.replace("_us", "_ns")
     return Move(Kind.ATTRIBUTE, name, new, "2.4", advice, since="2.4", owners=(owner,), divisor=1000)
 
@@ -110,7 +111,7 @@ def _binding(name: str, portable_home: str | None) -> Move:
 
 
 def _symbol(old: str, new: str, broken_in: str, by_hand: str = "", header: str = "") -> Move:
-    """`new` is in the old namespace unless it is qualified. `by_hand` says why a rename is not enough."""
+    """Describe a C++ symbol. An unqualified `new` is in the old namespace. `by_hand` says what else must change."""
     new = new if "::" in new else f"{CPP_NAMESPACE}::{new}"
     old = f"{CPP_NAMESPACE}::{old}"
     return Move(
@@ -119,14 +120,26 @@ def _symbol(old: str, new: str, broken_in: str, by_hand: str = "", header: str =
 
 
 def _cpp_method(old: str, new: str, owner: Owner) -> Move:
-    advice = "It counts nanoseconds, so divide by 1000."
+    advice = "The new method returns nanoseconds, so divide its result by 1000."
     return Move(Kind.SYMBOL, old, new, "2.4", advice, owners=(owner,), same_behaviour=False, restorable=False)
 
 
+def _removed_module(name: str, broken_in: str, advice: str) -> Move:
+    return Move(Kind.MODULE, name, None, broken_in, advice, restorable=False)
+
+
+KB_ADVICE = 'torch now writes memory sizes with "KB" instead of "Kb".'
 _IMPL = "torch::profiler::impl"
+_EXPERIMENTAL_CONFIG = "torch._C._profiler._ExperimentalConfig"
 _KINETO_SHIM = "torch/csrc/profiler/kineto_shim.h"
-_NEEDS_KINETO = f"Include <{_KINETO_SHIM}>, with torch's include/kineto on the include path."
-_NVPROF = "nvprof is discontinued; use Nsight Systems with emit_nvtx."
+_NEEDS_KINETO = f"Include <{_KINETO_SHIM}>, and add torch's include/kineto folder to the include path."
+_NVPROF = "NVIDIA has discontinued nvprof. Use Nsight Systems with emit_nvtx."
+_STILL_WORKS = "It still works, and it has no replacement."
+_ONLY_FOR_RPC = "No other profiler records RPC calls. If you do not use RPC, use opscope.standalone.profile."
+_ONLY_TORCHSCRIPT = "This argument only affected TorchScript modules, so remove it."
+_NO_METRICS = "torch no longer collects CUPTI range metrics, so remove this argument."
+_NO_ALIGNMENT = "torch no longer aligns profiler steps, and 2.16 rejects this argument, so remove it."
+_NOW_PRIVATE = "format_time format_time_share attr_formatter filter_name filter_stack_entry rewrite_name"
 
 MOVES: tuple[Move, ...] = (
     Move(
@@ -134,7 +147,7 @@ MOVES: tuple[Move, ...] = (
         f"{PROFILER}.profile",
         "torch.profiler.profile",
         "2.4",
-        "Its keywords, results and stacks have changed.",
+        "The keywords, results and stacks of the old class have changed.",
         opscope="opscope.profile",
         since="1.8.1",
     ),
@@ -143,37 +156,22 @@ MOVES: tuple[Move, ...] = (
         f"{PROFILER}.record_function",
         "torch.profiler.record_function",
         None,
-        "It is the same class.",
+        "Both names refer to the same class.",
         since="1.8.1",
     ),
-    Move(Kind.NAME, f"{PROFILER}.emit_nvtx", None, None, "It works, and has no successor."),
-    Move(Kind.NAME, f"{PROFILER}.emit_itt", None, None, "It works, and has no successor."),
-    Move(
-        Kind.NAME,
-        f"{LEGACY}.profile",
-        None,
-        None,
-        "Nothing else records RPC; without RPC, use opscope.standalone.profile.",
-    ),
+    Move(Kind.NAME, f"{PROFILER}.emit_nvtx", None, None, _STILL_WORKS),
+    Move(Kind.NAME, f"{PROFILER}.emit_itt", None, None, _STILL_WORKS),
+    Move(Kind.NAME, f"{LEGACY}.profile", None, None, _ONLY_FOR_RPC),
     *_names(PROFILER, UTIL, "FunctionEventAvg Interval Kernel StringTable FormattedTimesMixin", "1.10"),
-    *_names(
-        PROFILER,
-        UTIL,
-        "format_time format_time_share attr_formatter filter_name filter_stack_entry",
-        "1.10",
-        "_",
-    ),
-    *_names(PROFILER, UTIL, "rewrite_name", "1.10", "_"),
+    *_names(PROFILER, UTIL, _NOW_PRIVATE, "1.10", "_"),
     *(
-        Move(
-            Kind.NAME, f"{PROFILER}.{name}", f"{UTIL}._{name}", "1.10", "Kb is now KB.", same_behaviour=False
-        )
+        Move(Kind.NAME, f"{PROFILER}.{name}", f"{UTIL}._{name}", "1.10", KB_ADVICE, same_behaviour=False)
         for name in ("format_memory", "build_table")
     ),
     Move(
         Kind.NAME, f"{PROFILER}.parse_legacy_records", f"{LEGACY}._parse_legacy_records", "1.10", since="1.10"
     ),
-    Move(Kind.NAME, f"{PROFILER}.parse_kineto_results", None, "1.10", "Read the profile's events() instead."),
+    Move(Kind.NAME, f"{PROFILER}.parse_kineto_results", None, "1.10", "Use the profiler's events() instead."),
     Move(Kind.NAME, f"{PROFILER}.kineto_step", "torch.autograd._kineto_step", "2.0", since="1.12"),
     *(
         Move(Kind.NAME, f"{PROFILER}.{name}", None, "2.17", _NVPROF)
@@ -186,47 +184,21 @@ MOVES: tuple[Move, ...] = (
     _binding("_ExperimentalConfig", "torch.profiler"),
     *_names("torch.autograd", "torch.autograd", "KinetoEvent ProfilerResult", "1.10", "_"),
     *_names(BINDINGS, BINDINGS, "KinetoEvent ProfilerResult", "1.10", "_"),
-    Move(
-        Kind.MODULE,
-        "torch.profiler._pattern_matcher",
-        None,
-        "2.14",
-        "Read the table or the trace for the same patterns.",
-        restorable=False,
+    _removed_module(
+        "torch.profiler._pattern_matcher", "2.14", "Look for the same patterns in the table or the trace."
     ),
-    Move(
-        Kind.MODULE,
-        "torch.utils.bottleneck",
-        None,
-        "2.10",
-        "Use `opscope run` for the ops, and cProfile for the Python.",
-        restorable=False,
+    _removed_module(
+        "torch.utils.bottleneck", "2.10", "Use `opscope run` to profile ops, and cProfile to profile Python."
     ),
     _cuda_flag(f"{PROFILER}.profile", "use_device", "2.14", since="2.4", opscope="activities"),
-    _keyword(f"{PROFILER}.profile", "with_modules", None, "2.14", "It only concerned TorchScript; drop it."),
+    _keyword(f"{PROFILER}.profile", "with_modules", None, "2.14", _ONLY_TORCHSCRIPT),
     _cuda_flag("torch.profiler.profile", "activities", "2.14", since="1.8.1"),
-    _keyword(
-        "torch.profiler.profile", "with_modules", None, "2.14", "It only concerned TorchScript; drop it."
-    ),
+    _keyword("torch.profiler.profile", "with_modules", None, "2.14", _ONLY_TORCHSCRIPT),
     _cuda_flag(f"{UTIL}.EventList", "use_device", "2.4", since="2.4"),
     _keyword(f"{UTIL}.FunctionEvent", "cuda_memory_usage", "device_memory_usage", "2.4"),
-    *(
-        _keyword(
-            "torch._C._profiler._ExperimentalConfig",
-            name,
-            None,
-            "2.15",
-            "CUPTI range metrics are gone; drop it.",
-        )
-        for name in ("profiler_metrics", "profiler_measure_per_kernel")
-    ),
-    _keyword(
-        "torch._C._profiler._ExperimentalConfig",
-        "adjust_profiler_step",
-        None,
-        "2.15",
-        "Steps are no longer aligned, and 2.16 refuses it; drop it.",
-    ),
+    _keyword(_EXPERIMENTAL_CONFIG, "profiler_metrics", None, "2.15", _NO_METRICS),
+    _keyword(_EXPERIMENTAL_CONFIG, "profiler_measure_per_kernel", None, "2.15", _NO_METRICS),
+    _keyword(_EXPERIMENTAL_CONFIG, "adjust_profiler_step", None, "2.15", _NO_ALIGNMENT),
     *_device_attributes(
         (Owner.EVENT, Owner.ROW),
         "cuda_time cuda_time_total self_cuda_time_total cuda_memory_usage self_cuda_memory_usage "
@@ -239,7 +211,7 @@ MOVES: tuple[Move, ...] = (
         "handle",
         "record",
         "2.0",
-        "It is no longer a tensor.",
+        "The new attribute is not a tensor.",
         since="2.0",
         owners=(Owner.LABEL,),
     ),
@@ -251,7 +223,7 @@ MOVES: tuple[Move, ...] = (
         "legacy_events",
         None,
         "1.10",
-        "Kineto keeps no legacy events; use events().",
+        "Kineto no longer keeps legacy events. Use events() instead.",
         owners=(Owner.KINETO_RESULT,),
         restorable=False,
     ),
@@ -260,7 +232,7 @@ MOVES: tuple[Move, ...] = (
         "interval",
         "duration",
         "1.10",
-        "It is the interval's length.",
+        "The new attribute holds only the length of the interval.",
         owners=(Owner.KERNEL,),
         same_behaviour=False,
     ),
@@ -272,7 +244,7 @@ MOVES: tuple[Move, ...] = (
         "torch/csrc/autograd/profiler_legacy.h",
         SUPPORTED_HEADER,
         None,
-        "Its removal is announced.",
+        "torch has announced that it will remove this header.",
     ),
     Move(Kind.HEADER, "torch/csrc/autograd/profiler_utils.h", SUPPORTED_HEADER, "1.12"),
     _symbol("TLSProfilerGuard", "TLSLegacyProfilerGuard", "1.12"),
@@ -284,21 +256,26 @@ MOVES: tuple[Move, ...] = (
     ),
     _symbol("computeFlops", f"{_IMPL}::computeFlops", "1.13"),
     _symbol("registerCUDAMethods", f"{_IMPL}::registerCUDAMethods", "1.12"),
-    _symbol("CUDAStubs", f"{_IMPL}::ProfilerStubs", "1.12", "Its methods have other signatures."),
+    _symbol("CUDAStubs", f"{_IMPL}::ProfilerStubs", "1.12", "The new class has different method signatures."),
     _symbol(
-        "ProfilerThreadLocalState", f"{_IMPL}::ProfilerStateBase", "1.12", "It is only the nearest class."
+        "ProfilerThreadLocalState", f"{_IMPL}::ProfilerStateBase", "1.12", "The two classes are only similar."
     ),
-    _symbol("ExperimentalConfig", f"{_IMPL}::ExperimentalConfig", "1.12", "It lost two parameters in 2.15."),
-    _symbol("RecordFunction", "at::RecordFunction", "1.8", "It is constructed from a scope."),
     _symbol(
-        "kinetoAvailable", "torch::profiler::kKinetoAvailable", "1.12", f"It is a constant. {_NEEDS_KINETO}"
+        "ExperimentalConfig", f"{_IMPL}::ExperimentalConfig", "1.12", "torch 2.15 removed two parameters."
+    ),
+    _symbol("RecordFunction", "at::RecordFunction", "1.8", "The new constructor takes a scope."),
+    _symbol(
+        "kinetoAvailable",
+        "torch::profiler::kKinetoAvailable",
+        "1.12",
+        f"The new name is a constant, not a function. {_NEEDS_KINETO}",
     ),
     *(
         _symbol(name, name, "1.13", _NEEDS_KINETO, _KINETO_SHIM)
         for name in ("addMetadataJson", "profilerStep")
     ),
     *(
-        _symbol(name, f"{name}_new", "1.12", "Its handle is no longer a tensor.")
+        _symbol(name, f"{name}_new", "1.12", "The new function uses a handle that is not a tensor.")
         for name in ("record_function_enter", "_call_end_callbacks_on_fut")
     ),
     _cpp_method("startUs", "startNs", Owner.KINETO_EVENT),

@@ -104,7 +104,7 @@ def test_the_unprovable_is_reported(code, migrate):
     [
         ("rows.table().splitlines()", "text is parsed"),
         ("import re\nre.findall('x', f'{prof}')", "text is parsed"),
-        ("'Kb' in rows.table()", "old spelling"),
+        ("'Kb' in rows.table()", "old unit or name"),
         ("prof.export_chrome_trace(path)\nopen(path).read()", "read back"),
         ("prof.export_chrome_trace('a.json.gz')", "compress"),
         ("import theirs\ntheirs.report([prof])", "passed to report()"),
@@ -126,9 +126,9 @@ def test_the_unprovable_is_reported(code, migrate):
         ("with pytest.raises(RuntimeError):\n    with prof: pass", "second run"),
         ("'#' * (prof.function_events[0].time_range.elapsed_us() // 10)", "integer"),
         ("class A: ...\nA() << prof", "operator"),
-        ("hasattr(prof, 'step')", "successors have"),
-        ("prof.function_events * 2", "must be a list"),
-        ("rows[0].cuda_time  # opscope: ignore", "kept as it is"),
+        ("hasattr(prof, 'step')", "only the newer profilers have"),
+        ("prof.function_events * 2", "must be a Python list"),
+        ("rows[0].cuda_time  # opscope: ignore", "chose to keep `cuda_time` as it is"),
     ],
 )
 def test_shimmed_with_the_reason(code, reason, migrate):
@@ -333,7 +333,7 @@ def test_past_the_limit_of_what_is_followed_it_is_shimmed_and_says_so(migrate):
     padding = "# " + "x" * MOST_FURTHER_BYTES + "\n"
     outcome = migrate({"main.py": START, "user.py": f"{padding}from main import rows\n"})
     assert outcome.statuses == {"shimmed"}
-    assert "more code than can be followed" in outcome.findings[0].message
+    assert "than the migrator can follow" in outcome.findings[0].message
 
 
 @pytest.mark.parametrize(
