@@ -351,7 +351,7 @@ def test_a_function_with_a_part_of_the_cost_says_so(native):
         time.sleep(0.015)
 
     detail = first_of(recorded(lambda: (step(), log(), save())), "python", ": log").detail
-    assert detail.startswith("This function has ") and detail.endswith(": save.")
+    assert detail.startswith("This function takes ") and detail.endswith(": save.")
 
 
 def healthy_cnn():

@@ -114,7 +114,7 @@ def inferring():
 
 
 @pytest.mark.parametrize(
-    ("make", "sign"),
+    ("make", "marker"),
     [
         (lambda: train(1, False), "optimizer"),
         (lambda: train(2, False), "optimizer"),
@@ -123,13 +123,13 @@ def inferring():
         (lambda: inferring, "one aten::ones"),
     ],
 )
-def test_steps_are_found_without_step_labels(make, sign, profiler):
+def test_steps_are_found_without_step_labels(make, marker, profiler):
     step = make()
     with opscope.profile() as prof:
         for _ in range(7):
             step()
     assert len(prof.steps()) == 7
-    assert sign in prof.steps().table()
+    assert marker in prof.steps().table()
     for one in prof.steps():
         assert sum(getattr(one, f"{part}_us") for part in PARTS) == pytest.approx(one.wall_us)
 

@@ -10,7 +10,7 @@ from opscope.analysis.account.steps import Step
 from opscope.analysis.causes.explain import Explainer
 from opscope.analysis.ops.averages import Average, Grouping
 from opscope.analysis.ops.python_time import with_calls_as_ops
-from opscope.errors import ProfilerError, warn
+from opscope.errors import warn
 from opscope.formats import data_frames, saved
 from opscope.formats.loading import read_trace
 from opscope.formats.stacks import write_stacks
@@ -109,10 +109,7 @@ class Profile(Tabular):
 
         A `*` at the end of `label` matches any text. If nothing matches, this raises `ProfilerError`.
         """
-        try:
-            return Profile(within_label(self.trace, label))
-        except ProfilerError as error:
-            raise ProfilerError(f"The profile cannot be cut: {str(error).removesuffix('.')}.") from None
+        return Profile(within_label(self.trace, label))
 
     def total_average(self) -> Average:
         """Return one row, named "Total", with the sums over all events."""
