@@ -1,4 +1,4 @@
-"""The front door to `opscope_compat` and the migrator. Nothing imports this at run time."""
+"""A short name for `opscope_compat` and the migrator. The other packages of opscope never import it."""
 
 import os
 import sys
@@ -13,9 +13,9 @@ def _python_is_starting_the_migrator() -> bool:
 
 
 def _hide_the_project() -> None:
-    """`python -m` puts the project first on the path, where its json.py would answer the imports below."""
+    """Take the user's project off `sys.path`, where its json.py, for example, would hide the standard module."""
     search_path = list(sys.path)
-    sys.path[:] = [os.path.dirname(os.path.dirname(__file__))]  # our `codemods` is beside us
+    sys.path[:] = [os.path.dirname(os.path.dirname(__file__))]  # the folder that holds our `codemods`
     from codemods.cli.import_path import without_the_project
 
     sys.path[:] = without_the_project(search_path)

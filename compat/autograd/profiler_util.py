@@ -8,11 +8,8 @@ if TYPE_CHECKING:
     from opscope_compat.autograd.profiler_util import *  # noqa: F403
 
 __all__ = _home.__all__
+__dir__ = _home.__dir__
 
 
 def __getattr__(name: str) -> Any:
     return getattr(_home, name)
-
-
-def __dir__() -> list[str]:
-    return dir(_home)

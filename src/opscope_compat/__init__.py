@@ -1,11 +1,12 @@
 """The old autograd profiler API on today's torch. Importing this does not import torch.
 
-Names load lazily: `python -m opscope_compat.migrate` runs this while a project's own json.py can still answer imports.
+The names load lazily. `python -m opscope_compat.migrate` runs this file while the user's project is first
+on `sys.path`, where its json.py could hide the standard module.
 """
 
 import os
 
-TYPE_CHECKING = False  # even `typing` may be the project's
+TYPE_CHECKING = False  # the project could hide `typing` too
 if TYPE_CHECKING:
     from opscope_compat.installer import install, uninstall
     from opscope_compat.warnings import ProfilerDeprecationWarning
@@ -15,10 +16,10 @@ _HOMES = {"ProfilerDeprecationWarning": "warnings", "install": "installer", "uni
 
 
 def get_include() -> str:
-    """The folder of forwarding C++ headers, which must come before torch's on the include path."""
-    # Not by `import compat`, which a project's own module of that name would answer.
-    beside = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
-    roots = (beside, os.path.dirname(beside))  # installed, or a checkout
+    """Return the folder of the forwarding C++ headers. It must come before torch's on the include path."""
+    # `import compat` could find the project's own module of that name, so this uses paths.
+    parent = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
+    roots = (parent, os.path.dirname(parent))  # in an installed package, and in a checkout
     return next(filter(os.path.isdir, (os.path.join(root, "compat", "include") for root in roots)))
 
 

@@ -1,7 +1,7 @@
 """`install()` and `uninstall()`: patch torch now, or as soon as something imports it.
 
-The patches need the shim's own modules, and one of those may be what is importing torch, as when a pickle names it.
-So they wait until no such import is under way. For the same reason they import no part of the core that needs torch.
+The patches import the shim's own modules. One of those may itself be importing torch, for example when a pickle
+names it. So patching waits until no such import is running, and imports no part of the core that needs torch.
 """
 
 import sys
@@ -15,10 +15,11 @@ from opscope_compat.moves import MODULES
 _patching = threading.RLock()
 _is_patched = False
 _wants_fast = False
+_is_fast = False
 
 
 class _ExplainRemovedModules:
-    """Last on the path, so it is asked only for modules that nobody has."""
+    """An import finder that adds advice to the error. It comes last, so it sees only missing modules."""
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> None:
         if move := MODULES.get(name):
@@ -28,10 +29,10 @@ class _ExplainRemovedModules:
 
 
 def _patch() -> None:
-    global _is_patched
+    global _is_patched, _is_fast
     if sys.modules.get("torch") is None or (_is_patched and not _wants_fast):
         return
-    # Outside the lock, since an import may wait for another thread.
+    # Import outside the lock, because an import may wait for another thread.
     with _torch_watcher.importing("opscope_compat.patches"):
         from opscope_compat import patches
     with _patching:
@@ -39,19 +40,21 @@ def _patch() -> None:
             _is_patched = True
             _torch_watcher.is_paused = True
             patches.apply()
-        if _is_patched and _wants_fast:
+        if _is_patched and _wants_fast and not _is_fast:
+            _is_fast = True
             patches.make_fast()
 
 
-# Importing torch ourselves would defeat a script that sets OMP_NUM_THREADS first.
+# The shim never imports torch first, because a script may set OMP_NUM_THREADS before its own import.
 _torch_watcher = ImportWatcher("torch", _patch, prefixes=("opscope_compat.",))
 _explainer = _ExplainRemovedModules()
 
 
 def install(fast: bool = False) -> None:
-    """Make the old API work under its `torch.*` spellings. Calling it again does nothing.
+    """Make the old profiler API work under its `torch.*` names, in this process.
 
-    With `fast`, `torch.profiler.profile` records on opscope's core too, until `uninstall()`.
+    It may be called before or after `import torch`, and more than once. With `fast=True`,
+    `torch.profiler.profile` also records with opscope's core, until `uninstall()`.
     """
     global _wants_fast
     with _patching:
@@ -63,8 +66,8 @@ def install(fast: bool = False) -> None:
 
 
 def uninstall() -> None:
-    """Give torch its own behaviour back. Objects made meanwhile keep theirs."""
-    global _is_patched, _wants_fast
+    """Undo `install()`. Profiles, events and rows that the shim has created keep their old behaviour."""
+    global _is_patched, _wants_fast, _is_fast
     with _patching:
         _wants_fast = False
         if not _torch_watcher.is_started:
@@ -73,5 +76,5 @@ def uninstall() -> None:
         sys.meta_path.remove(_explainer)
         if _is_patched:
             sys.modules["opscope_compat.patches"].revert()
-            _is_patched = False
+            _is_patched = _is_fast = False
             _torch_watcher.is_paused = False

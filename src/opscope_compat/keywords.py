@@ -1,4 +1,4 @@
-"""Old keywords: each row of the table warns, and becomes what the callee takes today."""
+"""Warns of old keyword arguments, and translates them into today's."""
 
 import functools
 import inspect
@@ -19,7 +19,7 @@ class OldKeywords:
         self._uses = {old: OldUse.of(move) for old, move in self.moves.items()}
 
     def translated(self, given: dict[str, Any], understood: Container[str] = ()) -> dict[str, Any]:
-        """Warns of each old keyword in `given`, and replaces those that are not `understood` as they are."""
+        """Warn of each old keyword, and return `given` with today's. The callee takes the `understood` ones."""
         keywords = dict(given)
         for old, move in self.moves.items():
             if old in given:
@@ -33,11 +33,11 @@ def _replace(move: Move, keywords: dict[str, Any]) -> None:
     value = keywords.pop(move.old)
     if move.torch is None:
         return
-    if not move.device:
+    if not move.device:  # a plain rename
         keywords[move.torch] = value
-    elif move.torch != "activities":
+    elif move.torch != "activities":  # use_cuda=True becomes use_device="cuda"
         keywords[move.torch] = move.device if value else keywords.get(move.torch)
-    elif value is not None:
+    elif value is not None:  # use_cuda adds CUDA to the activities, or removes it
         device = getattr(torch.profiler.ProfilerActivity, move.device.upper())
         chosen = keywords.get(move.torch) or torch.profiler.supported_activities()
         others = [activity for activity in chosen if activity != device]
@@ -45,7 +45,7 @@ def _replace(move: Move, keywords: dict[str, Any]) -> None:
 
 
 def with_old_keywords(callee: str, otherwise: OldUse | None = None) -> Callable[[Method], Method]:
-    """For a constructor of the shim's. A call with no old keyword warns of `otherwise`."""
+    """Make a constructor of the shim accept old keywords. A call without any gives the warning `otherwise`."""
     old_keywords = OldKeywords(callee)
 
     def decorate(method: Method) -> Method:

@@ -14,7 +14,7 @@ from opscope_compat import startup_hook, usage
 
 
 def shim_children(fast: bool = False) -> None:
-    """Have every Python process that starts from now on install the shim, before any other hook runs."""
+    """Make every Python process that starts from now on install the shim, before any other hook runs."""
     if fast:
         os.environ[startup_hook.FAST_VARIABLE] = "1"
     python_path = os.environ.get("PYTHONPATH", "")
@@ -22,15 +22,16 @@ def shim_children(fast: bool = False) -> None:
 
 
 def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
-    """Our own options, and the program with its arguments, which are passed on untouched."""
-    at = 0
-    while (
-        at < len(arguments) and arguments[at].startswith("-") and arguments[at][:2] not in ("-m", "-c", "-")
-    ):
-        at += 2 if arguments[at] == "--record" else 1
-        if arguments[at - 1 : at] == ["--"]:
-            return arguments[: at - 1], arguments[at:]
-    return arguments[:at], arguments[at:]
+    """Return the runner's own options, and the program with its arguments."""
+    index = 0
+    while index < len(arguments):
+        argument = arguments[index]
+        if argument == "--":
+            return arguments[:index], arguments[index + 1 :]
+        if not argument.startswith("-") or argument[:2] in ("-m", "-c", "-"):
+            break
+        index += 2 if argument == "--record" else 1
+    return arguments[:index], arguments[index:]
 
 
 def main() -> int:
@@ -40,25 +41,24 @@ def main() -> int:
         description="Run a Python program with the old torch.autograd.profiler API restored.",
         allow_abbrev=False,
     )
-    parser.add_argument(
-        "--record", metavar="FILE", help="append each old use that runs to FILE, for compat.migrate"
-    )
-    parser.add_argument(
-        "--fast", action="store_true", help="record torch.profiler.profile on opscope's core too"
-    )
+    record = "Append each use of the old API to FILE, for `compat.migrate --usage`."
+    fast = "Also record torch.profiler.profile with opscope, which is faster."
+    parser.add_argument("--record", metavar="FILE", help=record)
+    parser.add_argument("--fast", action="store_true", help=fast)
     own, program = _split(sys.argv[1:])
     options = parser.parse_args(own)
     if not program or program == ["-m"]:
-        parser.error("give a script, or -m and a module")
+        parser.error("There is no program to run. Give a script, or -m and a module.")
     if sys.flags.ignore_environment or sys.flags.no_site:
         parser.error(
-            "Python's -E, -I and -S would keep the shim out; call opscope_compat.install() in the program"
+            "The shim cannot load under Python's options -E, -I and -S. "
+            "Remove the option, or call opscope_compat.install() in the program."
         )
     if options.record:
         try:
             usage.begin_record(options.record)
         except OSError as error:
-            parser.error(f"cannot write the record: {error}")
+            parser.error(f"Cannot write the usage record: {error}.")
     shim_children(options.fast)
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]  # noqa: SLF001
     unbuffered = ["-u"] if getattr(sys.stdout, "write_through", False) else []

@@ -17,7 +17,7 @@ ExperimentalConfig = _profiler._ExperimentalConfig
 EventType = _profiler._EventType
 RecordScope = _profiler.RecordScope
 COLLECTOR_SWITCHES = ("_set_fwd_bwd_enabled_val", "_set_record_concrete_inputs_enabled_val")
-"""The setters, in `SWITCHES_HOME`, of what torch's collector does by default."""
+"""The functions in `SWITCHES_HOME` that set global options of torch's profiler. Both are on by default."""
 SWITCHES_HOME = _profiler
 demangle = torch._C._demangle
 
@@ -40,17 +40,14 @@ BINDINGS: dict[str, Any] = {
 
 
 def legacy_binding(name: str) -> Any:
-    """None once torch has deleted the legacy profiler."""
+    """Return a binding of torch's legacy profiler, or None if torch has deleted it."""
     return vars(_autograd).get(name)
 
 
 def legacy_module() -> ModuleType | None:
+    """Return torch's own `profiler_legacy` module, or None if torch has deleted it."""
     try:
         module = importlib.import_module(LEGACY)
     except ImportError:
         return None
     return module if module.__name__ == LEGACY else None
-
-
-def experimental_config_takes_metrics() -> bool:
-    return "profiler_metrics" in ExperimentalConfig.__init__.__doc__.partition("\n")[0]

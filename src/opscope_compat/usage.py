@@ -1,4 +1,4 @@
-"""The usage record: one JSON line for each old use that really ran."""
+"""The usage record: one JSON line for each use of the old API that ran."""
 
 import hashlib
 import json
@@ -9,11 +9,12 @@ from functools import cache
 from itertools import islice
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 from opscope_compat.moves import Owner
 
 FORMAT_VERSION = 1
-_ENOUGH_TO_TELL = 1 << 16
+_BYTES_TO_CHECK = 1 << 16
 RECORD_VARIABLE = "OPSCOPE_COMPAT_RECORD"
 
 
@@ -22,14 +23,14 @@ class Use:
     path: str
     line: int
     column: int | None
-    """From 1, in UTF-8 bytes. Python 3.10 does not know columns."""
+    """Columns count UTF-8 bytes from 1. Python 3.10 does not know columns."""
     end_line: int | None
     end_column: int | None
     old: str
     object: str | None
-    """An `Owner` value, for an attribute."""
+    """The `Owner` value of the object, if the use is of an attribute."""
     sha256: str
-    """Of the whole source file, so that a later edit voids the entry."""
+    """The hash of the whole source file. The migrator ignores the entry if the file has changed."""
 
 
 def source_hash(source: bytes) -> str:
@@ -45,13 +46,13 @@ def record(frame: FrameType, old: str, owner: Owner | None) -> None:
     target = os.environ.get(RECORD_VARIABLE)
     if not target:
         return
-    line, end_line, column, end_column = frame.f_lineno, None, None, None
+    positions: tuple[Any, ...] = (frame.f_lineno, None, None, None)
     if hasattr(frame.f_code, "co_positions"):
-        line, end_line, column, end_column = next(
-            islice(frame.f_code.co_positions(), frame.f_lasti // 2, None)
-        )
+        instruction = frame.f_lasti // 2  # each one takes two bytes
+        positions = next(islice(frame.f_code.co_positions(), instruction, None))
+    line, end_line, *offsets = positions
+    start, end = (None if offset is None else offset + 1 for offset in offsets)
     path = os.path.abspath(frame.f_code.co_filename)
-    start, end = (None if at is None else at + 1 for at in (column, end_column))
     use = Use(path, line, start, end_line, end, old, owner.value if owner else None, _hash_of_file(path))
     # One unbuffered write in append mode, so that lines from several processes never mix.
     with open(target, "ab", buffering=0) as file:
@@ -59,10 +60,10 @@ def record(frame: FrameType, old: str, owner: Owner | None) -> None:
 
 
 def begin_record(path: str) -> None:
-    """Have this process and its children append to `path`."""
+    """Make this process and its children append to `path`. Raise OSError if it is another kind of file."""
     if Path(path).is_file():
         with open(path, "rb") as file:
-            beginning = file.read(_ENOUGH_TO_TELL).lstrip()
+            beginning = file.read(_BYTES_TO_CHECK).lstrip()
         if beginning and not re.match(rb'\{[^\n]*"sha256":', beginning):
             raise FileExistsError(f"{path} exists and is not a usage record")
     Path(path).touch()
@@ -70,7 +71,7 @@ def begin_record(path: str) -> None:
 
 
 def read_record(path: str | os.PathLike[str], from_byte: int = 0) -> list[Use]:
-    """The distinct uses in a record. Raises ValueError, naming the line, if it is not one."""
+    """Return the distinct uses in a record. Raise ValueError, with the line number, for an invalid line."""
     uses: dict[Use, None] = {}
     for number, line in enumerate(Path(path).read_bytes()[from_byte:].splitlines(), 1):
         if not line.strip():
@@ -81,7 +82,7 @@ def read_record(path: str | os.PathLike[str], from_byte: int = 0) -> list[Use]:
             if version <= FORMAT_VERSION:
                 uses[Use(**entry)] = None
         except (ValueError, TypeError, KeyError, AttributeError):
-            raise ValueError(f"{path}:{number}: this is not an entry of a usage record") from None
+            raise ValueError(f"{path}:{number}: This line is not an entry of a usage record.") from None
         if version > FORMAT_VERSION:
-            raise ValueError(f"{path}:{number}: usage record version {version} needs a newer opscope")
+            raise ValueError(f"{path}:{number}: A usage record of version {version} needs a newer opscope.")
     return list(uses)

@@ -1,4 +1,4 @@
-"""The deprecation warning, once per call site."""
+"""Warns of each use of the old API, once per call site."""
 
 import dis
 import sys
@@ -9,7 +9,7 @@ from typing import Any
 from opscope_compat import usage
 from opscope_compat.moves import Kind, Move, Owner
 
-_PASSED_THROUGH = (
+_SKIPPED_CALLERS = (
     "opscope.uncompiled.",
     "opscope_compat.",
     "compat.autograd.",
@@ -18,45 +18,52 @@ _PASSED_THROUGH = (
     "functools.",
 )
 _NOT_USERS = ("torch.", "inspect.", "pickle.", "copy.", "pydoc.", "unittest.mock.")
-"""Modules that touch old names on someone's behalf, or touch every name."""
+"""Modules that get no warning, because they read old names for their caller, or read every name."""
+_HOW_TO_FIX = "To fix your code, run `python -m compat.migrate .`."
 
 
 class ProfilerDeprecationWarning(DeprecationWarning):
-    """Code uses a spelling that today's torch does not have."""
+    """The warning for code that uses a part of the profiler API that torch has changed or removed."""
 
 
 class OldUse:
-    """One old spelling. Calling it warns at the nearest caller outside the shim."""
+    """The warning for one old spelling. A call issues it at the nearest caller outside the shim."""
 
     def __init__(
         self, spelling: str, replacement: str | None, broken_in: str | None, advice: str = ""
     ) -> None:
         self.spelling = spelling
-        state = f"is broken from torch {broken_in}" if broken_in else "is due to be removed from torch"
-        instead = f"; use {replacement}" if replacement else ""
+        state = f"is broken from torch {broken_in} on" if broken_in else "will be removed from torch"
         sentences = [
-            f"{spelling} {state}{instead}.",
+            f"{spelling} {state}.",
+            replacement and f"Use {replacement} instead.",
             advice,
-            "To fix your code, run: python -m compat.migrate .",
+            _HOW_TO_FIX,
         ]
         self.message = " ".join(filter(None, sentences))
-        # Per call site: the filter list when it last warned, a copy of it, and the code, kept alive.
+        # For each call site: the filter list at its last use, a copy of that list, and the code object.
+        # Holding the code object keeps its id from being reused.
         self._sites: dict[tuple[int, int], tuple[Any, list[Any], CodeType]] = {}
 
     @classmethod
     def of(cls, move: Move) -> "OldUse":
-        old, new = move.old, move.new("opscope")
+        new = move.new("opscope")
         if move.kind is Kind.KEYWORD:
             successor = "opscope.profile" if move.opscope else move.callee
-            old, new = f"{move.callee}({old}=)", new and f"{successor}({new}=)"
+            spelling = f"{move.callee}({move.old}=)"
+            new = new and f"{successor}({new}=)"
         elif move.divisor > 1:
-            old, new = f".{old}()", f".{new}() // {move.divisor}"
+            spelling = f".{move.old}()"
+            new = f".{new}() // {move.divisor}"
         elif move.kind is Kind.ATTRIBUTE:
-            old, new = f".{old}", new and f".{new}"
-        return cls(old, new, move.broken_in, move.advice)
+            spelling = f".{move.old}"
+            new = new and f".{new}"
+        else:
+            spelling = move.old
+        return cls(spelling, new, move.broken_in, move.advice)
 
     def __call__(self, owner: Owner | None = None) -> None:
-        # A loop over a million events comes through here, so the repeat is kept short.
+        # A loop may call this for a million events, so a repeated use must be fast.
         frame = sys._getframe(2)
         site = self._sites.get((id(frame.f_code), frame.f_lasti))
         if site is None or site[0] is not warnings.filters or site[1] != site[0]:
@@ -72,7 +79,7 @@ class OldUse:
         if site is None:
             usage.record(frame, self.spelling, owner)
         filters = warnings.filters
-        # Python's own once-per-line forgets whenever any library touches the filters.
+        # Python would warn again after any change to the filters. We do so only if a matching filter changed.
         if (
             site is None
             or site[0] is not filters
@@ -83,21 +90,21 @@ class OldUse:
 
     def _matching(self, filters: Any, module: str) -> list[Any]:
         def matches(pattern: Any, text: str) -> bool:
-            return pattern is None or bool(
-                pattern == text if isinstance(pattern, str) else pattern.match(text)
-            )
+            if isinstance(pattern, str):
+                return pattern == text
+            return pattern is None or bool(pattern.match(text))
 
         return [
-            entry
-            for entry in filters
-            if issubclass(ProfilerDeprecationWarning, entry[2])
-            and matches(entry[1], self.message)
-            and matches(entry[3], module)
+            (action, message, category, module_pattern, line)
+            for action, message, category, module_pattern, line in filters
+            if issubclass(ProfilerDeprecationWarning, category)
+            and matches(message, self.message)
+            and matches(module_pattern, module)
         ]
 
 
 def warn_caller(message: str) -> None:
-    """A UserWarning at the nearest caller outside the shim."""
+    """Issue a UserWarning at the nearest caller outside the shim."""
     _warn_at(outside_shim(sys._getframe()), message, UserWarning)
 
 
@@ -107,13 +114,13 @@ def _warn_at(frame: FrameType, message: str, category: type[Warning]) -> None:
 
 
 def outside_shim(frame: FrameType) -> FrameType:
-    while frame.f_back is not None and _is_in(frame, _PASSED_THROUGH):
+    while frame.f_back is not None and _is_in(frame, _SKIPPED_CALLERS):
         frame = frame.f_back
     return frame
 
 
 def called_by_torch(frame: FrameType) -> bool:
-    module = frame.f_globals.get("__name__")  # torch comes through here for each event that it makes
+    module = frame.f_globals.get("__name__")  # this runs for each event that torch creates
     return isinstance(module, str) and (module.startswith("torch.") or module == "torch")
 
 
@@ -126,11 +133,11 @@ def _module_of(frame: FrameType) -> str:
 
 
 def is_star_import(frame: FrameType) -> bool:
-    """A star import touches every name, whether or not it is used."""
+    """Return whether the frame is running a star import, which reads every name, used or not."""
     return dis.opname[frame.f_code.co_code[frame.f_lasti]] in ("IMPORT_STAR", "CALL_INTRINSIC_1")
 
 
 def show_by_default() -> None:
-    """Python hides deprecation warnings outside `__main__`. Show ours, unless the user passed -W."""
+    """Show our warnings outside `__main__` too, where Python hides them, unless the user passed -W."""
     if not sys.warnoptions:
         warnings.simplefilter("default", ProfilerDeprecationWarning)

@@ -166,7 +166,8 @@ def test_experimental_options_get_torchs_collector(capsys):
             trained(experimental_config=_ExperimentalConfig(capture_overload_names=True))
         )
     assert (
-        capsys.readouterr().err.count("uses torch's own collector, since it has experimental options\n") == 1
+        capsys.readouterr().err.count("uses torch's own profiler, because it has experimental options.\n")
+        == 1
     )
 
 
@@ -183,7 +184,7 @@ print(hasattr(prof.profiler, "result"))
     write(tmp_path, {"job.py": code, "helper.py": f"def save(prof): prof.{method}('out.json')"})
     done = python("-m", "compat.run", "--fast", "job.py", cwd=tmp_path)
     assert done.stdout == f"{not wants_timeline}\n" and (tmp_path / "out.json").exists()
-    assert ("since the program has a call of export_memory_timeline" in done.stderr) == wants_timeline
+    assert ("because the program may call export_memory_timeline" in done.stderr) == wants_timeline
 
 
 def test_the_pytest_plugin(tmp_path):

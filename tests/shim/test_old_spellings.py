@@ -109,7 +109,7 @@ def test_bindings_and_microseconds(installed):
     assert 10_000 <= event.duration_us() == event.duration_ns() // 1000
     assert result.trace_start_us() <= event.start_us() == pytest.approx(time.time() * 1e6, abs=1e7)
     assert [event.name for event in torch.autograd.profiler.parse_kineto_results(result)] == ["wait"]
-    with pytest.raises(NotImplementedError, match="use events"):
+    with pytest.raises(NotImplementedError, match="Use events"):
         result.legacy_events()
     assert int(torch.autograd.DeviceType.ORT) == int(torch.autograd.DeviceType.MSNPU) == 8
 

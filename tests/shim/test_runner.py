@@ -34,9 +34,9 @@ def test_a_program_cannot_tell_the_difference(program, ending, tmp_path):
 
 
 def test_usage_errors(tmp_path):
-    assert "give a script" in python("-m", "compat.run", status=2).stderr
+    assert "Give a script" in python("-m", "compat.run", status=2).stderr
     assert (
-        "cannot write the record"
+        "Cannot write the usage record"
         in python("-m", "compat.run", "--record", tmp_path / "a/b", "x.py", status=2).stderr
     )
 

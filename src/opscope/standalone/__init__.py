@@ -1,4 +1,4 @@
-"""The pre-Kineto profiler's interface on top of the core, in maintenance. It does not record RPC."""
+"""The interface of torch's legacy profiler, built on the core. It does not record RPC, and gets only fixes."""
 
 from opscope.standalone.legacy import LegacyEvent, ProfilerGuard, RecordProfile, disable, enable, profile
 

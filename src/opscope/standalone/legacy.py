@@ -1,6 +1,8 @@
-"""Enable and disable, per-thread lists of push and pop records, and array-form traces."""
+"""The legacy profiler's functions, its lists of records for each thread, and its trace file."""
 
+from collections import defaultdict
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 from typing_extensions import Self
@@ -14,7 +16,7 @@ from opscope.utils.files import StrPath
 
 
 class profile(profiler.profile):
-    """The legacy profiler's keywords, and its trace file: a plain JSON array."""
+    """An `opscope.profile` that takes the legacy profiler's keywords. `use_cuda` times ops with CUDA events."""
 
     def __init__(
         self,
@@ -39,9 +41,11 @@ class profile(profiler.profile):
     def export_chrome_trace(
         self, path: StrPath, use_python_export: bool = False, *torchs: Any, **others: Any
     ) -> None:
+        """Write the events to `path` as a plain JSON array. The other arguments are ignored."""
         self.events().export_chrome_trace(path)
 
     def thread_events(self) -> "list[list[LegacyEvent]]":
+        """Return a list of records for each thread, in order of time."""
         return _thread_events(self.trace)
 
 
@@ -50,10 +54,17 @@ def _of_event(attribute: str, default: Any) -> Any:
 
 
 class LegacyEvent:
-    """A mark, the push or pop of a range, or an allocation, with the methods of torch's `ProfilerEvent`."""
+    """One record, with the methods of torch's `ProfilerEvent`.
+
+    Its `kind()` is "push" or "pop" for the start or end of a range, "memory_alloc", or "mark".
+    """
 
     def __init__(self, kind: str, name: str, time_ns: int, thread: int, event: Event | None = None) -> None:
-        self._kind, self._name, self.time_ns, self._thread, self.event = kind, name, time_ns, thread, event
+        self._kind = kind
+        self._name = name
+        self.time_ns = time_ns
+        self._thread = thread
+        self.event = event
 
     handle = correlation_id = _of_event("id", 0)
     fwd_thread_id = _of_event("fwd_thread", 0)
@@ -88,7 +99,7 @@ class LegacyEvent:
     def cuda_elapsed_us(self, other: "LegacyEvent") -> float:
         if self.event is None or self.event is not other.event or not self.has_cuda():
             raise ProfilerError(
-                "CUDA time is known only between the push and pop of one range, with use_cuda"
+                "CUDA time is known only between the push and the pop of one range, and needs use_cuda=True."
             )
         return self.event.device_time_total
 
@@ -100,34 +111,31 @@ class LegacyEvent:
 
 
 def _thread_events(trace: Trace) -> list[list[LegacyEvent]]:
-    timed: dict[int, list[tuple[int, int, LegacyEvent]]] = {}
+    # Each entry is (time, rank, record). At equal times, inner ranges pop first, then outer ranges push first.
+    entries: dict[int, list[tuple[int, int, LegacyEvent]]] = defaultdict(list)
     for row in range(len(trace.spans)):
         span = SpanEvent.at(trace, row)
-        records = timed.setdefault(span.thread, [])
-        end_ns = max(span.end_ns, span.start_ns + 1)  # so that a pop sorts after its push
-        # At one instant, inner ranges pop first, and then outer ranges push first.
-        records.append(
-            (span.start_ns, row, LegacyEvent("push", span.trace_name, span.start_ns, span.thread, span))
-        )
-        records.append((end_ns, -row - 1, LegacyEvent("pop", "", span.end_ns, span.thread, span)))
+        push = LegacyEvent("push", span.trace_name, span.start_ns, span.thread, span)
+        pop = LegacyEvent("pop", "", span.end_ns, span.thread, span)
+        pop_time = max(span.end_ns, span.start_ns + 1)  # so that a pop sorts after its push
+        entries[span.thread] += [(span.start_ns, row, push), (pop_time, -row - 1, pop)]
     for row in range(len(trace.allocations)):
-        made = AllocationEvent.at(trace, row)
-        record = LegacyEvent("memory_alloc", "", made.start_ns, made.thread, made)
-        timed.setdefault(made.thread, []).append((made.start_ns, len(trace.spans), record))
-    threads = [
-        [entry[2] for entry in sorted(records, key=lambda entry: entry[:2])] for records in timed.values()
-    ]
-    first = threads[0] if threads else []
-    thread = first[0].thread_id() if first else 0
-    start = LegacyEvent("mark", "__start_profile", trace.info.start_ns, thread)
-    return [[start, *first, LegacyEvent("mark", "__stop_profile", trace.info.end_ns, thread)], *threads[1:]]
+        allocation = AllocationEvent.at(trace, row)
+        record = LegacyEvent("memory_alloc", "", allocation.start_ns, allocation.thread, allocation)
+        entries[allocation.thread].append((allocation.start_ns, len(trace.spans), record))
+    threads = [[record for _, _, record in sorted(own, key=itemgetter(0, 1))] for own in entries.values()]
+    first_thread = next(iter(entries), 0)
+    start = LegacyEvent("mark", "__start_profile", trace.info.start_ns, first_thread)
+    stop = LegacyEvent("mark", "__stop_profile", trace.info.end_ns, first_thread)
+    first, *others = threads or [[]]
+    return [[start, *first, stop], *others]
 
 
 _enabled: list[profile] = []
 
 
 def enable(**options: bool) -> None:
-    """Start recording, with `profile`'s keywords."""
+    """Start recording. The options are the keywords of `profile`."""
     recording = profile(**options)
     recording.start()
     _enabled.append(recording)
@@ -136,13 +144,13 @@ def enable(**options: bool) -> None:
 def disable() -> list[list[LegacyEvent]]:
     """Stop recording, and return each thread's records in order of time."""
     if not _enabled:
-        raise ProfilerError("the legacy profiler is not enabled")
+        raise ProfilerError("The legacy profiler is not enabled. Call enable() first.")
     _enabled[0].stop()
     return _enabled.pop().thread_events()
 
 
 class ProfilerGuard:
-    """Records a `with` block, and hands each thread's records to `on_events`."""
+    """Records a `with` block, and then calls `on_events` with the result of `disable()`."""
 
     def __init__(self, on_events: Callable[[list[list[LegacyEvent]]], object], **options: bool) -> None:
         self._on_events = on_events
@@ -157,7 +165,7 @@ class ProfilerGuard:
 
 
 class RecordProfile(profile):
-    """Records a `with` block, and writes its array-form trace to `path`."""
+    """Records a `with` block, and writes its trace to `path` as a plain JSON array."""
 
     def __init__(self, path: StrPath) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""What the two old `profile` classes have in common."""
+"""The base class of `profiler.profile` and `profiler_legacy.profile`."""
 
 from typing import Any
 
@@ -102,7 +102,7 @@ class OldProfile:
     def export_stacks(self, path: StrPath, metric: str = "self_cpu_time_total") -> None:
         events = self._finished_events()
         if not self.with_stack:
-            raise AssertionError("export_stacks() needs with_stack=True")
+            raise AssertionError("export_stacks() requires with_stack=True")  # torch's text
         events.export_stacks(path, metric)
 
     def key_averages(self, group_by_input_shape: bool = False, group_by_stack_n: int = 0) -> EventList:
@@ -116,5 +116,5 @@ class OldProfile:
         return self._summable().self_cpu_time_total
 
     def _summable(self) -> EventList:
-        """Events or rows whose sums are the profile's."""
+        """Return events or rows that add up to the totals of the profile."""
         return self._finished_events()

@@ -1,4 +1,4 @@
-"""The old constructors of torch's two config classes."""
+"""Accepts the old constructor arguments of torch's two config classes."""
 
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -8,8 +8,7 @@ from opscope_compat.autograd import experimental
 from opscope_compat.keywords import OldKeywords
 from opscope_compat.warnings import OldUse
 
-_EXPERIMENTAL = "torch._C._profiler._ExperimentalConfig"
-_lost_options = OldKeywords(_EXPERIMENTAL)
+_removed_options = OldKeywords("torch._C._profiler._ExperimentalConfig")
 _OLD_ORDER = (
     "profiler_metrics",
     "profiler_measure_per_kernel",
@@ -26,25 +25,27 @@ _OLD_ORDER = (
     "adjust_timestamps",
     "trace_only",
 )
-"""The parameters up to torch 2.14."""
+"""The parameters of `_ExperimentalConfig` up to torch 2.14."""
 _warn_of_short_config = OldUse(
     "ProfilerConfig with five or six arguments",
-    "seven, ending in with_modules and _ExperimentalConfig()",
+    "seven arguments (the last two are with_modules and _ExperimentalConfig())",
     "1.12",
 )
 OPTIONS_OF: WeakKeyDictionary[Any, tuple[Any, ...]] = WeakKeyDictionary()
-"""The arguments of each ProfilerConfig, which torch's class hides and the standalone profiler needs."""
+"""The arguments of each ProfilerConfig. torch's class hides them, but the shim needs them to record."""
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 def experimental_arguments(config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
-    """Drop the parameters that this torch has dropped. Those that are left would move up, so they get names."""
+    """Drop the options that this torch has removed. Pass the others by name, since their positions changed."""
     if args and isinstance(args[0], list | tuple) and len(args) <= len(_OLD_ORDER):
-        args, kwargs = (), dict(**dict(zip(_OLD_ORDER, args, strict=False)), **kwargs)
-    return args, _lost_options.translated(kwargs, experimental.parameters())
+        kwargs = dict(**dict(zip(_OLD_ORDER, args, strict=False)), **kwargs)
+        args = ()
+    return args, _removed_options.translated(kwargs, experimental.parameters())
 
 
 def config_arguments(config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+    """Remember the arguments of a ProfilerConfig, and add the two that old callers leave out."""
     OPTIONS_OF[config] = args
     if len(args) in (5, 6) and not kwargs:
         _warn_of_short_config()

@@ -1,5 +1,6 @@
 """The old EventList: a real list of events or rows, with the old table, groups and exports."""
 
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,22 +17,19 @@ from opscope_compat.members import with_old_members
 from opscope_compat.moves import UTIL, Owner
 
 OLD_MEMORY_UNITS = ("b", "Kb", "Mb", "Gb")
-_TODAYS_TABLE_ORDER = (
-    "max_name_column_width",
-    "max_shapes_column_width",
-    "header",
-    "top_level_events_only",
-    "time_unit",
-)
-_STACK_METRICS = tuple(profiler_util.EventList().supported_export_stacks_metrics())
+_TODAYS_TABLE_ORDER = list(inspect.signature(profiler_util.EventList.table).parameters)[4:]
 
 
 def table_keywords(fourth: Any, fifth: Any, later: tuple[Any, ...]) -> dict[str, Any]:
-    """`table`'s arguments from the fourth on. They were the header and a flag, and today begin with two widths."""
+    """Return the fourth and later arguments of `table()` as keywords.
+
+    In old torch they are the header and a flag. Today they start with two column widths.
+    """
     fifth_is_width = fifth is None or (type(fifth) is int and fifth > 1)
-    if not (type(fourth) is int or later or (fourth is None and fifth_is_width)):
+    is_todays_order = type(fourth) is int or later or (fourth is None and fifth_is_width)
+    if not is_todays_order:
         return {"header": fourth, "top_level_events_only": fifth}
-    given = (fourth,) if fifth is False else (fourth, fifth, *later)
+    given = (fourth,) if fifth is False else (fourth, fifth, *later)  # False is the default of the fifth
     return dict(zip(_TODAYS_TABLE_ORDER, given, strict=False))
 
 
@@ -71,8 +69,7 @@ class EventList(profiler_util.EventList):  # type: ignore[misc]
     def __setstate__(self, state: dict[str, Any]) -> None:
         restore(self, state, EventList, lambda: vars(EventList()))
         if "_use_cuda" in state:
-            del self.__dict__["_use_cuda"]
-            self._use_device = "cuda" if state["_use_cuda"] else None
+            self._use_device = "cuda" if self.__dict__.pop("_use_cuda") else None
 
     def table(
         self,
@@ -103,7 +100,7 @@ class EventList(profiler_util.EventList):  # type: ignore[misc]
         include_python_functions: bool = False,
     ) -> "EventList":
         if not self._tree_built:
-            raise AssertionError("key_averages() needs the event tree: call _build_tree() first")
+            raise AssertionError("key_averages() needs the event tree. Call _build_tree() first.")
         grouping = EventGrouping(
             group_by_input_shapes, group_by_stack_n, group_by_overload_name, include_python_functions
         )
@@ -125,13 +122,9 @@ class EventList(profiler_util.EventList):  # type: ignore[misc]
     def export_chrome_trace(self, path: StrPath) -> None:
         write_array(self, path)
 
-    def supported_export_stacks_metrics(self) -> list[str]:
-        return list(_STACK_METRICS)
-
     def export_stacks(self, path: StrPath, metric: str) -> None:
-        if metric not in self.supported_export_stacks_metrics():
-            raise ValueError(
-                f"metric must be one of {self.supported_export_stacks_metrics()}, not {metric!r}"
-            )
+        supported = self.supported_export_stacks_metrics()
+        if metric not in supported:
+            raise ValueError(f"The metric must be one of {supported}, not {metric!r}.")
         attribute = device_neutral(metric)
         write_folded(((reversed(event.stack or []), getattr(event, attribute)) for event in self), path)

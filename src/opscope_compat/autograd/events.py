@@ -16,11 +16,14 @@ Interval = profiler_util.Interval
 
 
 class Kernel(profiler_util.Kernel):  # type: ignore[misc]
-    """The third field is a duration or, as in torch 1.8, an Interval."""
+    """A kernel of an event. The third argument is a duration or, as in torch 1.8, an Interval."""
 
     def __new__(cls, name: str, device: int, duration: Any = None, *, interval: Any = None) -> Any:
-        interval = duration if isinstance(duration, Interval) else interval
-        kernel = tuple.__new__(cls, (name, device, duration if interval is None else interval.elapsed_us()))
+        if isinstance(duration, Interval):
+            interval = duration
+        if interval is not None:
+            duration = interval.elapsed_us()
+        kernel = tuple.__new__(cls, (name, device, duration))
         kernel.__dict__["_interval"] = interval
         return kernel
 
@@ -42,16 +45,16 @@ def _is_from_before_2_4(state: dict[str, Any]) -> bool:
 
 
 def restore(instance: Any, state: dict[str, Any], own_class: type, defaults: Callable[[], Any]) -> None:
-    """Unpickle into `instance`, which the installed shim may have handed out in place of torch's class."""
+    """Unpickle `state` into `instance`. After `install()`, pickle makes our class even for torch's objects."""
     if _is_from_before_2_4(state):
         state = defaults() | state | {name.replace("cuda", "device"): value for name, value in state.items()}
     elif "_old_style" not in state and type(instance) is own_class:
-        instance.__class__ = own_class.__bases__[-1]  # pickled from today's torch.profiler
+        instance.__class__ = own_class.__bases__[-1]  # today's torch.profiler made this object
     vars(instance).update(state)
 
 
 def upgrading_setstate(own_class: Any) -> Callable[[Any, dict[str, Any]], None]:
-    """A `__setstate__` for torch's class, which is what `torch.load` makes even of an old pickle."""
+    """Return a `__setstate__` for torch's class. `torch.load` makes that class even from an old pickle."""
 
     def __setstate__(self: Any, state: dict[str, Any]) -> None:
         if _is_from_before_2_4(state) and type(self) in own_class.__bases__:
@@ -63,20 +66,21 @@ def upgrading_setstate(own_class: Any) -> Callable[[Any, dict[str, Any]], None]:
     return __setstate__
 
 
-def _or_in_todays_order(old_init: Method) -> Method:
-    """The sixth argument was a thread's number, and is now an overload's name."""
+def _accepting_todays_order(old_init: Method) -> Method:
+    """Accept today's order of arguments too. The sixth was a thread number, and is now an overload name."""
 
     @wraps(old_init)
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         if len(args) > 5 and isinstance(args[5], str):
-            args, kwargs = (), dict(**dict(zip(_TODAYS_ORDER, args, strict=False)), **kwargs)
+            kwargs = dict(**dict(zip(_TODAYS_ORDER, args, strict=False)), **kwargs)
+            args = ()
         old_init(self, *args, **kwargs)
 
     return cast(Method, __init__)
 
 
 class FunctionEvent(FormattedTimesMixin, profiler_util.FunctionEvent):  # type: ignore[misc]
-    @_or_in_todays_order
+    @_accepting_todays_order
     @with_old_keywords(f"{UTIL}.FunctionEvent")
     def __init__(
         self,
@@ -104,13 +108,13 @@ class FunctionEvent(FormattedTimesMixin, profiler_util.FunctionEvent):  # type: 
     ) -> None:
         fields = locals().copy()
         del fields["self"], fields["cuda_memory_usage"], fields["newer"]
-        # torch's own table refuses device time without a device.
+        # torch's own table raises if an event has device time but no `use_device`.
         _init_event(self, **fields | {"device_memory_usage": cuda_memory_usage, "use_device": "cuda"} | newer)
         self._old_style = True
 
     @property
     def device_time_total(self) -> Any:
-        """Kernels count whatever `use_device` says, since old code knows no such field."""
+        """The device time in microseconds. Kernels count even without `use_device`, which old code never sets."""
         if self.is_async:
             return 0
         if self.device_type != DeviceType.CPU:
@@ -130,7 +134,7 @@ class FunctionEvent(FormattedTimesMixin, profiler_util.FunctionEvent):  # type: 
     def append_kernel(
         self, name: str, device: int, duration: Any = None, end: Any = None, *, start: Any = None
     ) -> None:
-        """Takes a duration or, as in torch 1.8, a start and an end."""
+        """Add a kernel, given its duration or, as in torch 1.8, its start and end."""
         if end is not None:
             duration = Interval(duration if start is None else start, end)
         self.kernels.append(Kernel(name, device, duration))
@@ -139,30 +143,18 @@ class FunctionEvent(FormattedTimesMixin, profiler_util.FunctionEvent):  # type: 
         restore(self, state, FunctionEvent, lambda: vars(FunctionEvent(0, "", 0, 0, 0)))
 
     def __repr__(self) -> str:
-        shown = {
-            "id": self.id,
-            "name": self.name,
-            "device_type": self.device_type,
-            "node_id": self.node_id,
-            "cpu_time": self.cpu_time_str,
-            "start_us": self.time_range.start,
-            "end_us": self.time_range.end,
-            "cpu_children": [child.id for child in self.cpu_children],
-            "cuda_time": self.device_time_str,
-            "name ": self.name,
-            "thread": self.thread,
-            "input_shapes": self.input_shapes,
-            "cpu_memory_usage": self.cpu_memory_usage,
-            "cuda_memory_usage": self.device_memory_usage,
-            "is_async": self.is_async,
-            "is_remote": self.is_remote,
-            "seq_nr": self.sequence_nr,
-            "is_legacy": self.is_legacy,
-        }
-        return f"<FunctionEvent {' '.join(f'{name.strip()}={value}' for name, value in shown.items())}>"
+        return (
+            f"<FunctionEvent id={self.id} name={self.name} device_type={self.device_type} "
+            f"node_id={self.node_id} cpu_time={self.cpu_time_str} start_us={self.time_range.start} "
+            f"end_us={self.time_range.end} cpu_children={[child.id for child in self.cpu_children]} "
+            f"cuda_time={self.device_time_str} name={self.name} thread={self.thread} "
+            f"input_shapes={self.input_shapes} cpu_memory_usage={self.cpu_memory_usage} "
+            f"cuda_memory_usage={self.device_memory_usage} is_async={self.is_async} "
+            f"is_remote={self.is_remote} seq_nr={self.sequence_nr} is_legacy={self.is_legacy}>"
+        )
 
 
-# Taken now, as install() wraps them to lead back here.
+# Saved now, because install() redirects torch's constructors to the ones in this module.
 _init_event = profiler_util.FunctionEvent.__init__
 _init_row = profiler_util.FunctionEventAvg.__init__
 _TODAYS_ORDER = list(inspect.signature(_init_event).parameters)[1:]
@@ -172,7 +164,7 @@ DESCRIBING = (*averages.DESCRIBING, "node_id", "is_remote")
 
 @with_old_members(Owner.ROW)
 class FunctionEventAvg(FormattedTimesMixin, profiler_util.FunctionEventAvg):  # type: ignore[misc]
-    """A row. Its first event is made only if `cpu_parent` or `cpu_children` is read."""
+    """A row of `key_averages()`. Its first event is created only if `cpu_parent` or `cpu_children` is read."""
 
     def __init__(self) -> None:
         _init_row(self)
@@ -186,7 +178,8 @@ class FunctionEventAvg(FormattedTimesMixin, profiler_util.FunctionEventAvg):  # 
 
     def defer_first_event(self, first_event: Callable[[], Any] | None, is_top_level: bool) -> None:
         """Take `cpu_parent` and `cpu_children` from `first_event()`, when they are read."""
-        self._first_event, self._starts_top_level = first_event, is_top_level
+        self._first_event = first_event
+        self._starts_top_level = is_top_level
         self.__dict__.pop("cpu_parent", None)
         self.__dict__.pop("cpu_children", None)
 
@@ -200,7 +193,7 @@ class FunctionEventAvg(FormattedTimesMixin, profiler_util.FunctionEventAvg):  # 
 
     @property
     def is_top_level(self) -> bool:
-        """For tables, so that they need no first event."""
+        """Whether the first event has no parent. Tables read this, so that the event need not be created."""
         return self.cpu_parent is None if "cpu_parent" in vars(self) else self._starts_top_level
 
     def add(self, other: Any) -> "FunctionEventAvg":
@@ -211,9 +204,12 @@ class FunctionEventAvg(FormattedTimesMixin, profiler_util.FunctionEventAvg):  # 
             if theirs.get("_first_event") and "cpu_parent" not in theirs:
                 self.defer_first_event(theirs["_first_event"], other.is_top_level)
             else:
-                self.cpu_parent, self.cpu_children = other.cpu_parent, other.cpu_children
+                self.cpu_parent = other.cpu_parent
+                self.cpu_children = other.cpu_children
         if other.key != self.key:
-            raise AssertionError(f"cannot add {other.key!r} to the row of {self.key!r}")
+            raise AssertionError(
+                f"Cannot add {other.key!r} to the row of {self.key!r}, because the keys differ."
+            )
         for name in averages.SUMMED:
             setattr(self, name, (getattr(self, name) or 0) + (getattr(other, name) or 0))
         return self
@@ -232,4 +228,4 @@ class FunctionEventAvg(FormattedTimesMixin, profiler_util.FunctionEventAvg):  # 
 
 
 BLANK_ROW: dict[str, Any] = FunctionEventAvg().__dict__
-"""A new row's fields. Copying them is far quicker than the constructor."""
+"""The fields of a new row. Copying them is much faster than calling the constructor."""

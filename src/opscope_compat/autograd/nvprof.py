@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+from bisect import bisect_left, bisect_right
 from contextlib import closing
 from pathlib import Path
 
@@ -22,7 +23,7 @@ _LAUNCHES = """
 
 
 class EnforceUnique:
-    """Raises if it sees a key twice."""
+    """Raises RuntimeError if `see()` gets the same key twice."""
 
     def __init__(self) -> None:
         self.seen: set[tuple[object, ...]] = set()
@@ -34,27 +35,22 @@ class EnforceUnique:
 
 
 def parse_nvprof_trace(path: str | os.PathLike[str]) -> list[FunctionEvent]:
-    """The NVTX ranges with the kernels launched inside each. As in torch, the times stay nvprof's own."""
-    with closing(
-        sqlite3.connect(f"{Path(path).resolve(strict=True).as_uri()}?mode=ro", uri=True)
-    ) as database:
-        names = {
-            key: torch_internals.demangle(text)
-            for key, text in database.execute("SELECT _id_, value FROM StringTable")
-        }
+    """Return the NVTX ranges, with the kernels launched inside each. As in torch, times are in nvprof's unit."""
+    uri = Path(path).resolve(strict=True).as_uri()
+    with closing(sqlite3.connect(f"{uri}?mode=ro", uri=True)) as database:
+        strings = database.execute("SELECT _id_, value FROM StringTable")
+        names = {key: torch_internals.demangle(text) for key, text in strings}
         ranges = database.execute(_RANGES).fetchall()
         launches = database.execute(_LAUNCHES).fetchall()
-    events, first = [], 0
+    launch_times = [launch[0] for launch in launches]
+    events = []
     for marker, name, start, end in ranges:
-        events.append(event := FunctionEvent(marker, names[name], 0, start, end, node_id=0))
-        while first < len(launches) and launches[first][0] <= start:
-            first += 1
-        for at in range(first, len(launches)):
-            called, returned, kernel, duration = launches[at]
-            if called >= end:
-                break
+        event = FunctionEvent(marker, names[name], 0, start, end, node_id=0)
+        inside = slice(bisect_right(launch_times, start), bisect_left(launch_times, end))
+        for _, returned, kernel, duration in launches[inside]:
             if returned < end:
                 event.append_kernel(names.get(kernel, str(kernel)), 0, duration)
+        events.append(event)
     return events
 
 

@@ -1,4 +1,4 @@
-"""A core Trace as torch 1.12.1 would have shown it."""
+"""Shows a Trace of the core as the events and rows that torch 1.12.1 would have made."""
 
 import json
 import re
@@ -21,7 +21,7 @@ from opscope.trace.trace import Trace
 from opscope.utils.files import StrPath
 from opscope_compat.autograd.event_list import EventList
 from opscope_compat.autograd.events import BLANK_ROW, DESCRIBING, FunctionEvent, FunctionEventAvg
-from opscope_compat.autograd.raw_views import Activity, TreeNode
+from opscope_compat.autograd.raw_views import TraceActivityItem, TreeNode
 from opscope_compat.members import with_old_members
 from opscope_compat.moves import Owner
 
@@ -38,45 +38,48 @@ _NEWER_FIELDS = (
     "device_resource_id",
     "input_dtypes",
     "is_user_annotation",
+    "kwinputs",
     "overload_name",
     "structured_input_shapes",
     "structured_input_strides",
 )
-"""For code that is written for today's torch but runs under the shim."""
+"""Fields of an event that code written for today's torch may read under the shim."""
 _METADATA_FIELD = "_metadata_json" if hasattr(FunctionEvent, "metadata_json") else "metadata_json"
-"""A field at first, and later a property that warns."""
-_FORWARD_TO_BACKWARD, _HOST_TO_DEVICE = 1, 2
-_NO_FLOW = (0, 0, False)
+"""Newer torch turned the field `metadata_json` into a property that warns."""
+_FORWARD_TO_BACKWARD = 1
+_HOST_TO_DEVICE = 2
+NO_FLOW = (0, 0, False)
 Flow = tuple[int, int, bool]
-"""The number and the kind of an arrow in the trace, and whether it starts at the event."""
+"""An arrow in the trace: its id, its type, and whether it starts at the event."""
 
 
-def is_shown_frame(frame: str) -> bool:
-    return not any(path in frame and function in frame for path, function in _HIDDEN_FRAMES)
+def is_shown_frame(entry: str) -> bool:
+    return not any(path in entry and function in entry for path, function in _HIDDEN_FRAMES)
 
 
 def old_stack(stack: list[str]) -> list[str]:
-    """Outermost first, without the very outermost, and with each module call as one unnumbered frame."""
-    frames = (
-        frame for frame in stack[-2::-1] if is_shown_frame(frame) and not frame.endswith(": _call_impl")
+    """Return the frames as torch 1.12.1 did: outermost first, and one unnumbered frame for a module call."""
+    outermost_first = stack[-2::-1]  # old torch left out the outermost frame
+    shown = (
+        frame for frame in outermost_first if is_shown_frame(frame) and not frame.endswith(": _call_impl")
     )
-    return [_INSTANCE_NUMBER.sub(r"\1", frame) for frame in frames]
+    return [_INSTANCE_NUMBER.sub(r"\1", frame) for frame in shown]
 
 
 def _is_label_on_device(item: Any) -> bool:
-    """Today's torch repeats a label over its kernels, which old sums of device time would count twice."""
+    """Return whether this is a label's copy on the device. Old code would count its kernels' time twice."""
     return bool(item.is_user_annotation and item.device_type.name != "CPU")
 
 
 def _forward_link(view: Event) -> tuple[int, int]:
-    """Sequence number and forward thread, which a backward op had but not the engine's range around it."""
+    """Return the sequence number and forward thread. In old torch, the engine's own ranges had neither."""
     if view.name.startswith("autograd::engine::evaluate_function: "):
         return -1, 0
     return view.sequence_nr, view.fwd_thread
 
 
 def _in_whole_microseconds(trace: Trace) -> Trace:
-    """Rounding both ends down keeps children inside parents. Memory is attributed before the rounding."""
+    """Return the trace with all starts and ends rounded down, which keeps children inside their parents."""
     spans = trace.spans
     rounded = replace(
         trace,
@@ -84,12 +87,12 @@ def _in_whole_microseconds(trace: Trace) -> Trace:
         info=replace(trace.info, start_ns=trace.info.start_ns // 1000 * 1000),
     )
     if len(trace.allocations):
-        vars(rounded.tree)["memory"] = trace.tree.memory
+        vars(rounded.tree)["memory"] = trace.tree.memory  # only exact times show which op allocated
     return rounded
 
 
-def _flows(trace: Trace) -> dict[int, Flow]:
-    """Per row of the spans that has one."""
+def flows_of(trace: Trace) -> dict[int, Flow]:
+    """Return the flow of each span that has one, keyed by the span's row."""
     flows = {}
     is_node = trace.per_signature(signature.scope == BACKWARD_SCOPE for signature in trace.signatures)
     if is_node.any():
@@ -109,21 +112,17 @@ def _cause_id(view: Event) -> int:
     return 0 if cause is None else cause.id
 
 
-def _external_id(view: Event) -> int:
-    return (_cause_id(view) or view.id) if isinstance(view, SpanEvent) else 0
-
-
 def with_record_function_ids(trace: Trace) -> Trace:
-    """Readers of today's traces expect the member. It is 0 in torch's too, unless an execution trace is taken."""
+    """Make the export write `Record function id`, which readers of today's traces expect even when it is 0."""
     return replace(trace, spans=trace.spans.with_columns(record_id=trace.spans.record_id))
 
 
 class OldView:
-    """Makes an object per event only when `events` is read."""
+    """The old results of one recording. It creates event objects only when `events` is read."""
 
     def __init__(self, trace: Trace) -> None:
         self.exact = trace
-        self._by_view: dict[Event, FunctionEvent] = {}
+        self._event_of_view: dict[Event, FunctionEvent] = {}
         self._summed: dict[tuple[Any, ...], list[dict[str, Any]]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -141,19 +140,19 @@ class OldView:
 
     @cached_property
     def flows(self) -> dict[int, Flow]:
-        return _flows(self.exact)
+        return flows_of(self.exact)
 
     @cached_property
     def events(self) -> EventList:
         stack_of = cache(lambda frame: old_stack(self.trace.stack(frame)))
-        made = self._by_view
+        created = self._event_of_view
         for view in Events(self.trace):
             if self.trace.info.device and _is_label_on_device(view):
                 continue
             start, end = view.time_range
             sequence_nr, fwd_thread = _forward_link(view)
             is_span = isinstance(view, SpanEvent)
-            event = made[view] = FunctionEvent(
+            event = created[view] = FunctionEvent(
                 view.id,
                 view.name,
                 view.thread,
@@ -181,45 +180,43 @@ class OldView:
                 event.is_user_annotation = False
             for kernel in view.kernels if self.trace.info.device else ():
                 event.append_kernel(kernel.name, kernel.device, int(kernel.duration))
-        for view, event in made.items():
-            if view.cpu_parent in made:
-                event.cpu_parent = made[view.cpu_parent]
+        for view, event in created.items():
+            if view.cpu_parent in created:
+                event.cpu_parent = created[view.cpu_parent]
                 event.cpu_parent.cpu_children.append(event)
-        events = self._list(made.values())
+        events = self._list(created.values())
         events._tree_built = True  # noqa: SLF001
         return events
 
     def _add_newer_fields(self, event: FunctionEvent, view: Event) -> None:
         for name in _NEWER_FIELDS:
             setattr(event, name, getattr(view, name))
-        event.kwinputs = view.kwinputs
         event.__dict__[_METADATA_FIELD] = ""
         event.linked_correlation_id = _cause_id(view) if self.exact.info.device else 0
         event.external_id = event.linked_correlation_id or event.id
-        event.flow_id, event.flow_type, event.flow_start = self.flows.get(view.row, _NO_FLOW)
+        event.flow_id, event.flow_type, event.flow_start = self.flows.get(view.row, NO_FLOW)
 
     def _event_at(self, span: int) -> FunctionEvent:
-        self.events  # noqa: B018
-        return self._by_view[SpanEvent.at(self.trace, span)]
+        self.events  # noqa: B018  (creates the events)
+        return self._event_of_view[SpanEvent.at(self.trace, span)]
 
     def key_averages(self, by_shape: bool, stack_depth: int, by_overload: bool) -> EventList:
-        """New rows at each call, since callers edit them, from sums that are made once."""
+        """Return new rows at each call, because callers edit them. The sums are computed only once."""
         options = (bool(by_shape), stack_depth, bool(by_overload))
         if options not in self._summed:
             self._summed[options] = self._sum(*options)
         rows = []
         for fields in self._summed[options]:
             row = object.__new__(FunctionEventAvg)
-            row.__dict__ = own = fields.copy()
-            own["stack"] = own["stack"].copy()
+            row.__dict__ = fields | {"stack": fields["stack"].copy()}
             if by_shape:
-                own["input_shapes"] = list(map(list, own["input_shapes"]))
+                row.input_shapes = [list(shape) for shape in row.input_shapes]
             rows.append(row)
         return self._list(rows)
 
     def _sum(self, by_shape: bool, stack_depth: int, by_overload: bool) -> list[dict[str, Any]]:
-        part = (lambda stack: old_stack(stack)[:stack_depth]) if stack_depth > 0 else None
-        averages = key_averages(self.trace, Grouping(by_shape, by_overload, part, labels_apart=False))
+        stack_part = (lambda stack: old_stack(stack)[:stack_depth]) if stack_depth > 0 else None
+        averages = key_averages(self.trace, Grouping(by_shape, by_overload, stack_part, labels_apart=False))
         return [self._row_of(average).__dict__ for average in averages if not _is_label_on_device(average)]
 
     def _row_of(self, average: Average) -> FunctionEventAvg:
@@ -232,21 +229,22 @@ class OldView:
         return row
 
     def python_rows(self) -> list[FunctionEventAvg]:
-        """A row for each Python function. They are no parents of ops, so the ops' rows stay as they are."""
+        """Return a row for each Python function. Their time is not taken off the rows of ops and labels."""
         rows: dict[str, FunctionEventAvg] = defaultdict(FunctionEventAvg)
         for call in Events(self.exact, [EventKind.PYTHON_CALL]):
             row = rows[call.key].add(call)
-            row.input_shapes, row.stack = "", []
+            row.input_shapes = ""
+            row.stack = []
         return list(rows.values())
 
     def save_as_today(self, path: StrPath, metadata: dict[str, str]) -> None:
-        """Times from a base, and compressed if the name says so. Each value of `metadata` is JSON text."""
+        """Write today's form of the trace, with gzip for a `.gz` name. Each value of `metadata` is JSON text."""
         values = {name: json.loads(text) for name, text in metadata.items()}
         trace = self.exact.with_info(metadata=self.exact.info.metadata | values)
         write_chrome_trace(with_record_function_ids(trace), path)
 
     def save(self, path: StrPath) -> None:
-        """Plain JSON whatever the name, as old Kinetos wrote. They wrote nothing to a missing folder."""
+        """Write the old form of the trace, which is plain JSON whatever the name. Create a missing folder."""
         Path(path).parent.mkdir(parents=True, exist_ok=True)
 
         def call_stack(frame: int) -> str:
@@ -266,9 +264,9 @@ def _reading(attribute: str) -> Any:
 
 @with_old_members(Owner.KINETO_EVENT)
 class KinetoEvent:
-    """The methods of torch's `_KinetoEvent`, over one of our events."""
+    """Imitates torch's `_KinetoEvent`, for one event of the core."""
 
-    def __init__(self, view: Event, flow: Flow = _NO_FLOW) -> None:
+    def __init__(self, view: Event, flow: Flow = NO_FLOW) -> None:
         self._view = view
         self._flow = flow
 
@@ -291,7 +289,7 @@ class KinetoEvent:
     activity_type = _reading("activity_type")
     is_python_function = _reading("is_python_function")
     kwinputs = _reading("kwinputs")
-    # What torch has for an event without these.
+    # The core does not record these, so they return torch's defaults.
     extra_meta = typed_metadata = _always(dict)
     metadata_json = _always(str)
     is_hidden_event = _always(bool)
@@ -301,7 +299,7 @@ class KinetoEvent:
         return self._view.id if isinstance(self._view, SpanEvent) else 0
 
     def external_id(self) -> int:
-        return _external_id(self._view)
+        return self.linked_correlation_id() or self.correlation_id()
 
     def flow_id(self) -> int:
         return self._flow[0]
@@ -340,7 +338,7 @@ class KinetoEvent:
 
 @with_old_members(Owner.KINETO_RESULT)
 class ProfilerResult:
-    """The methods of torch's `_ProfilerResult`: what `prof.kineto_results` is."""
+    """Imitates torch's `_ProfilerResult`. `prof.kineto_results` is an object of this class."""
 
     def __init__(self, view: OldView) -> None:
         self.view = view
@@ -355,18 +353,18 @@ class ProfilerResult:
     def events(self) -> list[KinetoEvent]:
         flows = self.view.flows
         return [
-            KinetoEvent(view, flows.get(view.row, _NO_FLOW) if isinstance(view, SpanEvent) else _NO_FLOW)
+            KinetoEvent(view, flows.get(view.row, NO_FLOW) if isinstance(view, SpanEvent) else NO_FLOW)
             for view in self._views()
         ]
 
     def experimental_event_tree(self) -> list[TreeNode]:
         return [TreeNode(view) for view in self._views() if view.parent is None]
 
-    def trace_activities(self) -> list[Activity]:
-        activities: list[Activity] = []
-        by_id: dict[int, Activity] = {}
+    def trace_activities(self) -> list[TraceActivityItem]:
+        activities: list[TraceActivityItem] = []
+        by_id: dict[int, TraceActivityItem] = {}
         for event in self.events():
-            activities.append(Activity(event, by_id.get(event.linked_correlation_id())))
+            activities.append(TraceActivityItem(event, by_id.get(event.linked_correlation_id())))
             if event.correlation_id():
                 by_id[event.correlation_id()] = activities[-1]
         return activities

@@ -1,4 +1,4 @@
-"""`torch.autograd.profiler` as it was, recording on the opscope core."""
+"""`torch.autograd.profiler` as it was in torch 1.12.1. It records with opscope's core."""
 
 import inspect
 import time
@@ -15,7 +15,7 @@ from opscope.config import as_activities
 from opscope.utils.files import StrPath
 from opscope.utils.interrupts import completed, if_exit_is_lost
 from opscope_compat import moves, torch_internals
-from opscope_compat.autograd import as_torch, borrowed, experimental, forwarding, nvprof
+from opscope_compat.autograd import as_torch, experimental, forwarding, nvprof
 from opscope_compat.autograd.base import OldProfile
 from opscope_compat.autograd.configs import OPTIONS_OF, ExperimentalConfig, ProfilerConfig
 from opscope_compat.autograd.old_view import OldView, ProfilerResult
@@ -44,13 +44,11 @@ _ExperimentalConfig = ExperimentalConfig
 globals().update(torch_internals.BINDINGS)
 
 _warn_of_profile = OldUse.of(moves.NAMES[f"{moves.PROFILER}.profile"])
-
-
 _latest: "list[_weakref.ref[Session]]" = []
 
 
 def disabling_profiler(torchs_own: Any) -> Any:
-    """torch's `_disable_profiler()` ends a native recording, but has no result of it to return."""
+    """Wrap torch's `_disable_profiler()`, which stops the native recorder but returns None for it."""
 
     def _disable_profiler() -> Any:
         session = _latest[0]() if _latest else None
@@ -63,18 +61,20 @@ def disabling_profiler(torchs_own: Any) -> Any:
     return _disable_profiler
 
 
-@deprecated("Use opscope.profile. To fix your code, run: python -m compat.migrate .", category=None)
+@deprecated("Use opscope.profile. To fix your code, run `python -m compat.migrate .`.", category=None)
 @as_torch.with_guarded_block
 @as_torch.with_torchs_methods
 class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
+    """The autograd profiler, with the keywords and results of torch 1.12.1."""
+
     acts_as_torch = False
-    """Whether its options need torch's own collector and results, so that all its methods are torch's."""
-    # Mangled, as a subclass may have a `_session` of its own.
+    """True if the options need torch's own profiler. Every method then runs torch's code."""
+    # These names are mangled, because a user's subclass may have its own `_session` or `_events`.
     __session: "Session | None" = None
     __cancel_watch: Any = None
     __events: Any = None
     __unread: OldView | None = None
-    """The recording, until someone asks for `function_events` or replaces them."""
+    """The recording, until `function_events` is read or assigned."""
     _unfinished_text = "<unfinished torch.autograd.profile>"
 
     @with_old_keywords(f"{moves.PROFILER}.profile", otherwise=_warn_of_profile)
@@ -95,10 +95,12 @@ class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
         **newer: Any,
     ) -> None:
         for name, value in _todays_defaults().items():
-            self.__dict__.setdefault(name, value)  # a subclass may have its own of that name
+            self.__dict__.setdefault(name, value)  # a subclass may have set this name already
         if _needs_torch(use_device, experimental_config, newer):
             self.acts_as_torch = True
-            as_torch.TORCHS["__init__"](
+            if with_stack:
+                experimental_config = experimental.keeping_stacks(experimental_config)
+            as_torch.TORCH_MEMBERS["__init__"](
                 self,
                 enabled,
                 use_device="cuda" if use_cuda else use_device,
@@ -108,9 +110,7 @@ class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
                 with_stack=with_stack,
                 use_kineto=use_kineto,
                 use_cpu=use_cpu,
-                experimental_config=(
-                    experimental.keeping_stacks(experimental_config) if with_stack else experimental_config
-                ),
+                experimental_config=experimental_config,
                 **newer,
             )
             self.with_modules = with_modules
@@ -122,32 +122,36 @@ class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
         )
         self.use_cpu = use_cpu
         self.experimental_config = experimental_config or torch_internals.ExperimentalConfig()
-        activity, state = torch_internals.BINDINGS["ProfilerActivity"], torch_internals.ProfilerState
+        activity = torch_internals.BINDINGS["ProfilerActivity"]
         self.kineto_activities = {activity.CPU} if use_cpu else set()
+        self.profiler_kind = torch_internals.ProfilerState.KINETO
         if self.use_device and use_kineto:
             self.kineto_activities.add(activity.CUDA)
-        self.profiler_kind = state.KINETO_GPU_FALLBACK if self.use_device and not use_kineto else state.KINETO
+        elif self.use_device:
+            self.profiler_kind = torch_internals.ProfilerState.KINETO_GPU_FALLBACK
         if enabled and not self.kineto_activities:
             raise AssertionError(
-                "there is nothing to profile: use_cpu=False needs a GPU, use_cuda and use_kineto"
+                "There is nothing to profile. use_cpu=False needs a GPU, use_cuda and use_kineto."
             )
 
     @property
     def _function_events(self) -> Any:
-        """What torch's own methods read and write."""
+        """The events, created at the first read. torch's own methods use this name."""
         if self.__unread is not None:
-            self.__events, self.__unread = self.__unread.events, None
-            self.__note("number_of_events", len(self.__events))
+            self.__events = self.__unread.events
+            self.__unread = None
+            self.__set_statistic("number_of_events", len(self.__events))
         return self.__events
 
     @_function_events.setter
     def _function_events(self, events: Any) -> None:
-        self.__events, self.__unread = events, None
+        self.__events = events
+        self.__unread = None
 
     @property
     def function_events(self) -> Any:
-        if self.acts_as_torch and "function_events" in as_torch.TORCHS:
-            return as_torch.TORCHS["function_events"].fget(self)
+        if self.acts_as_torch and "function_events" in as_torch.TORCH_MEMBERS:
+            return as_torch.TORCH_MEMBERS["function_events"].fget(self)
         return self._function_events
 
     @function_events.setter
@@ -155,17 +159,15 @@ class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
         self._function_events = events
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy never shares a recording that is under way."""
+        """Leave out the running session, so that a copy never shares it."""
         state = vars(self) | {"_profile__session": None, "_profile__cancel_watch": None}
         if (config := state.get("experimental_config")) is not None:
-            state["experimental_config"] = (
-                config.__getstate__()
-            )  # torch 2.4 cannot unpickle the config itself
+            state["experimental_config"] = config.__getstate__()  # torch 2.4 cannot unpickle a config
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         is_torchs = "_profile__events" not in state and "acts_as_torch" not in state
-        if is_torchs and type(self) is profile:  # the installed shim stood in for torch's class
+        if is_torchs and type(self) is profile:  # torch's own class wrote this pickle
             self.__class__ = _TorchProfile
         elif not is_torchs:
             state = _todays_defaults() | state
@@ -178,26 +180,24 @@ class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
             self.__renew_trace_id()
         return OldProfile.config(self)
 
-    def __note(self, statistic: str, value: float) -> None:
+    def __set_statistic(self, statistic: str, value: float) -> None:
         if hasattr(self._stats, statistic):  # an old subclass may have a `_stats` of its own
             setattr(self._stats, statistic, value)
 
     def __renew_trace_id(self) -> None:
-        if hasattr(self, "create_trace_id"):
+        if hasattr(self, "create_trace_id"):  # older torch has no trace ids
             self.trace_id = self.create_trace_id()
 
     def __core_config(self) -> opscope.ProfilerConfig:
-        """From `config()`, which a subclass may override. torch's own class of config hides its values."""
-        config = self.config()
-        given = OPTIONS_OF.get(config, ())[:5]
+        """Translate `config()`, which a subclass may override. If its values are hidden, use our fields."""
+        given = OPTIONS_OF.get(self.config(), ())[:5]
         own = (self.profiler_kind, self.record_shapes, self.profile_memory, self.with_stack, self.with_flops)
         kind, record_shapes, profile_memory, with_stack, with_flops = given if len(given) == 5 else own
-        with_events = kind == torch_internals.ProfilerState.KINETO_GPU_FALLBACK
+        with_cuda_events = kind == torch_internals.ProfilerState.KINETO_GPU_FALLBACK
+        activities = {*self.kineto_activities, "cuda"} if with_cuda_events else self.kineto_activities
         return opscope.ProfilerConfig(
-            activities=frozenset(
-                {*self.kineto_activities, "cuda"} if with_events else self.kineto_activities
-            ),
-            state=opscope.ProfilerState.CUDA_EVENTS if with_events else opscope.ProfilerState.TRACE,
+            activities=frozenset(activities),
+            state=opscope.ProfilerState.CUDA_EVENTS if with_cuda_events else opscope.ProfilerState.TRACE,
             record_shapes=record_shapes,
             profile_memory=profile_memory,
             with_stack=with_stack,
@@ -206,7 +206,7 @@ class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
         )
 
     def __new_session(self) -> "Session":
-        # Not at the top: this module loads during `import torch`, which the core itself may have begun.
+        # Imported late: this module loads during `import torch`, which the core itself may have started.
         from opscope.recording.session import Session
 
         self.__renew_trace_id()
@@ -264,7 +264,7 @@ class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
         self.__session = self.__cancel_watch = None
         trace = session.stop()
         self.profiling_end_time_ns = time.perf_counter_ns()
-        self.__note("profiling_window_duration_sec", (trace.info.end_ns - trace.info.start_ns) / 1e9)
+        self.__set_statistic("profiling_window_duration_sec", (trace.info.end_ns - trace.info.start_ns) / 1e9)
         if trace_id := getattr(self, "trace_id", ""):
             trace = trace.with_info(metadata=trace.info.metadata | {"trace_id": trace_id})
         self.__unread = OldView(trace)
@@ -277,7 +277,7 @@ class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
     def _parse_kineto_results(self, result: Any, timeout_s: float | None = None) -> list[FunctionEvent]:
         if timeout_s is None:
             return _parse_kineto_results(result)
-        events: list[FunctionEvent] = as_torch.TORCHS["_parse_kineto_results"](self, result, timeout_s)
+        events: list[FunctionEvent] = as_torch.TORCH_MEMBERS["_parse_kineto_results"](self, result, timeout_s)
         return events
 
     def export_chrome_trace(
@@ -289,15 +289,16 @@ class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
         graph_lanes: str = "none",
         default_stream: int = 7,
     ) -> None:
-        """Today's options give today's form of the file. As in torch, `metadata` alone changes nothing."""
-        about_graphs = bool(cuda_graph_annotations) or graph_lanes != "none"
-        if about_graphs and self.use_device:
+        """Write a Chrome trace in the old form, or in today's form if an option other than `metadata` is set."""
+        wants_graphs = bool(cuda_graph_annotations) or graph_lanes != "none"
+        if wants_graphs and self.use_device:
             warn_caller(
-                "CUDA graphs are annotated only by torch's own class: make the profile with use_device="
+                "The shim does not annotate CUDA graphs in the trace. "
+                "To record with torch's own profiler, which does, pass acc_events=True to profile()."
             )
         if self.kineto_results is None:
             self._finished_events().export_chrome_trace(path)
-        elif use_python_export or about_graphs:
+        elif use_python_export or wants_graphs:
             self.kineto_results.view.save_as_today(path, metadata or {})
         else:
             self.kineto_results.save(path)
@@ -309,12 +310,12 @@ class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
         group_by_overload_name: bool = False,
         include_python_functions: bool = False,
     ) -> EventList:
-        """From the columns, unless the caller has had the events, or has changed how they are summed."""
+        """Return the rows. They come from the core's columns, unless the caller may have changed the events."""
         if self.__unread is not None and not _is_summing_customized(type(self)):
             rows = self.__unread.key_averages(group_by_input_shape, group_by_stack_n, group_by_overload_name)
         elif group_by_overload_name:
             rows = self._finished_events().key_averages(group_by_input_shape, group_by_stack_n, True)
-        else:  # an old subclass of the list takes only two
+        else:  # an old subclass of EventList takes only two arguments
             rows = self._finished_events().key_averages(group_by_input_shape, group_by_stack_n)
         if include_python_functions and self.kineto_results is not None:
             rows += self.kineto_results.view.python_rows()
@@ -327,16 +328,16 @@ class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]
 
 
 def _todays_defaults() -> dict[str, Any]:
-    """The fields of a profile of torch's, but for those that are properties of ours."""
+    """Return the fields of a new profile of torch's, except those that are properties in our class."""
     theirs = object.__new__(_TorchProfile)
-    as_torch.TORCHS["__init__"](theirs)
+    as_torch.TORCH_MEMBERS["__init__"](theirs)
     properties = ("use_cuda", "function_events", "_function_events")
     return {name: value for name, value in vars(theirs).items() if name not in properties}
 
 
 def _needs_torch(use_device: str | None, experimental_config: Any, newer: dict[str, Any]) -> bool:
-    """An unknown keyword does too, so that torch refuses it."""
-    parameters = inspect.signature(as_torch.TORCHS["__init__"]).parameters if newer else {}
+    """Return whether the options need torch's own profiler. An unknown keyword does, so that torch rejects it."""
+    parameters = inspect.signature(as_torch.TORCH_MEMBERS["__init__"]).parameters if newer else {}
     return (
         use_device not in (None, "cuda")
         or any(name not in parameters or value != parameters[name].default for name, value in newer.items())
@@ -356,11 +357,11 @@ def _is_summing_customized(profile_class: Any) -> bool:
 
 
 def _parse_kineto_results(result: Any) -> list[FunctionEvent]:
-    """Events with no tree yet, from our result or from what `_disable_profiler()` returns."""
+    """Return events without parents or children, from our result or from that of `_disable_profiler()`."""
     if isinstance(result, ProfilerResult):
         trace = result.view.exact
     else:
-        from opscope.activity_profilers.kineto.reader import KinetoReader  # late, as Session is
+        from opscope.activity_profilers.kineto.reader import KinetoReader  # late, like Session
 
         everything = opscope.ProfilerConfig(
             activities=frozenset(["cpu", "cuda"]), with_flops=True, profile_memory=True, with_stack=True
@@ -369,39 +370,42 @@ def _parse_kineto_results(result: Any) -> list[FunctionEvent]:
         trace = reader.read(result, time.time_ns()).with_info(device="cuda")
     events = list(OldView(trace).events)
     for event in events:
-        event.cpu_parent, event.cpu_children = None, []
+        event.cpu_parent = None
+        event.cpu_children = []
     return events
 
 
-_OWN = {
+_REIMPLEMENTED = {
     "parse_kineto_results": _parse_kineto_results,
     "load_nvprof": nvprof.load_nvprof,
     "parse_nvprof_trace": nvprof.parse_nvprof_trace,
     "EnforceUnique": nvprof.EnforceUnique,
 }
-_REMOVED = {
-    name: move for name, move in forwarding.removed_names(moves.PROFILER).items() if name != "profile"
-}
+_REMOVED = forwarding.removed_names(moves.PROFILER)
+del _REMOVED["profile"]
 
 
 def removed_name(name: str) -> Any:
-    """What a name that torch has dropped from this module stands for."""
-    return _OWN.get(name) or forwarding.resolve(forwarding.in_shim(str(_REMOVED[name].torch)))
+    """Return the object for a name that torch has removed from this module."""
+    if name in _REIMPLEMENTED:
+        return _REIMPLEMENTED[name]
+    successor = str(_REMOVED[name].torch)
+    if successor.rpartition(".")[0] in moves.OLD_MODULES:  # only our copies of these behave as they did
+        successor = successor.replace("torch", "opscope_compat", 1)
+    return forwarding.resolve(successor)
 
 
 if TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any: ...
 else:
-    _rest = forwarding.rest_of(moves.PROFILER, _torch_module)
-    __getattr__ = forwarding.forwarder(__name__, _REMOVED, removed_name, _rest)
+    _todays_names = forwarding.todays_names(moves.PROFILER, _torch_module)
+    __getattr__ = forwarding.module_getattr(moves.PROFILER, _todays_names, _REMOVED, removed_name)
 
 __all__ = ["MEMORY_EVENT_NAME", "EventList", "FunctionEvent", "MemRecordsAcc", "ProfilerConfig"]
 __all__ += ["emit_itt", "emit_nvtx", "profile", "record_function", "torch"]
 __all__ += [name for name in (*torch_internals.BINDINGS, *_REMOVED) if not name.startswith("_")]
-__all__ += [
-    name for name in (*_torch_module.__all__, *borrowed.star_exports(moves.PROFILER)) if name not in __all__
-]
+__all__ = list(dict.fromkeys([*__all__, *_torch_module.__all__, *forwarding.star_exports(moves.PROFILER)]))
 
 
 def __dir__() -> list[str]:

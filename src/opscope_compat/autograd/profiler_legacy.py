@@ -1,7 +1,7 @@
-"""`torch.autograd.profiler_legacy` as it was.
+"""`torch.autograd.profiler_legacy` as it was in torch 1.12.1.
 
-It records with torch's legacy profiler while that exists, since nothing else records RPC, and
-with `opscope.standalone` once it is gone.
+It records with torch's legacy profiler, because nothing else records RPC. If torch has deleted
+that profiler, it records with `opscope.standalone`.
 """
 
 from collections.abc import Iterable, Sequence
@@ -12,7 +12,7 @@ from torch.autograd import DeviceType
 from typing_extensions import deprecated
 
 from opscope_compat import moves, torch_internals
-from opscope_compat.autograd import borrowed, forwarding
+from opscope_compat.autograd import forwarding
 from opscope_compat.autograd.base import OldProfile
 from opscope_compat.autograd.configs import OPTIONS_OF, ProfilerConfig
 from opscope_compat.autograd.profiler_util import (
@@ -26,18 +26,18 @@ from opscope_compat.autograd.profiler_util import (
 from opscope_compat.warnings import OldUse
 
 __all__ = ["MEMORY_EVENT_NAME", "DeviceType", "EventList", "FunctionEvent", "ProfilerConfig", "ProfilerState"]
-__all__ += ["profile", "torch"]
-__all__ += borrowed.star_exports(moves.LEGACY)
+__all__ += ["profile", "torch", *forwarding.star_exports(moves.LEGACY)]
 
 if not TYPE_CHECKING:
-    __getattr__ = forwarding.rest_of(moves.LEGACY, torch_internals.legacy_module())
+    _todays_names = forwarding.todays_names(moves.LEGACY, torch_internals.legacy_module())
+    __getattr__ = forwarding.module_getattr(moves.LEGACY, _todays_names)
 
 ProfilerState = torch_internals.ProfilerState
 _warn_of_profile = OldUse.of(moves.NAMES[f"{moves.LEGACY}.profile"])
 
 
 def _standalone() -> Any:
-    """Imported late: this module loads during `import torch`, which the core itself may have begun."""
+    """Return `opscope.standalone`. It is imported late, because the core may be importing torch just now."""
     from opscope import standalone
 
     return standalone
@@ -45,7 +45,9 @@ def _standalone() -> Any:
 
 def _enable_standalone(config: Any) -> None:
     if config not in OPTIONS_OF:
-        raise TypeError("torch has no legacy profiler: make the config with opscope_compat's ProfilerConfig")
+        raise TypeError(
+            "This torch has no legacy profiler. Use the ProfilerConfig of opscope_compat instead."
+        )
     state, shapes, memory, stack, flops = OPTIONS_OF[config][:5]
     use_cuda = state == ProfilerState.CUDA
     _standalone().enable(
@@ -59,7 +61,7 @@ class _IsLegacyEvent(type):
 
 
 class _ProfilerEvent(metaclass=_IsLegacyEvent):
-    """Stands for the standalone profiler's class of events, in annotations and `isinstance`."""
+    """Replaces torch's `ProfilerEvent` in annotations, and accepts a `LegacyEvent` in `isinstance`."""
 
 
 STAND_INS: dict[str, Any] = {
@@ -77,6 +79,8 @@ _torch_profile: Any = getattr(torch_internals.legacy_module(), "profile", object
 
 @deprecated("Use opscope.standalone.profile, unless you profile RPC.", category=None)
 class profile(OldProfile, _torch_profile):  # type: ignore[misc]
+    """The legacy profiler, with the keywords and results of torch 1.12.1."""
+
     _unfinished_text = "<unfinished profiler_legacy.profile>"
 
     def __init__(
@@ -97,9 +101,7 @@ class profile(OldProfile, _torch_profile):  # type: ignore[misc]
         self.profiler_kind = ProfilerState.CUDA if self.use_device else ProfilerState.CPU
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if (
-            "use_device" not in state and type(self) is profile
-        ):  # the installed shim stood in for torch's class
+        if "use_device" not in state and type(self) is profile:  # torch's own class wrote this pickle
             self.__class__ = _torch_profile
         self.__dict__.update(state)
 
@@ -120,7 +122,7 @@ class profile(OldProfile, _torch_profile):  # type: ignore[misc]
 
 
 def _parse_legacy_records(thread_records: Sequence[Sequence[Any]]) -> list[FunctionEvent]:
-    """Pair each thread's push and pop records into events."""
+    """Return an event for each pair of a push record and a pop record, in order of time."""
     origin = next(
         record for records in thread_records for record in records if record.name() == "__start_profile"
     )
@@ -129,33 +131,38 @@ def _parse_legacy_records(thread_records: Sequence[Sequence[Any]]) -> list[Funct
 
 
 def _events_of_thread(records: Iterable[Any], origin: Any) -> Iterable[FunctionEvent]:
-    allocated = (0, 0)  # net bytes so far, on the host and on the device
-    pushed: dict[tuple[int, int], tuple[Any, tuple[int, int]]] = {}
+    host_bytes = device_bytes = 0  # allocated minus freed, so far
+    open_ranges: dict[tuple[int, int], tuple[Any, int, int]] = {}
     just_pushed = None
     for record in records:
-        kind, key = record.kind(), (record.handle(), record.node_id())
+        kind = record.kind()
+        key = (record.handle(), record.node_id())
         if kind == "push":
             # An op that redispatches to itself is pushed twice in a row, and counts once.
-            if not _filter_name(record.name()) and just_pushed != (record.name(), key[1]):
-                pushed[key] = record, allocated
-                just_pushed = (record.name(), key[1])
+            op = (record.name(), record.node_id())
+            if not _filter_name(record.name()) and op != just_pushed:
+                open_ranges[key] = (record, host_bytes, device_bytes)
+                just_pushed = op
             continue
-        if kind == "pop" and key not in pushed:
+        if kind == "pop" and key not in open_ranges:
             continue
         just_pushed = None
         if kind == "pop":
-            push, before = pushed.pop(key)
-            yield _event(push, record, origin, allocated[0] - before[0], allocated[1] - before[1])
+            push, host_before, device_before = open_ranges.pop(key)
+            yield _event(push, record, origin, host_bytes - host_before, device_bytes - device_before)
         elif kind == "memory_alloc":
-            host, device = record.cpu_memory_usage(), record.cuda_memory_usage()
-            allocated = (allocated[0] + host, allocated[1] + device)
-            if not pushed:
-                sizes = {"cpu_memory_usage": host, "device_memory_usage": device}
+            host_bytes += record.cpu_memory_usage()
+            device_bytes += record.cuda_memory_usage()
+            if not open_ranges:
+                sizes = {
+                    "cpu_memory_usage": record.cpu_memory_usage(),
+                    "device_memory_usage": record.cuda_memory_usage(),
+                }
                 yield FunctionEvent(0, MEMORY_EVENT_NAME, 0, 0, 0, stack=[], is_legacy=True, **sizes)
 
 
 def _was_shown(frame: str) -> bool:
-    """Today's torch puts one more frame into each module call, which would shift `group_by_stack_n`."""
+    """Return whether old torch showed the frame. Today's extra one in a module call would shift the groups."""
     return _filter_stack_entry(frame) and not frame.endswith(": _wrapped_call_impl")
 
 

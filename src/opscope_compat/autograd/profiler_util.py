@@ -1,4 +1,4 @@
-"""`torch.autograd.profiler_util` as it was."""
+"""`torch.autograd.profiler_util` as it was in torch 1.12.1."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from torch.autograd.profiler_util import StringTable
 from opscope import units
 from opscope.trace.records import MEMORY_NAME, Signature
 from opscope_compat import moves, torch_internals
-from opscope_compat.autograd import borrowed, forwarding
+from opscope_compat.autograd import forwarding
 from opscope_compat.autograd.event_list import OLD_MEMORY_UNITS, EventList, build_table
 from opscope_compat.autograd.events import (
     FormattedTimesMixin,
@@ -25,12 +25,10 @@ from opscope_compat.autograd.old_view import is_shown_frame
 
 __all__ = ["MEMORY_EVENT_NAME", "DeviceType", "EventList", "FormattedTimesMixin", "FunctionEvent"]
 __all__ += ["FunctionEventAvg", "Interval", "Kernel", "MemRecordsAcc", "StringTable", "torch"]
-__all__ += [
-    name for name in (*_torch_module.__all__, *borrowed.star_exports(moves.UTIL)) if name not in __all__
-]
+__all__ = list(dict.fromkeys([*__all__, *_torch_module.__all__, *forwarding.star_exports(moves.UTIL)]))
 
 if not TYPE_CHECKING:
-    __getattr__ = forwarding.rest_of(moves.UTIL, _torch_module)
+    __getattr__ = forwarding.module_getattr(moves.UTIL, forwarding.todays_names(moves.UTIL, _torch_module))
 
 MEMORY_EVENT_NAME = MEMORY_NAME
 _UNRECORDED = frozenset(
@@ -38,16 +36,13 @@ _UNRECORDED = frozenset(
     | {f"profiler::_record_function_{end}" for end in ("enter", "enter_new", "exit")}
 )
 _NANOSECONDS_FROM = 10**17
-"""Since the epoch, this is 1973 in nanoseconds and the year 5138 in microseconds."""
+"""A larger timestamp must be in nanoseconds. In microseconds, it would be after the year 5138."""
 _build_table = build_table
+_filter_stack_entry = is_shown_frame
 
 
 def _attr_formatter(name: str) -> Any:
     return units.time_text(name)
-
-
-def _filter_stack_entry(entry: str) -> bool:
-    return is_shown_frame(entry)
 
 
 def _filter_name(name: str) -> bool:
@@ -72,17 +67,19 @@ def _format_memory(nbytes: int) -> str:
 
 
 class MemRecordsAcc(_torch_module.MemRecordsAcc):  # type: ignore[misc]
-    """Finds the `[event, flag]` records within an interval, in microseconds or today's nanoseconds."""
+    """Finds the `[event, flag]` records within an interval, which is in microseconds or in nanoseconds."""
 
     def __init__(self, mem_records: list[Any]) -> None:
         self._records = sorted(mem_records, key=_start_ns)
 
     def in_interval(self, start_us: float, end_us: float) -> Iterator[Any]:
-        start, end = start_us, end_us
-        if start < _NANOSECONDS_FROM:
-            start, end = start * 1000, end * 1000 + 999
-        first = bisect_left(self._records, start, key=_start_ns)
-        return iter(self._records[first : bisect_right(self._records, end, key=_start_ns)])
+        start_ns = start_us
+        end_ns = end_us
+        if start_us < _NANOSECONDS_FROM:
+            start_ns = start_us * 1000
+            end_ns = end_us * 1000 + 999
+        first = bisect_left(self._records, start_ns, key=_start_ns)
+        return iter(self._records[first : bisect_right(self._records, end_ns, key=_start_ns)])
 
 
 def _start_ns(record: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The event tree and the activities of today's `_ProfilerResult`, over the core's events."""
+"""The items of `experimental_event_tree()` and `trace_activities()`, built on the core's events."""
 
 import json
 from functools import cached_property
@@ -13,7 +13,7 @@ from opscope_compat import torch_internals
 
 
 class TreeNode:
-    """What torch's `_ProfilerEvent` has. An op's `inputs` are not among its `extra_fields`."""
+    """Imitates torch's `_ProfilerEvent`, except that the `extra_fields` of an op have no `inputs`."""
 
     def __init__(self, view: Event, parent: "TreeNode | None" = None) -> None:
         self._view = view
@@ -62,10 +62,10 @@ def _calling(method: str) -> Any:
     return lambda self: getattr(self._event, method)()
 
 
-class Activity:
-    """What an item of `trace_activities()` has, over one of our `KinetoEvent`s."""
+class TraceActivityItem:
+    """Imitates an item of torch's `trace_activities()`, for one of our `KinetoEvent`s."""
 
-    def __init__(self, event: Any, linked: "Activity | None") -> None:
+    def __init__(self, event: Any, linked: "TraceActivityItem | None") -> None:
         self._event = event
         self._linked = linked
 
@@ -81,11 +81,11 @@ class Activity:
     flow_type = _calling("flow_type")
     flow_start = _calling("flow_start")
 
-    def linked_activity(self) -> "Activity | None":
+    def linked_activity(self) -> "TraceActivityItem | None":
         return self._linked
 
     def metadata_json(self) -> str:
-        """The members of a JSON object, without its braces."""
+        """Return the op's inputs as the members of a JSON object, without the braces."""
         event = self._event
         inputs = {
             "Concrete Inputs": ["" if value is None else str(value) for value in event.concrete_inputs()],

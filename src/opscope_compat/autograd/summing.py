@@ -47,7 +47,7 @@ def sum_rows(events: Sequence[Any], grouping: EventGrouping, row_class: Any) -> 
             device_type,
             event.is_legacy,
             labels_apart and event.is_user_annotation,
-            by_overload and getattr(event, "overload_name", ""),
+            getattr(event, "overload_name", "") if by_overload else "",
             by_shape and str(event.input_shapes),
             depth > 0 and tuple((event.stack or ())[:depth]),
         )

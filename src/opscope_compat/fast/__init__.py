@@ -1,1 +1,1 @@
-"""`--fast`: torch.profiler.profile stays torch's class, and the profiler inside it records on the core."""
+"""`--fast`: `torch.profiler.profile` stays torch's class, but the profiler inside it records with the core."""

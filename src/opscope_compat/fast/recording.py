@@ -1,4 +1,4 @@
-"""What `prof.profiler` is under `--fast`: torch's class, but for how it records and sums."""
+"""The class of `prof.profiler` under `--fast`. It differs from torch's only in how it records and sums."""
 
 import inspect
 import time
@@ -36,48 +36,52 @@ def _running() -> "FastProfile | None":
 
 
 def add_metadata(key: str, value: str) -> bool:
-    """False if no fast profile is there to take it."""
+    """Add metadata to the running fast profile. Return False if none is running."""
     if running := _running():
         running.metadata[key] = value
     return running is not None
 
 
 def end_any_running() -> None:
-    """In torch, a profiler that starts takes over from one that was never stopped, and jobs rely on that."""
+    """Stop a profile that is still running. torch does so when another starts, and jobs rely on that."""
     running = _running()
     if running is not None and running.session is not None and running.session.is_live:
         running.session.halt()
-        warn("a torch.profiler.profile was never stopped, and ends now that another starts")
+        warn("An earlier torch.profiler.profile was never stopped. It ends now, because another one starts.")
+
+
+def _decoded(metadata: Mapping[str, str]) -> dict[str, Any]:
+    return {key: json_or_text(value) for key, value in metadata.items()}
 
 
 def adopt(profile: Any) -> "FastProfile":
+    """Turn a profile of torch's into a FastProfile."""
     profile.__class__ = FastProfile
-    profile.session, profile.metadata, profile.cycles = None, {}, Cycles()
-    profile.cycles_parsed = 0
+    profile.metadata = {}
+    profile.cycles = Cycles()
     adopted: FastProfile = profile
     return adopted
 
 
 class FastProfile(profiler.profile):  # type: ignore[misc]
-    session: "Session | None"
+    session: "Session | None" = None
     metadata: dict[str, str]
     cycles: Cycles
-    cycles_parsed: int
+    cycles_parsed = 0
 
     @property
     def result(self) -> Profile:
-        """The core's view, which has `modules()`, `save()` and the rest."""
+        """The recording as an `opscope.Profile`, which has `modules()`, `memory()`, `save()` and more."""
         if not self.cycles.traces:
-            raise RuntimeError("Profiler didn't finish running")
+            raise RuntimeError("Profiler didn't finish running")  # torch's text
         return Profile(self.cycles.joined())
 
     def _prepare_trace(self) -> None:
-        from opscope.recording.session import (
-            Session,  # late: this module may load while the core imports torch
-        )
+        from opscope.recording.session import Session  # late: the core may be importing torch just now
 
         end_any_running()
-        self.entered, self.trace_id = True, self.create_trace_id()
+        self.entered = True
+        self.trace_id = self.create_trace_id()
         with_events = self.use_device and torch.profiler.ProfilerActivity.CUDA not in self.kineto_activities
         config = opscope.ProfilerConfig(
             activities=frozenset([*self.kineto_activities, *filter(None, [self.use_device])]),
@@ -88,7 +92,8 @@ class FastProfile(profiler.profile):  # type: ignore[misc]
             with_flops=self.with_flops,
             experimental_config=self.experimental_config,
         )
-        self.session, self.metadata = Session(config), {}
+        self.session = Session(config)
+        self.metadata = {}
         _latest[:] = [weakref.ref(self)]
         self.session.warm_up()
 
@@ -113,21 +118,26 @@ class FastProfile(profiler.profile):  # type: ignore[misc]
         completed(session.halt)
         self.profiling_end_time_ns = time.perf_counter_ns()
         trace = session.stop()
-        trace.info.metadata.update(
-            {key: json_or_text(value) for key, value in self.metadata.items()}, trace_id=self.trace_id
-        )
+        trace.info.metadata.update(_decoded(self.metadata), trace_id=self.trace_id)
         if not self.acc_events:
-            self.cycles, self.cycles_parsed, self._function_events = Cycles(), 0, None
+            self.cycles = Cycles()
+            self.cycles_parsed = 0
+            self._function_events = None
         self.cycles.traces.append(trace)
-        self.session, self.kineto_results, self._needs_processing = None, Result(trace), True
+        self.session = None
+        self.kineto_results = Result(trace)
+        self._needs_processing = True
         self._stats.profiling_window_duration_sec = (trace.info.end_ns - trace.info.start_ns) / 1e9
         session.report(trace)
 
     def _ensure_function_events(self) -> None:
-        """torch's own code makes the events, so they are what it would give."""
+        """Create the events with torch's own parser, so that they equal the events that torch would give."""
         self._needs_processing = False
         events: Any = self._function_events
-        for trace in self.cycles.traces[self.cycles_parsed :] or ([Trace()] if events is None else []):
+        unparsed = self.cycles.traces[self.cycles_parsed :]
+        if not unparsed and events is None:
+            unparsed = [Trace()]  # gives an empty list of events
+        for trace in unparsed:
             new = profiler_util.EventList(
                 self._parse_kineto_results(Result(trace)),
                 use_device=self.use_device,
@@ -137,7 +147,8 @@ class FastProfile(profiler.profile):  # type: ignore[misc]
             new._build_tree()
             new.extend(events or ())
             events = new
-        self._function_events, self.cycles_parsed = events, len(self.cycles.traces)
+        self._function_events = events
+        self.cycles_parsed = len(self.cycles.traces)
         self._stats.number_of_events = len(events)
 
     def key_averages(
@@ -147,19 +158,20 @@ class FastProfile(profiler.profile):  # type: ignore[misc]
         group_by_overload_name: bool = False,
         include_python_functions: bool = _SHOWS_PYTHON_ROWS,
     ) -> Any:
-        """From the columns, unless the events have been asked for, and so may have been edited."""
+        """Return the rows. They come from the core's columns, unless the caller may have changed the events."""
         options = (group_by_input_shape, group_by_stack_n, group_by_overload_name)
         if self._function_events is not None or not self.cycles.traces:
-            return super().key_averages(*options, *([] if _SHOWS_PYTHON_ROWS else [include_python_functions]))
+            if _SHOWS_PYTHON_ROWS:  # this torch has no fourth parameter
+                return super().key_averages(*options)
+            return super().key_averages(*options, include_python_functions)
         if not self.with_stack:
             return rows_like_torchs(self.cycles.key_averages(*options), self)
-        # In torch, Python calls take time from the label around them, whether or not they are shown.
+        # torch takes the time of Python calls off the label around them, even if their rows are hidden.
         result = self.result
         hidden = set() if include_python_functions else {frame.name for frame in result.trace.frames}
         rows = result.key_averages(*options, include_python_functions=True)
-        return rows_like_torchs(
-            (row for row in rows if row.is_user_annotation or row.key not in hidden), self
-        )
+        shown = (row for row in rows if row.is_user_annotation or row.key not in hidden)
+        return rows_like_torchs(shown, self)
 
     def total_average(self) -> Any:
         return self.key_averages().total_average()
@@ -171,15 +183,14 @@ class FastProfile(profiler.profile):  # type: ignore[misc]
 
     def export_stacks(self, path: str, metric: str = "self_cpu_time_total") -> None:
         if not self.with_stack:
-            raise AssertionError("export_stacks() requires with_stack=True")
+            raise AssertionError("export_stacks() requires with_stack=True")  # torch's text
         self.result.export_stacks(path, metric)
 
     def export_chrome_trace(
         self, path: str, metadata: Mapping[str, str] | None = None, **options: Any
     ) -> None:
-        """Of the last cycle, as in torch."""
+        """Write a Chrome trace of the last cycle only, as torch does."""
         trace = self.kineto_results.trace
-        given = {key: json_or_text(value) for key, value in (metadata or {}).items()}
-        trace = with_record_function_ids(trace.with_info(metadata=trace.info.metadata | given))
-        Path(path).parent.mkdir(parents=True, exist_ok=True)  # torch does not raise for a missing one
-        Profile(trace).export_chrome_trace(path, **options)
+        trace = trace.with_info(metadata=trace.info.metadata | _decoded(metadata or {}))
+        Path(path).parent.mkdir(parents=True, exist_ok=True)  # torch does not raise for a missing folder
+        Profile(with_record_function_ids(trace)).export_chrome_trace(path, **options)

@@ -1,4 +1,4 @@
-"""A core Trace as today's torch shows its own results."""
+"""Shows a Trace of the core as the rows and raw events that today's torch would have made."""
 
 import json
 from collections.abc import Iterable
@@ -9,31 +9,32 @@ from torch.autograd import profiler_util
 
 from opscope.analysis.ops.averages import DESCRIBING, SUMMED, Average
 from opscope.results.chrome import write_chrome_trace
-from opscope.trace.events import AllocationEvent, Event, PythonCall, SpanEvent
+from opscope.trace.events import AllocationEvent, PythonCall, SpanEvent
 from opscope.trace.records import COLLECTIVE_NAME, LAUNCH_CATEGORIES, EventKind
 from opscope.trace.trace import Trace
 from opscope.utils.files import StrPath
-from opscope_compat.autograd.old_view import KinetoEvent, OldView, with_record_function_ids
+from opscope_compat.autograd.old_view import NO_FLOW, KinetoEvent, flows_of, with_record_function_ids
 
 
 class Row(profiler_util.FunctionEventAvg):  # type: ignore[misc]
-    """Its first event's parent and children need all the events, which are made only if those are read."""
+    """A row of torch's. The profile's events are created only if `cpu_parent` or `cpu_children` is read."""
 
-    __slots__ = ("_profile",)  # and so not in `vars()`
+    __slots__ = ("_profile",)  # a slot stays out of `vars(row)`
     cpu_parent: Any
     cpu_children: Any
 
     def __getattr__(self, name: str) -> Any:
         if name not in ("cpu_parent", "cpu_children") or not hasattr(self, "_profile"):
             raise AttributeError(f"'FunctionEventAvg' object has no attribute {name!r}")
-        like_this = (
+        events_of_row = (
             event
             for event in self._profile.function_events
             if (event.key, event.device_type) == (self.key, self.device_type)
             and self.input_shapes in ("", event.input_shapes)
         )
-        first = next(like_this, None)
-        self.cpu_parent, self.cpu_children = (first.cpu_parent, first.cpu_children) if first else (None, [])
+        first = next(events_of_row, None)
+        self.cpu_parent = first.cpu_parent if first else None
+        self.cpu_children = first.cpu_children if first else []
         return vars(self)[name]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -55,7 +56,7 @@ def rows_like_torchs(averages: Iterable[Average], profile: Any) -> Any:
 
 
 class TodaysEvent(KinetoEvent):
-    """Where today's `_KinetoEvent` answers otherwise than the old one."""
+    """Overrides the methods in which today's `_KinetoEvent` differs from the old one."""
 
     def _op_id(self) -> int:
         cause = getattr(self._view, "caused_by", None)
@@ -110,29 +111,25 @@ class TodaysEvent(KinetoEvent):
 
     def python_module_id(self) -> int:
         view = self._view
-        return (
-            view.trace.frames[view.frame].owner
-            if view.name.startswith("nn.Module: ") and view.is_python_function
-            else -1
-        )
+        is_module_call = view.is_python_function and view.name.startswith("nn.Module: ")
+        return view.trace.frames[view.frame].owner if is_module_call else -1
 
 
 class Result:
-    """What `prof.profiler.kineto_results` is."""
+    """Imitates today's `_ProfilerResult`. `prof.profiler.kineto_results` is an object of this class."""
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
 
     @cached_property
     def _events(self) -> list[TodaysEvent]:
-        trace, flows = self.trace, OldView(self.trace).flows
-        others: list[Event] = [AllocationEvent.at(trace, row) for row in range(len(trace.allocations))]
-        others += (PythonCall.at(trace, row) for row in range(len(trace.calls)))
-        events = [
-            TodaysEvent(SpanEvent.at(trace, row), flows.get(row, (0, 0, False)))
-            for row in range(len(trace.spans))
-        ]
-        return sorted([*events, *map(TodaysEvent, others)], key=lambda event: event.start_ns())
+        trace = self.trace
+        flows = flows_of(trace)
+        spans = (SpanEvent.at(trace, row) for row in range(len(trace.spans)))
+        events = [TodaysEvent(span, flows.get(span.row, NO_FLOW)) for span in spans]
+        events += (TodaysEvent(AllocationEvent.at(trace, row)) for row in range(len(trace.allocations)))
+        events += (TodaysEvent(PythonCall.at(trace, row)) for row in range(len(trace.calls)))
+        return sorted(events, key=lambda event: event.start_ns())
 
     def events(self) -> list[TodaysEvent]:
         return list(self._events)
@@ -145,6 +142,6 @@ class Result:
 
     def experimental_event_tree(self) -> NoReturn:
         raise RuntimeError(
-            "the event tree and the memory timeline need torch's own collector, and this profile was recorded by "
-            "opscope: run without --fast, or use prof.profiler.result.memory()"
+            "The event tree and the memory timeline need torch's own profiler, but opscope recorded this "
+            "profile. Run without --fast, or use prof.profiler.result.memory()."
         )

@@ -1,4 +1,4 @@
-"""Chooses, as each torch.profiler.profile prepares, between the core and torch's collector."""
+"""Decides for each `torch.profiler.profile` whether the core or torch's own profiler records it."""
 
 import functools
 import gc
@@ -14,22 +14,17 @@ import torch
 from opscope_compat.autograd import as_torch
 from opscope_compat.fast import recording
 
-_NEED_THE_COLLECTOR = {"export_memory_timeline", "_memory_profile", "experimental_event_tree"}
+_NEED_TORCHS_PROFILER = {"export_memory_timeline", "_memory_profile", "experimental_event_tree"}
 _preparing = threading.local()
-_said: set[str] = set()
-
-
-applied: list[bool] = []
 
 
 def apply(replace: Callable[[Any, str, Any], None]) -> None:
-    applied.append(True)
-    outer, inner = torch.profiler.profiler._KinetoProfile, torch.autograd.profiler.profile
-    prepare_outer, prepare_inner, add_metadata = (
-        outer.prepare_trace,
-        inner._prepare_trace,
-        torch.autograd._add_metadata_json,
-    )
+    """Patch torch with `replace`. The outer profile is `torch.profiler`'s, and it creates an inner autograd one."""
+    outer = torch.profiler.profiler._KinetoProfile
+    inner = torch.autograd.profiler.profile
+    prepare_outer = outer.prepare_trace
+    prepare_inner = inner._prepare_trace
+    add_metadata = torch.autograd._add_metadata_json
 
     @functools.wraps(prepare_outer)
     def prepare_trace(self: Any) -> None:
@@ -43,8 +38,8 @@ def apply(replace: Callable[[Any, str, Any], None]) -> None:
     def _prepare_trace(self: Any) -> None:
         owner = getattr(_preparing, "profile", None)
         if owner is not None and type(self) is inner:
-            if reason := _why_torchs(owner, self):
-                _say(reason)
+            if reason := _reason_for_torch(owner, self):
+                _tell_once(reason)
             else:
                 recording.adopt(self)._prepare_trace()
                 return
@@ -61,42 +56,33 @@ def apply(replace: Callable[[Any, str, Any], None]) -> None:
     replace(torch.autograd, "_add_metadata_json", _add_metadata_json)
 
 
-def _say(reason: str) -> None:
-    if reason not in _said:
-        _said.add(reason)
-        print(
-            f"opscope: this torch.profiler.profile uses torch's own collector, since {reason}",
-            file=sys.stderr,
-        )
+@functools.cache
+def _tell_once(reason: str) -> None:
+    print(
+        f"opscope: This torch.profiler.profile uses torch's own profiler, because {reason}.", file=sys.stderr
+    )
 
 
-def _why_torchs(outer: Any, inner: Any) -> str | None:
-    # Not at the top: this module loads during `import torch`, which the core itself may have begun.
+def _reason_for_torch(outer: Any, inner: Any) -> str | None:
+    """Return the reason why the core cannot record this profile, or None if it can."""
+    # Imported late: this module loads during `import torch`, which the core itself may have started.
     from opscope.torch_internals import asks_for_torch_collector
 
     if torch.__version__ < "2.13":
-        return "--fast needs torch 2.13"
+        return "--fast needs torch 2.13 or later"
     if asks_for_torch_collector(inner.experimental_config) or as_torch.switched_off:
         return "it has experimental options"
-    if (
-        inner.activity_filters
-        or getattr(inner, "_profiler_extensions", None)
-        or getattr(outer, "_use_cuspy", False)
-    ):
+    has_configs = getattr(inner, "_profiler_extensions", None) or getattr(outer, "_use_cuspy", False)
+    if inner.activity_filters or has_configs:
         return "its activities have filters or configs"
     if inner.use_device not in (None, "cuda"):
-        return f"it records {inner.use_device}"
-    may_want_timeline = inner.record_shapes and inner.profile_memory and inner.with_stack
-    functions = (
-        gc.get_objects()
-        if may_want_timeline
-        else [getattr(outer, "on_trace_ready", None), *vars(type(outer)).values()]
-    )
-    if name := min(
-        _names_used_by([*_running_code(), *_code_of(functions)]) & _NEED_THE_COLLECTOR, default=None
-    ):
-        return f"the program has a call of {name}"
-    return None
+        return f"it records the device type {inner.use_device}"
+    # Which results the program reads is known only after the recording, so search its code for the names.
+    functions = [getattr(outer, "on_trace_ready", None), *vars(type(outer)).values()]
+    if inner.record_shapes and inner.profile_memory and inner.with_stack:  # the memory timeline needs these
+        functions = gc.get_objects()
+    names = _names_used_by([*_running_code(), *_code_of(functions)]) & _NEED_TORCHS_PROFILER
+    return f"the program may call {min(names)}" if names else None
 
 
 def _is_the_programs(namespace: dict[str, Any]) -> bool:
@@ -118,7 +104,7 @@ def _code_of(things: Iterable[object]) -> Iterator[CodeType]:
 
 
 def _names_used_by(pending: list[CodeType]) -> set[str]:
-    """Which results will be read is known only afterwards, when it is too late, so the code is asked."""
+    """Return the global and attribute names in the code objects, and in the code nested in them."""
     names: set[str] = set()
     while pending:
         code = pending.pop()

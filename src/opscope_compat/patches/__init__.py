@@ -1,6 +1,7 @@
-"""What `install()` changes in torch. No class or module is rebound: members are added in place.
+"""The changes that `install()` makes to torch.
 
-Rebinding would leak into torch.profiler, break Dynamo, and break pickle and `isinstance`.
+They add members to torch's classes and modules, and never replace a class or a module. A replacement
+would change torch.profiler too, and would break Dynamo, pickle and `isinstance`.
 """
 
 import importlib
@@ -21,10 +22,10 @@ def apply() -> None:
     _add_members()
     arguments.adapt_all()
     undo.replace(torch_util.EventList, "key_averages", summing.key_averages_for_torch())
-    classes.hand_out(torch_profiler.profile, profiler.profile, newer_keywords=("use_device",))
-    classes.hand_out(torch_util.EventList, profiler_util.EventList, newer_keywords=("use_device",))
+    classes.redirect(torch_profiler.profile, profiler.profile, newer_keywords=("use_device",))
+    classes.redirect(torch_util.EventList, profiler_util.EventList, newer_keywords=("use_device",))
     for name in ("FunctionEvent", "FunctionEventAvg", "Kernel", "MemRecordsAcc"):
-        classes.hand_out(getattr(torch_util, name), getattr(profiler_util, name))
+        classes.redirect(getattr(torch_util, name), getattr(profiler_util, name))
     for name in ("EventList", "FunctionEvent", "FunctionEventAvg"):
         setstate = events.upgrading_setstate(getattr(profiler_util, name))
         undo.replace(getattr(torch_util, name), "__setstate__", setstate)
@@ -35,13 +36,11 @@ def apply() -> None:
 
 
 def make_fast() -> None:
-    if not switch.applied:
-        switch.apply(undo.replace)
+    switch.apply(undo.replace)
 
 
 def revert() -> None:
-    switch.applied.clear()
-    classes.stop_handing_out()
+    classes.stop_redirecting()
     as_torch.switched_off.clear()
     undo.put_back()
     if sys.modules.get(moves.LEGACY) is profiler_legacy:
@@ -63,7 +62,7 @@ def _add_members() -> None:
         for name, member in members.old_members(owner).items():
             undo.replace(cls, name, member)
     undo.replace(torch_util.Kernel, "interval", profiler_util.Kernel.interval)
-    # Before 2.14 torch keeps the old flag itself, which must not write through to `use_device`.
+    # Before 2.14, torch sets `use_cuda` itself, and that must not change `use_device`.
     for name, member in members.old_members(Owner.PROFILE).items():
         undo.replace(torch_profiler.profile, name, members.Member(name, member.fget))
     classes.on_subclassing(torch_util.FormattedTimesMixin, members.follow_overrides)
@@ -75,7 +74,7 @@ def _restore_legacy_profiler() -> None:
         sys.modules[moves.LEGACY] = profiler_legacy
         undo.replace(torch.autograd, "profiler_legacy", profiler_legacy)
     elif hasattr(module, "profile"):
-        classes.hand_out(module.profile, profiler_legacy.profile)
+        classes.redirect(module.profile, profiler_legacy.profile)
     else:
         undo.replace(module, "profile", profiler_legacy.profile)
     for name, stand_in in profiler_legacy.STAND_INS.items():

@@ -1,8 +1,8 @@
-"""Old arguments to the classes that stay torch's own."""
+"""Makes torch's own classes accept their old arguments."""
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
@@ -18,18 +18,17 @@ _warn_of_header = OldUse("table(sort_by, row_limit, max_src_column_width, header
 
 
 def adapt_all() -> None:
-    of_torch_profile = OldKeywords("torch.profiler.profile")
+    old_keywords = OldKeywords("torch.profiler.profile")
     _adapt(
         torch.profiler.profile,
         "__init__",
-        _translator(of_torch_profile, torch.profiler.profile),
-        **dict.fromkeys(of_torch_profile.moves),
+        _translator(old_keywords, torch.profiler.profile),
+        old_keywords.moves,
     )
-    # For a call that mixes old keywords with ones that only torch's own class has.
+    # A call that mixes old keywords with new ones creates torch's own class, which must accept both.
     autograd_profile = torch.autograd.profiler.profile
-    _adapt(
-        autograd_profile, "__init__", _translator(OldKeywords(f"{moves.PROFILER}.profile"), autograd_profile)
-    )
+    old_keywords = OldKeywords(f"{moves.PROFILER}.profile")
+    _adapt(autograd_profile, "__init__", _translator(old_keywords, autograd_profile))
     _adapt(autograd_profile, "__init__", _with_stacks_kept)
     _adapt(torch.autograd.profiler_util.EventList, "table", _table_arguments)
     _adapt(torch_internals.ExperimentalConfig, "__init__", configs.experimental_arguments)
@@ -38,8 +37,8 @@ def adapt_all() -> None:
         _watch_switch(setter)
 
 
-def _adapt(cls: type, method: str, adapt: Callable[..., Arguments], **restored: Any) -> None:
-    """Pass a method's arguments through `adapt`. `restored` are keywords to show in its signature."""
+def _adapt(cls: type, method: str, adapt: Callable[..., Arguments], restored: Collection[str] = ()) -> None:
+    """Pass the arguments of a method through `adapt`, and add the `restored` keywords to its signature."""
     original = getattr(cls, method)
 
     @functools.wraps(original)
@@ -49,15 +48,14 @@ def _adapt(cls: type, method: str, adapt: Callable[..., Arguments], **restored: 
 
     if restored:
         parameters = dict(inspect.signature(original).parameters)
-        for name, default in restored.items():
-            keyword = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
-            parameters.setdefault(name, keyword)
+        for name in restored:
+            parameters.setdefault(name, inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None))
         vars(adapted)["__signature__"] = inspect.Signature(list(parameters.values()))
     undo.replace(cls, method, adapted)
 
 
 def _translator(old_keywords: OldKeywords, cls: Any) -> Callable[..., Arguments]:
-    """Keywords that `cls` still takes reach it, but for a device's flag and a false one, of which it would warn."""
+    # An old keyword that `cls` still takes is passed on, unless it is false or a device flag: torch would warn.
     taken = inspect.signature(cls.__init__).parameters
     still_taken = [old for old, move in old_keywords.moves.items() if old in taken and not move.device]
 
@@ -69,16 +67,15 @@ def _translator(old_keywords: OldKeywords, cls: Any) -> Callable[..., Arguments]
 
 
 def _with_stacks_kept(profile: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
-    """torch.profiler records through this class, so its stacks come back here."""
+    """Set `verbose` if stacks are wanted. This fixes torch.profiler too, which records through this class."""
     if not kwargs.get("with_stack"):
         return args, kwargs
-    return args, kwargs | {
-        "experimental_config": experimental.keeping_stacks(kwargs.get("experimental_config"))
-    }
+    config = experimental.keeping_stacks(kwargs.get("experimental_config"))
+    return args, kwargs | {"experimental_config": config}
 
 
 def _watch_switch(setter: str) -> None:
-    """torch has no getter for it."""
+    """Track a global option of torch's profiler by wrapping its setter. torch has no getter for it."""
     original = getattr(torch_internals.SWITCHES_HOME, setter)
 
     @functools.wraps(original)
@@ -93,7 +90,7 @@ def _watch_switch(setter: str) -> None:
 
 
 def _table_arguments(events: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
-    """The header came fourth and a flag fifth, where two widths are now."""
+    """Accept the header as the fourth argument and a flag as the fifth, where torch now takes two widths."""
     moved = dict(zip(("header", "top_level_events_only"), args[3:], strict=False))
     if isinstance(moved.get("header"), str) or isinstance(moved.get("top_level_events_only"), bool):
         _warn_of_header()

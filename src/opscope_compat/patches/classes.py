@@ -1,4 +1,4 @@
-"""Makes a class of torch's stand for our subclass of it, everywhere but inside torch."""
+"""Redirects a class of torch's to our subclass of it, for all code outside torch."""
 
 import functools
 import inspect
@@ -10,27 +10,29 @@ from opscope.utils.interrupts import WatchedExit
 from opscope_compat.patches import undo
 from opscope_compat.warnings import called_by_torch
 
-_handing_out: dict[type, tuple[type, frozenset[str]]] = {}
-"""Per class of torch's: ours, and the keywords that only torch's takes.
+_redirects: dict[type, tuple[type, frozenset[str]]] = {}
+"""For each class of torch's: our subclass, and the keywords that only torch's class takes.
 
-Removing a `__new__` breaks a class, so this is also its switch.
+Removing a patched `__new__` would break the class. So the patch stays, and an empty table turns it off.
 """
 _PICKLING = ("__getstate__", "__setstate__")
 
 
-def hand_out(theirs: Any, ours: Any, newer_keywords: tuple[str, ...] = ()) -> None:
-    """Make `theirs(...)` give `ours` to code outside torch, unless it passes one of today's keywords."""
-    constructor = "__new__" if issubclass(theirs, tuple) else "__init__"
-    old, new = (inspect.signature(getattr(cls, constructor)) for cls in (ours, theirs))
-    _handing_out[theirs] = ours, frozenset(new.parameters.keys() - old.parameters.keys() | {*newer_keywords})
-    if not hasattr(theirs.__new__, "hands_out"):
+def redirect(theirs: Any, ours: Any, newer_keywords: tuple[str, ...] = ()) -> None:
+    """Make `theirs(...)` create `ours` for a caller outside torch, unless the call has one of today's keywords."""
+    is_tuple = issubclass(theirs, tuple)
+    constructor = "__new__" if is_tuple else "__init__"
+    old = inspect.signature(getattr(ours, constructor))
+    new = inspect.signature(getattr(theirs, constructor))
+    _redirects[theirs] = (ours, frozenset(new.parameters.keys() - old.parameters.keys() | {*newer_keywords}))
+    if not hasattr(theirs.__new__, "redirects"):
         _patch_new(theirs, new)
-    undo.replace(theirs.__new__, "__signature__", old if issubclass(theirs, tuple) else _merged(old, new))
-    if issubclass(theirs, tuple):
+    undo.replace(theirs.__new__, "__signature__", old if is_tuple else _merged(old, new))
+    if is_tuple:
         return
 
     def adopt(subclass: Any) -> None:
-        """A user's subclass gets our class as its base in place of torch's."""
+        """Give a user's subclass our class as its base, in place of torch's."""
         is_users = subclass.__module__.partition(".")[0] not in ("torch", "opscope_compat")
         if is_users and theirs in subclass.__bases__:
             subclass.__bases__ = tuple(ours if base is theirs else base for base in subclass.__bases__)
@@ -42,8 +44,8 @@ def hand_out(theirs: Any, ours: Any, newer_keywords: tuple[str, ...] = ()) -> No
         _share_method(theirs, ours, name)
 
 
-def stop_handing_out() -> None:
-    _handing_out.clear()
+def stop_redirecting() -> None:
+    _redirects.clear()
 
 
 def on_subclassing(base: Any, hook: Callable[[type], None]) -> None:
@@ -58,22 +60,23 @@ def _patch_new(theirs: Any, signature: inspect.Signature) -> None:
     original = theirs.__new__
 
     def __new__(cls: Any, *args: Any, **kwargs: Any) -> Any:
-        if cls in _handing_out and not called_by_torch(sys._getframe(1)):
-            ours, todays_keywords = _handing_out[cls]
+        if cls in _redirects and not called_by_torch(sys._getframe(1)):
+            ours, todays_keywords = _redirects[cls]
             if todays_keywords.isdisjoint(kwargs):
                 return ours(*args, **kwargs) if issubclass(cls, tuple) else original(ours)
         return original(cls, *args, **kwargs) if issubclass(cls, tuple) else original(cls)
 
-    vars(__new__).update(hands_out=True, __signature__=signature)
+    vars(__new__).update(redirects=True, __signature__=signature)
     theirs.__new__ = staticmethod(__new__)
 
 
 def _share_method(theirs: Any, ours: Any, name: str) -> None:
-    """Make a method one and the same on both classes, as old code knows only of one.
+    """Link a method on both classes, because old code knows only torch's class.
 
-    It calls `Base.method(self)` by name, reads its signature, and replaces it to hook or mock it.
+    Such code calls `Base.method(self)`, reads the method's signature, and replaces it to hook or mock it.
     """
-    original, replacement = inspect.getattr_static(theirs, name, None), inspect.getattr_static(ours, name)
+    original = inspect.getattr_static(theirs, name, None)
+    replacement = inspect.getattr_static(ours, name)
     is_watched = isinstance(replacement, WatchedExit)
     if is_watched:
         replacement = getattr(ours, name)
@@ -88,10 +91,10 @@ def _share_method(theirs: Any, ours: Any, name: str) -> None:
 
     @functools.wraps(replacement)
     def unless_replaced(self: Any, *args: Any, **kwargs: Any) -> Any:
-        found = vars(theirs).get(name, shared)
-        if found is shared:
+        current = vars(theirs).get(name, shared)
+        if current is shared:
             return replacement(self, *args, **kwargs)
-        bound = found.__get__(self, type(self)) if hasattr(type(found), "__get__") else found
+        bound = current.__get__(self, type(self)) if hasattr(type(current), "__get__") else current
         return bound(*args, **kwargs)
 
     undo.replace(theirs, name, shared)
@@ -108,11 +111,11 @@ def _by_instance(ours: type, replacement: Any, original: Any) -> Any:
 
 
 def _merged(old: inspect.Signature, new: inspect.Signature) -> inspect.Signature:
-    """The old parameters, then those that only today's torch has, as keywords."""
+    """Return the old parameters, followed by those that only today's torch has, as keywords."""
     if "kwargs" in old.parameters:
         return old
-    named = {name: one for name, one in old.parameters.items() if one.kind is not one.VAR_KEYWORD}
-    for name, one in new.parameters.items():
-        if one.kind in (one.POSITIONAL_OR_KEYWORD, one.KEYWORD_ONLY):
-            named.setdefault(name, one.replace(kind=one.KEYWORD_ONLY))
+    named = {name: param for name, param in old.parameters.items() if param.kind is not param.VAR_KEYWORD}
+    for name, param in new.parameters.items():
+        if param.kind in (param.POSITIONAL_OR_KEYWORD, param.KEYWORD_ONLY):
+            named.setdefault(name, param.replace(kind=param.KEYWORD_ONLY))
     return inspect.Signature(list(named.values()))

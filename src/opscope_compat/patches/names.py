@@ -1,4 +1,4 @@
-"""The names that torch's modules have lost, to `getattr`, `dir()` and star imports."""
+"""Restores the names that torch's modules have lost, for `getattr`, `dir()` and star imports."""
 
 import functools
 import importlib
@@ -7,16 +7,17 @@ from types import ModuleType
 from typing import Any
 
 import torch
+from torch.autograd import profiler as torch_profiler
 from torch.autograd import profiler_util as torch_util
 
 from opscope_compat import moves, torch_internals
-from opscope_compat.autograd import borrowed, forwarding, profiler, profiler_legacy, profiler_util
+from opscope_compat.autograd import forwarding, profiler, profiler_legacy, profiler_util
 from opscope_compat.patches import undo
 from opscope_compat.warnings import called_by_torch
 
 
 def restore_all() -> None:
-    torch_profiler, bindings = map(importlib.import_module, (moves.PROFILER, moves.BINDINGS))
+    bindings = importlib.import_module(moves.BINDINGS)
     legacy = torch_internals.legacy_module()
     for module in (torch_profiler, torch_util, bindings, torch.autograd, torch.profiler.profiler):
         _restore_names(module)
@@ -38,14 +39,14 @@ def _restore_names(module: ModuleType) -> None:
         return forwarding.resolve(str(missing[name].torch))
 
     find = profiler.removed_name if module.__name__ == moves.PROFILER else successor
-    otherwise = forwarding.borrowed_names(module.__name__, vars(module).get("__getattr__"))
-    restored = [*missing, *borrowed.BORROWED.get(module.__name__, ())]
-    undo.replace(module, "__getattr__", forwarding.forwarder(module.__name__, missing, find, otherwise))
+    otherwise = vars(module).get("__getattr__") or forwarding.todays_names(module.__name__, module)
+    restored = [*missing, *forwarding.old_imports(module.__name__)]
+    undo.replace(module, "__getattr__", forwarding.module_getattr(module.__name__, otherwise, missing, find))
     undo.replace(module, "__dir__", lambda: sorted({*vars(module), *restored}))
 
 
 def _export(module: ModuleType, names: list[str]) -> None:
-    """The old modules had no `__all__`, so a star import took more."""
+    """Add `names` to `__all__`. The old modules had no `__all__`, so a star import took all their names."""
     present = set(dir(module))
     exported = [*vars(module).get("__all__", ()), *(name for name in names if name in present)]
     undo.replace(module, "__all__", list(dict.fromkeys(exported)))
