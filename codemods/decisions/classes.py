@@ -10,9 +10,9 @@ from codemods.flow.values import (
     NONE,
     UNKNOWN,
     External,
-    Kind,
-    Place,
+    ObjectKind,
     Site,
+    SourceNode,
     Tracked,
     Values,
     is_unproven,
@@ -32,22 +32,22 @@ _TYPE_TESTS = ("isinstance", "issubclass", "assertIsInstance", "assertNotIsInsta
 def note_escapes(survey: Survey) -> None:
     flow = survey.flow
     for escape, values in flow.escapes.items():
-        _leaves(survey, values, Place(escape.source, escape.node), escape.how)
+        _leaves(survey, values, SourceNode(escape.source, escape.node), escape.how)
     for definition in flow.calls.definitions.values():
         if definition.is_exposed:
             name = getattr(definition.node, "name", "a lambda")
             how = f"is returned by {name} to callers that the migrator cannot see"
-            _leaves(survey, definition.returns.values, Place(definition.source, definition.node), how)
+            _leaves(survey, definition.returns.values, SourceNode(definition.source, definition.node), how)
     for source in (source for source in flow.files if source.path in survey.cut_off):
         reason = reaches_too_far(survey.cut_off[source.path])
         for site in survey.near(source, flow.sites.values()):
             takes_options = any(keyword.arg is None for call in site.calls for keyword in call.keywords)
             need = Need.OLD_BEHAVIOUR if takes_options else Need.TORCH_CLASSES
             survey.escaped.add(site)
-            survey.note([site], need, Place(source, source.tree), reason)
+            survey.note([site], need, SourceNode(source, source.tree), reason)
 
 
-def _leaves(survey: Survey, values: Values, place: Place, how: str) -> None:
+def _leaves(survey: Survey, values: Values, place: SourceNode, how: str) -> None:
     inside = list(survey.flow.ours_within(values))
     objects = [value for value in tracked(inside) if value.kind not in old_api.DATA]
     classes = survey.old_profiles.intersection(inside)
@@ -74,7 +74,7 @@ class ClassUses:
         for access in survey.flow.accesses[self._source]:
             self._of_access(access)
         for node in survey.flow.holding_tracked[self._source]:
-            if len(profiles := sites_in(tracked(self._of(node), Kind.PROFILE))) > 1:
+            if len(profiles := sites_in(tracked(self._of(node), ObjectKind.PROFILE))) > 1:
                 survey.group(profiles)
         for node in self._source.nodes if survey.flow.sites else ():
             if isinstance(node, ast.Call):
@@ -91,7 +91,7 @@ class ClassUses:
             self._fixes_class(access.node, access.owners, "the class's signature is read")
         else:
             self._changes_class(access.node, access.owners, f"`{access.name}` is used on the class itself")
-        mocks = tracked(access.owners, Kind.MOCK)
+        mocks = tracked(access.owners, ObjectKind.MOCK)
         if access.name in _SEE_ARGUMENTS:
             survey.note(mocks, Need.OLD_BEHAVIOUR, access.place, "a test reads the arguments of its mock")
         elif access.name in _MOCK_ASSERTIONS and isinstance(access.parent, ast.Call):
@@ -108,12 +108,12 @@ class ClassUses:
         """Group the nearby profilers, because a change to the class must reach all of its objects."""
         if classes := self._survey.old_profiles & values:
             self._survey.group(self._profiles_near())
-            self._survey.note(classes, Need.OLD_BEHAVIOUR, Place(self._source, node), reason)
+            self._survey.note(classes, Need.OLD_BEHAVIOUR, SourceNode(self._source, node), reason)
 
     def _of_site(self, site: Site) -> None:
         survey = self._survey
         reference = site.reference
-        place = Place(site.source, site.node)
+        place = SourceNode(site.source, site.node)
         assert reference is not None
         if site.subclassed:
             survey.note([site], Need.OLD_BEHAVIOUR, place, "a subclass may depend on its old internals")
@@ -153,7 +153,7 @@ class ClassUses:
                 reason = "the same call may also create an object of another class"
                 is_broken = any(keyword.arg in old_api.LOST_BY_PROFILE for keyword in call.keywords)
                 need = Need.OLD_BEHAVIOUR if is_broken else Need.TORCH_CLASSES
-                survey.note(classes, need, Place(self._source, call), reason)
+                survey.note(classes, need, SourceNode(self._source, call), reason)
         if name in ("object", "setattr", "multiple") and call.args:
             self._changes_class(call, self._of(call.args[0]), "the class is patched")
         elif name in _TYPE_TESTS and len(call.args) >= 2:
@@ -169,7 +169,10 @@ class ClassUses:
         if any(cls.name == "list" for cls in of_type(External, classes)):
             reason = "its events must be a Python list"
             self._survey.note(
-                tracked(subjects, Kind.EVENTS), Need.TORCH_CLASSES, Place(self._source, call), reason
+                tracked(subjects, ObjectKind.EVENTS),
+                Need.TORCH_CLASSES,
+                SourceNode(self._source, call),
+                reason,
             )
         is_own = all(isinstance(value, Tracked) and value.site.is_old for value in subjects - NONE)
         if not is_own or self._comes_from_callers(call.args[0]):
@@ -188,9 +191,9 @@ class ClassUses:
 
     def _tested_for(self, node: ast.AST, classes: list[Site], subjects: Values) -> None:
         survey = self._survey
-        place = Place(self._source, node)
+        place = SourceNode(self._source, node)
         for cls in classes:
-            if cls.kind is Kind.LABEL:
+            if cls.kind is ObjectKind.LABEL:
                 continue
             if cls in survey.old_profiles and not is_unproven(subjects):
                 survey.group({cls, *sites_in(subjects)})
@@ -212,4 +215,4 @@ class ClassUses:
         """Keep torch's class, because not even a subclass can replace it where its identity or signature matters."""
         survey = self._survey
         if classes := survey.old_profiles.intersection(survey.flow.ours_within(values)):
-            survey.keep_class(classes | self._profiles_near(), Place(self._source, node), reason)
+            survey.keep_class(classes | self._profiles_near(), SourceNode(self._source, node), reason)

@@ -14,11 +14,11 @@ from codemods.flow.lookups import Access, Form
 from codemods.flow.values import (
     NONE,
     Function,
-    Kind,
+    ObjectKind,
     Option,
     Partial,
-    Place,
     Site,
+    SourceNode,
     is_unproven,
     of_type,
     sites_in,
@@ -33,7 +33,7 @@ _KEYWORDS = known.KEYWORDS[known.TORCH_PROFILE]
 _READING = ("events", "key_averages", "export_chrome_trace", "export_stacks")
 _SHOWING = ("print", "str", "repr", "format", "debug", "info", "warning")
 _TORCHS_ERRORS = {"AssertionError", "AttributeError"}
-_OBJECTS = (Kind.TORCH_PROFILE, Kind.EVENTS, Kind.ROWS, Kind.EVENT, Kind.ROW)
+_OBJECTS = (ObjectKind.TORCH_PROFILE, ObjectKind.EVENTS, ObjectKind.ROWS, ObjectKind.EVENT, ObjectKind.ROW)
 _PATCH = rb"(?:patch|patch\.object|patch\.multiple|setattr)\(\s*"
 _REPLACES_THE_CLASS = re.compile(
     rb"|".join(
@@ -59,7 +59,7 @@ class Obstacles:
             for access in self._flow.accesses[source]:
                 self._of_access(access)
             for node in self._flow.holding_tracked[source]:
-                self._of_object(Place(source, node))
+                self._of_object(SourceNode(source, node))
         for site in survey.torch_profiles:
             self._of_class(site)
 
@@ -69,7 +69,7 @@ class Obstacles:
         reasons = [*self._reasons[site], *(use.reason for use in uses if not use.only_on_torch)]
         return next(self._of_site(site), None) or min(reasons, default=None)
 
-    def _note(self, sites: set[Site], place: Place, reason: str) -> None:
+    def _note(self, sites: set[Site], place: SourceNode, reason: str) -> None:
         for site in sites:
             self._reasons[site].append(f"{reason} ({self._survey.where(*place)})")
 
@@ -122,13 +122,13 @@ class Obstacles:
         if not (site.calls or site.partials or site.subclassed or site.source.in_annotation(site.node)):
             near = self._survey.near(site.source, self._survey.torch_profiles)
             reason = "torch's class is tested for, changed or passed as a value"
-            self._note(near, Place(site.source, site.node), reason)
+            self._note(near, SourceNode(site.source, site.node), reason)
 
     def _of_access(self, access: Access) -> None:
         name = access.name
         place = access.place
-        sites = sites_in(tracked(access.owners, Kind.TORCH_PROFILE))
-        is_others = name not in known.MEMBERS[old_api.OWNERS[Kind.TORCH_PROFILE]] and not access.is_soft
+        sites = sites_in(tracked(access.owners, ObjectKind.TORCH_PROFILE))
+        is_others = name not in known.MEMBERS[old_api.OWNERS[ObjectKind.TORCH_PROFILE]] and not access.is_soft
         if name is None or (name.startswith("__") and name not in known.SAME_AS_TORCH_PROFILER):
             self._note(sites, place, "its class or its fields are inspected")
         elif is_others and len(sites) < len(access.owners - NONE):
@@ -155,12 +155,12 @@ class Obstacles:
         inside = set(ast.walk(function.node))
         return not any(use.name == "stop" and use.node in inside for use in self._flow.accesses[source])
 
-    def _of_object(self, place: Place) -> None:
+    def _of_object(self, place: SourceNode) -> None:
         values = self._flow.of(place.node)
         user = place.source.parents[place.node]
         function = last_name(user.func) if isinstance(user, ast.Call) else ""
         if function in _SHOWING or isinstance(user, StringField):
-            self._note(sites_in(tracked(values, Kind.TORCH_PROFILE)), place, "the profiler is printed")
+            self._note(sites_in(tracked(values, ObjectKind.TORCH_PROFILE)), place, "the profiler is printed")
         elif function in ("type", "isinstance") and place.node in getattr(user, "args", [])[:1]:
             self._note(sites_in(tracked(values, *_OBJECTS)), place, "its class is tested")
 
@@ -190,7 +190,7 @@ def _reads_frames_as_rows(access: Access) -> bool:
     return access.form is Form.ATTRIBUTE and groups_by_stack(access, "include_python_functions")
 
 
-def _expects_torchs_error(place: Place) -> bool:
+def _expects_torchs_error(place: SourceNode) -> bool:
     return any(
         expected_errors(parent) & _TORCHS_ERRORS and child in parent.body
         for child, parent in place.source.ancestry(place.node)

@@ -2,20 +2,22 @@
 
 import ast
 
-from codemods.flow.values import Place
+from codemods.flow.values import SourceNode
 from codemods.names.project import Module, Project
 from codemods.names.references import PROFILE, Meaning, References, is_old
 from codemods.source import Source, last_name, string_value
 from opscope_compat.moves import OLD_MODULES
 
 
-def patched_modules(project: Project, references: References) -> dict[Source, Place]:
-    patched: dict[Source, Place] = {}
+def patched_modules(project: Project, references: References) -> dict[Source, SourceNode]:
+    patched: dict[Source, SourceNode] = {}
     for source in (scopes.source for scopes in project.loaded.values()):
         for call in source.every(ast.Call):
             if last_name(call.func) in ("patch", "object", "setattr") and call.args:
                 targets = _patched_by(project, references, source, call)
-                patched.update({target: Place(source, call) for target in targets if target not in patched})
+                patched.update(
+                    {target: SourceNode(source, call) for target in targets if target not in patched}
+                )
     return patched
 
 

@@ -17,11 +17,11 @@ from codemods.flow.values import (
     Class,
     External,
     Instance,
-    Kind,
-    Place,
+    ObjectKind,
     Record,
     Simple,
     Site,
+    SourceNode,
     Super,
     Tracked,
     Value,
@@ -115,7 +115,7 @@ class Renames:
         if pairing is Pairing.HANDLED or is_covered:
             return Rename(access, move, Action.KEEP, Kept.FALLBACK.value)
         reason = f"torch.profiler has no `{move.old}`"
-        survey.note(tracked(ours, Kind.PROFILE), Need.NOT_TORCH_PROFILER, place, reason)
+        survey.note(tracked(ours, ObjectKind.PROFILE), Need.NOT_TORCH_PROFILER, place, reason)
         action = self._action(access, move, pairing)
         if survey.fallbacks.covers_callers(*place):
             if _is_private(access):
@@ -134,7 +134,7 @@ class Renames:
         survey.note(ours, Need.OLD_BEHAVIOUR, place, reason)
         return Rename(access, move, Action.LEAVE, obstacle)
 
-    def _note_successor(self, owners: list[Value], move: Move, place: Place) -> None:
+    def _note_successor(self, owners: list[Value], move: Move, place: SourceNode) -> None:
         successor = old_api.SUCCESSORS[move.old]
         for owner in tracked(owners):
             if successor not in known.IN_OPSCOPE.get(old_api.OWNERS[owner.kind], [successor]):

@@ -15,7 +15,7 @@ from codemods.flow import old_api
 from codemods.flow.lookups import Access
 from codemods.flow.origins import Origins
 from codemods.flow.reach import Analysis
-from codemods.flow.values import Place, Site, Value, sites_in
+from codemods.flow.values import Site, SourceNode, Value, sites_in
 from codemods.names.references import PROFILE
 from codemods.source import Source, is_suppressed
 from opscope_compat.moves import KEYWORDS, keywords_of
@@ -99,7 +99,7 @@ class Survey:
     def every_access(self) -> Iterator[Access]:
         return (access for accesses in self.flow.accesses.values() for access in accesses)
 
-    def origins_of_options(self, source: Source, call: ast.Call) -> list[Place]:
+    def origins_of_options(self, source: Source, call: ast.Call) -> list[SourceNode]:
         """Return the expressions from which a call's `**` arguments are built."""
         unpacked = (keyword.value for keyword in call.keywords if keyword.arg is None)
         return [origin for value in unpacked for origin in self.origins.of(source, value)]
@@ -109,12 +109,12 @@ class Survey:
         return f"{self.options.shown(source.path)}:{f'cell {cell}:' if cell else ''}{line}"
 
     def note(
-        self, values: Iterable[Value], need: Need, place: Place, reason: str, only_on_torch: bool = False
+        self, values: Iterable[Value], need: Need, place: SourceNode, reason: str, only_on_torch: bool = False
     ) -> None:
         for site in sites_in(values):
             self.dependences[site].append(Dependence(need, f"{reason} ({self.where(*place)})", only_on_torch))
 
-    def note_difference(self, values: Iterable[Value], place: Place, difference: Difference) -> None:
+    def note_difference(self, values: Iterable[Value], place: SourceNode, difference: Difference) -> None:
         """Record a use that has changed. An old profiler then needs the shim. With a new one, the use is reported."""
         sites = sites_in(values)
         if sites:
@@ -124,7 +124,7 @@ class Survey:
     def group(self, sites: Iterable[Site]) -> None:
         self.groups[frozenset(site for site in sites if site.is_old)] = None
 
-    def keep_class(self, sites: Iterable[Site], place: Place, reason: str) -> None:
+    def keep_class(self, sites: Iterable[Site], place: SourceNode, reason: str) -> None:
         for site in sites:
             self.staying.setdefault(site, f"{reason} ({self.where(*place)})")
 

@@ -8,7 +8,7 @@ from packaging.version import Version
 
 from codemods.decisions.survey import Dependence, Kept, Need, Survey, known_keywords, lost_keywords
 from codemods.findings import Options, blaming
-from codemods.flow.values import Kind, Option, Site, of_type
+from codemods.flow.values import ObjectKind, Option, Site, of_type
 from codemods.names.references import LABEL, LEGACY_PROFILE, PROFILE, Reference, fails_today
 from codemods.source import Source
 from opscope_compat.moves import NAMES
@@ -79,7 +79,7 @@ class Targets(dict[Site, Decision]):
     def __init__(self, survey: Survey) -> None:
         self._survey = survey
         for site in survey.flow.sites.values():
-            if site.kind is not Kind.LABEL:
+            if site.kind is not ObjectKind.LABEL:
                 with blaming(site.source.path):
                     self[site] = self._alone(site)
         changed = True

@@ -4,7 +4,7 @@ import ast
 from collections import defaultdict
 
 from codemods.decisions.outcomes import module_part
-from codemods.editing.imports import Changes, Place
+from codemods.editing.imports import Changes, SourceStatement
 from codemods.editing.plan import Plan
 from codemods.editing.spelling import Import
 from codemods.findings import Status, unchanged
@@ -16,7 +16,7 @@ from opscope_compat.moves import OLD_MODULES
 RULE = "moved-name"
 
 
-def rewrite(plan: Plan, changes: dict[Place, Changes]) -> None:
+def rewrite(plan: Plan, changes: dict[SourceStatement, Changes]) -> None:
     all_moved: dict[tuple[Source, str], bool] = defaultdict(lambda: True)
     for reference, outcome in plan.outcomes.items():
         for module in (reference.old, module_part(reference.old)):

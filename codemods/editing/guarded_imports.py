@@ -12,7 +12,7 @@ from itertools import chain, count, takewhile
 from typing import Any
 
 from codemods.editing.plan import Plan
-from codemods.editing.spelling import Changes, Import, Place
+from codemods.editing.spelling import Changes, Import, SourceStatement
 from codemods.source import Source, last_name
 
 OURS = ("opscope", "opscope_compat")
@@ -92,17 +92,19 @@ def _targets(statement: Any, changes: Changes) -> Iterator[str]:
 
 
 def keep_guards_true(
-    plan: Plan, changes: dict[Place, Changes], added: dict[Place, list[Import]]
-) -> dict[Place, list[Import]]:
+    plan: Plan, changes: dict[SourceStatement, Changes], added: dict[SourceStatement, list[Import]]
+) -> dict[SourceStatement, list[Import]]:
     """`added`, with our imports moved out of guards, and with the probes that are needed."""
     return _Guards(plan, changes, added).result
 
 
 class _Guards:
-    def __init__(self, plan: Plan, changes: dict[Place, Changes], added: dict[Place, list[Import]]) -> None:
+    def __init__(
+        self, plan: Plan, changes: dict[SourceStatement, Changes], added: dict[SourceStatement, list[Import]]
+    ) -> None:
         self._plan = plan
         self._changes = changes
-        self.result: dict[Place, list[Import]] = defaultdict(list)
+        self.result: dict[SourceStatement, list[Import]] = defaultdict(list)
         places = sorted({**changes, **added}, key=lambda place: (place[1].lineno, place[1].col_offset))
         for source, statement in places:
             guard = outermost_guard(source, statement)

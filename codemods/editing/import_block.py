@@ -18,7 +18,7 @@ _HEADING = re.compile(r"#\W*(standard|std ?lib|(third|3rd|first).?party|local)\b
 _DIRECTIVE = re.compile(r"#.*\b(isort: ?(skip|off|split)|fmt: ?(off|skip))")
 
 
-class Kind(IntEnum):
+class SectionKind(IntEnum):
     FUTURE = 0
     STANDARD = 1
     THIRD_PARTY = 2
@@ -26,18 +26,18 @@ class Kind(IntEnum):
     RELATIVE = 4
 
 
-def kind_of(statement: Statement) -> Kind:
+def kind_of(statement: Statement) -> SectionKind:
     """A name alone does not show that it is the project's own."""
     if statement.package == "__future__":
-        return Kind.FUTURE
+        return SectionKind.FUTURE
     if statement.package in _STANDARD:
-        return Kind.STANDARD
-    return Kind.THIRD_PARTY if statement.package else Kind.RELATIVE
+        return SectionKind.STANDARD
+    return SectionKind.THIRD_PARTY if statement.package else SectionKind.RELATIVE
 
 
 @dataclass
 class Section:
-    kind: Kind
+    kind: SectionKind
     statements: list[Statement] = field(default_factory=list)
     gap: int = 1
     """Blank lines before it."""
@@ -106,13 +106,13 @@ class Block:
                     statement = self.statements[node] = replace(statement, above=())
             sections[-1].statements.append(statement)
 
-        named = [section for section in sections if section.kind is Kind.THIRD_PARTY]
+        named = [section for section in sections if section.kind is SectionKind.THIRD_PARTY]
         with_torch = [part for part in named if any(s.package in _INSTALLED for s in part.statements)]
         foreign = [part for part in named if not all(is_own(s.package) for s in part.statements)]
         third_party = next(iter(with_torch or foreign), None)
         for section in named:
             if section is not third_party:
-                section.kind = Kind.FIRST_PARTY
+                section.kind = SectionKind.FIRST_PARTY
         return sections
 
     def styles(self) -> list[Style]:
@@ -121,12 +121,14 @@ class Block:
             if len(set(map(kind_of, section.statements))) > 1:
                 return []
             has_torch = any(line.package in _INSTALLED for line in section.statements)
-            if has_torch and section.kind is not Kind.THIRD_PARTY:
+            if has_torch and section.kind is not SectionKind.THIRD_PARTY:
                 return []
         kinds = [kind_of(section.statements[0]) for section in self.sections]
         if kinds != sorted(kinds):
             return []
-        absolute = [section.statements for section in self.sections if section.kind is not Kind.RELATIVE]
+        absolute = [
+            section.statements for section in self.sections if section.kind is not SectionKind.RELATIVE
+        ]
         return [style for style in STYLES if all(map(style.is_sorted, absolute))]
 
     def looks_black(self) -> bool | None:
@@ -171,6 +173,6 @@ def _goes_on(section: Section, statement: Statement, is_own: Callable[[str], boo
     if not statement.above or _HEADING.search(statement.above[0]) or kind_of(statement) is not section.kind:
         return False
     last = section.statements[-1]
-    if section.kind is Kind.THIRD_PARTY and is_own(statement.package) != is_own(last.package):
+    if section.kind is SectionKind.THIRD_PARTY and is_own(statement.package) != is_own(last.package):
         return False
     return any(style.is_sorted([last, statement]) for style in STYLES)

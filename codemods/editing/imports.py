@@ -12,10 +12,10 @@ from codemods.editing.guarded_imports import Probe, keep_guards_true
 from codemods.editing.lines import REST_OF_LINE, comments_above
 from codemods.editing.plan import Edit, Plan
 from codemods.editing.sorted_imports import edit_sorted_blocks
-from codemods.editing.spelling import Changes, Import, Place
+from codemods.editing.spelling import Changes, Import, SourceStatement
 from codemods.source import LINE_END, Source, lost_comments
 
-__all__ = ["Changes", "Place", "edit_imports"]
+__all__ = ["Changes", "SourceStatement", "edit_imports"]
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
@@ -32,11 +32,13 @@ def _statements(imports: list[Import], own_line: bool) -> list[str]:
     return plain + [f"from {module} import {', '.join(names)}" for module, names in by_module.items()]
 
 
-def edit_imports(plan: Plan, changes: dict[Place, Changes], added: dict[Place, list[Import]]) -> None:
+def edit_imports(
+    plan: Plan, changes: dict[SourceStatement, Changes], added: dict[SourceStatement, list[Import]]
+) -> None:
     added = keep_guards_true(plan, changes, added)
     done = edit_sorted_blocks(plan, changes, added)
 
-    def vanishes(place: Place) -> bool:
+    def vanishes(place: SourceStatement) -> bool:
         changed = changes.get(place, {})
         return (
             bool(changed)

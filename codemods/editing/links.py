@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from pathlib import PurePath
 
 from codemods.editing.plan import Plan
-from codemods.flow.values import Kind, tracked
+from codemods.flow.values import ObjectKind, tracked
 
 
 def linked_files(plan: Plan) -> list[set[PurePath]]:
@@ -21,14 +21,16 @@ def linked_files(plan: Plan) -> list[set[PurePath]]:
             neighbours[thing].add(things[0])
 
     flow = plan.flow
-    for site in (site for site in flow.sites.values() if site.kind is not Kind.LABEL or site.subclassed):
+    for site in (
+        site for site in flow.sites.values() if site.kind is not ObjectKind.LABEL or site.subclassed
+    ):
         callers = site.calls | site.partials | plan.survey.assertions[site]
         link(site, site.source.path, *(source.path for source in callers.values()))
     for source, nodes in flow.holding_tracked.items():
         objects = (value for node in nodes for value in tracked(flow.of(node)))
         link(
             source.path,
-            *{value.site for value in objects if value.site.is_old and value.kind is not Kind.LABEL},
+            *{value.site for value in objects if value.site.is_old and value.kind is not ObjectKind.LABEL},
         )
     for group in plan.survey.groups:
         link(*group)

@@ -10,7 +10,7 @@ from functools import cache
 from codemods.decisions.outcomes import Outcome, module_part
 from codemods.decisions.targets import rule_of
 from codemods.editing import dotted_imports, either_name
-from codemods.editing.imports import Changes, Place, edit_imports
+from codemods.editing.imports import Changes, SourceStatement, edit_imports
 from codemods.editing.plan import Plan
 from codemods.editing.spelling import Import, Spelling
 from codemods.findings import Status, blaming
@@ -44,7 +44,7 @@ class Names:
         self._plan = plan
         self._outcomes = plan.outcomes
         self._spelling = spelling
-        self._changes: dict[Place, Changes] = defaultdict(dict)
+        self._changes: dict[SourceStatement, Changes] = defaultdict(dict)
         self._served: dict[tuple[Binding, str], str | None] = {}
         """What each import of an old name now gives instead."""
         self._uses_of = cache(self._find_uses)

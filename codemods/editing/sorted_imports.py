@@ -8,17 +8,17 @@ from itertools import takewhile
 from typing import Any
 
 from codemods.editing.guarded_imports import Probe, loads_torch, outermost_guard
-from codemods.editing.import_block import Block, Kind, Section, kind_of, runs_of_imports
+from codemods.editing.import_block import Block, Section, SectionKind, kind_of, runs_of_imports
 from codemods.editing.import_order import Name, Statement, Style, merged
 from codemods.editing.lines import is_in_same_cell
 from codemods.editing.plan import Edit, Plan
-from codemods.editing.spelling import Changes, Import, Place
+from codemods.editing.spelling import Changes, Import, SourceStatement
 from codemods.source import Source
 
 
 def edit_sorted_blocks(
-    plan: Plan, changes: dict[Place, Changes], added: dict[Place, list[Import]]
-) -> set[Place]:
+    plan: Plan, changes: dict[SourceStatement, Changes], added: dict[SourceStatement, list[Import]]
+) -> set[SourceStatement]:
     """Returns the places that it dealt with. The rest must be edited where they stand."""
 
     @cache
@@ -31,7 +31,7 @@ def edit_sorted_blocks(
     for source, statement in {**changes, **added}:
         if changes.get((source, statement)) or added.get((source, statement)):
             anchors[source].append(statement)
-    done: set[Place] = set()
+    done: set[SourceStatement] = set()
     for source, statements in anchors.items():
         bodies = {id(body): body for body in (source.tree.body, *map(source.block_of, statements))}
         runs = [run for body in bodies.values() for run in runs_of_imports(source, body)]
@@ -120,7 +120,7 @@ def _changed(
     touched = {line.module for line in arriving}
     touched |= {block.statements[node].module for node in changes if changes[node]}
     for section in sections:
-        if section.kind is not Kind.RELATIVE:
+        if section.kind is not SectionKind.RELATIVE:
             ordered = _ordered(section.statements, touched, style)
             if ordered is None:
                 return None
@@ -132,7 +132,7 @@ def _statement(new: Import) -> Statement:
     return Statement(new.module, (new.written,), comment=new.comment if isinstance(new, Probe) else "")
 
 
-def _section_for(kind: Kind, sections: list[Section]) -> Section:
+def _section_for(kind: SectionKind, sections: list[Section]) -> Section:
     for section in sections:
         if section.kind is kind:
             return section

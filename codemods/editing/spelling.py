@@ -30,7 +30,8 @@ class Import(NamedTuple):
         return Name(self.name, None if is_plain else self.bound)
 
 
-Place = tuple[Source, Any]
+SourceStatement = tuple[Source, Any]
+"""A statement, with the file that contains it."""
 Changes = dict[ast.alias, list[Import]]
 """What each changed name of a statement becomes. An empty list removes it."""
 

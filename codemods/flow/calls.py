@@ -20,8 +20,8 @@ from codemods.flow.values import (
     FunctionNode,
     Getter,
     Instance,
-    Kind,
     Method,
+    ObjectKind,
     Option,
     Partial,
     Simple,
@@ -122,7 +122,7 @@ class Calls:
             if last_name(getattr(item, "func", item)) in ("patch", "object")
         ]
         for parameter, values in zip(positional, patches, strict=False):
-            self._bind(parameter, just(*tracked(values, Kind.MOCK)))
+            self._bind(parameter, just(*tracked(values, ObjectKind.MOCK)))
         return definition.bound_to(None)
 
     def _bind(self, parameter: ast.arg, values: Values) -> None:
@@ -207,7 +207,7 @@ class Calls:
             methods = flow.objects.attribute(just(callee), "__call__", node)
             return self.call_with(methods - just(*of_type(Instance, methods)), node, given)
         elif isinstance(callee, Tracked):
-            return union(given.positional) if callee.kind is Kind.LABEL else UNRELATED
+            return union(given.positional) if callee.kind is ObjectKind.LABEL else UNRELATED
         return flow.unseen.call(callee, node, given) if modelled is None else modelled
 
     def _call_function(self, function: Function, node: ast.AST, given: Given) -> Values:
@@ -244,9 +244,9 @@ class Calls:
         if not isinstance(owner, Tracked) or owner.kind in old_api.FIELDS_OF:
             return self._library.fields_method(owner, name, node, given)
         flow = self._flow
-        if owner.kind is Kind.TEXT and name == "write":  # a stream that holds a table already
+        if owner.kind is ObjectKind.TEXT and name == "write":  # a stream that holds a table already
             return None
-        if owner.kind is Kind.TEXT and isinstance(node, ast.Call) and old_api.is_layout_only(node):
+        if owner.kind is ObjectKind.TEXT and isinstance(node, ast.Call) and old_api.is_layout_only(node):
             return just(owner) if name == "replace" else flow.objects.box(node, just(owner))
         if name == "__init__":
             self._construct_profilers(owner.site, node, given)
@@ -296,13 +296,13 @@ class Calls:
         flow = self._flow
         if isinstance(node, ast.Call) and node in flow.source.parents:
             site.calls[node] = flow.source
-        if site.kind is Kind.TORCH_PROFILE:
+        if site.kind is ObjectKind.TORCH_PROFILE:
             handlers = given.named.get("on_trace_ready", EMPTY)
             self.call(handlers | just(*of_type(Function, given.spread)), node, just(site.made()))
-        if site.kind is Kind.EVENTS and given.positional:
+        if site.kind is ObjectKind.EVENTS and given.positional:
             items = flow.objects.items(given.positional[0])
             flow.add(site.parts, items)
-            return just(site.made(Kind.ROWS if tracked(items, Kind.ROW) else Kind.EVENTS))
+            return just(site.made(ObjectKind.ROWS if tracked(items, ObjectKind.ROW) else ObjectKind.EVENTS))
         return just(site.made())
 
 

@@ -26,15 +26,15 @@ from codemods.flow.values import (
     Cell,
     Class,
     Getter,
-    Kind,
     Method,
+    ObjectKind,
     Opaque,
     Option,
     Partial,
-    Place,
     Record,
     Simple,
     Site,
+    SourceNode,
     Tracked,
     Value,
     Values,
@@ -75,9 +75,9 @@ class Flow:
         """Where values reach code that we cannot see."""
         self.unread_meetings: dict[Module, Values] = defaultdict(frozenset)
         """What is handed to files that are not analysed yet."""
-        self.printed: dict[Place, set[Tracked]] = defaultdict(set)
+        self.printed: dict[SourceNode, set[Tracked]] = defaultdict(set)
         """The profilers that each statement turns into text."""
-        self.written: dict[Place, Values] = defaultdict(frozenset)
+        self.written: dict[SourceNode, Values] = defaultdict(frozenset)
         """The texts that go to each file or stream."""
         self.cell_of: dict[ast.AST, Cell] = defaultdict(Cell)
         """By the node of a binding, or of a getter's argument."""
@@ -90,12 +90,12 @@ class Flow:
         self.evaluate = self.expressions.evaluate
         self.statements = Statements(self)
         self._pending = {
-            Place(source, node): None
+            SourceNode(source, node): None
             for source in self.files
             for node in source.nodes
             if isinstance(node, ast.stmt)
         }
-        self.running: Place
+        self.running: SourceNode
         self.source: Source
         self._settle()
         self.calls.assume_outside_callers()
@@ -134,7 +134,7 @@ class Flow:
             self.escapes[key] = known | values
             self.calls.called_from_outside(values - known)
 
-    def new_site(self, node: ast.AST, name: str, kind: Kind) -> Site:
+    def new_site(self, node: ast.AST, name: str, kind: ObjectKind) -> Site:
         if (node, name) not in self.new_sites:
             self.new_sites[node, name] = Site(self.source, node, name, kind)
         return self.new_sites[node, name]

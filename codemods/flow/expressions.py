@@ -14,7 +14,7 @@ from codemods.flow.values import (
     Box,
     External,
     Instance,
-    Kind,
+    ObjectKind,
     Option,
     Site,
     Values,
@@ -33,7 +33,14 @@ if TYPE_CHECKING:
     from codemods.flow.engine import Flow
 
 _NEW_CLASSES = union(map(external, old_api.NEW_CALLABLES))
-_PRINTABLE = (Kind.PROFILE, Kind.EVENTS, Kind.ROWS, Kind.EVENT, Kind.ROW, Kind.TEXT)
+_PRINTABLE = (
+    ObjectKind.PROFILE,
+    ObjectKind.EVENTS,
+    ObjectKind.ROWS,
+    ObjectKind.EVENT,
+    ObjectKind.ROW,
+    ObjectKind.TEXT,
+)
 _OPAQUE_BINDINGS = (ast.ExceptHandler, ast.MatchAs, ast.MatchStar)
 Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
 
@@ -98,9 +105,9 @@ class Expressions:
         flow = self._flow
         if not tracked(values):
             return EMPTY
-        flow.printed[flow.running].update(tracked(values, Kind.PROFILE))
+        flow.printed[flow.running].update(tracked(values, ObjectKind.PROFILE))
         flow.lookups.open(values, flow.running.node)
-        return just(*(value.site.made(Kind.TEXT) for value in tracked(values, *_PRINTABLE)))
+        return just(*(value.site.made(ObjectKind.TEXT) for value in tracked(values, *_PRINTABLE)))
 
     def _constant(self, node: ast.Constant) -> Values:
         if isinstance(node.value, str):
@@ -130,7 +137,9 @@ class Expressions:
         objects = self._flow.objects
         containers, keys = self.evaluate(node.value), self.evaluate(node.slice)
         if isinstance(node.slice, ast.Slice):
-            texts = just(*tracked(containers, Kind.TEXT)) | (UNRELATED if words.texts(containers) else EMPTY)
+            texts = just(*tracked(containers, ObjectKind.TEXT)) | (
+                UNRELATED if words.texts(containers) else EMPTY
+            )
             return objects.box(node, objects.items(containers)) | texts
         items = objects.under(containers, node.slice)
         return items | self._flow.lookups.by_key(containers, node, node.value, node.slice, keys)
@@ -222,7 +231,7 @@ class Expressions:
         lists = just(*boxes, *tracked(operands, *old_api.ITEMS))
         if lists:
             return objects.box(node, objects.items(lists | (operands & UNKNOWN)))
-        whole = (Kind.TEXT,) if isinstance(node.op, ast.Div) else (Kind.TEXT, Kind.TIME)
+        whole = (ObjectKind.TEXT,) if isinstance(node.op, ast.Div) else (ObjectKind.TEXT, ObjectKind.TIME)
         if data := tracked(operands, *whole):
             return just(*data)
         return words.joined([left, right]) if isinstance(node.op, ast.Add) else UNRELATED
@@ -274,7 +283,7 @@ class Expressions:
 def _of_old_site(site: Site, node: ast.AST, otherwise: Values) -> Values:
     assert site.reference is not None
     if site.reference.is_patch:
-        return just(site.made(Kind.MOCK))
+        return just(site.made(ObjectKind.MOCK))
     if isinstance(node, ast.Call) and last_name(node.func) == "hasattr":
         return otherwise
     return just(site) | UNKNOWN if site.reference.pinned else just(site)

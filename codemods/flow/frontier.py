@@ -17,7 +17,7 @@ from codemods.flow.values import (
     External,
     Function,
     Instance,
-    Kind,
+    ObjectKind,
     Opaque,
     Partial,
     Record,
@@ -36,7 +36,7 @@ from codemods.names.project import Module, module_of
 from codemods.source import Source
 
 _READ_OFF_RESULTS = {*old_api.TELLING_ATTRIBUTES, "function_events"}
-_SAME_EVERYWHERE = (Kind.LABEL, Kind.TIME, Kind.INTERVAL)
+_SAME_EVERYWHERE = (ObjectKind.LABEL, ObjectKind.TIME, ObjectKind.INTERVAL)
 
 
 class Wanted(NamedTuple):
@@ -79,7 +79,7 @@ class Frontier:
                 return True
             if isinstance(value, Tracked) and value.kind not in _SAME_EVERYWHERE:
                 # A file that reads results from today's profiler says so, and is read for that reason.
-                is_result = value.kind is not Kind.TORCH_PROFILE and bool(value.site.name)
+                is_result = value.kind is not ObjectKind.TORCH_PROFILE and bool(value.site.name)
                 if self._is_followed(value.site) or is_result or is_handed_over or self._unproven:
                     return True
         return False
@@ -161,7 +161,7 @@ class Frontier:
         flow = self._flow
         involved = {access.source.outermost(access.node) for access in self._unproven}
         for site in (*flow.sites.values(), *flow.new_sites.values()):
-            if site.kind is Kind.LABEL:
+            if site.kind is ObjectKind.LABEL:
                 continue
             calls = site.calls | site.partials
             takes_options = any(keyword.arg is None for call in calls for keyword in call.keywords)

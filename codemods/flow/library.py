@@ -18,7 +18,7 @@ from codemods.flow.values import (
     External,
     Getter,
     Instance,
-    Kind,
+    ObjectKind,
     Partial,
     Record,
     Simple,
@@ -138,7 +138,7 @@ class Library:
         items, start = objects.items(given.at(0)), given.at(1)
         if of_type(Box, start):
             return objects.box(node, objects.items(items | start))
-        return just(*tracked(items | start, Kind.TIME, Kind.ROW)) or UNRELATED
+        return just(*tracked(items | start, ObjectKind.TIME, ObjectKind.ROW)) or UNRELATED
 
     def _map(self, name: str, node: ast.Call, given: "Given") -> Values:
         flow = self._flow
@@ -214,7 +214,7 @@ class Library:
     def _members(self, name: str, node: ast.Call, given: "Given") -> Values | None:
         """The names of an event or row have changed as the keys of its `vars` have."""
         lookups = self._flow.lookups
-        if results := tracked(given.at(0), Kind.EVENT, Kind.ROW):
+        if results := tracked(given.at(0), ObjectKind.EVENT, ObjectKind.ROW):
             fields = lookups.fields_of(just(*results), node)
             if name == "dir":
                 return fields

@@ -17,9 +17,9 @@ from codemods.flow.values import (
     UNKNOWN,
     UNRELATED,
     Getter,
-    Kind,
-    Place,
+    ObjectKind,
     Simple,
+    SourceNode,
     Tracked,
     Values,
     is_unknown,
@@ -66,8 +66,8 @@ class Access:
     """It is a key of the object's `vars`."""
 
     @property
-    def place(self) -> Place:
-        return Place(self.source, self.node)
+    def place(self) -> SourceNode:
+        return SourceNode(self.source, self.node)
 
     @property
     def parent(self) -> ast.AST:
@@ -85,14 +85,14 @@ class Lookups:
     def __init__(self, flow: "Flow") -> None:
         self._flow = flow
         self.accesses: dict[Source, dict[tuple[ast.AST, str | None], Access]] = defaultdict(dict)
-        self.opened: dict[Place, set[Tracked]] = defaultdict(set)
+        self.opened: dict[SourceNode, set[Tracked]] = defaultdict(set)
         """Where the `vars` of events or rows are used as a whole."""
         self.unread_names: set[Values] = set()
         """Names and templates for the profiler's members that other files may define."""
 
     def open(self, values: Values, node: ast.AST) -> None:
         if fields := tracked(values, *old_api.FIELDS_OF):
-            self.opened[Place(self._flow.source, node)].update(fields)
+            self.opened[SourceNode(self._flow.source, node)].update(fields)
 
     def _note(self, access: Access) -> None:
         known = self.accesses[access.source].setdefault((access.node, access.name), access)
@@ -149,14 +149,14 @@ class Lookups:
             access = Access(getter.source, getter.call, None, Form.COMPUTED, subjects, is_key=is_key)
             path = string_value(argument)
             if path is not None and "." in path and not is_key:
-                results |= self._follow(subjects, f".{path}", Place(getter.source, getter.call))
+                results |= self._follow(subjects, f".{path}", SourceNode(getter.source, getter.call))
             elif subjects:
                 results |= self.by_name(access, argument, flow.read(flow.cell_of[argument]))
         if getter.maker == "methodcaller":
             return flow.calls.call(results, getter.call)
         return flow.objects.box(getter.call, results) if len(getter.call.args) > 1 else results
 
-    def _follow(self, values: Values, steps: str, place: Place) -> Values:
+    def _follow(self, values: Values, steps: str, place: SourceNode) -> Values:
         """Reads `.a[b].c` off the values."""
         objects = self._flow.objects
         for attribute, key in _FIELD_STEP.findall(steps):
@@ -173,7 +173,9 @@ class Lookups:
         literal = string_value(template_node)
         everything = given.everything()
         if literal is None and any(map(is_unknown, templates)):
-            readable = just(*tracked(everything, Kind.EVENT, Kind.ROW)) | owners_of_fields(given.mappings)
+            readable = just(*tracked(everything, ObjectKind.EVENT, ObjectKind.ROW)) | owners_of_fields(
+                given.mappings
+            )
             if tracked(readable):
                 self._note(Access(flow.source, node, None, Form.COMPUTED, readable))
                 self.unread_names.add(templates)
@@ -186,7 +188,7 @@ class Lookups:
                     start = given.named[first]
                 else:
                     start, steps = given.mappings, f"[{first}]{steps}"
-                shown |= self._follow(start, steps, Place(flow.source, node))
+                shown |= self._follow(start, steps, SourceNode(flow.source, node))
         return shown
 
     def interpolated(self, node: ast.BinOp, templates: Values, mappings: Values) -> None:
@@ -197,7 +199,7 @@ class Lookups:
         texts = words.texts(templates) if literal is None else [literal]
         keys = [key for text in texts for key in _MAPPING_KEY.findall(text)]
         for key in keys:
-            self._follow(mappings, f"[{key}]", Place(self._flow.source, node))
+            self._follow(mappings, f"[{key}]", SourceNode(self._flow.source, node))
         if not keys:
             self.open(mappings, node)
 

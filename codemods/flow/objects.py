@@ -18,8 +18,8 @@ from codemods.flow.values import (
     External,
     Function,
     Instance,
-    Kind,
     Method,
+    ObjectKind,
     Opaque,
     Option,
     Partial,
@@ -319,7 +319,7 @@ class Objects:
         # The object may be one of the project's after all, so whatever any of them keeps there may come out.
         values = (just(owner) if isinstance(owner, Unread) else UNKNOWN) | flow.read(self.held_anywhere[name])
         if name in old_api.TELLING_METHODS or (name == "events" and _is_named_as_profiler(node)):
-            return values | just(Method(flow.new_site(node, "", Kind.TORCH_PROFILE).made(), name))
+            return values | just(Method(flow.new_site(node, "", ObjectKind.TORCH_PROFILE).made(), name))
         if name == "__dict__":
             flow.escape(just(owner), node, "is turned into a dict")
             return values | _FIELDS_OF_UNKNOWN

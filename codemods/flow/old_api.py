@@ -3,7 +3,7 @@
 import ast
 
 from codemods import known
-from codemods.flow.values import Kind, external
+from codemods.flow.values import ObjectKind, external
 from codemods.names.references import LABEL, LEGACY_PROFILE, NEW_CLASSES, PROFILE, fails_today
 from codemods.source import last_name, string_value
 from opscope_compat.moves import (
@@ -17,78 +17,103 @@ from opscope_compat.moves import (
     keywords_of,
 )
 
-_RESULT_CLASSES = {"EventList": Kind.EVENTS, "FunctionEvent": Kind.EVENT, "FunctionEventAvg": Kind.ROW}
-OLD_CLASSES = {PROFILE: Kind.PROFILE, LEGACY_PROFILE: Kind.PROFILE, LABEL: Kind.LABEL} | {
+_RESULT_CLASSES = {
+    "EventList": ObjectKind.EVENTS,
+    "FunctionEvent": ObjectKind.EVENT,
+    "FunctionEventAvg": ObjectKind.ROW,
+}
+OLD_CLASSES = {PROFILE: ObjectKind.PROFILE, LEGACY_PROFILE: ObjectKind.PROFILE, LABEL: ObjectKind.LABEL} | {
     f"{module}.{name}": kind for module in OLD_MODULES for name, kind in _RESULT_CLASSES.items()
 }
 _HOMES = ("torch.autograd", BINDINGS)
 TORCH_PROFILE_NAMES = tuple(name for name in NEW_CLASSES if name.startswith("torch."))
 NEW_CALLABLES = {
-    **dict.fromkeys(TORCH_PROFILE_NAMES, Kind.TORCH_PROFILE),
-    **dict.fromkeys(("opscope.profile", "opscope.load", "opscope.standalone.profile"), Kind.TORCH_PROFILE),
+    **dict.fromkeys(TORCH_PROFILE_NAMES, ObjectKind.TORCH_PROFILE),
     **dict.fromkeys(
-        ("torch.profiler.record_function", "torch.profiler.profiler.record_function"), Kind.LABEL
+        ("opscope.profile", "opscope.load", "opscope.standalone.profile"), ObjectKind.TORCH_PROFILE
     ),
-    **{f"{UTIL}.{name}": Kind.TEXT for name in ("_format_memory", "_build_table")},
-    **{f"{home}._disable_profiler": Kind.KINETO_RESULT for home in (*_HOMES, PROFILER)},
-    **{f"{home}.{prefix}KinetoEvent": Kind.KINETO_EVENT for home in _HOMES for prefix in ("", "_")},
-    **{f"{home}.{prefix}ProfilerResult": Kind.KINETO_RESULT for home in _HOMES for prefix in ("", "_")},
+    **dict.fromkeys(
+        ("torch.profiler.record_function", "torch.profiler.profiler.record_function"), ObjectKind.LABEL
+    ),
+    **{f"{UTIL}.{name}": ObjectKind.TEXT for name in ("_format_memory", "_build_table")},
+    **{f"{home}._disable_profiler": ObjectKind.KINETO_RESULT for home in (*_HOMES, PROFILER)},
+    **{f"{home}.{prefix}KinetoEvent": ObjectKind.KINETO_EVENT for home in _HOMES for prefix in ("", "_")},
+    **{f"{home}.{prefix}ProfilerResult": ObjectKind.KINETO_RESULT for home in _HOMES for prefix in ("", "_")},
 }
 TRACE_HANDLER = external("a.TraceHandler")
 """What `tensorboard_trace_handler()` gives. It only exports the profiler that it is called with."""
 
 # A kind in a list stands for a list of them.
-Result = Kind | list[Kind]
+Result = ObjectKind | list[ObjectKind]
 _TIMES = [f"{own}{device}_time_total" for own in ("", "self_") for device in ("cpu", "cuda", "device")]
 _OF_EVENT: dict[str, Result] = {
-    "cpu_parent": Kind.EVENT,
-    "cpu_children": [Kind.EVENT],
-    "kernels": [Kind.KERNEL],
-    **dict.fromkeys(_TIMES, Kind.TIME),
+    "cpu_parent": ObjectKind.EVENT,
+    "cpu_children": [ObjectKind.EVENT],
+    "kernels": [ObjectKind.KERNEL],
+    **dict.fromkeys(_TIMES, ObjectKind.TIME),
 }
-FIELDS: dict[Kind, dict[str, Result]] = {
-    Kind.PROFILE: {
-        "function_events": Kind.EVENTS,
-        "kineto_results": Kind.KINETO_RESULT,
-        "self_cpu_time_total": Kind.TIME,
+FIELDS: dict[ObjectKind, dict[str, Result]] = {
+    ObjectKind.PROFILE: {
+        "function_events": ObjectKind.EVENTS,
+        "kineto_results": ObjectKind.KINETO_RESULT,
+        "self_cpu_time_total": ObjectKind.TIME,
     },
-    Kind.TORCH_PROFILE: {"profiler": Kind.PROFILE},
-    Kind.EVENT: {**_OF_EVENT, "time_range": Kind.INTERVAL, "__dict__": Kind.EVENT_FIELDS},
-    Kind.INTERVAL: {"start": Kind.TIME, "end": Kind.TIME},
-    Kind.ROW: {**_OF_EVENT, "__dict__": Kind.ROW_FIELDS},
+    ObjectKind.TORCH_PROFILE: {"profiler": ObjectKind.PROFILE},
+    ObjectKind.EVENT: {**_OF_EVENT, "time_range": ObjectKind.INTERVAL, "__dict__": ObjectKind.EVENT_FIELDS},
+    ObjectKind.INTERVAL: {"start": ObjectKind.TIME, "end": ObjectKind.TIME},
+    ObjectKind.ROW: {**_OF_EVENT, "__dict__": ObjectKind.ROW_FIELDS},
 }
-_SUMMARIES: dict[str, Result] = {"key_averages": Kind.ROWS, "total_average": Kind.ROW, "table": Kind.TEXT}
-METHODS: dict[Kind, dict[str, Result]] = {
-    Kind.PROFILE: {**_SUMMARIES, "__enter__": Kind.PROFILE, "__str__": Kind.TEXT},
-    Kind.TORCH_PROFILE: {**_SUMMARIES, "__enter__": Kind.TORCH_PROFILE, "events": Kind.EVENTS},
-    Kind.EVENTS: {**_SUMMARIES, "pop": Kind.EVENT, "copy": [Kind.EVENT], "__str__": Kind.TEXT},
-    Kind.ROWS: {**_SUMMARIES, "pop": Kind.ROW, "copy": [Kind.ROW], "__str__": Kind.TEXT},
-    Kind.ROW: {"add": Kind.ROW},
-    Kind.EVENT_FIELDS: {"copy": Kind.EVENT_FIELDS},
-    Kind.ROW_FIELDS: {"copy": Kind.ROW_FIELDS},
-    Kind.INTERVAL: {"elapsed_us": Kind.TIME},
-    Kind.LABEL: {"__enter__": Kind.LABEL},
-    Kind.KINETO_RESULT: {"events": [Kind.KINETO_EVENT]},
-    Kind.TEXT: dict.fromkeys(
-        ("strip", "rstrip", "lstrip", "encode", "format", "lower", "upper", "getvalue", "read"), Kind.TEXT
+_SUMMARIES: dict[str, Result] = {
+    "key_averages": ObjectKind.ROWS,
+    "total_average": ObjectKind.ROW,
+    "table": ObjectKind.TEXT,
+}
+METHODS: dict[ObjectKind, dict[str, Result]] = {
+    ObjectKind.PROFILE: {**_SUMMARIES, "__enter__": ObjectKind.PROFILE, "__str__": ObjectKind.TEXT},
+    ObjectKind.TORCH_PROFILE: {
+        **_SUMMARIES,
+        "__enter__": ObjectKind.TORCH_PROFILE,
+        "events": ObjectKind.EVENTS,
+    },
+    ObjectKind.EVENTS: {
+        **_SUMMARIES,
+        "pop": ObjectKind.EVENT,
+        "copy": [ObjectKind.EVENT],
+        "__str__": ObjectKind.TEXT,
+    },
+    ObjectKind.ROWS: {
+        **_SUMMARIES,
+        "pop": ObjectKind.ROW,
+        "copy": [ObjectKind.ROW],
+        "__str__": ObjectKind.TEXT,
+    },
+    ObjectKind.ROW: {"add": ObjectKind.ROW},
+    ObjectKind.EVENT_FIELDS: {"copy": ObjectKind.EVENT_FIELDS},
+    ObjectKind.ROW_FIELDS: {"copy": ObjectKind.ROW_FIELDS},
+    ObjectKind.INTERVAL: {"elapsed_us": ObjectKind.TIME},
+    ObjectKind.LABEL: {"__enter__": ObjectKind.LABEL},
+    ObjectKind.KINETO_RESULT: {"events": [ObjectKind.KINETO_EVENT]},
+    ObjectKind.TEXT: dict.fromkeys(
+        ("strip", "rstrip", "lstrip", "encode", "format", "lower", "upper", "getvalue", "read"),
+        ObjectKind.TEXT,
     ),
 }
-ITEMS = {Kind.EVENTS: Kind.EVENT, Kind.ROWS: Kind.ROW}
-FIELDS_OF = {Kind.EVENT_FIELDS: Kind.EVENT, Kind.ROW_FIELDS: Kind.ROW}
-DATA = (Kind.TEXT, Kind.TIME, Kind.INTERVAL, Kind.LABEL, Kind.MOCK)
+ITEMS = {ObjectKind.EVENTS: ObjectKind.EVENT, ObjectKind.ROWS: ObjectKind.ROW}
+FIELDS_OF = {ObjectKind.EVENT_FIELDS: ObjectKind.EVENT, ObjectKind.ROW_FIELDS: ObjectKind.ROW}
+DATA = (ObjectKind.TEXT, ObjectKind.TIME, ObjectKind.INTERVAL, ObjectKind.LABEL, ObjectKind.MOCK)
 """Handing these to other code tells it nothing about which profiler they came from."""
 
 OWNERS = {
-    Kind.PROFILE: Owner.PROFILE,
-    Kind.TORCH_PROFILE: Owner.TORCH_PROFILE,
-    Kind.EVENTS: Owner.EVENTS,
-    Kind.ROWS: Owner.EVENTS,
-    Kind.EVENT: Owner.EVENT,
-    Kind.ROW: Owner.ROW,
-    Kind.KERNEL: Owner.KERNEL,
-    Kind.LABEL: Owner.LABEL,
-    Kind.KINETO_RESULT: Owner.KINETO_RESULT,
-    Kind.KINETO_EVENT: Owner.KINETO_EVENT,
+    ObjectKind.PROFILE: Owner.PROFILE,
+    ObjectKind.TORCH_PROFILE: Owner.TORCH_PROFILE,
+    ObjectKind.EVENTS: Owner.EVENTS,
+    ObjectKind.ROWS: Owner.EVENTS,
+    ObjectKind.EVENT: Owner.EVENT,
+    ObjectKind.ROW: Owner.ROW,
+    ObjectKind.KERNEL: Owner.KERNEL,
+    ObjectKind.LABEL: Owner.LABEL,
+    ObjectKind.KINETO_RESULT: Owner.KINETO_RESULT,
+    ObjectKind.KINETO_EVENT: Owner.KINETO_EVENT,
 }
 TELLING_ATTRIBUTES = {name for name in ATTRIBUTES if "cuda_" in name or name.endswith("_us")}
 """Names that are rarely anyone else's, and so are reported even on an object that we know nothing of."""

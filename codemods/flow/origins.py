@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from codemods.flow.engine import Flow
-from codemods.flow.values import Function, Place, of_type
+from codemods.flow.values import Function, SourceNode, of_type
 from codemods.names.project import Module
 from codemods.names.scopes import Binding
 from codemods.source import Source, has_unpacking, keyword_value
@@ -27,9 +27,9 @@ class Origins:
     def __init__(self, flow: Flow) -> None:
         self._flow = flow
 
-    def of(self, source: Source, node: ast.AST) -> list[Place]:
+    def of(self, source: Source, node: ast.AST) -> list[SourceNode]:
         """The expression's own parts, and those of whatever is assigned, passed or returned into it."""
-        found = [Place(source, node)]
+        found = [SourceNode(source, node)]
         seen = set(found)
         for place in found:
             if len(found) < _MOST_NODES:
@@ -50,7 +50,7 @@ class Origins:
                 found += (bound for bound in scopes.module.all_of(member) if not bound.is_import)
         return found
 
-    def _before(self, source: Source, node: ast.AST) -> Iterator[Place]:
+    def _before(self, source: Source, node: ast.AST) -> Iterator[SourceNode]:
         if isinstance(node, ast.Name):
             for binding in self.bindings(source, node):
                 yield from self._given_to(binding)
@@ -65,22 +65,22 @@ class Origins:
             functions = of_type(Function, callees := self._flow.of(node.func))
             for function in functions:
                 returns = of_type(ast.Return, ast.walk(function.definition.node))
-                yield from (Place(function.definition.source, end.value) for end in returns if end.value)
+                yield from (SourceNode(function.definition.source, end.value) for end in returns if end.value)
             if functions and len(functions) == len(callees) and _has_plain_arguments(node, functions):
                 return  # those that matter are reached through the parameters
-        yield from (Place(source, child) for child in source.children(node))
+        yield from (SourceNode(source, child) for child in source.children(node))
 
-    def _given_to(self, binding: Binding) -> Iterator[Place]:
+    def _given_to(self, binding: Binding) -> Iterator[SourceNode]:
         source, node = binding.source, binding.node
         if isinstance(node, ast.arg):
             yield from self._passed_to(source, node)
         for _, parent in source.ancestry(node) if isinstance(node, ast.Name) else ():
             if not isinstance(parent, ast.Tuple | ast.List | ast.Starred):
                 values = (getattr(parent, name, None) for name in ("value", "iter", "context_expr"))
-                yield from (Place(source, value) for value in values if value is not None)
+                yield from (SourceNode(source, value) for value in values if value is not None)
                 return
 
-    def _passed_to(self, source: Source, parameter: ast.arg) -> Iterator[Place]:
+    def _passed_to(self, source: Source, parameter: ast.arg) -> Iterator[SourceNode]:
         definition = self._flow.calls.definitions.get(source.parents[source.parents[parameter]])
         if definition is None:
             return
@@ -90,7 +90,7 @@ class Origins:
         )
         defaults.update(zip(definition.positional[::-1], signature.defaults[::-1], strict=False))
         if default := defaults.get(parameter):
-            yield Place(source, default)
+            yield SourceNode(source, default)
         is_method = isinstance(source.parents[definition.node], ast.ClassDef)
         has_receiver = is_method and "staticmethod" not in definition.decorators
         written = definition.positional[1:] if has_receiver else definition.positional
@@ -99,10 +99,10 @@ class Origins:
                 parameter
             )
             if value is not None:
-                yield Place(caller, value)
+                yield SourceNode(caller, value)
 
     @cached_property
-    def _stored(self) -> dict[str, list[Place]]:
+    def _stored(self) -> dict[str, list[SourceNode]]:
         """What is assigned to each attribute or class member, of any object."""
         stored = defaultdict(list)
         for source in self._flow.files:
@@ -111,7 +111,7 @@ class Origins:
                     continue
                 for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
                     if isinstance(target, ast.Attribute):
-                        stored[target.attr].append(Place(source, node.value))
+                        stored[target.attr].append(SourceNode(source, node.value))
                     elif isinstance(target, ast.Name) and isinstance(source.parents[node], ast.ClassDef):
-                        stored[target.id].append(Place(source, node.value))
+                        stored[target.id].append(SourceNode(source, node.value))
         return stored

@@ -11,7 +11,7 @@ from codemods.flow.values import (
     UNRELATED,
     Box,
     Class,
-    Kind,
+    ObjectKind,
     Opaque,
     Site,
     Value,
@@ -105,7 +105,7 @@ class Statements:
                 flow.objects.merge(box, operand, node)
             else:
                 flow.objects.fill(just(box), flow.objects.items(operand), node)
-        data = just(*tracked(operand, Kind.TEXT, Kind.TIME))
+        data = just(*tracked(operand, ObjectKind.TEXT, ObjectKind.TIME))
         longer = words.joined([before, operand]) if words.texts(before) else EMPTY
         self.assign(node.target, before | data | longer)
 

@@ -15,10 +15,10 @@ from codemods.flow.values import (
     External,
     Function,
     Instance,
-    Kind,
+    ObjectKind,
     Opaque,
-    Place,
     Record,
+    SourceNode,
     Tracked,
     Unread,
     Value,
@@ -41,8 +41,8 @@ _ON_TEXT = ("textwrap.", "html.", "re.sub", "json.dumps", "inspect.cleandoc")
 _STORING = ("dump", "dumps", "save")
 _LOADING = ("load", "loads")
 _DEEPEST_CONTAINER = 2
-_PROFILES = (Kind.PROFILE, Kind.TORCH_PROFILE)
-_RESULTS = (Kind.EVENTS, Kind.EVENT, Kind.ROW, Kind.KINETO_EVENT)
+_PROFILES = (ObjectKind.PROFILE, ObjectKind.TORCH_PROFILE)
+_RESULTS = (ObjectKind.EVENTS, ObjectKind.EVENT, ObjectKind.ROW, ObjectKind.KINETO_EVENT)
 _TELLING = {
     "key_averages",
     "events",
@@ -60,7 +60,7 @@ def with_candidates(owners: Values, name: str | None) -> Values:
     for opaque in of_type(Opaque, owners):
         site = opaque.site
         if name in (None, "__dict__"):
-            owners |= just(site.made(Kind.ROW)) if opaque.has_results else EMPTY
+            owners |= just(site.made(ObjectKind.ROW)) if opaque.has_results else EMPTY
         elif name in ATTRIBUTES and name not in old_api.TELLING_ATTRIBUTES:
             owners |= just(site.made()) if old_api.OWNERS.get(site.kind) in ATTRIBUTES[name].owners else EMPTY
         elif name in _TELLING:
@@ -96,7 +96,7 @@ class Unseen:
             return just(callee)
         returning = self._swallow(values, node, name) if values else EMPTY
         if isinstance(callee, External) and callee.name.startswith(_ON_TEXT):
-            returning |= just(*tracked(values | flow.objects.contents(values), Kind.TEXT))
+            returning |= just(*tracked(values | flow.objects.contents(values), ObjectKind.TEXT))
         if isinstance(callee, Opaque):
             returning |= just(callee)
         if name in _LOADING:
@@ -108,9 +108,9 @@ class Unseen:
     def write(self, values: Values, stream: ast.expr | None) -> None:
         """A variable that a table is written to stands for that text from then on."""
         flow = self._flow
-        printable = just(*tracked(values, Kind.TEXT, *old_api.ITEMS, Kind.PROFILE))
+        printable = just(*tracked(values, ObjectKind.TEXT, *old_api.ITEMS, ObjectKind.PROFILE))
         if stream is not None and (texts := flow.expressions.as_text(printable)):
-            flow.written[Place(flow.source, stream)] |= texts
+            flow.written[SourceNode(flow.source, stream)] |= texts
             for binding in (
                 flow.files[flow.source].reaching(stream.id, stream) if isinstance(stream, ast.Name) else ()
             ):

@@ -25,7 +25,9 @@ OneKind = TypeVar("OneKind")
 EMPTY: Values = frozenset()
 
 
-class Place(NamedTuple):
+class SourceNode(NamedTuple):
+    """A syntax node, with the file that contains it."""
+
     source: Source
     node: ast.AST
 
@@ -37,7 +39,7 @@ class Cell:
 
     def __init__(self) -> None:
         self.values = EMPTY
-        self.readers: dict[Place, None] = {}
+        self.readers: dict[SourceNode, None] = {}
         """The statements to evaluate again when it does."""
 
 
@@ -64,7 +66,7 @@ UNRELATED: Values = frozenset([Simple.UNRELATED])
 FOREIGN: Values = frozenset([Simple.FOREIGN])
 
 
-class Kind(Enum):
+class ObjectKind(Enum):
     """The profiler's objects, and the data taken from them that differs between old and new."""
 
     PROFILE = auto()
@@ -97,7 +99,7 @@ class Site:
     node: ast.AST
     name: str
     """The dotted name of the class. It is empty for a profiler that we know only by what is called on it."""
-    kind: Kind
+    kind: ObjectKind
     reference: Reference | None = None
     """None unless the class is an old one."""
     calls: dict[ast.Call, Source] = field(default_factory=dict)
@@ -107,13 +109,13 @@ class Site:
     """An annotation says that an object whose origin we cannot see is of this class."""
     parts: Cell = field(default_factory=Cell)
     """What goes into a list or row that is made by hand."""
-    _made: dict[Kind, "Tracked"] = field(default_factory=dict)
+    _made: dict[ObjectKind, "Tracked"] = field(default_factory=dict)
 
     @property
     def is_old(self) -> bool:
         return self.reference is not None
 
-    def made(self, kind: Kind | None = None) -> "Tracked":
+    def made(self, kind: ObjectKind | None = None) -> "Tracked":
         """Its instances, or its results of some kind."""
         kind = kind or self.kind
         if kind not in self._made:
@@ -123,7 +125,7 @@ class Site:
 
 @dataclass(eq=False, slots=True)
 class Tracked:
-    kind: Kind
+    kind: ObjectKind
     site: Site
 
 
@@ -300,7 +302,7 @@ def of_type(cls: type[OneKind], values: Iterable[object]) -> list[OneKind]:
     return [value for value in values if isinstance(value, cls)]
 
 
-def tracked(values: Iterable[Value], *kinds: Kind) -> list[Tracked]:
+def tracked(values: Iterable[Value], *kinds: ObjectKind) -> list[Tracked]:
     return [value for value in values if isinstance(value, Tracked) and (not kinds or value.kind in kinds)]
 
 

@@ -23,7 +23,7 @@ from codemods.flow.values import (
     UNKNOWN,
     External,
     Instance,
-    Kind,
+    ObjectKind,
     Option,
     Site,
     Tracked,
@@ -41,7 +41,7 @@ _LOST_OPTIONS = keywords_of(str(_EXPERIMENTAL.torch))
 _METRICS = ("profiler_metrics", "profiler_measure_per_kernel")
 _LOST = sorted(keywords_of(known.TORCH_PROFILE).keys() - known.KEYWORDS[known.TORCH_PROFILE])
 _TO_DICT = ("vars", "asdict", "_asdict", "__dict__", "model_dump")
-_HAVE_TABLES = (Kind.PROFILE, Kind.EVENTS, Kind.ROWS)
+_HAVE_TABLES = (ObjectKind.PROFILE, ObjectKind.EVENTS, ObjectKind.ROWS)
 _SEVEN_PARAMETERS_SINCE = "1.12"
 _OLD_HEADER_POSITION = 3
 

@@ -9,7 +9,7 @@ from codemods.editing import members
 from codemods.editing.plan import Plan
 from codemods.editing.spelling import Spelling
 from codemods.flow import old_api
-from codemods.flow.values import Kind, Place, Tracked, sites_in, tracked
+from codemods.flow.values import ObjectKind, SourceNode, Tracked, sites_in, tracked
 from codemods.rules.registry import Rewriter, Rule, register
 from codemods.source import Source, keyword_value, last_name, string_value
 from codemods.source.syntax import StringWithFields
@@ -37,9 +37,9 @@ class _Attributes(Rewriter):
             self._note_unseen_names(list(fields), place, _WHOLE_FIELDS)
         for escape, values in self.flow.escapes.items():
             fields_inside = tracked(self.flow.ours_within(values), *old_api.FIELDS_OF)
-            self._note_unseen_names(fields_inside, Place(escape.source, escape.node), _WHOLE_FIELDS)
+            self._note_unseen_names(fields_inside, SourceNode(escape.source, escape.node), _WHOLE_FIELDS)
 
-    def _note_unseen_names(self, owners: list[Tracked], place: Place, difference: Difference) -> None:
+    def _note_unseen_names(self, owners: list[Tracked], place: SourceNode, difference: Difference) -> None:
         """If the file mentions an old name, the use is reported even for a minimum torch version of 2.4."""
         if owners:
             if _MENTION.search(place.source.text):
@@ -51,14 +51,18 @@ class _Attributes(Rewriter):
         for access in self.flow.accesses[source]:
             if access.name is None:
                 self.survey.note(tracked(access.owners), Need.TORCH_CLASSES, access.place, _COMPUTED.reason)
-                self._note_unseen_names(tracked(access.owners, Kind.EVENT, Kind.ROW), access.place, _COMPUTED)
+                self._note_unseen_names(
+                    tracked(access.owners, ObjectKind.EVENT, ObjectKind.ROW), access.place, _COMPUTED
+                )
         if _MENTION.search(source.text):
             self._note_stray_names(source)
 
     def _note_stray_names(self, source: Source) -> None:
         """Record old names in `case` patterns and in text for `eval` or templates, if the file has events or rows."""
         values = (value for node in self.flow.holding_tracked[source] for value in self.flow.of(node))
-        sites = sites_in(tracked(values, Kind.EVENT, Kind.ROW, Kind.EVENTS, Kind.ROWS))
+        sites = sites_in(
+            tracked(values, ObjectKind.EVENT, ObjectKind.ROW, ObjectKind.EVENTS, ObjectKind.ROWS)
+        )
         understood = {access.name for access in self.flow.lookups.accesses[source].values()}
         for node in source.nodes if sites else ():
             names = set(node.kwd_attrs) if isinstance(node, ast.MatchClass) else set()
@@ -68,7 +72,9 @@ class _Attributes(Rewriter):
                 reason = f"`{name}` appears in a string or pattern that the migrator cannot follow"
                 advice = f"If it is read from an event or row, use `{ATTRIBUTES[name].torch}`."
                 if not _is_label(source, node):
-                    self.survey.note_difference(sites, Place(source, node), Difference(_NAME, reason, advice))
+                    self.survey.note_difference(
+                        sites, SourceNode(source, node), Difference(_NAME, reason, advice)
+                    )
 
     def rewrite(self, plan: Plan, spelling: Spelling, source: Source) -> None:
         for rename in self._decided.get(source, ()):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from codemods.decisions.survey import Difference, Need, Survey
 from codemods.editing.plan import Plan
 from codemods.editing.spelling import Spelling
-from codemods.flow.values import Kind, Place, Tracked, Unread, of_type, tracked
+from codemods.flow.values import ObjectKind, SourceNode, Tracked, Unread, of_type, tracked
 from codemods.names.nodes import called_name
 from codemods.names.references import PROFILE
 from codemods.rules.registry import Rewriter, Rule, register
@@ -68,32 +68,32 @@ class _Exports(Rewriter):
             path = call.args[0] if call.args else keyword_value(call, "path")
             if path is not None and access.name == _TRACE:
                 # `EventList` and the legacy profiler still export the same JSON array.
-                profiles = tracked(access.owners, Kind.PROFILE, Kind.TORCH_PROFILE)
+                profiles = tracked(access.owners, ObjectKind.PROFILE, ObjectKind.TORCH_PROFILE)
                 exporters = [
                     owner for owner in profiles if owner.site.name == PROFILE or not owner.site.is_old
                 ]
-                self._of_trace(exporters, Place(source, call), Place(source, path))
+                self._of_trace(exporters, SourceNode(source, call), SourceNode(source, path))
             elif path is not None:
-                self._of_stacks(tracked(access.owners), Place(source, call), Place(source, path))
+                self._of_stacks(tracked(access.owners), SourceNode(source, call), SourceNode(source, path))
         for site in self.survey.torch_profiles:
             for call in (call for call, caller in site.calls.items() if caller is source):
                 for folder in self._handlers_folders(source, call):
-                    self._of_trace([site.made()], Place(source, call), folder)
+                    self._of_trace([site.made()], SourceNode(source, call), folder)
         for stream, texts in self.flow.written.items():
             if stream.source is source and (reader := next(self._readers_of(stream), None)):
                 reason = f"the table's text is read back at {reader.where} after it is written"
                 difference = Difference(_NAME, reason, f"{KB_ADVICE} Update the reader.", "2.8")
                 self.survey.note_difference(texts, stream, difference)
 
-    def _handlers_folders(self, source: Source, call: ast.Call) -> Iterator[Place]:
+    def _handlers_folders(self, source: Source, call: ast.Call) -> Iterator[SourceNode]:
         handler = keyword_value(call, "on_trace_ready")
         for home, node in self.survey.origins.of(source, handler) if handler else ():
             if isinstance(node, ast.Call) and last_name(node.func) == "tensorboard_trace_handler":
                 folder = node.args[0] if node.args else keyword_value(node, "dir_name")
                 if folder:
-                    yield Place(home, folder)
+                    yield SourceNode(home, folder)
 
-    def _of_stacks(self, exporters: list[Tracked], call: Place, path: Place) -> None:
+    def _of_stacks(self, exporters: list[Tracked], call: SourceNode, path: SourceNode) -> None:
         if exporters and (reader := next(self._readers_of(path), None)):
             reason = f"the stacks are read back at {reader.where} after they are exported"
             self.survey.note(exporters, Need.TORCH_CLASSES, call, reason)
@@ -103,7 +103,7 @@ class _Exports(Rewriter):
                 )
                 self.survey.note_difference(exporters, call, Difference(_NAME, reason, advice, "1.13"))
 
-    def _of_trace(self, exporters: list[Tracked], call: Place, path: Place) -> None:
+    def _of_trace(self, exporters: list[Tracked], call: SourceNode, path: SourceNode) -> None:
         survey = self.survey
         old = [owner for owner in exporters if owner.site.is_old]
         todays = [owner for owner in exporters if not owner.site.is_old]
@@ -125,7 +125,7 @@ class _Exports(Rewriter):
             is_object = b"traceEvents" in reader.text
             survey.note(old, Need.TORCH_CLASSES if is_object else Need.OLD_BEHAVIOUR, call, reason)
 
-    def _readers_of(self, path: Place) -> Iterator[_Reader]:
+    def _readers_of(self, path: SourceNode) -> Iterator[_Reader]:
         survey = self.survey
         marks = self._marks(path)
         copies = [self._marks(new) for old, new in self._moves if marks.may_equal(self._marks(old))]
@@ -144,24 +144,26 @@ class _Exports(Rewriter):
                 yield _Reader(survey.options.shown(file), data)
 
     @cached_property
-    def _opened(self) -> list[tuple[Place, _Reader | None]]:
+    def _opened(self) -> list[tuple[SourceNode, _Reader | None]]:
         """The paths that are read, or passed to a module that reads traces and is not analysed."""
-        paths: list[tuple[Place, _Reader | None]] = []
+        paths: list[tuple[SourceNode, _Reader | None]] = []
         reader_in = cache(self._reader_in)
         for source in self.flow.files:
             for call in source.every(ast.Call):
-                paths += ((Place(source, path), None) for path in _paths_read_by(call))
+                paths += ((SourceNode(source, path), None) for path in _paths_read_by(call))
                 for reader in filter(None, map(reader_in, of_type(Unread, self.flow.of(call.func)))):
                     given = (*call.args, *(keyword.value for keyword in call.keywords))
-                    paths += ((Place(source, argument), reader) for argument in given)
+                    paths += ((SourceNode(source, argument), reader) for argument in given)
         return paths
 
     @cached_property
-    def _moves(self) -> list[tuple[Place, Place]]:
+    def _moves(self) -> list[tuple[SourceNode, SourceNode]]:
         calls = ((source, call) for source in self.flow.files for call in source.every(ast.Call))
         moves = ((source, call.args) for source, call in calls if last_name(call.func) in _MOVING)
         return [
-            (Place(source, paths[0]), Place(source, paths[1])) for source, paths in moves if len(paths) == 2
+            (SourceNode(source, paths[0]), SourceNode(source, paths[1]))
+            for source, paths in moves
+            if len(paths) == 2
         ]
 
     def _reader_in(self, callee: Unread) -> _Reader | None:
@@ -171,7 +173,7 @@ class _Exports(Rewriter):
         reads_traces = _READS_FILES.search(data) and (b"traceEvents" in data or _CHANGED_KEYS.search(data))
         return _Reader(self.survey.options.shown(file), data) if file and reads_traces else None
 
-    def _find_marks(self, path: Place) -> _PathMarks:
+    def _find_marks(self, path: SourceNode) -> _PathMarks:
         origins = self.survey.origins
         lists_folder = any(last_name(place.node) in _LISTING for place in origins.of(*path))
         marks = _PathMarks(set(), set(), lists_folder)

@@ -14,7 +14,7 @@ from codemods.editing.spelling import Spelling
 from codemods.findings import Status
 from codemods.flow import old_api
 from codemods.flow.lookups import Access, Form
-from codemods.flow.values import NONE, Kind, Option, Place, Site, is_unproven, of_type, tracked
+from codemods.flow.values import NONE, ObjectKind, Option, Site, SourceNode, is_unproven, of_type, tracked
 from codemods.names.references import LEGACY_PROFILE, PROFILE
 from codemods.rules.registry import Rewriter, Rule, register
 from codemods.source import Source, keyword_value, last_name
@@ -46,7 +46,7 @@ class _Profiles(Rewriter):
 
     def _old_sites(self, source: Source) -> list[Site]:
         sites = self.survey.sites_by_file[source]
-        return [site for site in sites if site.is_old and site.kind is not Kind.LABEL]
+        return [site for site in sites if site.is_old and site.kind is not ObjectKind.LABEL]
 
     def inspect(self, source: Source) -> None:
         ClassUses(self.survey, source).note()
@@ -59,13 +59,13 @@ class _Profiles(Rewriter):
             if access.name in (_EVENTS, "kineto_results"):
                 self._check_results(access)
             if isinstance(assertion := source.parents[access.node], ast.Call):
-                for mock in tracked(access.owners, Kind.MOCK):
+                for mock in tracked(access.owners, ObjectKind.MOCK):
                     if assertion in self.survey.assertions[mock.site]:
                         self._check_call(mock.site, assertion, source)
 
     def _check_call(self, site: Site, call: ast.Call, source: Source) -> None:
         def note(need: Need, reason: str) -> None:
-            self.survey.note([site], need, Place(source, call), reason)
+            self.survey.note([site], need, SourceNode(source, call), reason)
 
         if not source.is_editable(call) or not source.takes_string(call):
             note(Need.OLD_BEHAVIOUR, "the call is in an f-string that cannot be edited")
@@ -79,13 +79,13 @@ class _Profiles(Rewriter):
             note(Need.TORCH_CLASSES if is_fine else Need.OLD_BEHAVIOUR, "its options are built at run time")
         if any(isinstance(argument, ast.Starred) for argument in call.args):
             note(Need.OLD_BEHAVIOUR, "its options are built at run time")
-        if site.kind is Kind.EVENT and len(call.args) > _FIRST_SHIFTED_PARAMETER:
+        if site.kind is ObjectKind.EVENT and len(call.args) > _FIRST_SHIFTED_PARAMETER:
             note(Need.OLD_BEHAVIOUR, "the order of its positional parameters has changed")
         for move in _given(keywords_of(old_api.callee_in_table(site.name)), call):
             obstacle = keywords.obstacle_to(move, call, self.survey.options_at(source))
             if obstacle and not keywords.still_works(move, call):
                 note(Need.OLD_BEHAVIOUR, obstacle.removesuffix("."))
-        if site.kind is Kind.PROFILE:
+        if site.kind is ObjectKind.PROFILE:
             self._check_profile_call(site, call, source)
 
     def _is_fitted_to_signature(self, source: Source, call: ast.Call) -> bool:
@@ -102,7 +102,7 @@ class _Profiles(Rewriter):
             return truth_of(keyword_value(call, keyword), default)
 
         survey = self.survey
-        place = Place(source, call)
+        place = SourceNode(source, call)
         positional = len(call.args) - 1 if call in site.partials else len(call.args)
         given = {keyword.arg for keyword in call.keywords if keyword.arg}
         is_holder = call in argument_lists(survey, site)
@@ -133,7 +133,7 @@ class _Profiles(Rewriter):
             survey.note(survey.near(access.source, survey.old_profiles), Need.TORCH_CLASSES, place, reason)
         if access.name != _EVENTS:
             return
-        ours = tracked(access.owners, Kind.PROFILE)
+        ours = tracked(access.owners, ObjectKind.PROFILE)
         parent = access.parent
         if not access.is_reading:
             difference = Difference(
@@ -153,7 +153,9 @@ class _Profiles(Rewriter):
         source = access.source
         owners = access.owners - NONE
         is_plain = access.form is Form.ATTRIBUTE and access.is_reading and source.is_editable(access.node)
-        is_ours = bool(owners) and len(tracked(owners, Kind.PROFILE, Kind.TORCH_PROFILE)) == len(owners)
+        is_ours = bool(owners) and len(tracked(owners, ObjectKind.PROFILE, ObjectKind.TORCH_PROFILE)) == len(
+            owners
+        )
         # Code in a project that cannot use opscope must keep working with torch's profilers.
         may_get_opscope = any(self._takes_opscope(owner.site.source) for owner in tracked(owners))
         is_in_step = self._takes_opscope(source) or not may_get_opscope
@@ -204,7 +206,7 @@ class _Profiles(Rewriter):
     def _rewrite_events(self, plan: Plan, access: Access) -> None:
         source, node = access.place
         test = none_test(access.parent, node)
-        owners = tracked(access.owners, Kind.PROFILE, Kind.TORCH_PROFILE)
+        owners = tracked(access.owners, ObjectKind.PROFILE, ObjectKind.TORCH_PROFILE)
         targets = {plan.targets.of(owner.site) for owner in owners}
         if not isinstance(node, ast.Attribute) or not self._may_rename(access):
             if Target.OPSCOPE in targets:

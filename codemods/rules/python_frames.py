@@ -9,7 +9,7 @@ from codemods.editing.plan import Plan
 from codemods.editing.spelling import Spelling
 from codemods.findings import Status
 from codemods.flow.lookups import Access
-from codemods.flow.values import Kind, Place, Tracked, sites_in, tracked
+from codemods.flow.values import ObjectKind, SourceNode, Tracked, sites_in, tracked
 from codemods.names.nodes import called_name, is_indexed
 from codemods.rules.registry import Rewriter, Rule, register
 from codemods.source import Source, last_name, string_value
@@ -36,24 +36,24 @@ class _Frames(Rewriter):
     def inspect(self, source: Source) -> None:
         for access in self.flow.accesses[source]:
             if access.name in ("cpu_parent", "cpu_children", "self_cpu_time_total"):
-                owners = self._asked.among(tracked(access.owners, Kind.EVENT, Kind.ROW))
+                owners = self._asked.among(tracked(access.owners, ObjectKind.EVENT, ObjectKind.ROW))
                 self.survey.note_difference(owners, access.place, _TREE)
             elif access.name in ("key", "count"):
-                self._note_all_rows(tracked(access.owners, Kind.ROW), access.place)
+                self._note_all_rows(tracked(access.owners, ObjectKind.ROW), access.place)
         for node in self.flow.holding_tracked[source]:
             parent = source.parents[node]
             if is_indexed(parent, node) or called_name(parent) == "len":
-                rows = self._asked.among(tracked(self.flow.of(node), Kind.ROWS))
-                self.survey.note_difference(rows, Place(source, parent), _ROWS)
+                rows = self._asked.among(tracked(self.flow.of(node), ObjectKind.ROWS))
+                self.survey.note_difference(rows, SourceNode(source, parent), _ROWS)
 
-    def _note_all_rows(self, rows: list[Tracked], place: Place) -> None:
+    def _note_all_rows(self, rows: list[Tracked], place: SourceNode) -> None:
         listed = [row for row in self._asked.among(rows) if row.site not in self._with_chosen_rows]
         self.survey.note_difference(listed, place, _ROWS)
 
     def rewrite(self, plan: Plan, spelling: Spelling, source: Source) -> None:
         if not self.survey.options_at(source).has_floor(_FRAMES_SINCE):
             for node in self.flow.holding_tracked.get(source, ()):
-                events = self._asked.among(tracked(self.flow.of(node), Kind.EVENTS))
+                events = self._asked.among(tracked(self.flow.of(node), ObjectKind.EVENTS))
                 if any(plan.targets.of(event.site) in ON_TORCH for event in events):
                     _leave_out_frames(plan, source, node)
         plan.report_differences(source, _NAME)

@@ -14,8 +14,8 @@ from codemods.flow.values import (
     NONE,
     UNKNOWN,
     External,
-    Kind,
-    Place,
+    ObjectKind,
+    SourceNode,
     Tracked,
     Values,
     external,
@@ -29,7 +29,7 @@ from codemods.source.syntax import StringField, none_test
 from opscope_compat.moves import ATTRIBUTES, Owner
 
 _NAME = "results"
-_SAME_TEXT = {*old_api.METHODS[Kind.TEXT], "join", "expandtabs"}
+_SAME_TEXT = {*old_api.METHODS[ObjectKind.TEXT], "join", "expandtabs"}
 _PARSERS = {"search", "match", "fullmatch", "findall", "finditer", "split", "sub", "subn"}
 _PARSERS |= {"StringIO", "BytesIO", "assertRegex", "reader"}
 _SEARCHES = ("assertIn", "assertNotIn")
@@ -54,14 +54,14 @@ class _Results(Rewriter):
                 self._of_member(access, owner)
         for node in self.flow.holding_tracked[source]:
             values = self.flow.of(node)
-            place = Place(source, node)
-            if texts := tracked(values, Kind.TEXT):
+            place = SourceNode(source, node)
+            if texts := tracked(values, ObjectKind.TEXT):
                 self._of_text(texts, place)
-            if (times := tracked(values, Kind.TIME)) and self._needs_integer(source, node):
+            if (times := tracked(values, ObjectKind.TIME)) and self._needs_integer(source, node):
                 self.survey.note_difference(times, place, _INTEGER)
-            if events := tracked(values, Kind.EVENTS):
+            if events := tracked(values, ObjectKind.EVENTS):
                 self._of_events(events, place)
-            if profiles := tracked(values, Kind.PROFILE):
+            if profiles := tracked(values, ObjectKind.PROFILE):
                 self._of_profile(profiles, place)
 
     def _of_member(self, access: Access, owner: Tracked) -> None:
@@ -69,7 +69,7 @@ class _Results(Rewriter):
             self.survey.note([owner], need, access.place, reason)
 
         name = access.name
-        if owner.kind is Kind.TEXT and name not in _SAME_TEXT and hasattr(str, name or ""):
+        if owner.kind is ObjectKind.TEXT and name not in _SAME_TEXT and hasattr(str, name or ""):
             if isinstance(access.parent, ast.Call) and old_api.is_layout_only(access.parent):
                 note(Need.TORCH_CLASSES, _PARSED.reason)
             else:
@@ -82,7 +82,7 @@ class _Results(Rewriter):
             self.survey.note_difference([owner], access.place, difference)
         if kind not in known.IN_OPSCOPE or (name == "function_events" and kind is Owner.PROFILE):
             return
-        in_opscope = known.IN_OPSCOPE_ROWS if owner.kind is Kind.ROWS else known.IN_OPSCOPE[kind]
+        in_opscope = known.IN_OPSCOPE_ROWS if owner.kind is ObjectKind.ROWS else known.IN_OPSCOPE[kind]
         is_torchs = name in known.MEMBERS[kind] or name in _OF_ANY_OBJECT
         is_own_field = kind is Owner.ROW and not is_torchs and name in self.flow.objects.stored_names
         if access.form is not Form.ATTRIBUTE and name in _ONLY_IN_SUCCESSORS:
@@ -94,7 +94,7 @@ class _Results(Rewriter):
         elif kind is Owner.PROFILE and name not in _SAME_IN_TORCH_PROFILER:
             note(Need.NOT_TORCH_PROFILER, f"`{name}` is missing or different in torch.profiler")
 
-    def _of_text(self, texts: list[Tracked], place: Place) -> None:
+    def _of_text(self, texts: list[Tracked], place: SourceNode) -> None:
         source, node = place
         parent = source.parents[node]
         call = call_around(source, node)
@@ -129,7 +129,7 @@ class _Results(Rewriter):
             return "int" in classes and "float" not in classes
         return name == "range" or (name == "format" and _formats_as_integer(template, call, node))
 
-    def _of_events(self, events: list[Tracked], place: Place) -> None:
+    def _of_events(self, events: list[Tracked], place: SourceNode) -> None:
         source, node = place
         parent = source.parents[node]
         is_stored_into = isinstance(parent, ast.Subscript) and not isinstance(parent.ctx, ast.Load)
@@ -142,7 +142,7 @@ class _Results(Rewriter):
                 [event for event in events if event.site.is_old], place, NONE_UNTIL_END
             )
 
-    def _of_profile(self, profiles: list[Tracked], place: Place) -> None:
+    def _of_profile(self, profiles: list[Tracked], place: SourceNode) -> None:
         source, node = place
         parent = source.parents[node]
         is_read = isinstance(parent, ast.Attribute) and parent.attr in _SUMMARIES
@@ -162,7 +162,9 @@ class _Results(Rewriter):
     def _may_be_nested(self, source: Source, item: ast.withitem) -> bool:
         """Whether the file enters another profiler, which may happen inside this one or around it."""
         others = (other.context_expr for other in source.every(ast.withitem) if other is not item)
-        return any(tracked(self.flow.of(other), Kind.PROFILE, Kind.TORCH_PROFILE) for other in others)
+        return any(
+            tracked(self.flow.of(other), ObjectKind.PROFILE, ObjectKind.TORCH_PROFILE) for other in others
+        )
 
     def rewrite(self, plan: Plan, spelling: Spelling, source: Source) -> None:
         plan.report_differences(source, _NAME)

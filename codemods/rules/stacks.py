@@ -16,7 +16,18 @@ from codemods.editing.probes import has_verbose_option, torch_name
 from codemods.editing.spelling import Spelling
 from codemods.findings import Status
 from codemods.flow.lookups import Access, Form
-from codemods.flow.values import NONE, UNKNOWN, Kind, Option, Place, Site, Tracked, of_type, sites_in, tracked
+from codemods.flow.values import (
+    NONE,
+    UNKNOWN,
+    ObjectKind,
+    Option,
+    Site,
+    SourceNode,
+    Tracked,
+    of_type,
+    sites_in,
+    tracked,
+)
 from codemods.rules.registry import Rewriter, Rule, register
 from codemods.source import Source, keyword_value, last_name
 from codemods.source.syntax import truth_of
@@ -33,7 +44,7 @@ class _Stacks(Rewriter):
     def __init__(self, survey: Survey) -> None:
         super().__init__(survey)
         self._asked = StackOption(survey)
-        self._readers: dict[Site, Place] = {}
+        self._readers: dict[Site, SourceNode] = {}
         self._unseen_readers: dict[Source, list[ast.AST]] = defaultdict(list)
         self._ordered_reads: dict[Site, list[Access]] = defaultdict(list)
         self._reversed: set[Access] = set()
@@ -43,20 +54,22 @@ class _Stacks(Rewriter):
         survey = self.survey
         for site in survey.sites_by_file[source]:
             if self._asked.get(site) is Asked.YES:
-                survey.note([site], Need.NOT_TORCH_PROFILER, Place(source, site.node), "it records stacks")
+                survey.note(
+                    [site], Need.NOT_TORCH_PROFILER, SourceNode(source, site.node), "it records stacks"
+                )
         for access in self.flow.accesses[source]:
             if self._reads_stacks(access):
                 self._note_reader(tracked(access.owners), access.place)
             if access.name == "stack" and _depends_on_order(access):
-                for site in sites_in(tracked(access.owners, Kind.EVENT, Kind.ROW)):
+                for site in sites_in(tracked(access.owners, ObjectKind.EVENT, ObjectKind.ROW)):
                     self._ordered_reads[site].append(access)
 
     def _reads_stacks(self, access: Access) -> bool:
         if access.name == "table":  # A table of single events has a column for stacks.
-            return bool(self._asked.among(tracked(access.owners, Kind.PROFILE, Kind.EVENTS)))
+            return bool(self._asked.among(tracked(access.owners, ObjectKind.PROFILE, ObjectKind.EVENTS)))
         return access.name in ("stack", "export_stacks") or groups_by_stack(access)
 
-    def _note_reader(self, owners: list[Tracked], place: Place) -> None:
+    def _note_reader(self, owners: list[Tracked], place: SourceNode) -> None:
         sites = sites_in(owners)
         if any(not site.calls and not site.is_old and not site.name.startswith("opscope") for site in sites):
             near = self.survey.near(place.source, filter(self._asked.may_record, self._asked))
@@ -93,7 +106,7 @@ class _Stacks(Rewriter):
         empty = f"From torch 2.0, the stacks read at {self.survey.where(*self._readers[site])} are empty"
         configs = self._configs_from_elsewhere(site, call)
         if written := keyword_value(call, _CONFIG):
-            configs.append(Place(source, written))
+            configs.append(SourceNode(source, written))
         if any(self._is_verbose(config) for config in configs):
             if not written:
                 plan.report(source, call, _NAME, Status.KEPT, "The options already ask torch for stacks.")
@@ -132,7 +145,7 @@ class _Stacks(Rewriter):
 
     def _may_reverse(self, plan: Plan, access: Access) -> bool:
         """Only an event's stack can be reversed. A row keeps just the first frames, and those have changed."""
-        events = tracked(access.owners, Kind.EVENT)
+        events = tracked(access.owners, ObjectKind.EVENT)
         is_proven = len(events) == len(access.owners - NONE)
         is_plain = access.form is Form.ATTRIBUTE and access.source.enclosing_string(access.node) is None
         return is_proven and is_plain and all(plan.targets.of(event.site) in ON_TORCH for event in events)
@@ -146,14 +159,14 @@ class _Stacks(Rewriter):
         message = "Stacks now begin with the innermost frame, so this one is reversed to keep the old order."
         plan.report(source, node, _NAME, Status.REWRITTEN, message)
 
-    def _configs_from_elsewhere(self, site: Site, call: ast.Call) -> list[Place]:
+    def _configs_from_elsewhere(self, site: Site, call: ast.Call) -> list[SourceNode]:
         values = (value for holder in (call, *site.partials) for value in self.flow.options_in(holder))
         options = (option for option in of_type(Option, values) if option.name == _CONFIG)
-        configs = [Place(option.source, option.value or option.node) for option in options]
+        configs = [SourceNode(option.source, option.value or option.node) for option in options]
         in_partials = ((source, keyword_value(partial, _CONFIG)) for partial, source in site.partials.items())
-        return configs + [Place(source, value) for source, value in in_partials if value]
+        return configs + [SourceNode(source, value) for source, value in in_partials if value]
 
-    def _is_verbose(self, config: Place) -> bool:
+    def _is_verbose(self, config: SourceNode) -> bool:
         keywords = of_type(ast.keyword, (place.node for place in self.survey.origins.of(*config)))
         return any(keyword.arg == "verbose" and truth_of(keyword.value) is not False for keyword in keywords)
 
