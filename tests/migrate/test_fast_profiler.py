@@ -16,7 +16,7 @@ MOVED = {
     "a trace that is copied": "p = torch.profiler.profile()\np.export_chrome_trace(a := 'a')\nsend(open(a).read())",
 }
 KEPT = {
-    "`profiler` is not the same": "with torch.profiler.profile() as p: f()\np.profiler.total_average()",
+    "`profiler` is missing or different": "with torch.profiler.profile() as p: f()\np.profiler.total_average()",
     "`export_memory_timeline`": "p = torch.profiler.profile()\np.export_memory_timeline('a.html')",
     "passed to report()": "with torch.profiler.profile() as p: f()\nreport(p)",
     "callers that the migrator cannot see": "def make():\n    return torch.profiler.profile()",

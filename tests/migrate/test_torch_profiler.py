@@ -51,7 +51,7 @@ def test_indirect_reads_are_renamed(code, migrate):
         ),
         ("mock.MagicMock(cuda_time_total=3)", "this mock"),
         ("sorted(vars(row))", "used as a dict"),
-        ("render('{{ row.cuda_time_total }}', row=row)", "cannot be followed"),
+        ("render('{{ row.cuda_time_total }}', row=row)", "the migrator cannot follow"),
         ("eval(f'row.{metric}')", "computed"),
         ("[name for name in dir(row) if 'cuda' in name]", "used as a dict"),
         ("rows.table().split()", "text is parsed"),
