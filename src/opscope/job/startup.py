@@ -34,7 +34,8 @@ class Process:
         self.exit_status: object = None
 
     def on_torch_import(self) -> None:
-        from opscope.job import torch_hooks  # This import registers a fork hook.
+        # Importing the controller registers the recording's fork hook, which must come before ours.
+        from opscope.job import controller, torch_hooks  # noqa: F401
 
         if self._settings is not None:
             torch_hooks.install(self._settings, lambda: self.controller)
