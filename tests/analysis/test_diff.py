@@ -119,7 +119,7 @@ def test_a_partial_profile_passes_only_on_request(trace, tmp_path, capsys):
     partial = opscope.Profile(opscope.load(whole).trace.with_info(truncated=True)).save(tmp_path / "b")
     for options, status in (([], 2), (["--allow-partial"], 0)):
         assert main(["diff", whole, str(partial), "--threshold", "20", *options]) == status
-        assert "Partial profile: b: recording stopped at max_events" in capsys.readouterr().out
+        assert "Partial profile: b: The recording stopped at max_events" in capsys.readouterr().out
 
 
 def test_a_failed_or_empty_run_does_not_pass(trace, tmp_path, capsys):

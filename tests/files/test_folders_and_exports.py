@@ -146,7 +146,8 @@ def test_what_is_missing_is_said_in_every_output(job, report, tmp_path):
     ]
     for text in texts:
         assert all(
-            part in text for part in ("rank1.json: it is truncated", "missing ranks: 2", "fewer captures")
+            part in text
+            for part in ("rank1.json: The file is truncated", "missing ranks: 2", "fewer captures")
         )
 
 

@@ -93,7 +93,7 @@ class Verdict:
         text += f"\nOver the threshold of {self.threshold:g}%:"
         if self.regressions:
             return text + ("\n\n" if is_markdown else "\n") + tabulate(_section(self.regressions))
-        text += " nothing. But a profile is partial." if self.gaps else " nothing."
+        text += " nothing. However, at least one profile is partial." if self.gaps else " nothing."
         if any((row.percent or 0) > self.threshold for row in self.differences):
             text += " The rows that grew by more are a small share of their total, or within the noise."
         return f"{text}\n"
