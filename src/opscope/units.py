@@ -1,4 +1,4 @@
-"""Times and sizes as text, in torch.profiler's units."""
+"""Formats times and sizes in torch.profiler's units."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -8,7 +8,10 @@ MICROSECONDS_IN = {"s": 1e6, "ms": 1e3, "us": 1.0}
 
 
 def format_time(time_us: float, unit: str | None = None) -> str:
-    unit = unit or ("s" if time_us >= 1e6 else "ms" if time_us >= 1e3 else "us")
+    if not unit:
+        unit = "us"
+        if time_us >= MICROSECONDS_IN["ms"]:
+            unit = "s" if time_us >= MICROSECONDS_IN["s"] else "ms"
     return f"{time_us / MICROSECONDS_IN[unit]:.3f}{unit}"
 
 
@@ -31,9 +34,9 @@ def format_known_time(time_us: float | None) -> str:
 def format_rate(flops_per_second: float | None) -> str:
     if flops_per_second is None:
         return ""
-    return (
-        f"{flops_per_second / 1e12:.2f} T" if flops_per_second >= 1e12 else f"{flops_per_second / 1e9:.2f} G"
-    )
+    if flops_per_second >= 1e12:
+        return f"{flops_per_second / 1e12:.2f} T"
+    return f"{flops_per_second / 1e9:.2f} G"
 
 
 def format_memory(nbytes: int, units: Sequence[str] = MEMORY_UNITS) -> str:
@@ -44,12 +47,13 @@ def format_memory(nbytes: int, units: Sequence[str] = MEMORY_UNITS) -> str:
 
 
 def time_text(attribute: str) -> Any:
-    """A property that shows another attribute as a time."""
-    return property(lambda self: format_time(getattr(self, attribute)))
+    """Return a property that formats another attribute as a time."""
+    doc = f"`{attribute}` as text with a unit, such as 1.500ms."
+    return property(lambda self: format_time(getattr(self, attribute)), doc=doc)
 
 
 class Timed:
-    """The means and texts that events and rows derive from their totals."""
+    """The mean times and formatted times that events and rows compute from their totals."""
 
     if TYPE_CHECKING:
         count: Any
@@ -58,10 +62,12 @@ class Timed:
 
     @property
     def cpu_time(self) -> float:
+        """The mean CPU time per call, in microseconds."""
         return float(self.cpu_time_total / self.count) if self.count else 0.0
 
     @property
     def device_time(self) -> float:
+        """The mean device time per call, in microseconds."""
         return float(self.device_time_total / self.count) if self.count else 0.0
 
     cpu_time_str: str = time_text("cpu_time")

@@ -1,5 +1,6 @@
 """JSON traces as producers really write them: with defects, cut off, and in other dialects."""
 
+import codecs
 import gzip
 import json
 import random
@@ -10,7 +11,6 @@ import pytest
 import torch
 
 import opscope
-from opscope.formats.chrome import reader as chrome_reader
 from support import samples
 
 
@@ -49,6 +49,7 @@ def counts(prof):
         b"C:\\dir\\u",
         b"a\tb\nc\x01",
         b"\xf3\x80",
+        b"\xff}\xc3\xa9\xf3}\xef\xbf\xbd",
         b'{"a": {}}',
         b'a"}]',
         b'"},{"',
@@ -81,8 +82,27 @@ def test_a_defect_costs_at_most_its_event(old, new, kept, note, load):
         kept,
         1,
     )
-    assert prof.trace.info.gaps == ((f"the file has invalid entries ({note})",) if note else ())
+    assert prof.trace.info.gaps == ((f"The file has invalid entries ({note}).",) if note else ())
     assert prof.trace.spans.sequence.max() == (7 if kept else -1)
+
+
+@pytest.mark.parametrize("name", [b"NAME", b'a "b" c', b"\xff"])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_bom_and_crlf_change_nothing(name, pack, load):
+    clean = document(indent=2).replace(b"NAME", name)
+    expected = load(clean)
+    prof = load(pack(codecs.BOM_UTF8 + clean.replace(b"\n", b"\r\n")))
+    assert prof.table(row_limit=-1) == expected.table(row_limit=-1)
+    assert prof.trace.info == expected.trace.info
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le"])
+@pytest.mark.parametrize(
+    "text", [document().decode(), json.dumps([event("a", 0, 1)])], ids=["object", "array"]
+)
+def test_another_encoding_is_named_as_the_cause(text, encoding, load):
+    with pytest.raises(opscope.FormatError, match="UTF-16, convert it to UTF-8"):
+        load(text.encode(encoding), allow_truncated=True)
 
 
 def test_metadata_that_has_lost_a_brace(load):
@@ -192,7 +212,7 @@ def test_torchs_trace_gives_the_module_tree_and_backward_times(tmp_path, x):
         shape = [(row.cls_name, row.depth, row.calls, row.backward_time > 0) for row in prof.modules()]
         expected = [("Sequential", 0), ("Sequential", 1), ("Linear", 2), ("Tanh", 2), ("Linear", 1)]
         assert shape == [(*row, 1, True) for row in expected]
-    (node,) = [one for one in loaded.events() if one.name.endswith("function: TanhBackward0")]
+    (node,) = [op for op in loaded.events() if op.name.endswith("function: TanhBackward0")]
     assert loaded.modules()[3].backward_time == pytest.approx(node.cpu_time_total)
 
 
@@ -200,7 +220,7 @@ def test_torchs_trace_gives_the_module_tree_and_backward_times(tmp_path, x):
 def test_other_producers(path, tmp_path):
     stated = re.search(rf"`{path.name}`.*\| ([\d,.]+)[^|]*\|\n", path.with_name("README.md").read_text())[1]
     prof = opscope.load(path)
-    work = sum(one.device_time_total for one in prof.events("device") if not one.is_user_annotation)
+    work = sum(span.device_time_total for span in prof.events("device") if not span.is_user_annotation)
     assert work == pytest.approx(float(stated.replace(",", "")), abs=0.1)
     prof.export_chrome_trace(tmp_path / "again.json")
     assert opscope.load(tmp_path / "again.json").key_averages().table(
@@ -321,7 +341,3 @@ def test_any_header_gives_a_result_or_a_format_error(load, tmp_path):
         except opscope.FormatError:
             refused += 1
     assert refused > 300
-
-
-def test_text_in_memory():
-    assert len(chrome_reader.parse(document(5))) == 5

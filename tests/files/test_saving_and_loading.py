@@ -5,11 +5,13 @@ import json
 import re
 import zipfile
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
 
 import opscope
+from opscope.formats import saved
 from support import run_code, samples
 
 DATA = Path(__file__).parent / "data"
@@ -189,7 +191,7 @@ def zipped(header):
         (b"", "empty"),
         (b"\x89PNG", "neither"),
         (b'{"a": 1}', "no list of traceEvents"),
-        (b'[{"name": 1}]', "not a trace event"),
+        (b'[{"name": 1}]', "none of its entries is a valid trace event"),
         (b'{"traceEvents": [{"ph": "X"', "truncated"),
         (gzip.compress(b"[]" * 99)[:-9], "truncated"),
         (gzip.compress(b"[" + b" " * 10**6), "limit of 100,000"),
@@ -204,6 +206,37 @@ def test_bad_files(content, cause, tmp_path):
     (tmp_path / "bad").write_bytes(content)
     with pytest.raises(opscope.FormatError, match=f"bad: .*{cause}"):
         opscope.load(tmp_path / "bad", max_bytes=100_000)
+
+
+@pytest.mark.parametrize(
+    ("member", "old", "new", "cause"),
+    [
+        ("opscope.json", b'"version":3', b'"version":"3"', r"Expected `int`, got `str` - at `\$.version`"),
+        ("opscope.json", b'"tracks"', b'"other"', "missing required field `tracks`"),
+        ("opscope.json", b'"Linear"', b"7", r"Expected `str`, got `int` - at `\$.cls_name`"),
+        ("opscope.json", b'"TensorId":[', b'"TensorId":[null,', "Expected `int`, got `null`"),
+        ("opscope.json", b",0,[[4,8]", b',0,[[4,"8"]', r"Expected `int \| array`, got `str`"),
+        ("spans/end", b"\0" * 8, b"", "spans/end has the wrong length"),
+    ],
+)
+def test_a_damaged_saved_profile_names_what_is_wrong(recorded, member, old, new, cause, tmp_path):
+    with (
+        zipfile.ZipFile(recorded.save(tmp_path / "good")) as good,
+        zipfile.ZipFile(tmp_path / "bad", "w") as bad,
+    ):
+        for name in good.namelist():
+            data = good.read(name)
+            bad.writestr(name, data.replace(old, new) if name == member else data)
+    with pytest.raises(opscope.FormatError, match=f"bad: The saved profile is .*damaged .*{cause}"):
+        opscope.load(tmp_path / "bad")
+
+
+@pytest.mark.parametrize("bug", [TypeError, KeyError, AttributeError, ValueError])
+def test_our_own_bug_is_not_blamed_on_the_file(bug, monkeypatch):
+    monkeypatch.setattr(saved, "Trace", Mock(side_effect=bug))
+    with pytest.raises(bug) as raised:
+        opscope.load(DATA / "version-3.opscope")
+    assert raised.type is bug
 
 
 def test_data_frames_csv_json_and_jupyter(recorded, label):

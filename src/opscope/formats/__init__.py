@@ -1,1 +1,1 @@
-"""Readers and writers of traces, and renderers of sections. None knows an analysis."""
+"""Readers and writers of trace files, and renderers of report sections. They import no analysis."""

@@ -1,4 +1,4 @@
-"""Opens a saved profile or a JSON trace, whichever the file's content says that it is."""
+"""Opens a saved profile or a JSON trace. The content of the file decides which it is."""
 
 import gc
 import os
@@ -10,36 +10,28 @@ from opscope.formats.chrome import reader as chrome_reader
 from opscope.trace.trace import Trace
 from opscope.utils.files import MAX_BYTES, StrPath
 
-OnProgress = Callable[[int], object]
-"""Gets the number of the file's bytes that have been read."""
-
-
-def _read(path: StrPath, max_bytes: int, allow_truncated: bool, on_progress: OnProgress | None) -> Trace:
-    with open(path, "rb") as file:
-        if os.fstat(file.fileno()).st_size > max_bytes:
-            raise FormatError(f"it is larger than the limit of {max_bytes:,} bytes")
-        if file.peek(2).startswith(b"PK"):
-            return saved.load(path, max_bytes)
-
-        def on_read() -> None:
-            if on_progress is not None and file.seekable():
-                on_progress(file.tell())
-
-        unpacked = compression.unpacking(file)
-        return chrome_reader.read(unpacked, max_bytes, allow_truncated=allow_truncated, on_read=on_read)
-
 
 def read_trace(
     path: StrPath,
     max_bytes: int = MAX_BYTES,
     *,
     allow_truncated: bool = False,
-    on_progress: OnProgress | None = None,
+    on_progress: Callable[[int], object] | None = None,
 ) -> Trace:
+    """Read one file. `on_progress` is called with the number of bytes that have been read so far."""
+
+    def on_read() -> None:
+        if on_progress is not None and file.seekable():
+            on_progress(file.tell())
+
     was_collecting = gc.isenabled()
-    gc.disable()  # parsing makes millions of containers and no cycles, and would set off collection after collection
+    gc.disable()  # Parsing makes millions of containers and no cycles, so collections would only waste time.
     try:
-        return _read(path, max_bytes, allow_truncated, on_progress)
+        with open(path, "rb") as file:
+            compression.check_size(os.fstat(file.fileno()).st_size, max_bytes, "The file")
+            if file.peek(2).startswith(b"PK"):
+                return saved.load(file, max_bytes)
+            return chrome_reader.read(compression.unpacking(file), max_bytes, allow_truncated, on_read)
     except FormatError as error:
         raise FormatError(f"{os.fspath(path)}: {error}") from None
     finally:

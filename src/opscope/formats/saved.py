@@ -1,149 +1,217 @@
-"""The saved profile: a ZIP of one JSON header and a member per column. docs/files.md describes it."""
+"""The saved profile: a ZIP archive with a JSON header and one member per column. docs/files.md describes it."""
 
 import json
 import os
 import zipfile
 import zlib
-from dataclasses import asdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, fields, is_dataclass
 from typing import Any, BinaryIO
 
 import msgspec
 import numpy as np
 
 from opscope.errors import FormatError
-from opscope.trace.contents import MOST_RANKS, TraceInfo
-from opscope.trace.identity import from_plain, to_plain
-from opscope.trace.records import DeviceType, Frame, Signature, Track, as_tuples
-from opscope.trace.tables import NONE, Allocations, Array, Calls, Marks, Sightings, Spans, Table
+from opscope.formats.chrome.events import Sizes
+from opscope.formats.compression import check_size
+from opscope.trace.contents import MAX_RANK, TABLES, TraceInfo
+from opscope.trace.identity import Identity, ModuleInfo, OptimizerInfo, ParameterInfo, TensorInfo
+from opscope.trace.records import DeviceType, Frame, Signature, Track
+from opscope.trace.tables import NONE, Array, Table
 from opscope.trace.trace import Trace
-from opscope.utils.files import MAX_BYTES, StrPath, replacing
+from opscope.utils.files import StrPath, replacing
 
 FORMAT_VERSION = 3
-_HEADER = "opscope.json"
-_TABLES: dict[str, type[Table]] = {
-    "spans": Spans,
-    "allocations": Allocations,
-    "calls": Calls,
-    "sightings": Sightings,
-    "marks": Marks,
-}
-_END_RECORD_BYTES = 22
-_DAMAGE = (
-    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
-    *(LookupError, TypeError, ValueError, AttributeError, OverflowError, msgspec.ValidationError),
-)
-_AS_DIFFERENCES = ("start", "time", "parent", "sequence", "correlation", "record_id")
+_HEADER_NAME = "opscope.json"
+_STORED_AS_DIFFERENCES = ("start", "time", "parent", "sequence", "correlation", "record_id")
+_ZIP_END_RECORD_BYTES = 22
+_ZIP_MEMBER_COUNT = slice(10, 12)
+_FIELD_NAMES = {
+    cls.__name__: [field.name for field in fields(cls)]
+    for cls in (ModuleInfo, OptimizerInfo, ParameterInfo, TensorInfo)
+} | {cls.__name__: ["address", "generation"] for cls in Identity.__subclasses__()}
 
 
-def _encode(table: Table, name: str) -> bytes:
-    """Small numbers, with all their first bytes first: the long runs of zeros cost almost nothing."""
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+class _Header(_Versioned):
+    info: TraceInfo
+    signatures: list[Signature]
+    tracks: list[Track]
+    frames: list[Frame]
+    texts: list[str]
+    owners: list[dict[str, Any]]
+
+
+class _StoredIdentity(msgspec.Struct):
+    address: int
+    generation: int
+
+
+def _encode_column(table: Table, name: str) -> bytes:
+    """Make the numbers small and group their bytes by position, so that long runs of zeros compress well."""
     values = table.stored[name]
     if name == "end":
-        values = values - getattr(table, "start")  # noqa: B009
-    elif name in _AS_DIFFERENCES:
+        values = values - table.stored.get("start", 0)
+    elif name in _STORED_AS_DIFFERENCES:
         values = np.diff(values, prepend=values.dtype.type(0))
     values = np.ascontiguousarray(values, values.dtype.newbyteorder("<"))
     return values.view(np.uint8).reshape(-1, values.itemsize).T.tobytes()
 
 
-def _decode(data: bytes, name: str, dtype: str, earlier: dict[str, Array]) -> Array:
-    kind = np.dtype(dtype).newbyteorder("<")
-    planes = np.frombuffer(data, np.uint8).reshape(kind.itemsize, len(data) // kind.itemsize)
-    values: Array = np.stack(list(planes), axis=1).view(kind).ravel()
-    if name == "end":
-        return values + earlier.get("start", 0)
-    return np.cumsum(values, dtype=dtype) if name in _AS_DIFFERENCES else values
+def _encode_owner(value: Any) -> Any:
+    """Turn an owner, and each object inside it, into `{type name: [fields]}`."""
+    if isinstance(value, Identity):
+        return {type(value).__name__: value.key}
+    if is_dataclass(value):
+        return {type(value).__name__: [_encode_owner(getattr(value, field.name)) for field in fields(value)]}
+    return list(map(_encode_owner, value)) if isinstance(value, tuple) else value
 
 
 def save(trace: Trace, path: StrPath) -> None:
     header = {
         "version": FORMAT_VERSION,
         "info": asdict(trace.info),
-        "signatures": [signature._replace(kind=signature.kind.value) for signature in trace.signatures],  # type: ignore[arg-type]
+        "signatures": [(name, kind.value, *rest) for name, kind, *rest in trace.signatures],
         "tracks": trace.tracks,
         "frames": trace.frames,
         "texts": trace.texts,
-        "owners": [to_plain(owner) for owner in trace.owners],
+        "owners": list(map(_encode_owner, trace.owners)),
     }
     with (
         replacing(path) as file,
         zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
     ):
-        archive.writestr(_HEADER, json.dumps(header, separators=(",", ":")))
-        for table_name in _TABLES:
+        archive.writestr(_HEADER_NAME, json.dumps(header, separators=(",", ":")))
+        for table_name in TABLES:
             table = getattr(trace, table_name)
             for name in table.stored:
-                archive.writestr(f"{table_name}/{name}", _encode(table, name))
+                archive.writestr(f"{table_name}/{name}", _encode_column(table, name))
 
 
-def load(path: StrPath, max_bytes: int = MAX_BYTES) -> Trace:
-    with open(path, "rb") as file:
-        try:
-            with zipfile.ZipFile(file) as archive:
-                if _HEADER not in archive.namelist():
-                    raise FormatError("it is a ZIP file, but not a saved profile")
-                if sum(member.file_size for member in archive.infolist()) > max_bytes:
-                    raise FormatError(f"it unpacks to more than the limit of {max_bytes:,} bytes")
-                header = json.loads(archive.read(_HEADER))
-                if header["version"] > FORMAT_VERSION:
-                    raise FormatError(f"its format version {header['version']} needs a newer opscope")
-                _check_directory(file, archive)
-                return _checked(_trace(header, archive))
-        except FormatError:
-            raise
-        except _DAMAGE as error:
-            raise FormatError(f"the saved profile is truncated or damaged ({error})") from None
+def _damaged(cause: object) -> FormatError:
+    return FormatError(f"The saved profile is truncated or damaged ({cause}).")
 
 
-def _check_directory(file: BinaryIO, archive: zipfile.ZipFile) -> None:
-    """A ZIP's list of members has no checksum, and a column that went missing would read as its default."""
-    file.seek(-_END_RECORD_BYTES - len(archive.comment), os.SEEK_END)
-    stated = int.from_bytes(file.read(_END_RECORD_BYTES)[10:12], "little")
-    columns = {f"{table}/{name}" for table, kind in _TABLES.items() for name in kind.schema()}
-    if len(columns.intersection(archive.namelist())) + 1 != stated:
-        raise ValueError("its list of members is wrong")
+@contextmanager
+def _parsing() -> Iterator[None]:
+    """Report what zipfile and json raise for bad data. Wrap only their calls, so that our bugs stay visible."""
+    try:
+        yield
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
+        raise _damaged(error) from None
 
 
-def _trace(header: dict[str, Any], archive: zipfile.ZipFile) -> Trace:
-    tables: dict[str, Any] = {}
-    members = set(archive.namelist())
-    for table_name, kind in _TABLES.items():
-        columns: dict[str, Array] = {}
-        for name, spec in kind.schema().items():
-            if f"{table_name}/{name}" in members:
-                columns[name] = _decode(archive.read(f"{table_name}/{name}"), name, spec.dtype, columns)
-        tables[table_name] = kind(columns)
-    return Trace(
-        info=msgspec.convert(header["info"], TraceInfo),
-        signatures=[
-            one._replace(dims=as_tuples(one.dims), strides=as_tuples(one.strides))
-            for one in msgspec.convert(header["signatures"], list[Signature])
+def _validated(value: object, kind: Any) -> Any:
+    try:
+        return msgspec.convert(value, kind, dec_hook=_decode_identity)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise _damaged(error) from None
+
+
+def _decode_identity(cls: type[Identity], value: object) -> Identity:
+    stored = msgspec.convert(value, _StoredIdentity)
+    return cls(stored.address, stored.generation)
+
+
+def _with_field_names(value: object) -> object:
+    """Turn each `{type name: [fields]}` into `{field name: field}`, which msgspec can validate."""
+    if isinstance(value, list):
+        return list(map(_with_field_names, value))
+    if isinstance(value, dict):
+        for type_name, values in value.items():
+            if type_name in _FIELD_NAMES and isinstance(values, list):
+                return dict(zip(_FIELD_NAMES[type_name], map(_with_field_names, values), strict=False))
+    return value
+
+
+def load(file: BinaryIO, max_bytes: int) -> Trace:
+    with _parsing():
+        archive = zipfile.ZipFile(file)
+    if _HEADER_NAME not in archive.namelist():
+        raise FormatError("The file is a ZIP archive, but not a saved profile.")
+    check_size(sum(member.file_size for member in archive.infolist()), max_bytes)
+    header = _read_header(archive)
+    _check_member_count(file, archive)
+    tables: dict[str, Any] = {name: _read_table(archive, name) for name in TABLES}
+    trace = Trace(
+        info=header.info,
+        signatures=header.signatures,
+        tracks=header.tracks,
+        frames=header.frames,
+        texts=header.texts,
+        owners=[
+            _validated(_with_field_names(owner), ModuleInfo if "ModuleInfo" in owner else OptimizerInfo)
+            for owner in header.owners
         ],
-        tracks=msgspec.convert(header["tracks"], list[Track]),
-        frames=msgspec.convert(header["frames"], list[Frame]),
-        texts=msgspec.convert(header["texts"], list[str]),
-        owners=[from_plain(owner) for owner in header["owners"]],
         **tables,
     )
-
-
-def _checked(trace: Trace) -> Trace:
-    """A reference that points nowhere, or in a circle, would give wrong sums or never end."""
-    for table_name in _TABLES:
-        table = getattr(trace, table_name)
-        for name, spec in table.schema().items():
-            values = getattr(table, name)
-            if spec.refers_to and len(table):
-                after = np.arange(len(table)) if name == "parent" else len(getattr(trace, spec.refers_to))
-                if values.min() < min(spec.default, 0) or (values >= after).any():
-                    raise ValueError(f"{table_name}/{name} is out of range")
-    if not all(0 <= (number or 0) <= MOST_RANKS for number in (trace.info.rank, trace.info.world_size)):
-        raise ValueError("the rank is out of range")
-    for signature in trace.signatures:
-        DeviceType(signature.device_type)
-        if abs(signature.flops) >= 2**64 or not all(isinstance(sizes, tuple) for sizes in signature.dims):
-            raise ValueError("a signature is out of range")
-    for at, frame in enumerate(trace.frames):
-        if not (NONE <= frame.parent < at and NONE <= frame.owner < len(trace.owners)):
-            raise ValueError("a frame is out of range")
+    _check_ranges(trace)
     return trace
+
+
+def _read_header(archive: zipfile.ZipFile) -> _Header:
+    with _parsing():
+        members = json.loads(archive.read(_HEADER_NAME))  # msgspec would refuse a NaN in the user's metadata.
+    version = _validated(members, _Versioned).version
+    if version > FORMAT_VERSION:
+        raise FormatError(f"Format version {version} needs a newer opscope. Upgrade opscope to read it.")
+    header: _Header = _validated(members, _Header)
+    sizes = _validated([(item.dims, item.strides) for item in header.signatures], list[tuple[Sizes, Sizes]])
+    for position, (dims, strides) in enumerate(sizes):
+        header.signatures[position] = header.signatures[position]._replace(dims=dims, strides=strides)
+    return header
+
+
+def _check_member_count(file: BinaryIO, archive: zipfile.ZipFile) -> None:
+    """Notice a lost column, which would read as its default. A ZIP's list of members has no checksum."""
+    file.seek(-_ZIP_END_RECORD_BYTES - len(archive.comment), os.SEEK_END)
+    stated_count = int.from_bytes(file.read(_ZIP_END_RECORD_BYTES)[_ZIP_MEMBER_COUNT], "little")
+    known = {_HEADER_NAME} | {f"{table}/{name}" for table, cls in TABLES.items() for name in cls.schema()}
+    if len(known.intersection(archive.namelist())) != stated_count:
+        raise _damaged("its list of members is wrong")
+
+
+def _read_table(archive: zipfile.ZipFile, table_name: str) -> Table:
+    columns: dict[str, Array] = {}
+    row_counts = set()
+    for name, column in TABLES[table_name].schema().items():
+        if (member := f"{table_name}/{name}") not in archive.namelist():
+            continue
+        with _parsing():
+            data = np.frombuffer(archive.read(member), np.uint8)
+        dtype = np.dtype(column.dtype).newbyteorder("<")
+        row_count, extra_bytes = divmod(len(data), dtype.itemsize)
+        row_counts.add(row_count)
+        if extra_bytes or len(row_counts) > 1:
+            raise _damaged(f"{member} has the wrong length")
+        columns[name] = np.stack(list(data.reshape(dtype.itemsize, row_count)), axis=1).view(dtype).ravel()
+        del data  # This lowers the peak memory.
+        if name == "end":
+            columns[name] += columns.get("start", 0)
+        elif name in _STORED_AS_DIFFERENCES:
+            np.cumsum(columns[name], dtype=column.dtype, out=columns[name])
+    return TABLES[table_name](columns)
+
+
+def _check_ranges(trace: Trace) -> None:
+    """Check the values. A reference to nowhere would give wrong sums, and a circle of parents an endless loop."""
+    for table_name in TABLES:
+        table = getattr(trace, table_name)
+        for name, column in table.schema().items():
+            values = getattr(table, name)
+            if column.refers_to and len(table):
+                limit = np.arange(len(table)) if name == "parent" else len(getattr(trace, column.refers_to))
+                if values.min() < min(column.default, 0) or (values >= limit).any():
+                    raise _damaged(f"{table_name}/{name} is out of range")
+    if not all(0 <= (number or 0) <= MAX_RANK for number in (trace.info.rank, trace.info.world_size)):
+        raise _damaged("the rank is out of range")
+    _validated([signature.device_type for signature in trace.signatures], list[DeviceType])
+    if any(abs(signature.flops) >= 2**64 for signature in trace.signatures):
+        raise _damaged("a number of FLOPs is out of range")
+    for position, frame in enumerate(trace.frames):
+        if not (NONE <= frame.parent < position and NONE <= frame.owner < len(trace.owners)):
+            raise _damaged("a frame is out of range")

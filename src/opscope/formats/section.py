@@ -1,4 +1,4 @@
-"""A report's title, columns and rows, which every format renders."""
+"""The title, columns and rows of a report, independent of the output format."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,7 +9,7 @@ Row = Mapping[str, Any]
 
 
 class Figure(NamedTuple):
-    """A cell whose text is settled already."""
+    """A number together with the text that shows it."""
 
     number: float
     text: str
@@ -20,60 +20,71 @@ class Figure(NamedTuple):
 
 @dataclass(frozen=True)
 class Column:
+    """One column of a `Section`."""
+
     key: str
-    """Its name in each row, and in CSV and JSON."""
+    """The key of the value in each row. CSV and JSON use it as the column's name."""
     title: str | None = None
-    """For text and the page. They leave out a column that has none."""
+    """The heading in text and HTML. These formats leave out a column that has no title."""
     show: Callable[[Any], str] = str
+    """The function that formats a value for text and HTML. CSV and JSON get the raw value."""
     is_optional: bool = False
-    """Text and the page leave it out while it is empty in every row."""
+    """Whether text and HTML leave the column out when all its values are zero or empty."""
     is_exported: bool = True
-    """Whether CSV and JSON have it."""
+    """Whether CSV and JSON include the column."""
     has_bars: bool = False
+    """Whether HTML draws a bar for each value."""
     is_text: bool = False
-    """It is aligned left, as the first column always is."""
+    """Whether the values are text, and so are aligned left. The first column is always aligned left."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Section:
+    """One table of a report. The same section can be rendered as text, CSV, JSON or HTML."""
+
     name: str
+    """A short identifier, such as "op"."""
     title: str
     columns: Sequence[Column]
     rows: Sequence[Row]
+    """The rows. Each maps the key of every column to a value."""
     is_tree: bool = False
-    """Then each row has a `depth`, and follows its parent."""
+    """Whether the rows form a tree. If so, each row has a `depth` key and comes after its parent."""
     sorted_by: str | None = None
-    """The key by which the rows descend."""
+    """The key of the column by which the rows are sorted, largest first."""
     conclusion: str = ""
+    """The text under the table."""
     hint: str = ""
-    """How to read it, for the page."""
+    """Advice on how to read the table. Only HTML shows it."""
     facts: Mapping[str, str] = field(default_factory=dict)
-    """Figures for the head of the page."""
+    """Named figures for the top of the HTML report."""
     source: Path | None = None
-    """The file that it describes, unless it covers all that were read."""
+    """The file that the section describes, or None if it covers all files."""
     own_text: Callable[[], str] | None = None
-    """For a table whose layout as text is torch's to decide."""
+    """A function that replaces the usual text rendering, for a table that must look like torch's."""
     as_in_text: Callable[[], "Section"] | None = None
-    """For the page: the same with the columns of `own_text`."""
+    """A function that returns this section with the columns of `own_text`, for HTML."""
     when_empty: str = ""
-    """Why it has no rows, and what would give it some."""
+    """The text to show if there are no rows. It should say why, and how to get some."""
     rows_left_out: int = 0
+    """The number of rows that a row limit removed."""
 
     def limited(self, row_limit: int) -> "Section":
-        """A negative limit is none."""
+        """Return the section with at most `row_limit` rows. A negative limit keeps all rows."""
         if not 0 <= row_limit < len(self.rows):
             return self
-        return replace(
-            self, rows=self.rows[:row_limit], rows_left_out=self.rows_left_out + len(self.rows) - row_limit
-        )
+        left_out = self.rows_left_out + len(self.rows) - row_limit
+        return replace(self, rows=self.rows[:row_limit], rows_left_out=left_out)
 
     def shown_columns(self) -> list[Column]:
+        """Return the columns that text and HTML show."""
         titled = (column for column in self.columns if column.title is not None)
         return [
             column for column in titled if not column.is_optional or any(row[column.key] for row in self.rows)
         ]
 
     def records(self) -> list[dict[str, Any]]:
+        """Return the rows as CSV and JSON have them. A section with a `source` adds the key "file"."""
         keys = [column.key for column in self.columns if column.is_exported]
         origin = {} if self.source is None else {"file": self.source.name}
         return [origin | {key: row[key] for key in keys} for row in self.rows]

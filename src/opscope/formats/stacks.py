@@ -1,4 +1,4 @@
-"""Folded stacks, the input of flame graph tools."""
+"""Writes folded stacks, which flame graph tools read."""
 
 import re
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ _SEPARATORS = re.compile(r"[\s;\x00-\x1f\x7f-\x9f]")
 
 
 def write_folded(stacks: Iterable[tuple[Iterable[str], float]], path: StrPath) -> None:
-    """One line per stack: its frames, then its whole microseconds."""
+    """Write one line per stack: its frames, and then its time in whole microseconds."""
     with replacing(path) as file:
         for frames, time_us in stacks:
             folded = ";".join(_SEPARATORS.sub("_", frame) for frame in frames)
@@ -26,13 +26,13 @@ def write_folded(stacks: Iterable[tuple[Iterable[str], float]], path: StrPath) -
 def write_stacks(
     trace: Trace, path: StrPath, metric: str, *, spans: Array | None = None, calls: bool = False
 ) -> None:
-    """The self time of all spans, or of those marked in `spans`. With `calls`, that of Python calls too."""
+    """Write the self time of all spans, or of those marked in `spans`. With `calls`, add the Python calls."""
     columns = {"self_cpu_time_total": "self_cpu_ns", "self_device_time_total": "self_device_ns"}
     column = columns.get(device_neutral(metric))
     if column is None:
-        raise ValueError(f"metric must be self_cpu_time_total or self_cuda_time_total, not {metric!r}")
+        raise ValueError(f"metric must be self_cpu_time_total or self_cuda_time_total, not {metric!r}.")
     if not trace.info.with_stack:
-        raise ProfilerError("export_stacks() needs a profile recorded with with_stack=True")
+        raise ProfilerError("export_stacks() needs a profile recorded with with_stack=True.")
     tree = trace.tree
     kept = ~tree.folded if spans is None else spans
     times = np.bincount(tree.frame[kept] + 1, getattr(tree, column)[kept], len(trace.frames) + 1)[1:]

@@ -1,4 +1,4 @@
-"""Rows or events as text, with torch.profiler's columns."""
+"""Formats rows or events as a text table, with torch.profiler's columns."""
 
 import math
 import re
@@ -18,7 +18,7 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 @dataclass(frozen=True)
 class Layout:
-    """The arguments of `table()` after `sort_by` and `row_limit`. A width of None is no limit."""
+    """The arguments of `table()` after `sort_by` and `row_limit`. A width of None means no limit."""
 
     max_src_column_width: int | None = 75
     max_name_column_width: int | None = 55
@@ -31,7 +31,7 @@ class Layout:
 
     def __post_init__(self) -> None:
         if self.time_unit is not None and self.time_unit not in MICROSECONDS_IN:
-            raise ValueError(f"time_unit must be one of {', '.join(MICROSECONDS_IN)}, not {self.time_unit!r}")
+            raise ValueError(f"time_unit must be one of s, ms, us, not {self.time_unit!r}.")
 
 
 class _Column(NamedTuple):
@@ -40,16 +40,16 @@ class _Column(NamedTuple):
     width: int = _NUMBER_WIDTH
     align: str = ">"
     attribute: str | None = None
-    """The row's number that it shows."""
+    """The numeric attribute of a row that the column shows."""
 
 
 def one_line(text: str) -> str:
-    """Spell out control characters, so that a label can neither break a row nor drive the terminal."""
+    """Escape control characters, so that a label cannot break a row or control the terminal."""
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
 def gap_lines(gaps: Iterable[str]) -> str:
-    """What goes under any table of a partial profile."""
+    """Return the lines that go under every table of a partial profile."""
     return "".join(f"Partial profile: {one_line(gap)}\n" for gap in gaps)
 
 
@@ -58,7 +58,7 @@ def note_lines(notes: Iterable[str]) -> str:
 
 
 def device_neutral(attribute: str) -> str:
-    """`self_cuda_time_total` and its like mean `self_device_time_total`."""
+    """Turn a name such as `self_cuda_time_total` into `self_device_time_total`."""
     return re.sub("cuda|xpu|privateuse1", "device", attribute)
 
 
@@ -69,33 +69,28 @@ def sort_rows(rows: Sequence[Any], sort_by: str | None) -> Sequence[Any]:
 
 
 def check_sortable(row: object, sort_by: str) -> str:
-    """The attribute that `sort_by` means for such rows."""
+    """Return the attribute of `row` that `sort_by` names, or raise AttributeError."""
     attribute = device_neutral(sort_by) if hasattr(row, device_neutral(sort_by)) else sort_by
     if not hasattr(row, attribute):
         raise AttributeError(
-            f"cannot sort by {sort_by!r}; use count, flops, cpu_time, device_time, or any of "
-            "[self_]cpu_time_total, [self_]device_time_total, [self_]cpu_memory_usage, [self_]device_memory_usage"
+            f"You cannot sort by {sort_by!r}. Use count, flops, cpu_time or device_time. You can also use "
+            "cpu_time_total, device_time_total, cpu_memory_usage or device_memory_usage, with or without self_ first."
         )
     return attribute
 
 
 def up_to(row_limit: int | None) -> slice:
-    """No limit, or a negative one, takes all."""
+    """Return the slice for a row limit. None or a negative limit selects all rows."""
     return slice(None if row_limit is None or row_limit < 0 else row_limit)
 
 
 def columns_of(
     everything: Sequence[Any], detailed: Sequence[Any], layout: Layout, profile_memory: bool, with_flops: bool
 ) -> tuple[list[_Column], dict[str, float]]:
-    """All but the stack's, and the totals that shares refer to."""
+    """Return every column except the stack's, and the total times that the percentages refer to."""
     device = (getattr(everything[0], "use_device", None) or "cuda").upper()
-    totals = {
-        "CPU": sum(
-            row.self_cpu_time_total
-            for row in everything
-            if not getattr(row, "kind", EventKind.OP).is_beside_ops
-        )
-    }
+    ops = (row for row in everything if not getattr(row, "kind", EventKind.OP).is_beside_ops)
+    totals = {"CPU": sum(row.self_cpu_time_total for row in ops)}
     if any(row.self_device_time_total > 0 for row in everything):
         totals[device] = sum(row.self_device_time_total for row in everything if _counts_on_device(row))
     columns = _name_columns(everything, layout) + _time_columns(totals, device, layout.time_unit)
@@ -121,15 +116,15 @@ def render(
     with_flops: bool,
     summary: Sequence[Any] | None = None,
 ) -> str:
-    """`summary`, if given, holds the sums of all rows, and stands in for them in totals and widths."""
+    """Return the table. If `summary` is given, the totals and widths come from its summed rows, which is faster."""
     if not rows and not summary:
         return ""
     ordered: Iterable[Any] = sort_rows(rows, sort_by)
     if layout.top_level_events_only:
         ordered = (row for row in ordered if _is_top_level(row))
     shown = list(islice(ordered, up_to(row_limit).stop))
-    everything, detailed = (rows, rows) if summary is None else (summary, shown)
-
+    everything = rows if summary is None else summary
+    detailed = rows if summary is None else shown
     columns, totals = columns_of(everything, detailed, layout, profile_memory, with_flops)
     frames = [frame for row in detailed for frame in row.stack or ()]
     source_width = _fit(frames, layout.max_src_column_width)
@@ -137,13 +132,14 @@ def render(
         columns.append(_Column("Source Location", lambda row: "", source_width, "<"))
 
     def line(cells: Iterable[object]) -> str:
-        return "".join(f"{cell!s:{at.align}{at.width}}  " for cell, at in zip(cells, columns, strict=True))
+        pairs = zip(cells, columns, strict=True)
+        return "".join(f"{cell!s:{column.align}{column.width}}  " for cell, column in pairs)
 
     rule = line("-" * column.width for column in columns)
     double_rule = "=" * (len(rule) - 2)
     lines = [] if layout.header is None else [double_rule, layout.header]
     if layout.top_level_events_only:
-        lines += [double_rule, "This report only display top-level ops statistics"]  # scripts match this text
+        lines += [double_rule, "This report only display top-level ops statistics"]  # This is torch's text.
     lines += [rule, line(column.title for column in columns), rule]
     for row in shown:
         cells = [column.cell(row) for column in columns]
@@ -154,19 +150,18 @@ def render(
         else:
             lines.append(line(cells))
     lines.append(rule)
-    lines += [
-        f"Self {name} time total: {format_time(total, layout.time_unit)}" for name, total in totals.items()
-    ]
+    for name, total in totals.items():
+        lines.append(f"Self {name} time total: {format_time(total, layout.time_unit)}")
     return "\n".join(lines) + "\n"
 
 
 def _is_top_level(row: Any) -> bool:
-    """Asking for the parent itself would make an object of it."""
+    """Prefer `is_top_level`, because `cpu_parent` may create an object for the parent."""
     return bool(row.is_top_level if hasattr(row, "is_top_level") else row.cpu_parent is None)
 
 
 def _counts_on_device(row: Any) -> bool:
-    """An op's device time is that of kernels which have rows of their own, unless CUDA events timed it."""
+    """Return whether a row adds to the device total. An op's kernels have their own rows, so most ops do not."""
     if row.device_type.name == "CPU":
         return bool(row.is_legacy)
     return not getattr(row, "is_user_annotation", False)
@@ -199,30 +194,23 @@ def _time_columns(totals: dict[str, float], device: str, unit: str | None) -> li
     def time(title: str, attribute: str) -> _Column:
         return _Column(title, lambda row: format_time(getattr(row, attribute), unit), attribute=attribute)
 
-    cpu = totals["CPU"]
+    def share(title: str, attribute: str, total: float) -> _Column:
+        return _Column(title, lambda row: format_share(getattr(row, attribute), total), attribute=attribute)
+
+    def total_share(row: Any) -> object:
+        return 0 if row.is_async else format_share(row.cpu_time_total, totals["CPU"])
+
     columns = [
-        _Column(
-            "Self CPU %",
-            lambda row: format_share(row.self_cpu_time_total, cpu),
-            attribute="self_cpu_time_total",
-        ),
+        share("Self CPU %", "self_cpu_time_total", totals["CPU"]),
         time("Self CPU", "self_cpu_time_total"),
-        _Column(
-            "CPU total %",
-            lambda row: 0 if row.is_async else format_share(row.cpu_time_total, cpu),
-            attribute="cpu_time_total",
-        ),
+        _Column("CPU total %", total_share, attribute="cpu_time_total"),
         time("CPU total", "cpu_time_total"),
         time("CPU time avg", "cpu_time"),
     ]
     if device in totals:
         columns += [
             time(f"Self {device}", "self_device_time_total"),
-            _Column(
-                f"Self {device} %",
-                lambda row: format_share(row.self_device_time_total, totals[device]),
-                attribute="self_device_time_total",
-            ),
+            share(f"Self {device} %", "self_device_time_total", totals[device]),
             time(f"{device} total", "device_time_total"),
             time(f"{device} time avg", "device_time"),
         ]
@@ -241,15 +229,11 @@ def _memory_columns(rows: Sequence[Any], device: str, units: Sequence[str]) -> l
 
 
 def _flops_column(rows: Sequence[Any]) -> list[_Column]:
-    least = min((row.flops for row in rows if row.flops), default=0)
-    if least <= 0:
+    def cell(row: Any) -> str:
+        return f"{row.flops * 10.0 ** (-3 * power):8.3f}" if row.flops else "--"
+
+    smallest = min((row.flops for row in rows if row.flops), default=0)
+    if smallest <= 0:
         return []
-    power = max(0, min(int(math.log10(least) / 3), len(_FLOP_UNITS) - 1))
-    title = f"Total {_FLOP_UNITS[power]}"
-    return [
-        _Column(
-            title,
-            lambda row: f"{row.flops * 10.0 ** (-3 * power):8.3f}" if row.flops else "--",
-            attribute="flops",
-        )
-    ]
+    power = max(0, min(int(math.log10(smallest) / 3), len(_FLOP_UNITS) - 1))
+    return [_Column(f"Total {_FLOP_UNITS[power]}", cell, attribute="flops")]

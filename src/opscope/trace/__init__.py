@@ -1,1 +1,1 @@
-"""The one result: columns, nesting, aggregation and lazy event views. Nothing here needs torch."""
+"""The result of a recording: its columns, their nesting, and views of single events. None of it needs torch."""

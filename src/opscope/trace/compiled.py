@@ -1,4 +1,4 @@
-"""The ops that code written by Inductor runs."""
+"""Finds the ops that Inductor's generated code runs."""
 
 import re
 from typing import NamedTuple
@@ -7,14 +7,14 @@ import numpy as np
 
 from opscope.trace.nesting import nearest_marked
 from opscope.trace.records import REGION_PREFIX
-from opscope.trace.tables import NONE, Array
+from opscope.trace.tables import NONE, Array, look_up
 from opscope.trace.trace import Trace
 
 _GENERATED = re.compile(r"(.*\bc[a-z2-7]{51}\.py)\(\d+\): (call|partition_\d+)$")
 
 
 class GeneratedCalls(NamedTuple):
-    """The outermost ops that one file ran for one compiled region."""
+    """The outermost ops that one generated file ran for one compiled region."""
 
     file: str
     region: str
@@ -22,7 +22,7 @@ class GeneratedCalls(NamedTuple):
 
 
 def region_id(name: str) -> str | None:
-    """Empty where torch does not number its regions."""
+    """Return the id in the name of a compiled region, or None for another name. Older torch gives an empty id."""
     return name.removeprefix(REGION_PREFIX).lstrip(": ") if name.startswith(REGION_PREFIX) else None
 
 
@@ -30,18 +30,20 @@ def generated_calls(trace: Trace) -> list[GeneratedCalls]:
     files = [match and match[1] for match in (_GENERATED.match(frame.name) for frame in trace.frames)]
     if not any(files):
         return []
-    spans, forward = trace.spans, trace.tree.forward_op
+    spans = trace.spans
     callers = np.array([frame.parent for frame in trace.frames], np.int32)
-    inside = np.append(nearest_marked(callers, np.array(files, bool)), NONE)[spans.frame]
-    rows = np.flatnonzero((inside != NONE) & (inside != np.append(inside, NONE)[spans.parent]))
-    ids = [region_id(one.name) for one in trace.signatures]
-    regions = nearest_marked(spans.parent, trace.per_signature(one is not None for one in ids))
-    region = regions[np.where(forward[rows] != NONE, forward[rows], rows)]
-    rows, signature = rows[region != NONE], spans.signature[region[region != NONE]]
-    keys = inside[rows].astype(np.int64) << 32 | signature
+    generated_frame = look_up(nearest_marked(callers, np.array(files, bool)), spans.frame)
+    is_outermost = generated_frame != look_up(generated_frame, spans.parent)
+    rows = np.flatnonzero((generated_frame != NONE) & is_outermost)
+    ids = [region_id(signature.name) for signature in trace.signatures]
+    region_around = nearest_marked(spans.parent, trace.per_signature(id_ is not None for id_ in ids))
+    forward_op = trace.tree.forward_op[rows]
+    region = region_around[np.where(forward_op != NONE, forward_op, rows)]
+    rows = rows[region != NONE]
+    keys = generated_frame[rows].astype(np.int64) * len(ids) + spans.signature[region[region != NONE]]
     order = np.argsort(keys, kind="stable")
     distinct, first = np.unique(keys[order], return_index=True)
     return [
-        GeneratedCalls(str(files[key >> 32]), str(ids[key & 0xFFFFFFFF]), part)
+        GeneratedCalls(str(files[key // len(ids)]), str(ids[key % len(ids)]), part)
         for key, part in zip(distinct.tolist(), np.split(rows[order], first[1:]), strict=False)
     ]

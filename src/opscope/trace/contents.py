@@ -9,26 +9,36 @@ import numpy as np
 from opscope.pickling import public
 from opscope.trace.context import Context
 from opscope.trace.identity import Owner
-from opscope.trace.records import Frame, Signature, Track
-from opscope.trace.tables import NONE, Allocations, Array, Calls, Marks, Sightings, Spans
+from opscope.trace.records import EventKind, Frame, Signature, Track
+from opscope.trace.tables import NONE, Allocations, Array, Calls, Marks, Sightings, Spans, Table
 
 OPTION_FLAGS = ("record_shapes", "profile_memory", "with_stack", "with_flops", "all_threads")
 """The fields that a TraceInfo takes from the config."""
 INFO_FLAGS = (*OPTION_FLAGS, "truncated")
-MOST_RANKS = 1 << 20
-_NO_MARKS, _NO_CONTEXT = Marks(), Context()
-"""A plain default also serves the pickles of releases that had no such field."""
+MAX_RANK = 1 << 20
+TABLES: dict[str, type[Table]] = {
+    table.__name__.lower(): table for table in (Spans, Allocations, Calls, Sightings, Marks)
+}
+"""The class of each table, by its attribute in a trace."""
+# These are plain defaults, not factories, so that older pickles without the fields get them too.
+_NO_MARKS = Marks()
+_NO_CONTEXT = Context()
 
 
 @public
 @dataclass(frozen=True, kw_only=True)
 class TraceInfo:
+    """Facts about a recording as a whole. Get them from `prof.trace.info`."""
+
     profiler: str = ""
-    """The activity profiler that recorded the ops, or the kind of file that they came from."""
+    """The recorder's name, such as "native" or "kineto". Another tool's trace has "Kineto JSON"."""
     start_ns: int = 0
+    """The start of the recording, in nanoseconds since the Unix epoch. `end_ns` is its end."""
     end_ns: int = 0
     device: str | None = None
+    """The type of device that was recorded, such as "cuda", or None."""
     record_shapes: bool = False
+    """Whether this option of `opscope.profile` was on. The next four fields say the same for their options."""
     profile_memory: bool = False
     with_stack: bool = False
     with_flops: bool = False
@@ -36,42 +46,49 @@ class TraceInfo:
     truncated: bool = False
     """Whether `max_events` ended the recording early."""
     device_is_partial: bool = False
-    """Whether some of what the device did is missing."""
+    """Whether some device activities are missing."""
     device_records_lost: int = 0
-    """How many records the tracer says that it dropped. A launch and its kernel are up to four."""
+    """The number of records that the device tracer says it dropped. One launch makes up to four records."""
     left_out: tuple[str, ...] = ()
-    """What else is missing, in words."""
+    """A sentence for each other thing that is missing. `gaps` has these and the rest."""
     repaired_events: int = 0
-    """How many events were invalid JSON in their file, and could be read whole all the same."""
+    """The number of events that were invalid JSON in the file, and were repaired with no loss."""
     from_json: bool = False
+    """Whether the profile was loaded from a Chrome trace."""
     host: str = ""
+    """The name of the machine."""
     rank: int | None = None
+    """The rank of the process in a distributed job, or None. `world_size` is the number of ranks."""
     world_size: int | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
+    """The values from `add_metadata()`, or the top-level entries of a Chrome trace."""
     is_whole_program: bool = False
-    """It begins with the program's imports and set-up."""
+    """Whether the recording includes the program's imports and set-up."""
     has_failed: bool = False
-    """The program ended with an error."""
+    """Whether the program ended with an error."""
     context: Context = _NO_CONTEXT
+    """What happened besides the ops, such as garbage collections and compilations."""
     windows: tuple[tuple[int, int], ...] = ()
-    """If it was cut to a label, the stretches of time that are left."""
+    """The start and end of each period that remains, if the profile was cut to a label."""
 
     @property
     def gaps(self) -> tuple[str, ...]:
-        """What the profile lacks. Whatever shows its figures shows these too."""
-        found = list(self.left_out)
+        """A sentence for each thing that the profile lacks. It is empty if the profile is complete."""
+        gaps = list(self.left_out)
         if self.truncated:
-            found.append("recording stopped at max_events")
+            gaps.append("The recording stopped at max_events, so later events are missing.")
         if self.device_records_lost:
-            found.append(f"at least {self.device_records_lost:,} device records were lost")
+            gaps.append(
+                f"Kernels are missing: at least {self.device_records_lost:,} device records were lost."
+            )
         elif self.device_is_partial:
-            found.append("device records were lost, and the tracer did not say how many")
-        return tuple(found)
+            gaps.append("Kernels are missing: device records were lost, and the tracer did not say how many.")
+        return tuple(gaps)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Contents:
-    """The stored part of a `Trace`. Everything else is derived from it."""
+    """The stored part of a `Trace`. Everything else is computed from it."""
 
     info: TraceInfo = field(default_factory=TraceInfo)
     spans: Spans = field(default_factory=Spans)
@@ -86,11 +103,17 @@ class Contents:
     texts: Sequence[str] = ()
 
     def per_signature(self, values: Iterable[Any], dtype: Any = bool) -> Array:
-        """Spread one value per signature over the spans."""
+        """Take one value per signature, and return one value per span."""
         return np.fromiter(values, dtype, len(self.signatures))[self.spans.signature]
 
+    def has_kind(self, *kinds: EventKind) -> Array:
+        return self.per_signature(signature.kind in kinds for signature in self.signatures)
+
+    def has_category(self, *categories: str) -> Array:
+        return self.per_signature(signature.category in categories for signature in self.signatures)
+
     def stack(self, frame: int) -> list[str]:
-        """The call path that ends in `frame`, innermost first."""
+        """Return the names of the functions in the call path that ends in `frame`, innermost first."""
         names = []
         while frame != NONE:
             name, frame, _ = self.frames[frame]

@@ -1,21 +1,21 @@
-"""What went on around the ops of a recording. torch's own traces hold none of it."""
+"""What happened during a recording besides the ops. torch's own traces have none of this."""
 
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 
 class Pause(NamedTuple):
-    """A time in which the program was held up."""
+    """A period in which the program was paused."""
 
     start_ns: int
     end_ns: int
 
 
 class Compilation(NamedTuple):
-    """One by torch.compile, during the recording or before it."""
+    """A compilation by torch.compile, during the recording or before it."""
 
     id: str
-    """As in the name of its region: the frame's number, a slash, and how often it had been compiled before."""
+    """The id in the region's name: the frame's number, a slash, and the number of earlier compilations."""
     function: str
     start_ns: int
     end_ns: int
@@ -23,7 +23,7 @@ class Compilation(NamedTuple):
     break_reason: str = ""
     break_place: str = ""
     is_abandoned: bool = False
-    """Dynamo gave up at the break, as it does in a loop, so the whole function runs uncompiled."""
+    """Whether Dynamo gave up at the graph break, as it does in a loop, so that the function runs uncompiled."""
 
     @property
     def is_repeat(self) -> bool:
@@ -38,13 +38,13 @@ class Group(NamedTuple):
 
 
 class Origin(NamedTuple):
-    """A call in a file that Inductor wrote, with the layers that it computes, in the file's order."""
+    """A kernel call in a file that Inductor generated, with the layers that the kernel computes."""
 
     file: str
     region: str
     kernel: str
     layers: tuple[tuple[str, str], ...]
-    """Each one's path from the compiled module, and its class."""
+    """The path of each layer inside the compiled module, and its class."""
 
 
 @dataclass(frozen=True)
@@ -55,16 +55,16 @@ class Context:
     groups: tuple[Group, ...] = ()
     origins: tuple[Origin, ...] = ()
     step_ends: tuple[int, ...] = ()
-    """When the program called `step()` on a profiler that has no schedule, and so makes no labels."""
+    """The times of the calls of `step()` on a profiler without a schedule, which makes no step labels."""
     libraries: tuple[str, ...] = ()
-    """The installed packages among the frames, as the first part of their files' names."""
+    """The installed packages that occur in the frames. Each is the first part of its files' names."""
     own_pauses: tuple[Pause, ...] = ()
-    """When the recorder looked through a model that it had not seen before."""
+    """The periods in which the recorder inspected a model that it had not seen before."""
 
     def __or__(self, other: "Context") -> "Context":
-        def both(name: str) -> Any:
-            own, others = getattr(self, name), getattr(other, name)
-            known = set(own) if name != "groups" else set()
-            return own + tuple(item for item in others if item not in known)
+        def joined(name: str) -> Any:
+            own = getattr(self, name)
+            known = set() if name == "groups" else set(own)  # Equal groups are separate counts of operations.
+            return own + tuple(item for item in getattr(other, name) if item not in known)
 
-        return Context(**{part.name: both(part.name) for part in fields(self)})
+        return Context(**{part.name: joined(part.name) for part in fields(self)})

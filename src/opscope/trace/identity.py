@@ -1,7 +1,6 @@
-"""Which module, optimizer or tensor. These hold numbers and names only, never the objects."""
+"""Descriptions of modules, optimizers and tensors. They hold numbers and names, and keep no object alive."""
 
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass
 
 from typing_extensions import Self
 
@@ -9,10 +8,10 @@ from opscope.pickling import public
 
 
 class Identity(int):
-    """An address. It equals the plain int, but no identity of another type or generation."""
+    """An address. It equals the plain int, but not an identity of another type or generation."""
 
     generation: int
-    """Tells apart objects that had the same address one after the other."""
+    """A number that distinguishes objects that had the same address at different times."""
 
     def __new__(cls, address: int, generation: int = 0) -> Self:
         identity = super().__new__(cls, address)
@@ -31,7 +30,7 @@ class Identity(int):
 
     @property
     def key(self) -> tuple[int, int]:
-        """For dicts: identities of one address share a hash, and short-lived objects share an address."""
+        """A fast key for dicts. Identities with one address have one hash, and addresses are often reused."""
         return int(self), self.generation
 
     def __repr__(self) -> str:
@@ -40,49 +39,55 @@ class Identity(int):
 
 @public
 class InstanceId(Identity):
-    """`id()` of a module or an optimizer."""
+    """The `id()` of a module or an optimizer. It equals the plain int, but no id of another type."""
 
 
 @public
 class ClassId(Identity):
-    """`id()` of its class."""
+    """The `id()` of a module's or an optimizer's class. It equals the plain int, but no id of another type."""
 
 
 @public
 class TensorId(Identity):
-    """The address of a tensor's C++ object."""
+    """The address of a tensor's C++ object. It equals the plain int, but no id of another type."""
 
 
 @public
 class StorageId(Identity):
-    """The address of a tensor's data, which its views share."""
+    """The address of a tensor's data, which its views share. It equals the plain int, but no id of another type."""
 
 
 @public
 @dataclass(frozen=True)
 class TensorInfo:
+    """The addresses, shape, size and device of a tensor."""
+
     tensor: TensorId
     storage: StorageId
     shape: tuple[int, ...]
     nbytes: int
-    """Of the whole storage."""
+    """The size of the whole storage, in bytes."""
     device_type: int
+    """The value of a `DeviceType`."""
     device_index: int = -1
+    """The index of the device, or -1 if it has none."""
 
 
 @public
 @dataclass(frozen=True)
 class ParameterInfo:
+    """A parameter of a module or an optimizer: its name, its tensor, and its gradient if it has one."""
+
     name: str
     value: TensorInfo
     grad: TensorInfo | None = None
     state: tuple[tuple[str, TensorInfo], ...] = ()
-    """What an optimizer keeps for it."""
+    """The name and tensor of each state that an optimizer keeps for the parameter, such as `exp_avg`."""
 
 
 @dataclass(frozen=True, eq=False)
 class Owner:
-    """A module or an optimizer, as it was when the profile ended or, if it died, when it was first called."""
+    """A module or an optimizer, as it was at the end of the recording, or at its first call if it was freed."""
 
     self_ptr: InstanceId
     cls_ptr: ClassId
@@ -99,46 +104,26 @@ class Owner:
 @public
 @dataclass(frozen=True, eq=False)
 class OptimizerInfo(Owner):
-    pass
+    """An optimizer whose step was recorded. Get it from `event.optimizer`.
+
+    `self_ptr` is `id(optimizer)`, `cls_ptr` is the id of its class, and `cls_name` is the name of its class.
+    `parameters` has a `ParameterInfo` for each parameter, with the optimizer's state for it.
+    """
 
 
 @public
 @dataclass(frozen=True, eq=False, repr=False)
 class ModuleInfo(Owner):
+    """An `nn.Module` that was recorded. Get it from `event.module`, or from a row of `prof.modules()`.
+
+    `self_ptr` is `id(module)`, `cls_ptr` is the id of its class, and `cls_name` is the name of its class.
+    `parameters` has a `ParameterInfo` for each parameter of the module itself, not of its submodules.
+    """
+
     path: str = ""
-    """As in `named_modules()` of the outermost module that was called and contains it."""
+    """The module's name in `named_modules()` of the outermost module that was called and contains it."""
     parent_ptr: InstanceId | None = None
+    """The `self_ptr` of the module that contains this one, or None."""
 
     def __repr__(self) -> str:
         return f"<{self.cls_name} at {self.path!r}>"
-
-
-_TYPES = {
-    cls.__name__: cls
-    for cls in (
-        InstanceId,
-        ClassId,
-        TensorId,
-        StorageId,
-        TensorInfo,
-        ParameterInfo,
-        OptimizerInfo,
-        ModuleInfo,
-    )
-}
-
-
-def to_plain(value: Any) -> Any:
-    """Any of this module's values as JSON's."""
-    if isinstance(value, Identity):
-        return {type(value).__name__: [int(value), value.generation]}
-    if type(value).__name__ in _TYPES:
-        return {type(value).__name__: [to_plain(getattr(value, field.name)) for field in fields(value)]}
-    return list(map(to_plain, value)) if isinstance(value, tuple) else value
-
-
-def from_plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        ((name, arguments),) = value.items()
-        return _TYPES[name](*map(from_plain, arguments))
-    return tuple(map(from_plain, value)) if isinstance(value, list) else value

@@ -1,4 +1,4 @@
-"""Which interval lies in which, for whole columns at once."""
+"""Finds which interval lies in which, for whole columns at once."""
 
 import numpy as np
 
@@ -6,80 +6,80 @@ from opscope.trace.tables import NONE, Array, blocks
 
 
 def nesting_order(start: Array, end: Array, track: Array) -> Array:
-    """The order in which each interval comes before all that it contains."""
+    """Return the order, track by track, in which each interval comes before all that it contains."""
     return np.lexsort((-end, start, track))
 
 
 def find_parents(start: Array, end: Array, track: Array, loose: Array | None = None) -> Array:
-    """For rows in nesting order, the latest earlier row on the same track that contains each.
+    """Return the latest earlier row on the same track that contains each row. Rows must be in nesting order.
 
-    Rows marked `loose` neither have nor are a parent.
+    A row that is marked `loose` has no parent and no children.
     """
     parent = np.full(len(start), NONE, np.int32)
     rows = np.arange(len(start), dtype=np.int32)
     if loose is not None:
         rows = rows[~loose]
     for part in np.split(rows, np.flatnonzero(np.diff(track[rows])) + 1):
-        # A parent must outlast the start too: an instant at the very end of a range is outside it.
-        found = previous_reaching(end[part], np.maximum(end[part], start[part] + 1))
-        parent[part] = np.where(found == NONE, NONE, part[found])
+        # A parent must end after the child starts, so an instant at the very end of a range is outside it.
+        outer = previous_reaching(end[part], np.maximum(end[part], start[part] + 1))
+        parent[part] = np.where(outer == NONE, NONE, part[outer])
     return parent
 
 
 def previous_reaching(end: Array, needed: Array) -> Array:
-    """For each row, the latest earlier row with `end >= needed`, by pointer jumping."""
+    """Return, for each row, the latest earlier row whose `end` is at least this row's `needed`."""
     guess = np.arange(-1, len(end) - 1, dtype=np.int32)
     guess[1:][np.maximum.accumulate(end)[:-1] < needed[1:]] = NONE
     unsure = np.flatnonzero(guess != NONE)
     while len(unsure):
         unsure = unsure[end[guess[unsure]] < needed[unsure]]
-        guess[unsure] = guess[guess[unsure]]  # whatever a failed guess skipped ends too early as well
+        guess[unsure] = guess[guess[unsure]]  # The rows that a wrong guess skipped also end too early.
     return guess
 
 
 def enclosing(start: Array, end: Array, track: Array, times: Array, time_tracks: Array) -> Array:
-    """For each instant, the innermost of the intervals that holds it on its track."""
-    count = len(start)
-    starts, ends = np.concatenate([start, times]), np.concatenate([end, times])
+    """Return, for each of the `times`, the innermost interval that contains it on its track."""
+    starts = np.concatenate([start, times])
+    ends = np.concatenate([end, times])
     tracks = np.concatenate([track, time_tracks])
     order = nesting_order(starts, ends, tracks)
     parent = find_parents(starts[order], ends[order], tracks[order])
-    found = np.empty(len(order), np.int32)
-    found[order] = np.where(parent == NONE, NONE, order[parent])
-    return found[count:]
+    innermost = np.empty(len(order), np.int32)
+    innermost[order] = np.where(parent == NONE, NONE, order[parent])
+    return innermost[len(start) :]
 
 
 def nearest_marked(parent: Array, marked: Array) -> Array:
-    """For each row, itself if marked, or else its nearest marked ancestor."""
-    found = np.where(marked, np.arange(len(parent), dtype=np.int32), parent)
-    unsure = np.flatnonzero(~marked & (found != NONE))
+    """Return each row itself if it is marked, and otherwise its nearest marked ancestor."""
+    nearest = np.where(marked, np.arange(len(parent), dtype=np.int32), parent)
+    unsure = np.flatnonzero(~marked & (nearest != NONE))
     while len(unsure):
-        unsure = unsure[~marked[found[unsure]]]
-        found[unsure] = found[found[unsure]]
-        unsure = unsure[found[unsure] != NONE]
-    return found
+        unsure = unsure[~marked[nearest[unsure]]]
+        nearest[unsure] = nearest[nearest[unsure]]
+        unsure = unsure[nearest[unsure] != NONE]
+    return nearest
 
 
 def merge_repeats(parent: Array, signature: Array, name_of_signature: Array) -> tuple[Array, Array]:
     """Fold each only child into a parent of the same name, as torch.profiler does.
 
-    Returns the parents afterwards, and which rows were folded away.
+    Return the new parents, and which rows were folded away.
     """
     length = len(parent)
-    # The extra last element takes what is written for rows with no parent.
-    a_child = np.empty(length + 1, np.int32)
+    # The extra last element receives the writes for rows that have no parent.
+    any_child = np.empty(length + 1, np.int32)
     has_several = np.zeros(length + 1, bool)
     has_several[NONE] = True
     candidates = []
     for block in blocks(length):
         parents = parent[block].astype(np.intp)
-        a_child[parents] = np.arange(block.start, block.stop, dtype=np.int32)
+        any_child[parents] = np.arange(block.start, block.stop, dtype=np.int32)
         same = name_of_signature.take(signature[block]) == name_of_signature.take(signature.take(parents))
         candidates.append(np.flatnonzero(same) + block.start)
     for block in blocks(length):
-        others = a_child.take(parent[block]) != np.arange(block.start, block.stop, dtype=np.int32)
+        others = any_child.take(parent[block]) != np.arange(block.start, block.stop, dtype=np.int32)
         has_several[parent[block][others]] = True
-    del a_child
+    del any_child
     folded = np.zeros(length + 1, bool)
     for rows in candidates:
         folded[rows] = ~has_several[parent[rows]]
@@ -94,7 +94,7 @@ def merge_repeats(parent: Array, signature: Array, name_of_signature: Array) -> 
 
 
 def subtree_sums(parent: Array, own: Array) -> Array:
-    """Each row's own value plus its descendants'. Rows amid a subtree but not of it must hold 0."""
+    """Return each row's value plus its descendants' values. A loose row inside a subtree must hold 0."""
     last = np.arange(len(parent), dtype=np.int32)
     children = np.flatnonzero(parent != NONE)
     np.maximum.at(last, parent[children], children.astype(np.int32))

@@ -1,4 +1,4 @@
-"""Small numbers for things that come up again and again."""
+"""Gives small numbers to values that occur many times."""
 
 from collections.abc import Hashable
 from typing import Generic, TypeVar
@@ -7,7 +7,7 @@ Item = TypeVar("Item", bound=Hashable)
 
 
 class Numbering(dict[Item, int], Generic[Item]):
-    """Numbers each key on first use."""
+    """A dict that gives each new key the next number, from 0, when the key is first looked up."""
 
     def __missing__(self, key: Item) -> int:
         self[key] = number = len(self)

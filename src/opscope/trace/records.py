@@ -12,12 +12,13 @@ USER_SCOPE = 7
 ENGINE_PREFIX = "autograd::engine::evaluate_function: "
 STEP_PREFIX = "ProfilerStep#"
 COMPILE_LABEL = "torch.compile"
-"""Stands for a whole compilation in a profile from `opscope run`."""
+"""The label that replaces a whole compilation in a profile from `opscope run`."""
 COLLECTIVE_NAME = "record_param_comms"
 ALL_REDUCE_NAME = "c10d::allreduce_"
 REGION_PREFIX = "Torch-Compiled Region"
 MEMORY_NAME = "[memory]"
 OUT_OF_MEMORY_NAME = "[OutOfMemory]"
+OP_CATEGORIES = ("cpu_op", "user_annotation")
 LAUNCH_CATEGORIES = (
     "cuda_runtime",
     "cuda_driver",
@@ -28,30 +29,39 @@ LAUNCH_CATEGORIES = (
     "privateuse1_runtime",
     "privateuse1_driver",
 )
-"""Calls into a device's runtime. They run on the CPU, inside the op that makes them."""
+"""The categories of calls into a device's runtime. They run on the CPU, inside the op that makes them."""
 
 
 @public
 class EventKind(Enum):
+    """What an event is. `prof.events()` accepts a member or its value, such as "op"."""
+
     OP = "op"
+    """A torch op, or a call into a device's runtime, such as `cudaLaunchKernel`."""
     LABEL = "label"
+    """A range from `record_function`, or a step of a schedule."""
     ALLOCATION = "allocation"
+    """An allocation or a free."""
     OUT_OF_MEMORY = "out_of_memory"
+    """An allocation that failed."""
     PYTHON_CALL = "python_call"
+    """A call of a Python function or a built-in."""
     DEVICE = "device"
+    """A kernel, a copy or another activity on a device."""
     PLUGIN = "plugin"
+    """An event that a plug-in recorded."""
     OTHER = "other"
-    """An event of a loaded trace whose category is none of the above."""
+    """The overhead of a device tracer, or an event of an unknown category in a loaded trace."""
 
     @property
     def is_beside_ops(self) -> bool:
-        """Such events overlap the ops in time, so they stay out of the total that shares refer to."""
+        """Whether such events overlap the ops in time. If so, the total CPU time does not count them."""
         return self in (EventKind.PLUGIN, EventKind.OTHER)
 
 
 @public
 class DeviceType(TorchLikeEnum):
-    """The device types that profilers report, with c10's numbers."""
+    """The type of a device, with torch's names and numbers. It lets you read a profile without torch."""
 
     CPU = 0
     CUDA = 1
@@ -71,6 +81,8 @@ HOST_MEMORY = (DeviceType.CPU.value, DeviceType.MKLDNN.value, DeviceType.IDEEP.v
 
 
 class Role(Enum):
+    """What a block of memory is used for."""
+
     PARAMETER = 0
     GRADIENT = 1
     OPTIMIZER_STATE = 2
@@ -84,25 +96,25 @@ _DEVICE_NUMBERS = {member.name.lower(): member.value for member in DeviceType}
 
 
 def device_number(name: str) -> int:
-    """A renamed backend is PrivateUse1."""
+    """Return the value of the `DeviceType` with this name. An unknown name is a renamed PrivateUse1 backend."""
     return _DEVICE_NUMBERS.get(name.lower(), DeviceType.PrivateUse1.value)
 
 
 def device_type_of(number: int) -> Any:
-    """torch's own member if torch is loaded, since torch's enum equals nothing but itself."""
+    """Return the device type. Use torch's enum if torch is imported, because it equals only its own members."""
     torch = sys.modules.get("torch")
     return DeviceType(number) if torch is None else torch.autograd.DeviceType(number)
 
 
 class Signature(NamedTuple):
-    """What many spans have in common."""
+    """The fields that many spans have in common. They are stored once, and each span refers to them."""
 
     name: str
     kind: EventKind = EventKind.OP
     category: str = "cpu_op"
     scope: int = 0
     dims: tuple[Any, ...] = ()
-    """Per input: a tensor's sizes, the sizes of each tensor of a list, or nothing."""
+    """One item per input: the sizes of a tensor, the sizes of each tensor in a list, or an empty tuple."""
     strides: tuple[Any, ...] = ()
     dtypes: tuple[str, ...] = ()
     flops: int = 0
@@ -110,7 +122,7 @@ class Signature(NamedTuple):
     timed_by_events: bool = False
     overload_name: str = ""
     is_uncounted: bool = False
-    """It is neither the host's time nor a device's work, as a summary lane's entries are."""
+    """Whether the span counts as neither CPU time nor device time, like an entry on a summary lane."""
 
     @classmethod
     def of_scope(cls, name: str, scope: int, *inputs: Any, **fields: Any) -> "Signature":
@@ -124,12 +136,16 @@ class Signature(NamedTuple):
         return "ProfilerStep*" if self.name.startswith(STEP_PREFIX) else self.name
 
     @property
+    def is_off_host(self) -> bool:
+        return self.kind is EventKind.DEVICE or self.is_uncounted
+
+    @property
     def is_user_annotation(self) -> bool:
         return self.category in ("user_annotation", "gpu_user_annotation")
 
     @property
     def input_shapes(self) -> list[list[int]]:
-        """As torch.profiler has them: a list of tensors shows as empty."""
+        """The shapes as torch.profiler gives them, where a list of tensors is empty."""
         return [[] if sizes and isinstance(sizes[0], tuple) else list(sizes) for sizes in self.dims]
 
 
@@ -138,7 +154,7 @@ def as_tuples(nested: Any) -> Any:
 
 
 class Track(NamedTuple):
-    """A thread, a device's stream or a plug-in's lane: the unit within which events nest."""
+    """A thread, a device's stream or a plug-in's lane. Events nest only within one track."""
 
     pid: int | str
     tid: int | str
@@ -146,11 +162,15 @@ class Track(NamedTuple):
     """torch's number for the thread."""
     name: str = ""
 
+    @property
+    def title(self) -> str:
+        return self.name or f"thread {self.tid}"
+
 
 class Frame(NamedTuple):
-    """A function, reached by the call path that ends in frame `parent`, which comes earlier."""
+    """A function in a call path. `parent` is the position of its caller's frame, which comes earlier."""
 
     name: str
     parent: int = -1
     owner: int = -1
-    """The module or optimizer that this is a call of."""
+    """The position in `owners` of the module or optimizer that is being called."""

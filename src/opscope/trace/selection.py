@@ -1,4 +1,4 @@
-"""Parts of a trace, as traces."""
+"""Cuts a trace to a label or to a period of time."""
 
 from dataclasses import replace
 from typing import Any
@@ -8,115 +8,107 @@ import numpy as np
 from opscope.errors import ProfilerError
 from opscope.trace.marks import flow_numbers, has_phase
 from opscope.trace.nesting import nearest_marked
-from opscope.trace.records import EventKind, Role
-from opscope.trace.tables import NONE, Array, Marks
+from opscope.trace.records import Role
+from opscope.trace.tables import NONE, Array, Marks, look_up
 from opscope.trace.trace import SomeTable, Trace
 
-_LASTING = (Role.PARAMETER.value, Role.OPTIMIZER_STATE.value, Role.UNKNOWN.value)
+_LASTING_ROLES = (Role.PARAMETER.value, Role.OPTIMIZER_STATE.value, Role.UNKNOWN.value)
 
 
 def only(table: SomeTable, kept: Array) -> SomeTable:
-    """Some spans or calls. A row whose parent goes gets its nearest ancestor that stays."""
+    """Return the `kept` spans or calls. If a row's parent is dropped, its nearest kept ancestor replaces it."""
     rows: Any = table
-    new_row = np.append(np.where(kept, np.cumsum(kept, dtype=np.int32) - 1, NONE), NONE)
-    columns = {"parent": new_row[np.append(nearest_marked(rows.parent, kept), NONE)[rows.parent]]}
+    new_row = np.where(kept, np.cumsum(kept, dtype=np.int32) - 1, NONE)
+    columns = {"parent": look_up(new_row, look_up(nearest_marked(rows.parent, kept), rows.parent))}
     if "link" in rows.stored:
-        columns["link"] = new_row[rows.link]
+        columns["link"] = look_up(new_row, rows.link)
     return table.with_columns(**columns).take(kept)
 
 
 def caused_at(trace: Trace) -> Array:
-    """When the host brought each span about: its start, or for a device's work, that of its launch or op."""
-    spans, tree = trace.spans, trace.tree
+    """Return the start of each span. For a device activity, return the start of its launch or its op."""
+    spans = trace.spans
     if not any(signature.device_type for signature in trace.signatures):
         return spans.start
-    cause = np.where(tree.launch != NONE, tree.launch, spans.link)
-    return np.where(tree.on_device & (cause != NONE), spans.start[cause], spans.start)
+    cause = np.where(trace.tree.launch != NONE, trace.tree.launch, spans.link)
+    return np.where(trace.tree.on_device & (cause != NONE), spans.start[cause], spans.start)
 
 
-def _overlapping(starts: Array, ends: Array, start_ns: int, end_ns: int) -> Array:
-    found: Array = (starts < end_ns) & ((ends > start_ns) | (starts >= start_ns))
-    return found
-
-
-def _marks_with(trace: Trace, is_in_time: Array) -> Marks:
-    """An arrow goes with its beginning."""
+def _kept_marks(trace: Trace, is_in_time: Array) -> Marks:
+    """Return the marks that are in time, and all metadata. An arrow is kept whole if its start is in time."""
     if not len(trace.marks):
         return trace.marks
-    flow, begins = flow_numbers(trace), has_phase(trace, "s")
-    follows = has_phase(trace, "tf") & np.isin(flow, flow[begins])
-    kept = np.where(follows, np.isin(flow, flow[begins & is_in_time]), is_in_time)
+    flow = flow_numbers(trace)
+    is_start = has_phase(trace, "s")
+    has_a_start = has_phase(trace, "tf") & np.isin(flow, flow[is_start])
+    kept = np.where(has_a_start, np.isin(flow, flow[is_start & is_in_time]), is_in_time)
     return trace.marks.take(kept | has_phase(trace, "M"))
 
 
-def within(trace: Trace, chosen: Array) -> Trace:
-    """What any thread did while one of the chosen spans ran, with all the work that it gave to devices."""
-    spans, calls, made = trace.spans, trace.calls, trace.allocations
-    order = np.argsort(spans.start[chosen])
-    starts, reach = spans.start[chosen][order], np.maximum.accumulate(spans.end[chosen][order])
+def within_label(trace: Trace, pattern: str) -> Trace:
+    """Return what any thread did during a label or an op, with the device work that it launched.
 
-    def is_inside(begin: Array, end: Array) -> Array:
-        latest = starts.searchsorted(begin, "right") - 1
-        found: Array = (latest >= 0) & (end <= reach[latest])
-        return found
-
-    caused = caused_at(trace)
-    kept = is_inside(caused, np.where(trace.tree.on_device, caused, spans.end))
-    windows = tuple(zip(starts.tolist(), reach.tolist(), strict=True))
-    return replace(
-        trace,
-        info=replace(
-            trace.info,
-            start_ns=starts.item(0),
-            end_ns=int(spans.end[kept].max()),
-            windows=windows,
-            is_whole_program=False,
-        ),
-        spans=only(spans, kept),
-        calls=only(calls, is_inside(calls.start, calls.end)),
-        allocations=made.take(is_inside(made.time, made.time)),
-        marks=_marks_with(trace, is_inside(trace.marks.time, trace.marks.time)),
-    )
-
-
-def within_label(trace: Trace, wanted: str) -> Trace:
-    """A `*` at the end of the name stands for anything."""
+    A `*` at the end of `pattern` matches any text.
+    """
 
     def matches(name: str) -> bool:
-        return name == wanted or (wanted.endswith("*") and name.startswith(wanted[:-1]))
+        return name.startswith(pattern[:-1]) if pattern.endswith("*") else name == pattern
 
-    chosen = trace.per_signature(
-        one.kind in (EventKind.LABEL, EventKind.OP) and matches(one.name) for one in trace.signatures
-    )
+    def is_inside(start: Array, end: Array) -> Array:
+        window = window_starts.searchsorted(start, "right") - 1
+        return np.logical_and(window >= 0, end <= window_ends[window])
+
+    spans = trace.spans
+    chosen = trace.per_signature(matches(signature.name) for signature in trace.signatures)
+    chosen &= trace.tree.is_torch_range
     if not chosen.any():
-        raise ProfilerError(f"it has no label or op named {wanted!r}")
-    return within(trace, chosen)
+        raise ProfilerError(f"There is no label or op named {pattern!r}.")
+    order = np.argsort(spans.start[chosen])
+    window_starts = spans.start[chosen][order]
+    window_ends = np.maximum.accumulate(spans.end[chosen][order])
+    caused = caused_at(trace)
+    kept = is_inside(caused, np.where(trace.tree.on_device, caused, spans.end))
+    return replace(
+        trace,
+        spans=only(spans, kept),
+        calls=only(trace.calls, is_inside(trace.calls.start, trace.calls.end)),
+        allocations=trace.allocations.take(is_inside(trace.allocations.time, trace.allocations.time)),
+        marks=_kept_marks(trace, is_inside(trace.marks.time, trace.marks.time)),
+    ).with_info(
+        start_ns=window_starts.item(0),
+        end_ns=int(spans.end[kept].max()),
+        windows=tuple(zip(window_starts.tolist(), window_ends.tolist(), strict=True)),
+        is_whole_program=False,
+    )
 
 
 def between(trace: Trace, start_ns: int, end_ns: int) -> Trace:
-    """What the host did in that time, cut at both ends, with all the work that it gave to devices."""
-    spans, calls, made, seen = trace.spans, trace.calls, trace.allocations, trace.sightings
-    on_device, caused = trace.tree.on_device, caused_at(trace)
-    kept = _overlapping(caused, np.where(on_device, caused, spans.end), start_ns, end_ns)
-    spans = spans.with_columns(
-        start=np.where(on_device, spans.start, np.maximum(spans.start, start_ns)),
-        end=np.where(on_device, spans.end, np.minimum(spans.end, end_ns)),
+    """Return what the host did in a period, cut off at both ends, with the device work that it launched."""
+
+    def overlaps(starts: Array, ends: Array) -> Array:
+        return np.logical_and(starts < end_ns, (ends > start_ns) | (starts >= start_ns))
+
+    def is_inside(times: Array) -> Array:
+        return np.logical_and(times >= start_ns, times < end_ns)
+
+    on_device = trace.tree.on_device
+    caused = caused_at(trace)
+    kept = overlaps(caused, np.where(on_device, caused, trace.spans.end))
+    spans = trace.spans.with_columns(
+        start=np.where(on_device, trace.spans.start, np.maximum(trace.spans.start, start_ns)),
+        end=np.where(on_device, trace.spans.end, np.minimum(trace.spans.end, end_ns)),
     )
+    calls = trace.calls
     cut_calls = calls.with_columns(start=np.maximum(calls.start, start_ns), end=np.minimum(calls.end, end_ns))
-    # What modules and optimizers hold is looked at only when a recording begins and ends.
-    is_gradient = seen.role == Role.GRADIENT.value
-    is_seen = np.isin(seen.role, _LASTING) | (seen.time >= start_ns) & ((seen.time < end_ns) | is_gradient)
+    # The tensors of modules and optimizers are seen only when a recording begins and ends, so keep those too.
+    seen = trace.sightings
+    is_later_gradient = (seen.role == Role.GRADIENT.value) & (seen.time >= start_ns)
+    is_seen = is_inside(seen.time) | np.isin(seen.role, _LASTING_ROLES) | is_later_gradient
     return replace(
         trace,
-        info=replace(
-            trace.info,
-            start_ns=start_ns,
-            end_ns=int(spans.end[kept].max(initial=end_ns)),
-            is_whole_program=False,
-        ),
         spans=only(spans, kept),
-        calls=only(cut_calls, _overlapping(calls.start, calls.end, start_ns, end_ns)),
-        allocations=made.take((made.time >= start_ns) & (made.time < end_ns)),
-        marks=_marks_with(trace, (trace.marks.time >= start_ns) & (trace.marks.time < end_ns)),
+        calls=only(cut_calls, overlaps(calls.start, calls.end)),
+        allocations=trace.allocations.take(is_inside(trace.allocations.time)),
+        marks=_kept_marks(trace, is_inside(trace.marks.time)),
         sightings=seen.with_columns(time=np.clip(seen.time, start_ns, end_ns)).take(is_seen),
-    )
+    ).with_info(start_ns=start_ns, end_ns=int(spans.end[kept].max(initial=end_ns)), is_whole_program=False)

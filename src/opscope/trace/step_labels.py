@@ -1,46 +1,44 @@
 """The `ProfilerStep#N` labels of a trace."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
 
 from opscope.trace.records import STEP_PREFIX, EventKind
-from opscope.trace.tables import Array
+from opscope.trace.tables import NONE, Array
 from opscope.trace.trace import Trace, nested
+
+_STEP_NAME = re.compile(rf"{STEP_PREFIX}(\d+)")
 
 
 def step_rows(trace: Trace) -> dict[int, int]:
-    """From each step's number to its row in the spans, in order of time."""
-    numbers = [
-        int(one.name.removeprefix(STEP_PREFIX))
-        if one.kind in (EventKind.LABEL, EventKind.OP)
-        and one.name.startswith(STEP_PREFIX)
-        and one.name.removeprefix(STEP_PREFIX).isdecimal()
-        else -1
-        for one in trace.signatures
-    ]
-    number = trace.per_signature(numbers, np.int64)
-    rows = np.flatnonzero(number >= 0)
+    """Map each step's number to its row in the spans, in order of time."""
+    matches = (
+        signature.kind in (EventKind.LABEL, EventKind.OP) and _STEP_NAME.fullmatch(signature.name)
+        for signature in trace.signatures
+    )
+    number = trace.per_signature((int(match[1]) if match else NONE for match in matches), np.int64)
+    rows = np.flatnonzero(number != NONE)
     rows = rows[np.argsort(trace.spans.start[rows], kind="stable")]
     return dict(zip(number[rows].tolist(), rows.tolist(), strict=True))
 
 
 def uncrossed(trace: Trace) -> Trace:
-    """Takes the steps out of the tree if one ends inside another range, where both would claim the same time."""
+    """Take the steps out of the tree if one ends inside another range, since both would count the same time."""
     spans = trace.spans
-    if "is_async" not in spans.stored:  # every range ended in order
+    if "is_async" not in spans.stored:  # Every range ended in order.
         return trace
     steps = np.array(list(step_rows(trace).values()), np.intp)
     others = ~spans.is_async & np.isin(spans.track, spans.track[steps])
     others[steps] = False
-    starts, ends = spans.start[others], spans.end[others]
 
-    def is_in_a_step(times: Array) -> Array:
-        """Which, counted from 1; else 0."""
+    def step_at(times: Array) -> Array:
+        """Return the step that contains each time, counted from 1, or 0 if none does."""
         begun = spans.start[steps].searchsorted(times)
         return np.where(times <= np.append(spans.end[steps], 0)[begun - 1], begun, 0)
 
-    if (is_in_a_step(starts) == is_in_a_step(ends)).all():
+    if (step_at(spans.start[others]) == step_at(spans.end[others])).all():
         return trace
     is_async = spans.is_async.copy()
     is_async[steps] = True

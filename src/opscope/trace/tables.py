@@ -1,4 +1,4 @@
-"""The columns of a trace. Times are Unix nanoseconds, and -1 in a reference means none."""
+"""The columns of a trace. Times are nanoseconds since the Unix epoch. A reference is a position, or NONE."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -27,46 +27,48 @@ def column(dtype: str, default: int = 0) -> Any:
 
 
 def reference(to: str, default: int = NONE) -> Any:
-    """A column of positions in the trace's attribute `to`."""
+    """Declare a column of positions in the trace's attribute `to`."""
     return Column("int32", default, to)
 
 
 def blocks(length: int, rows: int = 1 << 15) -> Iterator[slice]:
-    """Slices short enough that temporary arrays stay in the cache and add nothing to the peak."""
+    """Yield slices so short that temporary arrays stay in the CPU cache and do not raise the peak memory."""
     return (slice(start, min(start + rows, length)) for start in range(0, length, rows))
 
 
+def look_up(values: Array, positions: Array) -> Array:
+    """Return `values[positions]`, with NONE where the position is NONE."""
+    return np.append(values, NONE)[positions]
+
+
 def positions_in(ids: Array, wanted: Array) -> Array:
-    """Where each wanted id is among `ids`, or NONE. An id of 0 or less is no id."""
+    """Return the position of each wanted id in `ids`, or NONE. Ids of 0 or less never match."""
     rows = np.flatnonzero(ids > 0)
     if not len(rows):
         return np.full(len(wanted), NONE, np.int32)
     rows = rows[np.argsort(ids[rows], kind="stable")]
-    found = rows.take(ids[rows].searchsorted(wanted), mode="clip")
-    return np.where(ids[found] == wanted, found, NONE).astype(np.int32)
+    closest = rows.take(ids[rows].searchsorted(wanted), mode="clip")
+    return np.where(ids[closest] == wanted, closest, NONE).astype(np.int32)
 
 
 class Table:
-    """Columns of one length. A column that is left out holds its default and takes no memory."""
+    """Columns of equal length. A column that is not stored holds its default value and takes no memory."""
 
     def __init__(self, columns: Mapping[str, Any] | None = None) -> None:
         schema = self.schema()
-        self.stored: dict[str, Array] = {
-            name: np.frombuffer(values, schema[name].dtype)
-            if isinstance(values, bytes)
-            else np.asarray(values, schema[name].dtype)
-            for name, values in (columns or {}).items()
-        }
+        self.stored: dict[str, Array] = {}
+        for name, values in (columns or {}).items():
+            as_array: Any = np.frombuffer if isinstance(values, bytes) else np.asarray
+            self.stored[name] = as_array(values, schema[name].dtype)
         lengths = {len(values) for values in self.stored.values()}
         if len(lengths) > 1:
-            raise ValueError(f"the columns of {type(self).__name__} differ in length")
+            raise ValueError(f"The columns of {type(self).__name__} differ in length.")
         self._length = lengths.pop() if lengths else 0
         for name, spec in schema.items():
             values = self.stored.get(name)
             if values is None:
-                values = np.ndarray(
-                    self._length, spec.dtype, np.array(spec.default, spec.dtype), strides=(0,)
-                )
+                default = np.array(spec.default, spec.dtype)
+                values = np.ndarray(self._length, spec.dtype, default, strides=(0,))
             setattr(self, name, values)
 
     @classmethod
@@ -85,16 +87,15 @@ class Table:
 
     def followed_by(self, other: Self) -> Self:
         names = self.stored.keys() | other.stored.keys()
-        return type(self)(
-            {name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in names}
-        )
+        columns = {name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in names}
+        return type(self)(columns)
 
     def take(self, rows: Array) -> Self:
         return type(self)({name: values[rows] for name, values in self.stored.items()})
 
 
 class Spans(Table):
-    """Ops, labels, device activities and plug-in events. A row's subtree follows it directly."""
+    """Ops, labels, device activities and plug-in events. A row's descendants come directly after it."""
 
     start: Array = column("int64")
     end: Array = column("int64")
@@ -107,11 +108,11 @@ class Spans(Table):
     values: Array = reference("texts")
     """The op's scalar inputs, as a JSON list."""
     args: Array = reference("texts")
-    """Whatever else the source said of the event, as a JSON object."""
+    """The other facts that were recorded for the event, as a JSON object."""
     sequence: Array = column("int64", -1)
     forward_thread: Array = column("int32")
     is_async: Array = column("bool")
-    """Outside the tree: it ended on another thread, or it ran on a device."""
+    """Whether the span is outside the tree, because it ended on another thread or ran on a device."""
     device_ns: Array = column("int64")
     """The time between the CUDA events around the op."""
     correlation: Array = column("int64")
@@ -134,11 +135,11 @@ class Allocations(Table):
     device_index: Array = column("int8", -1)
     failed: Array = column("bool")
     place: Array = reference("texts")
-    """The line that asked for it, in the innermost function outside installed libraries."""
+    """The line of code that allocated, in the innermost function outside installed libraries."""
 
 
 class Calls(Table):
-    """Python calls."""
+    """Calls of Python functions and built-ins."""
 
     start: Array = column("int64")
     end: Array = column("int64")
@@ -148,7 +149,7 @@ class Calls(Table):
 
 
 class Sightings(Table):
-    """Storages seen in a role at a time: an op's inputs, and what modules and optimizers hold."""
+    """Each row says that a storage was seen in a role at a time: as an op's input, or in a module or optimizer."""
 
     time: Array = column("int64")
     address: Array = column("int64")
@@ -160,13 +161,13 @@ class Sightings(Table):
 
 
 class Marks(Table):
-    """What a JSON trace has besides events: arrows, counters, and the names of processes. Only exports use them."""
+    """The entries of a JSON trace that are not events: arrows, counters and the names of processes."""
 
     time: Array = column("int64")
     id: Array = column("int64", NONE)
     track: Array = reference("tracks", 0)
     head: Array = reference("texts", 0)
-    """The name, the category and the like, as a JSON object."""
+    """The name, the category and similar fields, as a JSON object."""
     args: Array = reference("texts")
     phase: Array = column("int8")
-    """The code of the format's letter."""
+    """The ASCII code of the entry's `ph` letter."""

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from opscope.pickling import public
-from opscope.trace.contents import Contents
-from opscope.trace.contents import TraceInfo as TraceInfo  # pickles from version 0.1 look for it here
+from opscope.trace.contents import TABLES, Contents
+from opscope.trace.contents import TraceInfo as TraceInfo  # Pickles from version 0.1 look for it here.
 from opscope.trace.nesting import find_parents, nesting_order
 from opscope.trace.numbering import Numbering
 from opscope.trace.records import Frame
@@ -24,10 +24,15 @@ SomeTable = TypeVar("SomeTable", bound=Table)
 @public
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Trace(Contents):
-    """The events of one profile, as columns. Every recorder and every file reader makes one."""
+    """The raw data of one profile. Every recorder and every file reader returns one.
+
+    Get it from `prof.trace`, and use `opscope.Profile(trace)` to read one. `trace.info` describes the recording, and
+    `len(trace)` is the number of events. The events are stored as NumPy columns, whose layout is internal.
+    """
 
     @property
     def profiler(self) -> str:
+        """The name of the recorder, which is the same as `info.profiler`."""
         return self.info.profiler
 
     @cached_property
@@ -35,7 +40,7 @@ class Trace(Contents):
         return Tree(self)
 
     def release(self) -> None:
-        """Drop what was derived from the columns. It refers back here, so it would otherwise wait for the collector."""
+        """Free the cached tree now. It refers back to the trace, so it would otherwise wait for the collector."""
         vars(self).pop("tree", None)
 
     def __len__(self) -> int:
@@ -48,11 +53,12 @@ class Trace(Contents):
         return {part.name: getattr(self, part.name) for part in fields(self)}
 
     def with_info(self, **changes: Any) -> "Trace":
+        """Return a trace with the same events, in which the given fields of `info` are changed."""
         return replace(self, info=replace(self.info, **changes))
 
 
 def nested(table: SomeTable, order: Array | None = None) -> SomeTable:
-    """Sort spans or calls that came in any order, and give them parents. The caller may know their `order`."""
+    """Sort spans or calls into nesting order, and find their parents. Pass `order` if it is already known."""
     rows: Any = table
     if order is None:
         order = nesting_order(rows.start, rows.end, rows.track)
@@ -67,7 +73,7 @@ def nested(table: SomeTable, order: Array | None = None) -> SomeTable:
 
 
 class _Joiner:
-    """Lays traces end to end. What their columns refer to is kept once, however many of them have it."""
+    """Concatenates traces. A signature, track, text, owner or frame that several traces have is stored once."""
 
     SHARED = ("signatures", "tracks", "texts", "owners")
 
@@ -77,13 +83,13 @@ class _Joiner:
         self._new_positions = [self._number_items(trace) for trace in traces]
 
     def _number_items(self, trace: Trace) -> dict[str, Array]:
-        """Per list, each old position's new one, and then -1 for -1."""
+        """Return the new position of each item in each list. An extra last element maps NONE to NONE."""
         new = {
             name: [*(self.items[name][item] for item in getattr(trace, name)), NONE] for name in self.SHARED
         }
         frames = new["frames"] = [NONE] * (len(trace.frames) + 1)
-        for at, (name, parent, owner) in enumerate(trace.frames):
-            frames[at] = self.items["frames"][Frame(name, frames[parent], new["owners"][owner])]
+        for position, (name, parent, owner) in enumerate(trace.frames):
+            frames[position] = self.items["frames"][Frame(name, frames[parent], new["owners"][owner])]
         return {name: np.array(positions, np.int32) for name, positions in new.items()}
 
     def table(self, name: str) -> Table:
@@ -101,7 +107,7 @@ class _Joiner:
             return pieces
         if refers_to in self.items:
             return [new[refers_to][old] for new, old in zip(self._new_positions, pieces, strict=True)]
-        # A table's references to rows are to its own.
+        # Any other reference is to a row of the same table.
         first_rows = accumulate(map(len, pieces), initial=0)
         return [
             np.where(old == NONE, NONE, old + first) for old, first in zip(pieces, first_rows, strict=False)
@@ -123,12 +129,12 @@ def joined_info(infos: Sequence[TraceInfo]) -> TraceInfo:
 
 
 def concatenate(traces: Sequence[Trace]) -> Trace:
-    """One trace with the events of all, described as the first is."""
+    """Return one trace with the events of all. Its options and metadata are those of the first."""
     if len(traces) == 1:
         return traces[0]
     info = joined_info([trace.info for trace in traces])
     joiner = _Joiner(traces)
     parts: dict[str, Any] = {name: list(items) for name, items in joiner.items.items()}
-    for name in ("spans", "allocations", "calls", "sightings", "marks"):
+    for name in TABLES:
         parts[name] = joiner.table(name)
     return Trace(info=info, **parts)

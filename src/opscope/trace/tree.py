@@ -1,5 +1,6 @@
-"""What follows from a trace's columns: the op tree, and time and memory along it. All of it is lazy."""
+"""The tree of ops, and each op's time and memory. Each is computed from the columns on first use."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,11 +11,13 @@ from opscope.trace.identity import ModuleInfo, OptimizerInfo
 from opscope.trace.nesting import enclosing, merge_repeats, nearest_marked, subtree_sums
 from opscope.trace.numbering import Numbering
 from opscope.trace.records import BACKWARD_SCOPE, ENGINE_PREFIX, HOST_MEMORY, LAUNCH_CATEGORIES, EventKind
-from opscope.trace.tables import NONE, Array, positions_in
+from opscope.trace.tables import NONE, Array, look_up, positions_in
+
+_THREAD_BITS = 16
 
 
 class Groups:
-    """The rows that hold each value of a reference column."""
+    """Finds the rows that hold a given value in a reference column."""
 
     def __init__(self, references: Array) -> None:
         self._rows = np.argsort(references, kind="stable")
@@ -30,11 +33,11 @@ class MemoryUse(NamedTuple):
     host: Array
     device: Array
     outside: Array
-    """The allocations that no span covers, and those that failed: these are events of their own."""
+    """The allocations that failed or that no span covers. Tables show them as separate events."""
 
 
 class Tree:
-    """The tree that tables and views see: an only child is folded into a parent of the same name."""
+    """The tree that tables and events show. An only child is folded into a parent of the same name."""
 
     def __init__(self, trace: Contents) -> None:
         self.trace = trace
@@ -45,21 +48,18 @@ class Tree:
         self.views: dict[tuple[type, int], Any] = {}
 
     def _surviving(self, rows: Array) -> Array:
-        """Replace each folded row with the one it went into."""
+        """Replace each folded row with the row that it was folded into."""
         if not len(self.spans):
             return rows
         return np.where((rows != NONE) & self.folded[rows], self.parent[rows], rows)
 
     @cached_property
     def on_device(self) -> Array:
-        return self.trace.per_signature(
-            signature.kind is EventKind.DEVICE for signature in self.trace.signatures
-        )
+        return self.trace.has_kind(EventKind.DEVICE)
 
     @cached_property
     def is_torch_range(self) -> Array:
-        kinds = (EventKind.OP, EventKind.LABEL)
-        return self.trace.per_signature(signature.kind in kinds for signature in self.trace.signatures)
+        return self.trace.has_kind(EventKind.OP, EventKind.LABEL)
 
     @cached_property
     def children(self) -> Groups:
@@ -78,10 +78,10 @@ class Tree:
         return Groups(self.trace.calls.parent)
 
     def innermost(self, times: Array, tracks: Array) -> Array:
-        """The op or label that was running on each track at each time."""
-        rows = np.flatnonzero(self.is_torch_range & ~self.spans.is_async & ~self.folded)
-        found = enclosing(self.spans.start[rows], self.spans.end[rows], self.spans.track[rows], times, tracks)
-        return np.append(rows, NONE)[found]
+        """Return the op or label that was running on each track at each time."""
+        spans = self.spans
+        rows = np.flatnonzero(self.is_torch_range & ~spans.is_async & ~self.folded)
+        return look_up(rows, enclosing(spans.start[rows], spans.end[rows], spans.track[rows], times, tracks))
 
     @cached_property
     def allocation_owner(self) -> Array:
@@ -92,18 +92,15 @@ class Tree:
         return Groups(self.allocation_owner)
 
     def without_children(self, total: Array) -> Array:
-        """Each span's own share of a quantity that includes its children's."""
+        """Subtract the children's totals from each span's total."""
         counted = np.flatnonzero((self.parent != NONE) & ~self.folded)
         own = total - np.bincount(self.parent[counted], total[counted], len(total)).astype(np.int64)
         return np.where(self.spans.is_async, 0, own)
 
     @cached_property
     def cpu_ns(self) -> Array:
-        signatures = self.trace.signatures
-        is_away = self.trace.per_signature(
-            one.kind is EventKind.DEVICE or one.is_uncounted for one in signatures
-        )
-        return np.where(is_away, 0, self.spans.end - self.spans.start)
+        is_off_host = self.trace.per_signature(signature.is_off_host for signature in self.trace.signatures)
+        return np.where(is_off_host, 0, self.spans.end - self.spans.start)
 
     @cached_property
     def self_cpu_ns(self) -> Array:
@@ -127,25 +124,25 @@ class Tree:
 
     @cached_property
     def is_launch(self) -> Array:
-        return self.trace.per_signature(one.category in LAUNCH_CATEGORIES for one in self.trace.signatures)
+        return self.trace.has_category(*LAUNCH_CATEGORIES)
 
     @cached_property
     def launch(self) -> Array:
-        """For each device activity, the runtime call that launched it."""
+        """The runtime call that launched each device activity."""
         correlation = self.spans.correlation
-        found = np.full(len(correlation), NONE, np.int32)
+        launch = np.full(len(correlation), NONE, np.int32)
         rows = np.flatnonzero((correlation > 0) & ~self.is_launch)
-        found[rows] = positions_in(np.where(self.is_launch, correlation, 0), correlation[rows])
-        return found
+        launch[rows] = positions_in(np.where(self.is_launch, correlation, 0), correlation[rows])
+        return launch
 
     @cached_property
     def kernels_of_no_op(self) -> Array:
-        """The rows of those launched outside any op, such as a replayed graph's. They are linked to the launch."""
+        """The kernels that were launched outside any op, as by a CUDA graph. Their link is the launch."""
         return np.flatnonzero(self.is_kernel & (self.link != NONE) & self.is_launch[self.link])
 
     @cached_property
     def device_ns(self) -> Array:
-        """A device activity's length; for an op, the kernels under it or the time between its CUDA events.
+        """The duration of a device activity. An op has the sum of its kernels, or the time between its CUDA events.
 
         As in torch.profiler, a kernel that no op launched counts only in its own row.
         """
@@ -158,8 +155,9 @@ class Tree:
         own = np.bincount(self.link[kernels], length[kernels], len(spans)).astype(np.int64)
         launched = subtree_sums(spans.parent, np.where(spans.is_async, 0, own))
         if "device_ns" in spans.stored:
-            by_events, folded = spans.device_ns.copy(), np.flatnonzero(self.folded)
-            by_events[self.parent[folded]] = by_events[folded]  # torch keeps the innermost's time
+            by_events = spans.device_ns.copy()
+            folded = np.flatnonzero(self.folded)
+            by_events[self.parent[folded]] = by_events[folded]  # torch keeps the innermost op's time.
             launched = np.where(spans.device_ns > 0, by_events, launched)
         return np.where(self.on_device, length, launched)
 
@@ -171,23 +169,21 @@ class Tree:
 
     @cached_property
     def memory(self) -> MemoryUse:
-        """Net bytes allocated while each span ran.
+        """The bytes allocated minus the bytes freed while each span ran.
 
-        As in torch.profiler, that counts every recorded thread, so a label around `backward()`
-        includes the autograd threads' work. With `all_threads`, it counts the span's own thread.
+        As in torch.profiler, this counts every recorded thread, so a label around `backward()` includes the work
+        of the autograd threads. With `all_threads`, it counts only the span's own thread.
         """
-        spans, allocations = self.spans, self.trace.allocations
+        spans = self.spans
+        allocations = self.trace.allocations
         if not len(allocations):
             nothing = np.broadcast_to(np.int64(0), len(spans))
             return MemoryUse(nothing, nothing, np.empty(0, np.intp))
-        host, device = np.zeros(len(spans), np.int64), np.zeros(len(spans), np.int64)
+        host, device = np.zeros((2, len(spans)), np.int64)
         outside = allocations.failed.copy()
-        per_thread = self.trace.info.all_threads
-        spans_on, allocations_on = Groups(spans.track), Groups(allocations.track)
-        for track in np.unique(allocations.track).tolist() if per_thread else [None]:
-            rows = np.arange(len(spans)) if track is None else np.array(spans_on[track], np.intp)
-            made = np.arange(len(allocations)) if track is None else np.array(allocations_on[track], np.intp)
-            rows, made = rows[self.is_torch_range[rows]], made[~allocations.failed[made]]
+        for rows, made in self._spans_with_their_allocations():
+            rows = rows[self.is_torch_range[rows]]
+            made = made[~allocations.failed[made]]
             made = made[np.argsort(allocations.time[made], kind="stable")]
             first = np.searchsorted(allocations.time[made], spans.start[rows], "left")
             after = np.searchsorted(allocations.time[made], spans.end[rows], "right")
@@ -200,6 +196,16 @@ class Tree:
             outside[made] = np.cumsum(opened)[:-1] == 0
         return MemoryUse(host, device, np.flatnonzero(outside))
 
+    def _spans_with_their_allocations(self) -> Iterator[tuple[Array, Array]]:
+        tracks = self.trace.allocations.track
+        if not self.trace.info.all_threads:
+            yield np.arange(len(self.spans)), np.arange(len(tracks))
+            return
+        spans_on = Groups(self.spans.track)
+        allocations_on = Groups(tracks)
+        for track in np.unique(tracks).tolist():
+            yield np.array(spans_on[track], np.intp), np.array(allocations_on[track], np.intp)
+
     @cached_property
     def self_host_bytes(self) -> Array:
         return self.without_children(self.memory.host)
@@ -210,7 +216,7 @@ class Tree:
 
     @cached_property
     def backward_root(self) -> Array:
-        """The backward node, or the engine's range around one, that each span is part of."""
+        """The backward node that each span is part of, or the autograd engine's range around that node."""
         is_root = self.trace.per_signature(
             signature.scope == BACKWARD_SCOPE or signature.name.startswith(ENGINE_PREFIX)
             for signature in self.trace.signatures
@@ -219,56 +225,54 @@ class Tree:
 
     @cached_property
     def forward_op(self) -> Array:
-        """For each span of a backward pass, the op that made its autograd node.
+        """The op that created the autograd node of each span in a backward pass.
 
-        An op carries the number that the next node will get, so the maker is the last to carry it.
+        Each op has the sequence number that the next node will get, so the creator is the last op with the number.
         """
         spans = self.spans
-        found = np.full(len(spans), NONE, np.int32)
+        creator = np.full(len(spans), NONE, np.int32)
         root = self.backward_root
         is_root = root == np.arange(len(spans))
         forward = np.flatnonzero((spans.sequence >= 0) & ~is_root)
         backward = np.flatnonzero(root != NONE)
         backward = backward[spans.sequence[root[backward]] >= 0]
         if len(forward) and len(backward):
+            keys = spans.sequence[forward] << _THREAD_BITS
+            wanted = spans.sequence[root[backward]] << _THREAD_BITS
             thread = np.array([track.thread for track in self.trace.tracks], np.int64)[spans.track[forward]]
-            asked = spans.forward_thread[root[backward]]
-            is_known = np.isin(asked, thread).any()  # Kineto's files do not say which thread has which number
-            if not is_known:
-                thread, asked = np.zeros_like(thread), np.zeros_like(asked)
-            keys = spans.sequence[forward] << 16 | thread
+            wanted_thread = spans.forward_thread[root[backward]]
+            # Kineto's files do not say which thread has which number.
+            if np.isin(wanted_thread, thread).any():
+                keys |= thread
+                wanted |= wanted_thread
             order = np.lexsort((spans.start[forward], keys))
-            wanted = spans.sequence[root[backward]] << 16 | asked
-            at = order[np.searchsorted(keys[order], wanted, "right") - 1]
-            found[backward] = np.where(keys[at] == wanted, forward[at], NONE)
-        return self._surviving(found)
+            last = order[np.searchsorted(keys[order], wanted, "right") - 1]
+            creator[backward] = np.where(keys[last] == wanted, forward[last], NONE)
+        return self._surviving(creator)
 
     @cached_property
     def frame(self) -> Array:
-        """Each span's call path. A backward op has its forward op's."""
+        """The call path of each span. A backward op has the call path of its forward op."""
         if not self.trace.frames:
             return self.spans.frame
         return np.where(self.forward_op != NONE, self.spans.frame[self.forward_op], self.spans.frame)
 
     @cached_property
     def allocation_frame(self) -> Array:
-        """Each allocation's call path: in a backward pass, that of the forward op."""
-        forward = np.append(self.forward_op, NONE)[self.allocation_owner]
-        return np.where(
-            forward != NONE, np.append(self.spans.frame, NONE)[forward], self.trace.allocations.frame
-        )
+        """The call path of each allocation. In a backward pass, it is the call path of the forward op."""
+        forward = look_up(self.forward_op, self.allocation_owner)
+        return np.where(forward != NONE, look_up(self.spans.frame, forward), self.trace.allocations.frame)
 
-    def _innermost_owner(self, kind: type) -> Array:
-        found = [NONE] * (len(self.trace.frames) + 1)
-        for at, (_, parent, owner) in enumerate(self.trace.frames):
-            found[at] = (
-                owner if owner != NONE and isinstance(self.trace.owners[owner], kind) else found[parent]
-            )
-        return np.array(found, np.int32)
+    def _innermost_owner(self, cls: type) -> Array:
+        """Return each frame's innermost owner of this class. An extra last element maps NONE to NONE."""
+        innermost = [NONE] * (len(self.trace.frames) + 1)
+        for position, (_, parent, owner) in enumerate(self.trace.frames):
+            is_call_of_one = owner != NONE and isinstance(self.trace.owners[owner], cls)
+            innermost[position] = owner if is_call_of_one else innermost[parent]
+        return np.array(innermost, np.int32)
 
     @cached_property
     def module_of_frame(self) -> Array:
-        """With one more element, for no frame."""
         return self._innermost_owner(ModuleInfo)
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Writing a file so that nobody ever sees half of it."""
+"""Writes files so that no reader ever sees a half-written one."""
 
 import os
 import shutil
@@ -10,11 +10,11 @@ from typing import BinaryIO
 
 StrPath = str | os.PathLike[str]
 MAX_BYTES = 32 << 30
-"""The most that is read from one file, after unpacking."""
+"""The default limit for the size of one file that is read, after decompression."""
 
 
 def _private_opener(path: str, flags: int) -> int:
-    """What replaces a private file must not be readable while it is written."""
+    """Open a draft that only its owner can read, because the file that it will replace may be private."""
     return os.open(path, flags, 0o600)
 
 
@@ -30,14 +30,14 @@ def _copy_permissions(source: Path, to: Path) -> None:
 
 @contextmanager
 def replacing(path: StrPath) -> Iterator[BinaryIO]:
-    """Open a file that takes the place of `path`, with its mode and owner, once it is complete."""
-    if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device
+    """Open a draft that replaces `path` when it is complete. It keeps the mode and owner of the earlier file."""
+    if os.path.exists(path) and not os.path.isfile(path):  # A pipe or a device cannot be replaced.
         with open(path, "wb") as file:
             yield file
         return
     target = Path(os.path.realpath(path))
     if not target.parent.is_dir():
-        raise FileNotFoundError(f"cannot write {path}: the folder {target.parent} does not exist")
+        raise FileNotFoundError(f"{path}: The folder {target.parent} does not exist. Create it first.")
     draft = target.with_name(f".{uuid.uuid4().hex}.part")
     try:
         with open(draft, "xb", opener=_private_opener if target.exists() else None) as file:

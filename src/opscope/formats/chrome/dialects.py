@@ -1,11 +1,10 @@
-"""What an event of a JSON trace is, by its category and by the lane that it is on."""
+"""Decides what an event of a JSON trace is, from its category and from the lane that it is on."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from enum import Enum, auto
-from typing import Any
 
 from opscope.formats.chrome.arguments import Inputs
-from opscope.formats.chrome.columns import Head, LaneId
+from opscope.formats.chrome.columns import Head, LaneMetadata
 from opscope.trace.records import (
     BACKWARD_SCOPE,
     ENGINE_PREFIX,
@@ -18,77 +17,73 @@ from opscope.trace.records import (
 
 _OPS = {"cpu_op", "Operator", "operator", "user_annotation"}
 _DEVICE_WORK = {"kernel", "gpu_memcpy", "gpu_memset", "gpu_user_annotation", "mtia_ccp_events", "hpu_op"}
-_DEVICE_WORK |= {"Kernel", "Memcpy", "Memset"}
+_DEVICE_WORK |= {"Kernel", "Memcpy", "Memset"}  # Kineto used these names in 2021.
 _NEVER_ON_THE_HOST = {"Trace", "cuda_sync", "cuda_event", "xpu_sync", "mtia_insight", "cuda_profiler_range"}
-_DEVICE_OF_CATEGORY = {
-    "mtia_ccp_events": "mtia",
-    "mtia_runtime": "mtia",
-    "xpu_runtime": "xpu",
-    "hpu_op": "hpu",
-}
-_ASCEND_DEVICE, _ASCEND_RUNTIME, _ASCEND_SUMMARY = "Ascend Hardware", "CANN", "Overlap Analysis"
-_LEGACY_DEVICE = "CUDA functions"
+_CATEGORY_DEVICES = {"mtia_ccp_events": "mtia", "mtia_runtime": "mtia", "xpu_runtime": "xpu", "hpu_op": "hpu"}
+_LEGACY_PROCESS = "CUDA functions"
 
 
 class Lane(Enum):
     HOST = auto()
     RUNTIME = auto()
-    """Host threads again, as a vendor's library saw them."""
+    """A host thread, as a vendor's library recorded it."""
     KERNELS = auto()
-    """All that is on it is a device's work."""
+    """Every event on this lane is device work."""
     LEGACY = auto()
-    """The old profiler's: for each op, the time between its CUDA events, or else its kernels."""
-    AWAY = auto()
-    """A device's, or a summary. Only an event's category can make it count."""
+    """The old profiler's CUDA lane. It holds each op's time between CUDA events, or the op's kernels."""
+    OFF_HOST = auto()
+    """A device's lane or a summary. An event on it counts only if its category says what it is."""
+
+
+_ASCEND_LANES = {"Ascend Hardware": Lane.KERNELS, "CANN": Lane.RUNTIME, "Overlap Analysis": Lane.OFF_HOST}
 
 
 class Dialect:
     def __init__(
-        self,
-        heads: Sequence[Head],
-        metadata: Mapping[tuple[str, LaneId], dict[str, Any]],
-        own: Mapping[str, Any],
+        self, heads: Sequence[Head], metadata: LaneMetadata, is_recording: bool, device: str
     ) -> None:
-        """`own` is what an export of ours says of itself."""
-        self._processes = {
+        """`is_recording` and `device` come from the metadata of opscope's own exports."""
+        self._process_names = {
             pid: str(args.get("name"))
             for (name, (pid, _)), args in metadata.items()
             if name == "process_name"
         }
         # A recording counts synchronizations as device work, as torch.profiler does, and so does its export.
-        self._device_work = _DEVICE_WORK | {"cuda_sync"} if own.get("was_recorded") else _DEVICE_WORK
+        self._device_work = _DEVICE_WORK | {"cuda_sync"} if is_recording else _DEVICE_WORK
         self._streams = {head.lane_id for head in heads if head.cat in self._device_work}
         self._hosts = {head.lane_id[0] for head in heads if head.cat in _OPS or head.cat in LAUNCH_CATEGORIES}
         self._devices = {pid for pid, _ in self._streams} - self._hosts
-        self._is_ascend = not {_ASCEND_DEVICE, _ASCEND_RUNTIME, _ASCEND_SUMMARY}.isdisjoint(
-            self._processes.values()
-        )
-        named = (_DEVICE_OF_CATEGORY[head.cat] for head in heads if head.cat in _DEVICE_OF_CATEGORY)
-        self.device: str = own.get("device") or next(named, "npu" if self._is_ascend else "cuda")
+        self._is_ascend = any(name in _ASCEND_LANES for name in self._process_names.values())
+        implied_devices = (_CATEGORY_DEVICES[head.cat] for head in heads if head.cat in _CATEGORY_DEVICES)
+        self.device = device or next(implied_devices, "npu" if self._is_ascend else "cuda")
 
     def lane(self, head: Head) -> Lane:
-        pid, process = head.lane_id[0], self._processes.get(head.lane_id[0])
-        if pid == _LEGACY_DEVICE:
+        pid, _ = head.lane_id
+        process = self._process_names.get(pid, "")
+        if pid == _LEGACY_PROCESS:
             return Lane.LEGACY
         if self._is_ascend and pid not in self._hosts and process != "Python":
-            return {_ASCEND_DEVICE: Lane.KERNELS, _ASCEND_RUNTIME: Lane.RUNTIME}.get(str(process), Lane.AWAY)
-        return Lane.AWAY if pid in self._devices or head.lane_id in self._streams else Lane.HOST
+            return _ASCEND_LANES.get(process, Lane.OFF_HOST)
+        return Lane.OFF_HOST if pid in self._devices or head.lane_id in self._streams else Lane.HOST
 
     def signature(self, head: Head, inputs: Inputs, is_backward: bool, is_timed_by_events: bool) -> Signature:
-        name, category, lane = head.name, head.cat or ("" if head.ph == "X" else "instant"), self.lane(head)
+        category = head.cat or ("" if head.ph == "X" else "instant")
+        lane = self.lane(head)
         if inputs.is_plugin:
-            return Signature(name, EventKind.PLUGIN, category)
+            return Signature(head.name, EventKind.PLUGIN, category)
         if category in _OPS or (not category and lane is Lane.HOST):
-            is_node = is_backward and not name.startswith(ENGINE_PREFIX)
-            scope = USER_SCOPE if category == "user_annotation" else inputs.scope or is_node * BACKWARD_SCOPE
+            scope = USER_SCOPE if category == "user_annotation" else inputs.scope
+            if not scope and is_backward and not head.name.startswith(ENGINE_PREFIX):
+                scope = BACKWARD_SCOPE
             described = (inputs.dims, inputs.strides, inputs.dtypes, inputs.flops)
-            return Signature.of_scope(name, scope, *described, timed_by_events=is_timed_by_events)
+            return Signature.of_scope(head.name, scope, *described, timed_by_events=is_timed_by_events)
         if category in LAUNCH_CATEGORIES:
-            return Signature(name, EventKind.OP, category)
-        is_work = lane in (Lane.KERNELS, Lane.LEGACY) and head.ph == "X" and not is_timed_by_events
-        if (category in self._device_work or is_work) and not inputs.is_uncounted:
+            return Signature(head.name, EventKind.OP, category)
+        is_kernel = lane in (Lane.KERNELS, Lane.LEGACY) and head.ph == "X" and not is_timed_by_events
+        if (category in self._device_work or is_kernel) and not inputs.is_uncounted:
             category = category if category in self._device_work else "kernel"
-            return Signature(name, EventKind.DEVICE, category, device_type=device_number(self.device))
-        is_away = lane not in (Lane.HOST, Lane.RUNTIME) or category in _NEVER_ON_THE_HOST
-        category = category or self._processes.get(head.lane_id[0], str(head.pid))
-        return Signature(name, EventKind.OTHER, category, is_uncounted=is_away or inputs.is_uncounted)
+            return Signature(head.name, EventKind.DEVICE, category, device_type=device_number(self.device))
+        is_on_host = lane in (Lane.HOST, Lane.RUNTIME) and category not in _NEVER_ON_THE_HOST
+        is_uncounted = inputs.is_uncounted or not is_on_host
+        category = category or self._process_names.get(head.lane_id[0], str(head.pid))
+        return Signature(head.name, EventKind.OTHER, category, is_uncounted=is_uncounted)

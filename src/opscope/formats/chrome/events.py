@@ -1,10 +1,11 @@
-"""A trace's events as typed structs. Only the arguments that fill columns are parsed; the others stay text."""
+"""The events of a JSON trace as typed structs. Only the arguments that fill columns are parsed."""
 
 import json
 import math
 import re
 from collections import deque
 from collections.abc import Container, Sequence
+from contextlib import suppress
 from itertools import repeat
 from typing import Annotated, Any
 
@@ -14,17 +15,20 @@ from msgspec import Meta, Raw, Struct, field
 Int64 = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Int32 = Annotated[int, Meta(ge=-(2**31), le=2**31 - 1)]
 Int8 = Annotated[int, Meta(ge=-128, le=127)]
-CUT_START, CUT_END = "Cut from start ns", "Cut from end ns"
-"""What an export took off a Python call, to make it nest."""
+Sizes = tuple[tuple[Int64 | tuple[Int64, ...], ...], ...]
+"""The type of a signature's `dims` and `strides`."""
+# These arguments say how much an export cut off a Python call to make it nest.
+CUT_START = "Cut from start ns"
+CUT_END = "Cut from end ns"
 
 _ABSENT = Raw()
 _OTHERS = "other arguments, for opscope"
-_MOST_FIELDS = 300
-_FIT_FOR_A_FIELD = re.compile(r'[^"\\\x00-\x1f]+')
+_MAX_FIELDS = 300
+_VALID_FIELD_NAME = re.compile(r'[^"\\\x00-\x1f]+')
 
 
 class Args(Struct, gc=False, omit_defaults=True, forbid_unknown_fields=True):
-    """Those that nearly every op has."""
+    """The arguments that nearly every op has."""
 
     external_id: Int64 = field(name="External id", default=0)
     record_id: Int64 = field(name="Record function id", default=0)
@@ -34,7 +38,7 @@ class Args(Struct, gc=False, omit_defaults=True, forbid_unknown_fields=True):
 
 
 class Ids(Args, gc=False):
-    """All that differ from each event to the next."""
+    """All the arguments that differ from one event to the next."""
 
     correlation: Int64 = 0
     old_external_id: Int64 = field(name="external id", default=0)
@@ -42,7 +46,7 @@ class Ids(Args, gc=False):
 
 
 class MoreArgs(Ids, gc=False):
-    """A file's decoder adds a field of unparsed text for each further name that it meets."""
+    """All the arguments that fill columns. `EventDecoder` adds an unparsed field for each other name."""
 
     total_reserved: Int64 | None = field(name="Total Reserved", default=None)
     total_allocated: Int64 | None = field(name="Total Allocated", default=None)
@@ -55,7 +59,9 @@ class MoreArgs(Ids, gc=False):
     others: Raw = field(name=_OTHERS, default=_ABSENT)
 
 
-class Event(Struct, gc=False):
+class JsonEvent(Struct, gc=False):
+    """An entry of `traceEvents`, with the field names of the Chrome trace format."""
+
     ph: str = ""
     cat: str | None = None
     name: str = ""
@@ -69,100 +75,100 @@ class Event(Struct, gc=False):
     s: str | None = None
 
 
-class _NamesOnly(Struct, gc=False):
+class _UnparsedArgs(Struct, gc=False):
     args: dict[str, Raw] = {}
 
 
-_TYPED = {one.encode_name: one for one in msgspec.structs.fields(MoreArgs) if one.name != "others"}
-_NAMES = msgspec.json.Decoder(list[_NamesOnly])
-_REFUSALS = (msgspec.DecodeError, UnicodeError, RecursionError)
+_TYPED_ARGS = {arg.encode_name: arg for arg in msgspec.structs.fields(MoreArgs) if arg.name != "others"}
+_NAMES_DECODER = msgspec.json.Decoder(list[_UnparsedArgs])
 
 
 class EventDecoder:
+    """The fast decoder. It learns the names of a file's arguments, because structs are faster than dicts."""
+
     def __init__(self) -> None:
-        self._plain = self._full = msgspec.json.Decoder(list[Event])
+        self._decoders = [msgspec.json.Decoder(list[JsonEvent])]
         self._names: dict[str, None] | None = None
 
-    def decode(self, data: bytes) -> list[Event] | None:
-        """None if `data` is not a list of well-formed events."""
-        try:
-            for decoder in dict.fromkeys([self._plain, self._full]):
-                try:
+    def decode(self, data: bytes) -> list[JsonEvent] | None:
+        """Return the events, or None if `data` is not a list of well-formed events."""
+        with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+            for decoder in self._decoders:
+                with suppress(msgspec.ValidationError):
                     return decoder.decode(data)
-                except msgspec.ValidationError:
-                    continue
-            return self._full.decode(data) if self._learn_names(data) else None
-        except _REFUSALS:
-            return None
+            if self._learn_names(data):
+                return self._decoders[-1].decode(data)
+        return None
 
     def _learn_names(self, data: bytes) -> bool:
-        met = dict.fromkeys(name for event in _NAMES.decode(data) for name in event.args)
-        new = (name for name in met if name not in (*_TYPED, _OTHERS) and _FIT_FOR_A_FIELD.fullmatch(name))
-        names = (self._names or {}) | dict.fromkeys(new)
-        if names == self._names or len(names) > _MOST_FIELDS:
+        """Make a decoder that also accepts the names of the arguments in `data`. Return whether it is new."""
+        names = dict(self._names or {})
+        for name in dict.fromkeys(name for event in _NAMES_DECODER.decode(data) for name in event.args):
+            if name not in _TYPED_ARGS and name != _OTHERS and _VALID_FIELD_NAME.fullmatch(name):
+                names[name] = None
+        if names == self._names or len(names) > _MAX_FIELDS:
             return False
-        fields = [(f"text{at}", Raw, field(name=name, default=_ABSENT)) for at, name in enumerate(names)]
-        args = msgspec.defstruct("FileArgs", fields, bases=(MoreArgs,))
-        event: Any = msgspec.defstruct(
-            "FileEvent", [("args", args, field(default_factory=MoreArgs))], bases=(Event,)
-        )
-        self._names, self._full = names, msgspec.json.Decoder(list[event])
+        fields = [(f"text{n}", Raw, field(name=name, default=_ABSENT)) for n, name in enumerate(names)]
+        args_type = msgspec.defstruct("FileArgs", fields, bases=(MoreArgs,))
+        args_field = ("args", args_type, field(default_factory=MoreArgs))
+        event_type: Any = msgspec.defstruct("FileEvent", [args_field], bases=(JsonEvent,))
+        self._names = names
+        self._decoders[1:] = [msgspec.json.Decoder(list[event_type])]
         return True
 
 
-def event_from(value: object) -> Event | None:
-    """The slow way, for an event that the decoder refuses. A blank field counts as absent."""
-    if not isinstance(value, dict):
+def converted(value: object, kind: Any, default: Any = None, *, strict: bool = True) -> Any:
+    """Return a JSON value as the type `kind`, or `default` if it does not have that type."""
+    try:
+        return msgspec.convert(value, kind, strict=strict)
+    except (msgspec.ValidationError, UnicodeError):
+        return default
+
+
+def event_from(parsed: object) -> JsonEvent | None:
+    """Convert an event that the fast decoder refused. A null field counts as absent."""
+    if not isinstance(parsed, dict):
         return None
-    fields = {name: one for name, one in value.items() if one is not None and name in Event.__struct_fields__}
-    given = fields.pop("args", None)
-    if "id" in fields and not _fits(fields["id"], Int64):
+    fields = {name: parsed[name] for name in JsonEvent.__struct_fields__ if parsed.get(name) is not None}
+    given_args = converted(fields.pop("args", None), dict, {})
+    if "id" in fields and converted(fields["id"], Int64) is None:
         fields["id"] = str(fields["id"])
     if isinstance(fields.get("name"), int | float) and "ph" in fields:
         fields["name"] = str(fields["name"])
-    try:
-        event = msgspec.convert(fields, Event)
-    except (msgspec.ValidationError, UnicodeError):
+    event: JsonEvent | None = converted(fields, JsonEvent)
+    if event is None:
         return None
     event.args = args = MoreArgs()
     others = {}
-    for name, one in given.items() if isinstance(given, dict) else ():
-        if name in _TYPED and _fits(one, _TYPED[name].type):
-            setattr(args, _TYPED[name].name, one)
-        elif name not in _TYPED or one is not None:
-            others[name] = one
+    for name, value in given_args.items():
+        if name in _TYPED_ARGS and converted(value, _TYPED_ARGS[name].type) is not None:
+            setattr(args, _TYPED_ARGS[name].name, value)
+        elif name not in _TYPED_ARGS or value is not None:
+            others[name] = value
     if others:
         args.others = Raw(json.dumps(others).encode())
     return event
 
 
-def _fits(value: object, kind: Any) -> bool:
-    try:
-        msgspec.convert(value, kind)
-    except (msgspec.ValidationError, UnicodeError):
-        return False
-    return True
-
-
 def with_all_ids(all_args: Sequence[Args]) -> list[Ids]:
-    return [one if isinstance(one, Ids) else Ids(*msgspec.structs.astuple(one)) for one in all_args]
+    return [args if isinstance(args, Ids) else Ids(*msgspec.structs.astuple(args)) for args in all_args]
 
 
-def clear_ids(all_args: Sequence[Ids], unset: Container[str] = ()) -> None:
-    """Afterwards, like events have like arguments. None of them has the fields of `unset`."""
+def clear_ids(all_args: Sequence[Ids], already_clear: Container[str]) -> None:
+    """Reset the ids to their defaults, so that similar events have equal arguments."""
     for name, default in zip(Ids.__struct_fields__, Ids.__struct_defaults__, strict=True):
-        if name not in unset:
-            deque(map(setattr, all_args, repeat(name), repeat(default)), maxlen=0)
+        if name not in already_clear:
+            deque(map(setattr, all_args, repeat(name), repeat(default)), maxlen=0)  # This loop runs in C.
 
 
-def as_texts(all_args: Sequence[Args]) -> list[bytes]:
-    """Each as JSON, from one call of the encoder. No JSON text holds the NUL that is put between them."""
-    spaced: list[object] = [Raw(b"\0")] * (2 * len(all_args) - 1)
-    spaced[::2] = all_args
-    return msgspec.json.encode(spaced)[1:-1].split(b",\0,") if all_args else []
+def encode_args(all_args: Sequence[Args]) -> list[bytes]:
+    """Return each item as JSON. One call encodes them all, separated by NUL, which JSON never contains."""
+    separated: list[object] = [Raw(b"\0")] * (2 * len(all_args) - 1)
+    separated[::2] = all_args
+    return msgspec.json.encode(separated)[1:-1].split(b",\0,") if all_args else []
 
 
-def parse_args(text: bytes) -> dict[str, Any]:
-    found: dict[str, Any] = json.loads(text.decode(errors="replace"))
-    others = found.pop(_OTHERS, None)
-    return found | others if isinstance(others, dict) else found
+def parse_args(data: bytes) -> dict[str, Any]:
+    args: dict[str, Any] = json.loads(data.decode(errors="replace"))
+    others = args.pop(_OTHERS, None)
+    return args | others if isinstance(others, dict) else args

@@ -1,131 +1,121 @@
-"""Makes the slices of each track nest, since viewers drop or misdraw one that crosses another."""
+"""Makes the slices of each track nest, because viewers drop or misdraw a slice that crosses another."""
 
 import heapq
-from typing import NamedTuple
 
 import numpy as np
 
 from opscope.trace.nesting import nesting_order, previous_reaching
-from opscope.trace.records import EventKind, Track
+from opscope.trace.records import EventKind
 from opscope.trace.tables import NONE, Array
 from opscope.trace.trace import Trace
 
 
-class Layout(NamedTuple):
-    tracks: list[Track]
-    """The trace's own, and then the added lanes."""
-    lane_of: dict[int, int]
-    """From an added lane to the track whose overflow it takes."""
-    span_track: Array
-    call_start: Array
-    call_end: Array
+def _split_by_track(rows: Array, track: Array) -> list[Array]:
+    return np.split(rows, np.flatnonzero(np.diff(track[rows])) + 1) if len(rows) else []
 
 
-def _per_track(order: Array, track: Array) -> list[Array]:
-    return np.split(order, np.flatnonzero(np.diff(track[order])) + 1) if len(order) else []
+def _near_a_conflict(start: Array, end: Array, is_kernel: Array) -> Array:
+    """Return the rows of each group of overlapping slices that does not nest. They come in nesting order."""
+    outer = previous_reaching(end, start + 1)
+    has_conflict = (outer != NONE) & ((end[outer] < end) | (is_kernel & is_kernel[outer]))
+    group = np.cumsum(outer == NONE)
+    return np.flatnonzero(np.isin(group, group[has_conflict]))
 
 
-def _in_trouble(start: Array, end: Array, is_kernel: Array) -> Array:
-    """Of one track's rows in nesting order, those in a run of overlapping slices that has a clash."""
-    around = previous_reaching(end, start + 1)
-    clashes = (around != NONE) & ((end[around] < end) | (is_kernel & is_kernel[around]))
-    run = np.cumsum(around == NONE)
-    return np.flatnonzero(np.isin(run, run[clashes]))
-
-
-def _evicted(start: list[int], end: list[int], is_kernel: list[bool], gives_way: list[bool]) -> list[int]:
-    """Which must leave so that the others nest, and no kernel lies in another."""
+def _to_move(start: list[int], end: list[int], is_kernel: list[bool], moves_first: list[bool]) -> list[int]:
+    """Return the rows that must leave the track, so that the others nest and no kernel lies in another."""
     stack: list[int] = []
-    evicted = []
+    moved = []
     for row in range(len(start)):
         while stack and end[stack[-1]] <= start[row]:
             stack.pop()
-        while stack and end[stack[-1]] < end[row] and gives_way[stack[-1]] and not gives_way[row]:
-            evicted.append(stack.pop())
-        clashes = stack and (end[stack[-1]] < end[row] or (is_kernel[row] and is_kernel[stack[-1]]))
-        (evicted if clashes else stack).append(row)
-    return sorted(evicted)
+        while stack and end[stack[-1]] < end[row] and moves_first[stack[-1]] and not moves_first[row]:
+            moved.append(stack.pop())
+        if stack and (end[stack[-1]] < end[row] or (is_kernel[row] and is_kernel[stack[-1]])):
+            moved.append(row)
+        else:
+            stack.append(row)
+    return sorted(moved)
 
 
-def _lane_numbers(start: list[int], end: list[int]) -> list[int]:
-    """From 0, so that no two on a lane overlap."""
+def _lane_numbers(starts: list[int], ends: list[int]) -> list[int]:
+    """Give each slice a lane, counted from 0, so that no two slices on a lane overlap."""
     free_at: list[tuple[int, int]] = []
     numbers = []
-    for begin, finish in zip(start, end, strict=True):
-        lane = heapq.heappop(free_at)[1] if free_at and free_at[0][0] <= begin else len(free_at)
-        heapq.heappush(free_at, (finish, lane))
+    for start, end in zip(starts, ends, strict=True):
+        lane = heapq.heappop(free_at)[1] if free_at and free_at[0][0] <= start else len(free_at)
+        heapq.heappush(free_at, (end, lane))
         numbers.append(lane)
     return numbers
 
 
-def _with_lanes(trace: Trace, layout: Layout) -> Layout:
-    spans, is_kernel, span_track = trace.spans, trace.tree.is_kernel, trace.spans.track.copy()
-    gives_way = spans.is_async & ~is_kernel
-    first_tid = max((one.tid for one in trace.tracks if isinstance(one.tid, int)), default=0) + 1
-    for rows in _per_track(nesting_order(spans.start, spans.end, spans.track), spans.track):
-        track = spans.track.item(rows[0])
-        rows = rows[_in_trouble(spans.start[rows], spans.end[rows], is_kernel[rows])]
-        rows = rows[
-            _evicted(*(column[rows].tolist() for column in (spans.start, spans.end, is_kernel, gives_way)))
-        ]
-        lanes = _lane_numbers(spans.start[rows].tolist(), spans.end[rows].tolist())
-        span_track[rows] = np.array(lanes, np.int32) + len(layout.tracks)
-        home = trace.tracks[track]
-        for lane in range(max(lanes, default=NONE) + 1):
-            name = f"{home.name or f'thread {home.tid}'}, lane {lane + 2}"
-            layout.lane_of[len(layout.tracks)] = track
-            layout.tracks.append(home._replace(tid=first_tid + len(layout.lane_of), name=name))
-    return layout._replace(span_track=span_track)
-
-
 def _outermost_crossed(start: Array, end: Array, parent: Array, inside: Array, outside: Array) -> Array:
-    """For each pair of times, the outermost slice that is open at `inside` and does not reach to `outside`."""
-    found = np.full(len(inside), NONE)
+    """Return, for each pair of times, the outermost slice that holds `inside` but not `outside`."""
+    crossed = np.full(len(inside), NONE)
     rows = np.arange(len(inside))
     slices = start.searchsorted(inside) - 1
     while len(rows):
-        rows, slices = rows[slices != NONE], slices[slices != NONE]
+        rows = rows[slices != NONE]
+        slices = slices[slices != NONE]
         is_open = end[slices] > inside[rows]
         holds_both = is_open & (start[slices] <= outside[rows]) & (outside[rows] <= end[slices])
-        found[rows[is_open & ~holds_both]] = slices[is_open & ~holds_both]
-        rows, slices = rows[~holds_both], parent[slices[~holds_both]]
-    return found
+        crossed[rows[is_open & ~holds_both]] = slices[is_open & ~holds_both]
+        rows = rows[~holds_both]
+        slices = parent[slices[~holds_both]]
+    return crossed
 
 
-def _with_calls_cut(trace: Trace, layout: Layout, may_be_crossed: Array) -> Layout:
-    """A call such as a label's `__enter__` begins outside the label and ends inside it. It loses the inner part."""
-    spans, calls = trace.spans, trace.calls
-    call_start, call_end = calls.start.copy(), calls.end.copy()
-    rows = np.flatnonzero(may_be_crossed)
-    rows = rows[nesting_order(spans.start[rows], spans.end[rows], layout.span_track[rows])]
-    by_track = {layout.span_track.item(one[0]): one for one in _per_track(rows, layout.span_track)}
-    for called in _per_track(np.argsort(calls.track, kind="stable"), calls.track):
-        if (slices := by_track.get(calls.track.item(called[0]))) is None:
-            continue
-        start, end, began, ended = (
-            spans.start[slices],
-            spans.end[slices],
-            calls.start[called],
-            calls.end[called],
-        )
-        parent = previous_reaching(end, np.maximum(end, start + 1))
-        left = _outermost_crossed(start, end, parent, began, ended)
-        entered = _outermost_crossed(start, end, parent, ended, began)
-        call_start[called] = np.where(left == NONE, began, end[left])
-        call_end[called] = np.where(entered == NONE, ended, start[entered])
-    return layout._replace(call_start=call_start, call_end=call_end)
+class Layout:
+    """The tracks and times under which the spans and Python calls of a trace are exported."""
 
+    def __init__(self, trace: Trace) -> None:
+        self.tracks = list(trace.tracks)
+        """The tracks of the trace, followed by the added lanes."""
+        self.home_of_lane: dict[int, int] = {}
+        self.span_track = trace.spans.track
+        self.call_start = trace.calls.start.copy()
+        self.call_end = trace.calls.end.copy()
+        if not len(trace.spans):
+            return
+        # The native recorder's ops already nest, both with each other and with Python calls.
+        is_native = trace.info.profiler == "native" and not trace.info.from_json
+        if not is_native or trace.spans.is_async.any() or not trace.tree.is_torch_range.all():
+            self._add_lanes(trace)
+        if len(trace.calls):
+            may_be_crossed = trace.has_kind(EventKind.LABEL) | (not is_native)
+            self._cut_calls(trace, np.flatnonzero(may_be_crossed))
 
-def laid_out(trace: Trace) -> Layout:
-    spans, calls = trace.spans, trace.calls
-    layout = Layout(list(trace.tracks), {}, spans.track, calls.start, calls.end)
-    if not len(spans):
-        return layout
-    # The native recorder's ops nest with each other and with Python calls, as they happened.
-    is_ours = trace.info.profiler == "native" and not trace.info.from_json
-    if not is_ours or spans.is_async.any() or not trace.tree.is_torch_range.all():
-        layout = _with_lanes(trace, layout)
-    if len(calls):
-        is_label = trace.per_signature(one.kind is EventKind.LABEL or not is_ours for one in trace.signatures)
-        layout = _with_calls_cut(trace, layout, is_label)
-    return layout
+    def _add_lanes(self, trace: Trace) -> None:
+        spans = trace.spans
+        is_kernel = trace.tree.is_kernel
+        columns = (spans.start, spans.end, is_kernel, spans.is_async & ~is_kernel)
+        first_tid = max((track.tid for track in trace.tracks if isinstance(track.tid, int)), default=0) + 1
+        self.span_track = spans.track.copy()
+        for rows in _split_by_track(nesting_order(spans.start, spans.end, spans.track), spans.track):
+            track = spans.track.item(rows[0])
+            rows = rows[_near_a_conflict(spans.start[rows], spans.end[rows], is_kernel[rows])]
+            rows = rows[_to_move(*(column[rows].tolist() for column in columns))]
+            lanes = _lane_numbers(spans.start[rows].tolist(), spans.end[rows].tolist())
+            self.span_track[rows] = np.array(lanes, np.int32) + len(self.tracks)
+            home = trace.tracks[track]
+            for lane in range(max(lanes, default=NONE) + 1):
+                self.home_of_lane[len(self.tracks)] = track
+                name = f"{home.title}, lane {lane + 2}"  # The home track is lane 1.
+                self.tracks.append(home._replace(tid=first_tid + len(self.home_of_lane), name=name))
+
+    def _cut_calls(self, trace: Trace, rows: Array) -> None:
+        """Cut each call that crosses an edge of the given spans, such as a label's `__enter__`, at that edge."""
+        spans = trace.spans
+        calls = trace.calls
+        rows = rows[nesting_order(spans.start[rows], spans.end[rows], self.span_track[rows])]
+        by_track = {self.span_track.item(part[0]): part for part in _split_by_track(rows, self.span_track)}
+        for called in _split_by_track(np.argsort(calls.track, kind="stable"), calls.track):
+            if (slices := by_track.get(calls.track.item(called[0]))) is None:
+                continue
+            start = spans.start[slices]
+            end = spans.end[slices]
+            parent = previous_reaching(end, np.maximum(end, start + 1))
+            exited = _outermost_crossed(start, end, parent, calls.start[called], calls.end[called])
+            entered = _outermost_crossed(start, end, parent, calls.end[called], calls.start[called])
+            self.call_start[called] = np.where(exited == NONE, calls.start[called], end[exited])
+            self.call_end[called] = np.where(entered == NONE, calls.end[called], start[entered])
