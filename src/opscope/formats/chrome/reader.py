@@ -171,7 +171,8 @@ class _Reader:
         if not is_timed.any():  # In our own export of such a file, the ops have their times already.
             lengths = (columns["end"] - columns["start"])[is_time]
             columns["device_ns"] = np.bincount(op[is_time], lengths, len(head)).astype(np.int64)
-        return np.logical_or(is_time, columns["device_ns"] > 0)
+        is_op_or_time: Array = is_time | (columns["device_ns"] > 0)
+        return is_op_or_time
 
     def _signatures(
         self, head: Array, args_number: Array, forward_thread: Array | None, is_timed_by_events: Array
