@@ -27,7 +27,7 @@ def newest(session):
 
 @nox.session
 def asan(session):
-    """The native profiler's tests under AddressSanitizer. Run it after every change to the C++."""
+    """The native recorder's tests under AddressSanitizer. Run it after every change to the C++."""
     install(session, "2.13.0")
     # libstdc++ must be loaded from the start too, or the sanitizer cannot intercept C++ exceptions.
     libraries = [

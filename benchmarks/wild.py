@@ -18,8 +18,8 @@ from pathlib import Path
 from corpus import measured, unpack
 from harness import Results
 
-FLOORS = {
-    "each project's own floor": [],
+MINIMUM_VERSIONS = {
+    "each project's own minimum versions": [],
     "torch 2.4 and Python 3.10": ["--min-torch", "2.4", "--min-python", "3.10"],
 }
 OLD_USE = re.compile(
@@ -91,7 +91,7 @@ def main():
     folder = parser.parse_args().folder.resolve()
     projects = sorted(unpack(folder, listed_wheels()).iterdir())
     results = Results()
-    for number, (floor, options) in enumerate(FLOORS.items(), 1):
+    for number, (minimum, options) in enumerate(MINIMUM_VERSIONS.items(), 1):
         constructions, labels, counts, costs = Counter(), Counter(), Counter(), []
         for project in projects:
             report, seconds, megabytes, changed_again = run(project, folder, options)
@@ -104,7 +104,7 @@ def main():
             counts["exit 0"] += not errors and not report["summary"]["manual"]
             costs.append((seconds, megabytes, project.name))
         slowest, largest = max(costs), max(costs, key=lambda cost: cost[1])
-        results.limit(f"{floor}: of {len(projects)} projects, exit 0", counts["exit 0"], "projects")
+        results.limit(f"{minimum}: of {len(projects)} projects, exit 0", counts["exit 0"], "projects")
         results.limit("files that the migrator went wrong on", counts["faults"], "files", 0)
         results.limit("files that a second run changes", counts["changed again"], "files", 0)
         results.limit(f"the most CPU time ({slowest[2]})", slowest[0], "s", 10)

@@ -34,7 +34,7 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Floor:
+class MinimumVersions:
     """The minimum versions of torch and Python that some code supports, or None where they are not known."""
 
     torch: Version | None = None
@@ -49,7 +49,7 @@ class Options:
     skipped_rules: frozenset[str] = frozenset()
     usage: tuple[Use, ...] = ()
     min_python: Version | None = None
-    floor_of: Callable[[PurePath], Floor] | None = None
+    minimum_of: Callable[[PurePath], MinimumVersions] | None = None
     """Gives the minimum versions that a file's project declares. `min_torch` and `min_python` override them."""
     root: PurePath | None = None
     """Paths in messages are relative to this folder."""
@@ -57,21 +57,21 @@ class Options:
 
     def at(self, path: PurePath) -> "Options":
         """Return the options for one file, with the minimum versions of its project filled in."""
-        if self.floor_of is None:
+        if self.minimum_of is None:
             return self
-        floor = self.floor_of(path)
+        minimum = self.minimum_of(path)
         return replace(
             self,
-            min_torch=self.min_torch or floor.torch,
-            min_python=self.min_python or floor.python,
-            floor_of=None,
+            min_torch=self.min_torch or minimum.torch,
+            min_python=self.min_python or minimum.python,
+            minimum_of=None,
         )
 
     def allows(self, since: str) -> bool:
         """Whether new code may use a feature that torch gained in version `since`."""
         return self.min_torch is None or Version(self.min_torch.base_version) >= Version(since)
 
-    def has_floor(self, torch: str) -> bool:
+    def requires_at_least(self, torch: str) -> bool:
         """Whether the project declares a minimum torch version of at least `torch`."""
         return self.min_torch is not None and self.allows(torch)
 

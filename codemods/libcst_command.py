@@ -24,7 +24,7 @@ class MigrateProfiler(CodemodCommand):
     def __init__(self, context: CodemodContext, to: str = "opscope") -> None:
         super().__init__(context)
         versions = VersionFinder(Subprojects(Path.cwd()))
-        self._options = Options(target=to, floor_of=versions.minimum_of)
+        self._options = Options(target=to, minimum_of=versions.minimum_of)
 
     def transform_module_impl(self, tree: cst.Module) -> cst.Module:
         path = Path(self.context.filename or "module.py").absolute()

@@ -18,7 +18,7 @@ def pip(*arguments):
 def checkout(tmp_path_factory):
     """A git repository of the working tree."""
     copy = tmp_path_factory.mktemp("packaging") / "checkout"
-    shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "__pycache__", "dist"))
+    shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "__pycache__", "dist", "node_modules"))
     for command in ("init -q", "add -A", "-c user.name=test -c user.email=test@example.com commit -qm all"):
         subprocess.run(["git", *command.split()], cwd=copy, check=True)
     return copy

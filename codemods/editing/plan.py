@@ -99,7 +99,7 @@ class Plan:
         """An old profiler that is left for a person has a finding of its own."""
         options = self.survey.options_at(source)
         for (node, difference), sites in self.survey.differences[source].items():
-            is_past = difference.changed_in and options.has_floor(difference.changed_in)
+            is_past = difference.changed_in and options.requires_at_least(difference.changed_in)
             targets = set(map(self.targets.of, sites))
             if difference.rule != rule:
                 continue

@@ -5,7 +5,7 @@ from pathlib import Path, PurePath
 
 from packaging.version import Version
 
-from codemods.findings import Floor
+from codemods.findings import MinimumVersions
 from codemods.project.bounds import Declared
 from codemods.project.subprojects import Subprojects
 from codemods.wording import shown
@@ -16,10 +16,12 @@ class VersionFinder:
         self.declared = Declared()
         self._subprojects = subprojects
 
-    def minimum_of(self, path: PurePath) -> Floor:
+    def minimum_of(self, path: PurePath) -> MinimumVersions:
         settings = self._subprojects.settings_in(Path(path.parent))
         bounds = self.declared.of(path)
-        return Floor(settings.min_torch or bounds.torch.lowest, settings.min_python or bounds.python.lowest)
+        return MinimumVersions(
+            settings.min_torch or bounds.torch.lowest, settings.min_python or bounds.python.lowest
+        )
 
     def notes(self, paths: Iterable[PurePath], min_torch: Version | None) -> list[str]:
         """Say what could not be read, or had to be assumed, to find the minimum versions of these files."""

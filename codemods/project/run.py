@@ -52,7 +52,7 @@ class Run:
             fast_profiler=settings.fast_profiler,
             skipped_rules=frozenset({*settings.ignore, *unselected}),
             usage=usage,
-            floor_of=self.versions.minimum_of,
+            minimum_of=self.versions.minimum_of,
             root=Path.cwd(),
         )
 

@@ -51,7 +51,7 @@ class _Frames(Rewriter):
         self.survey.note_difference(listed, place, _ROWS)
 
     def rewrite(self, plan: Plan, spelling: Spelling, source: Source) -> None:
-        if not self.survey.options_at(source).has_floor(_FRAMES_SINCE):
+        if not self.survey.options_at(source).requires_at_least(_FRAMES_SINCE):
             for node in self.flow.holding_tracked.get(source, ()):
                 events = self._asked.among(tracked(self.flow.of(node), ObjectKind.EVENTS))
                 if any(plan.targets.of(event.site) in ON_TORCH for event in events):

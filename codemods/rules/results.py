@@ -172,7 +172,7 @@ class _Results(Rewriter):
             message = f"Only old names were checked in some files, because {reaches_too_far(name)}."
             for site in self.survey.torch_profiles.intersection(self.survey.sites_by_file[source]):
                 plan.report(source, site.node, _NAME, Status.KEPT, message)
-        if source in self.flow.files and not self.survey.options_at(source).has_floor("2.4"):
+        if source in self.flow.files and not self.survey.options_at(source).requires_at_least("2.4"):
             for node in source.every(ast.Attribute):
                 if _is_renumbered(source, node, self.flow.of(node)):
                     message = (

@@ -96,7 +96,9 @@ class _Stacks(Rewriter):
 
     def _warn_of_unseen_readers(self, plan: Plan, site: Site) -> None:
         for call, source in site.calls.items():
-            if not keyword_value(call, _CONFIG) and not self.survey.options_at(source).has_floor("2.0"):
+            if not keyword_value(call, _CONFIG) and not self.survey.options_at(source).requires_at_least(
+                "2.0"
+            ):
                 message = f"This profiler's stacks are empty from torch 2.0. If other code reads them, pass {_VERBOSE}."
                 plan.report(source, call, _NAME, Status.KEPT, message)
 

@@ -33,6 +33,13 @@ class Use:
     """The hash of the whole source file. The migrator ignores the entry if the file has changed."""
 
 
+@dataclass(frozen=True)
+class _Versioned:
+    """The part of an entry that every version of the format has."""
+
+    version: int
+
+
 def source_hash(source: bytes) -> str:
     return hashlib.sha256(source).hexdigest()
 
@@ -72,16 +79,18 @@ def begin_record(path: str) -> None:
 
 def read_record(path: str | os.PathLike[str], from_byte: int = 0) -> list[Use]:
     """Return the distinct uses in a record. Raise ValueError, with the line number, for an invalid line."""
+    import msgspec  # Every process under the shim imports this module, and few of them read a record.
+
     uses: dict[Use, None] = {}
     for number, line in enumerate(Path(path).read_bytes()[from_byte:].splitlines(), 1):
         if not line.strip():
             continue
         try:
             entry = json.loads(line)
-            version = entry.pop("version")
+            version = msgspec.convert(entry, _Versioned).version
             if version <= FORMAT_VERSION:
-                uses[Use(**entry)] = None
-        except (ValueError, TypeError, KeyError, AttributeError):
+                uses[msgspec.convert(entry, Use)] = None
+        except (ValueError, msgspec.ValidationError):
             raise ValueError(f"{path}:{number}: This line is not an entry of a usage record.") from None
         if version > FORMAT_VERSION:
             raise ValueError(f"{path}:{number}: A usage record of version {version} needs a newer opscope.")

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("quick_start")
 # torch takes a second to import, so each order is tried in a fork, with a torch whose import only seems to happen.
 EACH_FIRST = """
 import gc, importlib, importlib.util, os, sys, traceback, warnings
-import msgspec, numpy, orjson, packaging.version, torch
+import msgspec, numpy, packaging.version, torch
 
 warnings.simplefilter("ignore")
 

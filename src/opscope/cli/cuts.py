@@ -46,7 +46,7 @@ def as_gaps(arguments: argparse.Namespace) -> list[str]:
 
 def _to_steps(trace: Trace, start: float, stop: float) -> Trace:
     steps = Steps(Timetable(trace))
-    if steps.sign == WHOLE:
+    if steps.definition == WHOLE:
         raise ProfilerError("The profile has no ProfilerStep labels and no other marker of steps.")
     chosen = (steps.numbers >= start) & (steps.numbers < stop)
     if not chosen.any():

@@ -58,7 +58,7 @@ def _ignored_options(arguments: argparse.Namespace) -> Iterator[str]:
     gatherer = REPORTS[arguments.by].gatherer()
     if arguments.sort and not isinstance(gatherer, SummedOps):
         yield f"--sort orders op rows only, so it does not apply to --by {arguments.by}."
-    if (arguments.limit or 0) > 0 and not getattr(gatherer, "takes_limit", False):
+    if (arguments.limit or 0) > 0 and not gatherer.takes_limit:
         yield f"--limit does not apply to the rows of --by {arguments.by}."
     if arguments.html and arguments.format != "text":
         yield "--format does not apply to --html."

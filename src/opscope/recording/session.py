@@ -274,7 +274,7 @@ class Session:
             warn(f"Recording stopped at max_events={self.config.max_events:,}, so later events are missing.")
         if trace.info.device_is_partial:
             warn(
-                f"Kernels are missing, because {trace.info.gaps[-1]}. If the buffers were full, record fewer "
+                f"{trace.info.gaps[-1]} If the buffers were full, record fewer "
                 f"steps or raise device_buffer_mb={self.config.device_buffer_mb}. A KINETO_CONFIG file overrides it."
             )
 

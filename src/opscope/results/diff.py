@@ -62,7 +62,7 @@ class Verdict:
         *before, after = (f"{count:,}" for count in comparison.steps)
         if comparison.is_per_step:
             text = f"Times are the 10th percentile over {', '.join(before)} old and {after} new steps."
-            text += f" A step is {comparison.sign}."
+            text += f" A step is {comparison.definition}."
         else:
             text = "The profiles have no comparable steps, so the figures are totals, which are noisier."
         if abs((slowdown := median(comparison.slowdowns)) - 1) >= _NOTICEABLE_DRIFT:

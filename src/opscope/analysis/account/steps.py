@@ -59,7 +59,7 @@ class Steps:
 
     def __init__(self, timetable: Timetable) -> None:
         self.timetable = timetable
-        self.sign, self.start, self.end, self.numbers, self.are_guessed = find_bounds(timetable)
+        self.definition, self.start, self.end, self.numbers, self.are_guessed = find_bounds(timetable)
         self.wall = self.each(timetable.whole)
         self.kinds = self._kinds()
         self.counted = np.flatnonzero(~np.isin(self.kinds, _NOT_COUNTED))

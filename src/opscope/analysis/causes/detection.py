@@ -61,7 +61,7 @@ class Causes:
         self._trace = steps.timetable.trace
         self._functions = Functions(self._trace)
         self.uses_device = len(self._timetable.rows(Meaning.KERNEL)) >= len(steps)
-        self.lacks_steps = steps.sign == WHOLE and self._trace.info.is_whole_program
+        self.lacks_steps = steps.definition == WHOLE and self._trace.info.is_whole_program
         """Without steps, a whole program's imports and set-up cannot be separated from its real work."""
         edges = steps.on_device if self.uses_device else (steps.start, steps.end)
         self._start, self._end = (edge[steps.counted] for edge in edges)

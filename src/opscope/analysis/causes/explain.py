@@ -24,9 +24,9 @@ _MOST_NAMED = 3
 def describe_steps(steps: Steps) -> str:
     median = format_time(float(np.median(steps.wall[steps.counted])) / 1000)
     if len(steps) == 1:
-        return f"There is one step, of {median}. It is {steps.sign}."
+        return f"There is one step, of {median}. It is {steps.definition}."
     text = f"{len(steps.counted):,} of {len(steps):,} steps are counted, with a median of {median}."
-    lines = [f"{text} A step is {steps.sign}."]
+    lines = [f"{text} A step is {steps.definition}."]
     if uncounted := np.setdiff1d(np.arange(len(steps)), steps.counted).tolist():
         longest = sorted(uncounted, key=lambda step: -steps.wall[step])[:_MOST_NAMED]
         named = ", ".join(_describe_step(steps, step) for step in sorted(longest))

@@ -90,16 +90,16 @@ def _has_grown(key: Key, old: float, new: float, limit: float, slowdown: float, 
 
 def _have_like_steps(before: Samples, after: Samples) -> bool:
     """Return whether the steps of both were found by the same marker, or have about as many ops."""
-    if WHOLE in (before.sign, after.sign):
+    if WHOLE in (before.definition, after.definition):
         return False
     calls = [np.median(side.per_step[Key(CALLS, TOTAL)]) for side in (before, after)]
-    return before.sign == after.sign or bool(0 < max(calls) < 1.9 * min(calls))
+    return before.definition == after.definition or bool(0 < max(calls) < 1.9 * min(calls))
 
 
 class Comparison:
     def __init__(self, baselines: Sequence[Samples], new: Samples) -> None:
         self._profiles = profiles = [*baselines, new]
-        self.sign = new.sign
+        self.definition = new.definition
         self.is_per_step = all(_have_like_steps(baseline, new) for baseline in baselines)
         self.steps = [profile.steps for profile in profiles]
         *self._baselines, self._new = (run.per_step if self.is_per_step else run.in_all for run in profiles)

@@ -30,7 +30,7 @@ class Samples:
     per_step: dict[Key, Array]
     in_all: dict[Key, Array]
     """The same figures, with the whole profile taken as one step."""
-    sign: str
+    definition: str
     steps: int
     has_failed: bool
     around_us: float | None
@@ -116,7 +116,7 @@ def samples_of(trace: Trace) -> Samples:
     return Samples(
         per_step=_figures(timetable, steps.start[taken], steps.end[taken], wall[taken]) | peaks,
         in_all=_figures(timetable, *whole) | peaks,
-        sign=steps.sign,
+        definition=steps.definition,
         steps=len(steps.counted),
         has_failed=info.has_failed,
         around_us=_around_us(steps) if steps.are_guessed else None,
