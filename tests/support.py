@@ -55,3 +55,8 @@ def torch_is_at_least(version):
     from packaging.version import Version
 
     return Version(torch.__version__).release >= Version(version).release
+
+
+def quick_only(quick, values):
+    """Return the values as parameters, of which only those that `quick` accepts are in the quick run."""
+    return [pytest.param(value, marks=() if quick(value) else pytest.mark.slow) for value in values]

@@ -9,20 +9,22 @@ import pytest
 
 from manual import BLOCK, program_of, run_page
 from released.record import PUBLIC_MODULES
-from support import ROOT, python, torch_is_at_least
+from support import ROOT, python, quick_only, torch_is_at_least
 
 pytestmark = pytest.mark.usefixtures("quick_start")
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("benchmarks/*.md")])
+PAGES_WITH_CODE = [page for page in PAGES if any(program_of(page.read_text("utf-8")))]
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if any(program_of(page.read_text("utf-8")))], ids=lambda page: page.name
+    "page", quick_only(lambda page: page.name == "api.md", PAGES_WITH_CODE), ids=lambda page: page.name
 )
 def test_a_pages_examples_run(page, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     run_page(page.read_text("utf-8"), tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("example", "expected"),
     [("modules", "layers.1.self_attn"), ("memory", "optimizer_state"), ("guards", "size mismatch")],
@@ -52,7 +54,8 @@ def test_links_lead_somewhere(page):
 def test_each_public_name_is_on_the_api_page_and_has_a_docstring(module_name):
     module = importlib.import_module(module_name)
     names = PUBLIC_MODULES[module_name] or module.__all__
-    code = " ".join(re.findall("`[^`]+`", (ROOT / "docs/api.md").read_text("utf-8")))
+    page = (ROOT / "docs/api.md").read_text("utf-8").replace("```", "`")
+    code = " ".join(re.findall("`[^`]+`", page))
     assert set(names) - set(re.findall(r"\w+", code)) == set()
     # A dataclass or a NamedTuple without a docstring gets its signature as one, which ends in a bracket.
     summaries = {name: (getattr(module, name).__doc__ or "").split("\n\n")[0].strip() for name in names}

@@ -37,6 +37,7 @@ def test_the_example_takes_all_three_steps(tmp_path):
     assert "opscope_compat" not in (project / "train.py").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("program", samples("legacy-programs/*.py"))
 def test_sample_programs(program, tmp_path):
     expected = program.with_suffix(".expected").read_text()
@@ -57,6 +58,7 @@ def test_most_sample_programs_lose_the_shim(tmp_path):
     assert sum("opscope_compat" not in path.read_text() for path in tmp_path.iterdir()) >= 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("client", samples("clients/torchprof_*.py"))
 def test_torchprof_unedited_and_migrated(client, tmp_path):
     install = [

@@ -24,6 +24,7 @@ def checkout(tmp_path_factory):
     return copy
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_installed_without_torch_it_migrates_the_example(source, checkout, tmp_path):
     requirement = f"git+{checkout.as_uri()}"

@@ -76,6 +76,7 @@ def layers_with_flops(result):
     return {name: flops for name, flops in result["flops"].items() if "." in name and flops}
 
 
+@pytest.mark.slow
 def test_a_product_goes_to_its_own_layer_and_not_to_one_that_feeds_it():
     code = MODEL + "print(json.dumps([recorded(infer), recorded(train)]))"
     # Cached code has the node names of the first program that gave its graph.
@@ -86,6 +87,7 @@ def test_a_product_goes_to_its_own_layer_and_not_to_one_that_feeds_it():
     assert "recorded no origin" in training["table"]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton, which CUDA builds bring")
 def test_a_triton_kernel_goes_to_its_layer_but_not_in_the_backward_pass(tmp_path):
     code = MODEL + SIMULATED_TRITON + "print(json.dumps(recorded(train)))"

@@ -302,7 +302,8 @@ def test_a_leak_in_a_tensor_that_is_replaced_by_a_longer_one(native):
     def remember():
         history[0] = torch.cat([history[0], step().detach()])
 
-    assert first_of(recorded(remember), "memory_leak", ": remember").bytes_per_step // 1024 == 256
+    leak = first_of(recorded(remember), "memory_leak", ": remember")
+    assert round(leak.bytes_per_step / 1024) == 256
 
 
 def test_a_small_leak_among_batches_of_any_size(native):

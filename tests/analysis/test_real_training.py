@@ -140,6 +140,7 @@ def test_the_state_of_an_optimizer_that_is_gone(kind, options, copies, profiler)
     assert (state["0"], state["1"]) == (copies * 64 * 128 * 4, copies * 128 * 256 * 4)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not torch_is_at_least("2.9"), reason="torch 2.6 cannot shard on a CPU")
 def test_sharded_parameters(tmp_path):
     code = f"""

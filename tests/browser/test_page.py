@@ -8,7 +8,7 @@ import pytest
 import opscope
 from opscope.cli import main
 from opscope.units import format_memory, format_time
-from support import MARKUP, SAMPLES
+from support import MARKUP, SAMPLES, quick_only
 
 pytestmark = pytest.mark.xdist_group("ranks")
 LOOKS = [(1280, "light"), (400, "dark"), (1280, "dark"), (400, "light")]
@@ -107,9 +107,10 @@ def check_memory(page, prof):
     assert not page.inner_text("#memory .moment").startswith("At 0.000us")
 
 
-@pytest.mark.parametrize(("width", "scheme"), LOOKS)
-@pytest.mark.parametrize("source", ["cpu", "gpu", "ranks"])
-def test_each_view_agrees_with_the_commands(source, width, scheme, request, open_report, printed):
+@pytest.mark.parametrize("look", quick_only(lambda look: look == LOOKS[0], LOOKS), ids=str)
+@pytest.mark.parametrize("source", quick_only(lambda source: source == "cpu", ["cpu", "gpu", "ranks"]))
+def test_each_view_agrees_with_the_commands(source, look, request, open_report, printed):
+    width, scheme = look
     path = request.getfixturevalue(source)
     page, shown = (
         open_report(path, width=width, scheme=scheme),
@@ -132,6 +133,7 @@ def test_a_finding_leads_to_its_evidence(cpu, open_report):
     assert [row[0].rpartition(" ")[2] for row in rows_of(page, "python")] == ["decode"]
 
 
+@pytest.mark.slow
 def test_a_kernel_leads_to_its_op_on_the_gpu(gpu, open_report):
     page, kernels = open_report(gpu), json.loads(opscope.load(gpu).report("kernel", "json"))
     kernel = next(row for row in kernels if row["op"] == "aten::addmm")
@@ -146,6 +148,7 @@ def test_a_kernel_leads_to_its_op_on_the_gpu(gpu, open_report):
     assert page.inner_text("#memory h3") == "cuda"
 
 
+@pytest.mark.slow
 def test_any_rank_can_be_chosen_and_the_straggler_is_first(ranks, open_report):
     page = open_report(ranks)
     assert page.locator("#chooser option").all_inner_texts() == [

@@ -46,12 +46,14 @@ def compiles_once(tmp_path_factory):
     return folder / "cxx"
 
 
+@pytest.mark.slow
 def test_without_a_compiler_kineto_is_used_with_one_warning():
     done = run_code(PROFILE_TWICE, CXX="no-such-compiler", PYTHONWARNINGS="always")
     assert done.stdout == "kineto aten::ones\n"
     assert done.stderr.count("No C++ compiler was found") == 1
 
 
+@pytest.mark.slow
 def test_asking_for_native_raises_instead():
     assert (
         "BuildError: The compiler false exited"
@@ -65,6 +67,7 @@ def test_importing_builds_nothing_and_needs_no_torch(tmp_path):
     assert not (tmp_path / "cache").exists()
 
 
+@pytest.mark.slow
 def test_racing_builders_a_killed_one_and_a_damaged_cache(tmp_path, compiles_once):
     cache, log = tmp_path / "cache", tmp_path / "compiles"
     wrapper = tmp_path / "cxx"
@@ -101,12 +104,14 @@ def test_racing_builders_a_killed_one_and_a_damaged_cache(tmp_path, compiles_onc
     assert run_code(PROFILE_TWICE, CXX=compiles_once).stdout == "native aten::ones\n"
 
 
+@pytest.mark.slow
 def test_a_cache_that_cannot_be_written(tmp_path, compiles_once):
     (tmp_path / "cache").write_text("a file, which stops root too")
     assert run_code(PROFILE_TWICE, CXX=compiles_once).stdout == "native aten::ones\n"
     assert "opscope: error:" in python("-m", "opscope", "build", status=2).stderr
 
 
+@pytest.mark.slow
 def test_a_thread_that_outlives_the_main_one_can_profile(compiles_once):
     done = run_code(
         """
@@ -173,11 +178,13 @@ def wait_until(condition):
         time.sleep(0.05)
 
 
+@pytest.mark.slow
 def test_first_use_replaces_a_binary_that_does_not_load(tmp_path, compiles_once):
     Machine(tmp_path / "elsewhere").build()
     assert run_code(PROFILE_TWICE, CXX=compiles_once).stdout == "native aten::ones\n"
 
 
+@pytest.mark.slow
 def test_two_machines_with_one_cache_build_once_each(tmp_path):
     one, other = Machine(tmp_path / "one"), Machine(tmp_path / "other")
     paths = [machine.build() for machine in (one, other, one, other)]
@@ -190,6 +197,7 @@ def test_two_machines_with_one_cache_build_once_each(tmp_path):
     assert Path(paths[0]).exists()
 
 
+@pytest.mark.slow
 def test_a_new_binary_that_does_not_load_is_an_error_with_its_cause(tmp_path):
     machine = Machine(tmp_path / "absent")
     done = python("-m", "opscope", "build", status=2, **machine.without_runtime)
@@ -200,6 +208,7 @@ def test_a_new_binary_that_does_not_load_is_an_error_with_its_cause(tmp_path):
     assert not list((tmp_path / "cache").glob("*.so"))
 
 
+@pytest.mark.slow
 def test_a_process_that_has_opened_a_bad_binary_can_load_the_next(tmp_path):
     bad, good = Machine(tmp_path / "bad", status=1), Machine(tmp_path / "good")
     code = f"""
@@ -213,6 +222,7 @@ def test_a_process_that_has_opened_a_bad_binary_can_load_the_next(tmp_path):
     run_code(code, **bad.without_runtime, LD_LIBRARY_PATH=f"{bad.folder}:{good.folder}")
 
 
+@pytest.mark.slow
 def test_ranks_that_wait_for_a_failing_build_do_not_repeat_it(tmp_path):
     machine = Machine(tmp_path / "absent")
     (machine.folder / "hold").touch()
@@ -237,6 +247,7 @@ def test_ranks_that_wait_for_a_failing_build_do_not_repeat_it(tmp_path):
     assert machine.compiles() == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_build_leaves_nothing_running_or_in_the_way(tmp_path, sent):
     machine, pipe, stuck = Machine(tmp_path / "machine"), tmp_path / "pipe", tmp_path / "stuck"

@@ -96,6 +96,7 @@ def test_memory_that_is_older_than_the_recording_stays_on_its_device():
     assert [prof.memory(device).peak for device in ("cuda:0", "cuda:1", "cpu")] == [10, 30, 0]
 
 
+@pytest.mark.slow
 def test_check_says_what_it_ran_on(profiler):
     done = python("-m", "opscope", "check", CUDA_VISIBLE_DEVICES="")
     head, cpu, remark = done.stdout.splitlines()

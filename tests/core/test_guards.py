@@ -168,6 +168,7 @@ def check_adds_up(nodes, time_us):
             check_adds_up(node.children, node.time_us)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["static", "dynamic", "cold", "recursive tags"])
 def test_every_level_adds_up(case):
     layer = torch.nn.TransformerEncoderLayer(4, 2, 4)

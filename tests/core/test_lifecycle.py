@@ -40,6 +40,7 @@ def check_nothing_is_left():
         assert counts(prof)["aten::tanh"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{}, {"with_stack": True, "schedule": lambda step: opscope.ProfilerAction.RECORD}]
 )
@@ -64,6 +65,7 @@ def test_an_interrupt_anywhere_in_a_with_statement(options, x, profiler):
     check_nothing_is_left()
 
 
+@pytest.mark.slow
 def test_an_interrupted_stop_loses_no_events(profiler, x):
     for at in itertools.count(0, 3):
         prof = opscope.profile()
@@ -77,6 +79,7 @@ def test_an_interrupted_stop_loses_no_events(profiler, x):
     check_nothing_is_left()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("error", [KeyboardInterrupt, Timeout])
 @pytest.mark.parametrize("activities", [["cpu"], ["cpu", "gc"]], ids=str)
 def test_no_signal_is_swallowed(native, error, activities, x):
@@ -111,6 +114,7 @@ def test_no_signal_is_swallowed(native, error, activities, x):
         gc.callbacks[:] = others
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("warmup", [0, 1])
 def test_a_signals_handler_may_stop_it_anywhere_in_a_step(warmup, profiler, x):
     def steps():
@@ -134,6 +138,7 @@ def test_a_signals_handler_may_stop_it_anywhere_in_a_step(warmup, profiler, x):
     check_nothing_is_left()
 
 
+@pytest.mark.slow
 def test_a_signal_while_a_forgotten_profiler_is_dropped(native):
     done = run_code("""
         import signal, time, torch, opscope
@@ -172,6 +177,7 @@ def test_ops_get_no_stale_stack_once_the_hook_is_taken(native, x):
     }
 
 
+@pytest.mark.slow
 @needs_new_options
 def test_torchs_profiler_works_in_a_forked_child(profiler):
     done = run_code("""
@@ -187,6 +193,7 @@ def test_torchs_profiler_works_in_a_forked_child(profiler):
     assert done.stdout == "aten::empty\n"
 
 
+@pytest.mark.slow
 def test_a_signal_during_a_blocks_last_op(profiler):
     done = run_code("""
         import signal, torch, opscope
@@ -422,6 +429,7 @@ def test_accumulated_averages_are_those_of_the_joined_events(profiler, grouping,
     assert len(set(prof.trace.signatures)) == len(prof.trace.signatures)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, 1])
 def test_any_order_of_events(profiler, seed):
     """In a process of its own, which a crash or a hang ends."""

@@ -119,6 +119,7 @@ def test_an_activity_that_nobody_offers():
         pass
 
 
+@pytest.mark.slow
 def test_entry_points(tmp_path):
     write(
         tmp_path,

@@ -59,6 +59,7 @@ def test_ours_inside_another_is_refused_and_harms_nothing(outer, x):
     assert counts(prof)["aten::mm"] == 1
 
 
+@pytest.mark.slow
 def test_torchs_inside_ours(profiler):
     # In a new process, since torch's collector may stay wedged after a refused start.
     done = run_code("""
@@ -108,6 +109,7 @@ def test_threads_that_start_and_end_inside(all_threads, profiler, x):
         ] * 3
 
 
+@pytest.mark.slow
 def test_threads_that_keep_going_across_stops(native):
     finished = threading.Event()
     hooks = []
@@ -181,6 +183,7 @@ def test_ranges_that_end_out_of_order(x):
     assert [event.cpu_parent and event.cpu_parent.name for event in prof.events()] == [None, None, "second"]
 
 
+@pytest.mark.slow
 def test_forked_workers_stop_recording():
     done = run_code("""
         import resource, sys, torch, opscope
@@ -203,6 +206,7 @@ def test_forked_workers_stop_recording():
     assert done.stdout.split() == ["True"] * 3
 
 
+@pytest.mark.slow
 def test_a_thousand_cycles_keep_memory_flat():
     done = run_code("""
         import gc, torch, opscope
@@ -286,6 +290,7 @@ def test_compiling_inside_a_profile(native, x):
     assert any("Compiled Region" in name for name in counts(prof))
 
 
+@pytest.mark.slow
 def test_spans_that_do_not_fit_the_short_record(native, x):
     """Deeper than 255, and longer than 32 bits of clock ticks."""
     weight = torch.ones(2, requires_grad=True)

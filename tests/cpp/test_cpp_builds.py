@@ -45,12 +45,14 @@ def test_an_old_program_fails_on_stock_headers_and_warns_on_ours(tmp_path):
     assert "use torch::autograd::profiler::TLSLegacyProfilerGuard" in warnings
 
 
+@pytest.mark.slow
 def test_migrated_it_needs_no_forwarding_header(tmp_path):
     copy = shutil.copy(OLD_STYLE, tmp_path)
     assert main([copy]) == 0
     assert build_and_run(copy, tmp_path) == ""
 
 
+@pytest.mark.slow
 def test_without_torchs_legacy_header(tmp_path):
     stock, copy = Path(torch.__file__).parent / "include", tmp_path / "include"
     subprocess.run(["cp", "-rs", stock, copy], check=True)
@@ -60,6 +62,7 @@ def test_without_torchs_legacy_header(tmp_path):
     assert b"opscope10standalone" in (tmp_path / "program").read_bytes()
 
 
+@pytest.mark.slow
 def test_every_symbol_of_the_table_resolves_and_names_its_successor_beside_torch_h(tmp_path):
     arguments = {
         "registerCUDAMethods": "nullptr",

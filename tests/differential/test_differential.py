@@ -35,6 +35,7 @@ def problem_with(source, interpreters):
     return comparison.compare(program, *interpreters).problem
 
 
+@pytest.mark.slow
 def test_exit_0_means_that_a_program_prints_the_same(interpreters):
     programs = distinct_programs(COUNT, seed=0, shim_is_oracle=True)
     results = [comparison.compare(program, *interpreters) for program in programs]
@@ -44,6 +45,7 @@ def test_exit_0_means_that_a_program_prints_the_same(interpreters):
     assert sum(result.exited_0 for result in results) > COUNT / 3, report.summary(results)
 
 
+@pytest.mark.slow
 def test_a_migrator_that_misses_a_rename_is_caught(interpreters, monkeypatch):
     monkeypatch.setattr(comparison, "main", lambda arguments: 0)
     assert (

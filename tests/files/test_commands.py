@@ -14,6 +14,7 @@ def output_of(capsys, *arguments, status=0):
     return "".join(capsys.readouterr())
 
 
+@pytest.mark.slow
 def test_run_saves_even_if_the_script_fails(tmp_path):
     write(
         tmp_path,

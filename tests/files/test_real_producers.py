@@ -296,6 +296,7 @@ def with_damaged_bytes(data, chance):
     return data
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_any_json_gives_a_result_or_a_format_error(load, tmp_path):
     chance, opened = random.Random(15), 0
@@ -316,6 +317,7 @@ def test_any_json_gives_a_result_or_a_format_error(load, tmp_path):
     assert opened > 600
 
 
+@pytest.mark.slow
 def test_no_flipped_bit_of_a_saved_profile_gives_other_numbers(load, tmp_path):
     good = load(seed_trace()).save(tmp_path / "a.opscope").read_bytes()
     table, chance = load(good).key_averages().table(), random.Random(15)
@@ -327,6 +329,7 @@ def test_no_flipped_bit_of_a_saved_profile_gives_other_numbers(load, tmp_path):
         assert found.key_averages().table() == table, at
 
 
+@pytest.mark.slow
 def test_any_header_gives_a_result_or_a_format_error(load, tmp_path):
     with zipfile.ZipFile(load(seed_trace()).save(tmp_path / "a.opscope")) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}

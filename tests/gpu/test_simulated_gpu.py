@@ -14,6 +14,7 @@ WITH_GPU = {"PYTHONPATH": ROOT / "tests", "OPSCOPE_PROFILER": ""}
 PRELUDE = "from simulated_gpu import gpu; import os, torch, opscope\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "file", sorted(Path(__file__).parent.glob("on_gpu_*.py")), ids=lambda file: file.stem
 )
@@ -28,6 +29,7 @@ def test_check_names_each_device():
     assert "(Simulated GPU), native recorder" in lines[2] and "kernels and copies in" in lines[2]
 
 
+@pytest.mark.slow
 def test_kineto_takes_over_if_the_device_part_does_not_build(tmp_path):
     compiler = tmp_path / "c++"
     compiler.write_text(
@@ -48,6 +50,7 @@ for activities in (["cpu", "cuda"], ["cpu"]):
     assert "using the slower kineto recorder" in done.stderr and "error: no" in done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recorder", ["native", "kineto"])
 def test_a_forked_child_and_an_exit_while_recording(recorder):
     code = """

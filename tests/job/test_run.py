@@ -79,6 +79,7 @@ def wait_for(path):
         time.sleep(0.05)
 
 
+@pytest.mark.slow
 def test_a_window_of_steps_and_nothing_hooked_outside_it(tmp_path):
     code = """
         for step in range(9):
@@ -94,6 +95,7 @@ def test_a_window_of_steps_and_nothing_hooked_outside_it(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_a_window_that_the_program_does_not_fill_or_reach(tmp_path):
     code = "for step in range(4): train(step)\ntorch.ones(1).tanh()"
     assert "ended after step 3" in run(tmp_path, code, "--steps", "2:9").stderr
@@ -102,6 +104,7 @@ def test_a_window_that_the_program_does_not_fill_or_reach(tmp_path):
     assert not (tmp_path / "other").exists()
 
 
+@pytest.mark.slow
 def test_steps_inside_a_label_count_no_time_twice(tmp_path):
     code = """
         for step in range(5):
@@ -115,6 +118,7 @@ def test_steps_inside_a_label_count_no_time_twice(tmp_path):
     assert prof.self_cpu_time_total <= (prof.trace.info.end_ns - prof.trace.info.start_ns) / 1000
 
 
+@pytest.mark.slow
 def test_steps_that_end_with_a_label_on_another_thread(tmp_path):
     code = """
         import threading
@@ -128,6 +132,7 @@ def test_steps_that_end_with_a_label_on_another_thread(tmp_path):
     assert steps_in(tmp_path / "job.opscope") == [4, 5, 6, 7]
 
 
+@pytest.mark.slow
 def test_a_window_of_time_on_every_thread(tmp_path):
     code = """
         import json, threading
@@ -153,6 +158,7 @@ def test_the_last_steps_before_an_error_and_the_one_that_failed(tmp_path):
     assert {"aten::exp", "aten::empty"} <= counts(tmp_path / "job.opscope.unfinished").keys()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
 def test_a_fatal_signal_saves_and_takes_its_course(number, started, tmp_path):
     job = started(FOR_EVER, "--keep-last", "4")
@@ -161,6 +167,7 @@ def test_a_fatal_signal_saves_and_takes_its_course(number, started, tmp_path):
     assert len(steps_in(tmp_path / "job.opscope")) == 4
 
 
+@pytest.mark.slow
 def test_sigterm_ends_a_program_that_is_stuck_in_a_call(started, tmp_path):
     code = """
         import ctypes
@@ -177,6 +184,7 @@ def test_sigterm_ends_a_program_that_is_stuck_in_a_call(started, tmp_path):
     assert steps_in(tmp_path / "job.opscope") == [4, 5]
 
 
+@pytest.mark.slow
 def test_sigusr2_saves_and_the_programs_own_handlers_run(started, tmp_path):
     code = """
 assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
@@ -197,6 +205,7 @@ signal.signal(signal.SIGHUP, signal.SIG_IGN)
     assert len(earlier) == len(later) == 3 and later[0] > earlier[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [["--keep-last", "3"], []], ids=["last steps", "whole run"])
 def test_save_every_bounds_what_sigkill_loses(options, started, tmp_path):
     job = started(FOR_EVER, "--save-every", "0.2", *options)
@@ -228,6 +237,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.slow
 def test_children_get_a_file_each(tmp_path, monkeypatch):
     monkeypatch.setenv("spawn", "")
     run(tmp_path, CHILDREN, "--children")
@@ -241,6 +251,7 @@ def test_children_get_a_file_each(tmp_path, monkeypatch):
     assert "aten::cos" in python("-m", "opscope", "report", "--limit", "-1", tmp_path / "job.opscope").stdout
 
 
+@pytest.mark.slow
 def test_data_workers_follow_their_parents_steps(tmp_path):
     run(tmp_path, CHILDREN, "--children", "--steps", "3:6")
     main, child = sorted((tmp_path / "job.opscope").iterdir(), reverse=True)
@@ -275,6 +286,7 @@ def test_the_script_runs_as_under_python(tmp_path, monkeypatch):
     assert counts(tmp_path / "job.opscope")["aten::neg"] == 2
 
 
+@pytest.mark.slow
 def test_the_program_may_have_profilers_of_its_own(tmp_path):
     code = """
         from opscope import profile
@@ -300,6 +312,7 @@ def test_the_program_may_have_profilers_of_its_own(tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not torch_is_at_least("2.13"), reason="this torch compiles differently")
 def test_imports_and_compiling_do_not_swamp_the_profile(tmp_path):
     write(tmp_path, {"trains_on_import.py": "import torch\ntorch.nn.Tanh()(torch.ones(2))"})
@@ -318,6 +331,7 @@ def test_imports_and_compiling_do_not_swamp_the_profile(tmp_path):
     assert "Tanh" in [row.cls_name for row in prof.modules()]
 
 
+@pytest.mark.slow
 def test_a_compiled_optimizer_step_counts(tmp_path):
     code = """
         optimizer.step = torch.compile(optimizer.step, backend="eager")
@@ -336,6 +350,7 @@ def test_bad_options_are_refused_before_the_program_runs(options, tmp_path):
     assert os.listdir(tmp_path) == ["job.py"]
 
 
+@pytest.mark.slow
 def test_a_window_says_what_the_programs_own_profiler_took(tmp_path):
     code = """
         with torch.profiler.profile(schedule=torch.profiler.schedule(wait=1, warmup=1, active=2, repeat=1)) as own:
@@ -359,6 +374,7 @@ for step in range(8):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("event", ["os.kill(os.getpid(), signal.SIGTERM)", "sys.exit(143)"])
 def test_the_step_in_which_a_job_exits_with_an_error_is_kept(event, tmp_path):
     run(tmp_path, INTERRUPTED.format(handler="sys.exit(143)", event=event), "--keep-last", "3", status=143)
@@ -366,6 +382,7 @@ def test_the_step_in_which_a_job_exits_with_an_error_is_kept(event, tmp_path):
     assert counts(tmp_path / "job.opscope.unfinished")["aten::neg"] == 1
 
 
+@pytest.mark.slow
 def test_a_step_that_a_save_cut_in_two_is_named(tmp_path):
     run(
         tmp_path,

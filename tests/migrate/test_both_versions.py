@@ -178,8 +178,9 @@ def test_an_old_python_rules_out_opscope_alone(migrate):
     assert outcome.code == code.replace("use_cuda=True", 'use_device="cuda"')
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("program", samples("legacy-programs/*.py"))
-def test_sample_programs_under_an_old_floor(program, tmp_path):
+def test_sample_programs_under_an_old_minimum_version(program, tmp_path):
     copy = write(tmp_path, {program.name: program.read_bytes()}) / program.name
     status = python("-m", "compat.migrate", "--min-torch", "1.12", copy, status=None).returncode
     assert "opscope" not in copy.read_text()

@@ -234,6 +234,7 @@ def test_json_github_and_explain(tmp_path, capsys):
     assert NEW in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_usage_record_is_proof_until_the_source_changes(tmp_path):
     program = """
         import copy, types, torch
@@ -367,6 +368,7 @@ def test_github_gets_failures_cells_and_paths_from_the_checkout(tmp_path, monkey
     assert capsys.readouterr().out.startswith("::error title=not verified::")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unbuffered", ["", "1"])
 def test_the_status_holds_when_the_report_cannot_be_written(unbuffered, tmp_path):
     def run(stdout, *arguments):

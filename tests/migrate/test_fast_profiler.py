@@ -87,6 +87,7 @@ def migrated(folder, **files):
     return (folder / "trainer.py").read_text()
 
 
+@pytest.mark.slow
 def test_a_moved_program_prints_the_same(tmp_path):
     write(tmp_path, {"trainer.py": textwrap.dedent(TRAINER), "main.py": textwrap.dedent(MAIN)})
     before = python("main.py", cwd=tmp_path).stdout

@@ -148,6 +148,7 @@ def comments(code):
     return sorted(re.findall("#.*", code))
 
 
+@pytest.mark.slow
 @seed(0)
 @settings(max_examples=300, deadline=None, database=None)
 @given(

@@ -75,6 +75,7 @@ def output_of(path):
     return printed.getvalue()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(120))
 def test_behaviour_comments_and_style_survive(seed, tmp_path, capsys):
     rng = random.Random(seed)

@@ -91,6 +91,7 @@ def test_the_migrator_rewrites_or_reports(move, code, target, migrate):
         assert statuses
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("callee", [f"{PROFILER}.profile", "torch.profiler.profile"])
 def test_a_new_keyword_row_is_all_that_it_takes(callee, tmp_path):
     for package in ("src/opscope_compat", "codemods", "compat"):

@@ -140,6 +140,7 @@ def test_a_config_of_its_own_is_left_for_a_person(migrate):
     assert (outcome.code, outcome.statuses) == (code, {"manual"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("floor", ["1.12", "2.4"])
 def test_repaired_stacks_on_the_real_torch(floor, tmp_path):
     library = """

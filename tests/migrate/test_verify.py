@@ -33,6 +33,7 @@ def contents(folder):
     return {path.name: path.read_text() for path in folder.iterdir() if path.is_file()}
 
 
+@pytest.mark.slow
 def test_from_broken_to_tested_even_when_started_under_the_shim(tmp_path):
     program = """
         import copy, torch
@@ -67,6 +68,7 @@ def test_a_failure_leaves_the_project_as_it_was(command, status, outcome, verify
     assert (tmp_path / "a.py").stat().st_mode & 0o777 == 0o751
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "status"), [("INT", 130), ("TERM", 1), ("HUP", 1)])
 def test_an_interrupt_stops_the_command_and_puts_files_back(name, status, tmp_path):
     start = f"import signal, codemods.cli as cli; signal.signal(signal.SIG{name}, signal.SIG_DFL); exit(cli.main())"
@@ -111,6 +113,7 @@ def test_no_run_sees_stale_bytecode(tmp_path, capfd):
     assert python("-c", "import a").stdout == "torch.autograd.profiler\n"
 
 
+@pytest.mark.slow
 def test_weak_evidence_is_named(verify, tmp_path, tmp_path_factory, monkeypatch):
     assert "started no Python" in verify("true")[1]["message"]
     assert "No use of the old API ran" in verify(f"{PYTHON} -c pass")[1]["message"]
@@ -138,6 +141,7 @@ def test_pyproject_cannot_ask_for_it(tmp_path, capsys):
     assert "only the command line" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_suite_whose_warnings_are_errors(tmp_path, monkeypatch):
     test = (
         "import torch\ndef test():\n    with torch.autograd.profiler.profile() as p:\n        torch.ones(1)\n"

@@ -84,6 +84,7 @@ def test_another_hard_link_keeps_the_old_content(migration, tmp_path):
     assert contents(tmp_path) == dict.fromkeys(NAMES, "new") | {"snapshot": "old"}
 
 
+@pytest.mark.slow
 def test_the_run_after_a_kill_says_how_to_recover(migration, tmp_path, capsys):
     program = """
         import os, pathlib

@@ -171,6 +171,7 @@ def test_experimental_options_get_torchs_collector(capsys):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wants_timeline", [False, True])
 def test_the_command_and_the_memory_timeline(wants_timeline, tmp_path):
     code = """
@@ -187,12 +188,14 @@ print(hasattr(prof.profiler, "result"))
     assert ("because the program may call export_memory_timeline" in done.stderr) == wants_timeline
 
 
+@pytest.mark.slow
 def test_the_pytest_plugin(tmp_path):
     code = "import torch\ndef test():\n    with torch.profiler.profile() as prof: pass\n    assert prof.profiler.result"
     write(tmp_path, {"test_a.py": code})
     python("-m", "pytest", "--opscope-compat-fast", cwd=tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not torch_is_at_least("2.13"), reason="--fast needs torch 2.13")
 def test_python_time_in_a_label_is_counted_once_and_rows_hold_only_data(native):
     run_code("""

@@ -61,12 +61,14 @@ def modules_of(package):
     return [name for name in names if not name.endswith("__main__")]
 
 
+@pytest.mark.slow
 def test_each_of_our_modules_first():
     ours = [name for package in (opscope, opscope_compat, compat) for name in modules_of(package)]
     assert {"opscope.recording.session", "opscope_compat.patches", "compat.autograd.profiler"} <= set(ours)
     assert python("-c", EACH_FIRST, *ours).stdout == ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "first",
     [
@@ -80,6 +82,7 @@ def test_with_the_real_import_of_torch(first):
     python("-m", "compat.run", "-c", first + OLD_USE)
 
 
+@pytest.mark.slow
 def test_the_patches_import_no_part_of_the_core_that_needs_torch():
     """That part may be what imports torch, on this thread or another."""
     run_code("""
@@ -89,6 +92,7 @@ def test_the_patches_import_no_part_of_the_core_that_needs_torch():
     """)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "others", [["opscope.recording.profiler", "opscope.recording.labels"], ["opscope_compat.autograd"]]
 )
@@ -108,6 +112,7 @@ with ThreadPoolExecutor(3) as pool:
     python("-m", "compat.run", "-c", code + OLD_USE)
 
 
+@pytest.mark.slow
 def test_under_the_pytest_plugin(tmp_path):
     write(tmp_path, {"conftest.py": "from opscope import profile", "test_a.py": OLD_USE + "def test(): pass"})
     python("-m", "pytest", "--opscope-compat", cwd=tmp_path)
@@ -135,6 +140,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 @pytest.mark.parametrize("parent_has_torch", [False, True])
 def test_a_pool_returns_rows_events_and_profiles(method, parent_has_torch, tmp_path):

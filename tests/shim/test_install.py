@@ -123,6 +123,7 @@ def test_labels_still_script(tmp_path):
     assert run_code("import scripted", cwd=tmp_path).stdout == "2\n"
 
 
+@pytest.mark.slow
 def test_before_torch_is_imported():
     run_code("""
         import importlib.util, os, sys, compat
@@ -135,6 +136,7 @@ def test_before_torch_is_imported():
     """)
 
 
+@pytest.mark.slow
 def test_when_torch_has_deleted_more():
     done = run_code("""
         import sys, torch, torch.autograd.profiler as P

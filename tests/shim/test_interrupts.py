@@ -11,6 +11,7 @@ from opscope.errors import is_own_file
 from support import python
 
 
+@pytest.mark.slow
 def test_an_interrupt_anywhere_in_a_with_statement(old, x):
     kept = []
 
@@ -53,6 +54,7 @@ def test_dynamo_traces_none_of_the_shim(old, x, monkeypatch):
     assert not [code for code in traced if is_own_file(code.co_filename)]
 
 
+@pytest.mark.slow
 def test_disable_profiler_returns_the_events(profiler):
     code = """
 import torch

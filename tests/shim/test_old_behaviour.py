@@ -249,6 +249,7 @@ def test_a_profile_sees_only_its_own_thread(old, x):
         assert pool.submit(record).result() == record() == ["aten::neg"]
 
 
+@pytest.mark.slow
 def test_the_legacy_profiler_records_rpc(tmp_path):
     code = """
         import sys, compat, torch

@@ -48,6 +48,7 @@ def test_an_existing_sitecustomize_still_runs(tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("quick_start")
 def test_warnings_from_libraries_show_unless_the_user_decides(tmp_path):
     write(tmp_path, {"library.py": OLD_USE, "main.py": "import library\nlibrary.use()"})
@@ -61,6 +62,7 @@ def test_warnings_from_libraries_show_unless_the_user_decides(tmp_path):
     assert "ProfilerDeprecationWarning" in strict.stderr.splitlines()[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("quick_start")
 def test_children_are_shimmed_and_recorded(tmp_path):
     main = """
@@ -96,6 +98,7 @@ def test_children_are_shimmed_and_recorded(tmp_path):
     assert attribute.column == (12 if sys.version_info >= (3, 11) else None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "own", [{"compat.py": "shapes = 1"}, {"compat/__init__.py": "shapes = 1"}, {"compat/shapes.py": ""}]
 )
@@ -105,6 +108,7 @@ def test_a_projects_own_compat(own, tmp_path):
     assert subprocess.run([command, "main.py"], cwd=tmp_path, capture_output=True).stdout == b"0 True\n"
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("quick_start")
 def test_the_pytest_plugin(tmp_path):
     write(
@@ -130,6 +134,7 @@ def test_version_1_of_the_record_keeps_opening():
     assert (use.line, use.end_column, use.old, use.object) == (6, 50, ".cuda_time_total", "row")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("package", ["compat", "opscope_compat"])
 def test_every_command_under_both_names(package, tmp_path):
     write(tmp_path, {"a.py": OLD_USE + "print(use())\nraise SystemExit(3)"})
