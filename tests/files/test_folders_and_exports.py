@@ -123,7 +123,7 @@ def test_every_capture_counts_in_its_own_place(job, report):
         "gloo:all_reduce": 4,
         "serve": 1,
     }
-    assert "5 profiles are summed" in err
+    assert "5 profiles are treated as one job" in err
     assert len({one["pid"] for one in events_in(job / "merged.json")}) == 5
     opscope.load(job / "api.json").save(job / "copy.opscope")
     out, err = report(job, "--by", "rank", "--format", "json")

@@ -162,3 +162,8 @@ def test_the_draft_of_a_private_file_is_private(tmp_path):
     with replacing(tmp_path / "a"):
         (draft,) = tmp_path.glob(".*.part")
         assert stat.S_IMODE(draft.stat().st_mode) == 0o600
+
+
+@pytest.mark.parametrize("by", ["kernel", "idle"])
+def test_a_limit_of_zero_does_not_claim_that_nothing_was_recorded(by, with_kernels):
+    assert "left out" in opscope.load(with_kernels).report(by, row_limit=0)

@@ -164,7 +164,7 @@ class Reading:
         if len(world_sizes) > 1:
             doubts += f" They come from jobs of {' and '.join(map(str, world_sizes))} ranks."
         if doubts and len(self._infos) > 1:
-            self.notes.append(f"{len(self._infos)} profiles are summed, but they may be unrelated.{doubts}")
+            self.notes.append(f"{len(self._infos)} profiles are treated as one job, but they may be unrelated.{doubts}")
 
     def check_strictly(self) -> None:
         if self._arguments.strict and self.gaps:

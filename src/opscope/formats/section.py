@@ -74,7 +74,8 @@ class Section:
         if not 0 <= row_limit < len(self.rows):
             return self
         left_out = self.rows_left_out + len(self.rows) - row_limit
-        return replace(self, rows=self.rows[:row_limit], rows_left_out=left_out)
+        # A limit of 0 leaves no rows, but not for the reason that `when_empty` gives.
+        return replace(self, rows=self.rows[:row_limit], rows_left_out=left_out, when_empty="")
 
     def shown_columns(self) -> list[Column]:
         """Return the columns that text and HTML show."""
