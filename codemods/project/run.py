@@ -42,7 +42,7 @@ class Run:
         try:
             usage = tuple(use for path in settings.usage for use in read_record(path))
         except (OSError, ValueError) as error:
-            raise UsageError(f"A --usage record cannot be read: {str(error).rstrip('.')}.") from None
+            raise UsageError(f"--usage: {str(error).rstrip('.')}.") from None
         unselected = RULES.keys() - (settings.select or RULES)
         self.options = Options(
             target=settings.to,

@@ -102,11 +102,11 @@ def load(root: Path, flags: dict[str, Any]) -> Settings:
     values.setdefault("min_torch", None)
     values.setdefault("min_python", None)
     settings = msgspec.structs.replace(configured, **values)
-    _check(settings)
+    _check(settings, path, given_as_options=set(values))
     return settings
 
 
-def _check(settings: Settings) -> None:
+def _check(settings: Settings, path: Path, given_as_options: set[str]) -> None:
     for key, values, choices in (
         ("to", [settings.to], ["opscope", "torch"]),
         ("format", [settings.format], ["text", "json", "github"]),
@@ -116,7 +116,8 @@ def _check(settings: Settings) -> None:
     ):
         for value in values:
             if value not in choices:
-                raise UsageError(f"--{key} cannot be {value!r}. Choose from {', '.join(choices)}.")
+                source = f"--{key}" if key.replace("-", "_") in given_as_options else f"{path}: {key}"
+                raise UsageError(f"{source} cannot be {value!r}. Choose from {', '.join(choices)}.")
     if settings.to == "torch" and (settings.fast_labels or settings.fast_profiler):
         option = "--fast-labels" if settings.fast_labels else "--fast-profiler"
         raise UsageError(f"{option} needs opscope, so it cannot be used with --to torch.")

@@ -81,7 +81,7 @@ class _Exports(Rewriter):
                     self._of_trace([site.made()], SourceNode(source, call), folder)
         for stream, texts in self.flow.written.items():
             if stream.source is source and (reader := next(self._readers_of(stream), None)):
-                reason = f"the table's text is read back at {reader.where} after it is written"
+                reason = f"the table's text is read back at {reader.where} from the file that is written"
                 difference = Difference(_NAME, reason, f"{KB_ADVICE} Update the reader.", "2.8")
                 self.survey.note_difference(texts, stream, difference)
 
@@ -95,7 +95,7 @@ class _Exports(Rewriter):
 
     def _of_stacks(self, exporters: list[Tracked], call: SourceNode, path: SourceNode) -> None:
         if exporters and (reader := next(self._readers_of(path), None)):
-            reason = f"the stacks are read back at {reader.where} after they are exported"
+            reason = f"the stacks are read back at {reader.where} from the file that is exported"
             self.survey.note(exporters, Need.TORCH_CLASSES, call, reason)
             if _SPLITS_FRAMES.search(reader.text):
                 advice = (
@@ -116,7 +116,7 @@ class _Exports(Rewriter):
         reader = min(readers, key=lambda reader: not _CHANGED_KEYS.search(reader.text), default=None)
         if reader is None:
             return
-        reason = f"the trace is read back at {reader.where} after it is exported"
+        reason = f"the trace is read back at {reader.where} from the file that is exported"
         if _PARSES_JSON.search(reader.text):  # and does not just copy the file
             survey.note(todays, Need.TORCH_CLASSES, call, reason)
         if _CHANGED_KEYS.search(reader.text):

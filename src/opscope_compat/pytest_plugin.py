@@ -59,5 +59,5 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
     terminalreporter.section("old profiler API")
     for path, line, old in uses:
         terminalreporter.line(f"{os.path.relpath(path, config.rootpath)}:{line}: {old}")
-    advice = "To fix these lines, run `python -m compat.migrate .`."
+    advice = "To fix these lines, run `python -m compat.migrate .` in your project."
     terminalreporter.line(advice if uses else "The tests did not use the old profiler API.")

@@ -19,7 +19,7 @@ _SKIPPED_CALLERS = (
 )
 _NOT_USERS = ("torch.", "inspect.", "pickle.", "copy.", "pydoc.", "unittest.mock.")
 """Modules that get no warning, because they read old names for their caller, or read every name."""
-_HOW_TO_FIX = "To fix your code, run `python -m compat.migrate .`."
+_HOW_TO_FIX = "To fix your code, run `python -m compat.migrate .` in your project."
 
 
 class ProfilerDeprecationWarning(DeprecationWarning):

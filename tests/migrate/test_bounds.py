@@ -244,7 +244,7 @@ def test_installed_wheels_speak_for_their_own_packages(bounds):
         ("environment.yml", "dependencies: [[pytorch]]", "dependencies is not valid"),
         ("requirements.txt", "torch=1.12", "Expected"),
         ("requirements.txt", "torch===new", "Invalid version"),
-        ("requirements.txt", "torch==2.5.1\r\n".encode("utf-16"), "as UTF-16 does; save it as UTF-8"),
+        ("requirements.txt", "torch==2.5.1\r\n".encode("utf-16"), "in UTF-16. Save it as UTF-8"),
     ],
 )
 def test_a_broken_file_that_names_torch_is_reported_and_taken_as_old(bounds, tmp_path, name, content, cause):

@@ -155,6 +155,7 @@ def results():
     if hasattr(prof, "explain"):
         schedule = opscope.schedule(wait=1, warmup=0, active=1)
         found["unstarted"] = opscope.profile(activities=["cpu"], schedule=schedule)
+        found["keep_last"] = opscope.profile(activities=["cpu"], keep_last=2)
         found["steps"] = prof.steps()
         found["devices"] = device_profile().devices()
         found["explanation"] = slow_loading_profile().explain()

@@ -3,6 +3,7 @@
 import inspect
 import pickle
 import pickletools
+import typing
 from pathlib import Path
 
 import pytest
@@ -75,6 +76,9 @@ def test_the_rows_of_a_sample_pickle_equal_its_events(stored):
 def test_a_public_class_pickles_under_its_public_name(name):
     written = pickle.dumps(getattr(opscope, name))
     assert [text for _, text, _ in pickletools.genops(written) if isinstance(text, str)] == ["opscope", name]
+    typing.get_type_hints(
+        getattr(opscope, name)
+    )  # raises if an annotation needs a name of the defining module
 
 
 def test_importing_opscope_adds_no_import_hook():
@@ -85,3 +89,22 @@ def test_importing_opscope_adds_no_import_hook():
         print(sys.meta_path == before, sorted({"numpy", "torch"} & sys.modules.keys()))
     """
     assert run_code(code).stdout == "True []\n"
+
+
+def test_asking_every_module_for_a_name_imports_nothing():
+    code = """
+        import importlib.util, sys
+        import opscope
+        for name, module in list(sys.modules.items()):
+            if name.startswith("opscope"):
+                assert not hasattr(module, "det") and importlib.util.find_spec(name)
+        print(sorted({"numpy", "torch"} & sys.modules.keys()))
+    """
+    assert run_code(code).stdout == "[]\n"
+
+
+def test_a_stored_profiler_still_keeps_its_last_steps():
+    with pickle.loads((HERE / "da4a318.pickle").read_bytes())["keep_last"] as prof:
+        for _ in range(5):
+            prof.step()
+    assert len(prof.events("label")) == 2

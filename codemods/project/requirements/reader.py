@@ -57,7 +57,7 @@ class Reader:
             self.problems.append(Problem(file, error.strerror or str(error)))
             return
         if "\0" in text:
-            self._report(file, text.replace("\0", ""), "it has NUL bytes, as UTF-16 does; save it as UTF-8")
+            self._report(file, text.replace("\0", ""), "it seems to be in UTF-16. Save it as UTF-8")
             return
         try:
             for entry in parser(file, text):

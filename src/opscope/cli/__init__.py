@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from opscope import __version__
 from opscope.cli import build, check, diff, explain, report, run
+from opscope.cli.output import error_text
 from opscope.errors import FormatError, ProfilerError
 from opscope.formats.table import one_line
 
@@ -30,5 +31,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # An output file is a pipe, and its reader stopped early.
         return 0
     except (ProfilerError, FormatError, OSError, ModuleNotFoundError) as error:
-        print(f"opscope: error: {one_line(str(error))}", file=sys.stderr)
+        print(f"opscope: error: {one_line(error_text(error))}", file=sys.stderr)
         return 2

@@ -25,8 +25,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="Ignore growth that is less than this share of the total. The default is 1.",
     )
     add("--limit", type=int, default=10, metavar="N", help="Print N rows per measure. The default is 10.")
-    add("--format", choices=("text", "json", "markdown"), default="text", help="The default is text.")
-    add("--allow-partial", action="store_true", help="Let a partial profile pass --threshold.")
+    add(
+        "--format",
+        choices=("text", "json", "markdown"),
+        default="text",
+        help="Print in this format. The default is text.",
+    )
+    add("--allow-partial", action="store_true", help="Let --threshold judge a partial profile.")
     reading.add_arguments(parser)
 
 

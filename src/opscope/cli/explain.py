@@ -13,7 +13,12 @@ from opscope.results.explanation import Explanation
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", type=Path, metavar="FILE", help="Read these files or folders.")
-    parser.add_argument("--format", choices=("text", "json"), default="text", help="The default is text.")
+    parser.add_argument(
+        "--format",
+        choices=("text", "json"),
+        default="text",
+        help="Print in this format. The default is text.",
+    )
     cuts.add_arguments(parser)
     reading.add_arguments(parser)
 

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from pathlib import Path
 
-from opscope.cli.output import byte_progress
+from opscope.cli.output import byte_progress, error_text
 from opscope.cli.targets import is_merged_trace
 from opscope.cli.values import size
 from opscope.errors import FormatError
@@ -110,8 +110,10 @@ class Reading:
                 except (FormatError, OSError) as error:
                     if not may_skip:
                         raise
-                    cause = error if str(path) in str(error) else f"{path}: {error}"
-                    self.gaps.append(f"A file is left out. {cause}")
+                    cause = error_text(error)
+                    if str(path) not in cause:
+                        cause = f"{path}: {cause}"
+                    self.gaps.append(f"{cause} This file is left out.")
                     continue
                 finally:
                     bytes_done += file_size
@@ -164,7 +166,9 @@ class Reading:
         if len(world_sizes) > 1:
             doubts += f" They come from jobs of {' and '.join(map(str, world_sizes))} ranks."
         if doubts and len(self._infos) > 1:
-            self.notes.append(f"{len(self._infos)} profiles are treated as one job, but they may be unrelated.{doubts}")
+            self.notes.append(
+                f"{len(self._infos)} profiles are treated as one job, but they may be unrelated.{doubts}"
+            )
 
     def check_strictly(self) -> None:
         if self._arguments.strict and self.gaps:

@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--sort", metavar="ATTRIBUTE", help="Sort the ops by this, not by their self device or CPU time.")
     limit_help = f"Print N rows, or all with -1. The default is {ROWS_FOR_PEOPLE} for text, or else all."
     add("--limit", type=int, metavar="N", help=limit_help)
-    add("--format", choices=RENDERERS, default="text", help="The default is text.")
+    add("--format", choices=RENDERERS, default="text", help="Print in this format. The default is text.")
     add("--html", metavar="FILE", help="Write the HTML report instead of printing a table.")
     add("--trace", metavar="FILE", help="Also write one valid Chrome trace, with a process for each file.")
     cuts.add_arguments(parser)

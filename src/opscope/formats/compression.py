@@ -20,7 +20,8 @@ DAMAGE = (gzip.BadGzipFile, zlib.error, zstd.ZstdError)
 def check_size(size: int, max_bytes: int, what: str = "The decompressed file") -> None:
     if size > max_bytes:
         raise FormatError(
-            f"{what} is larger than the limit of {max_bytes:,} bytes. To raise it, use --max-bytes or max_bytes=."
+            f"{what} is larger than the limit of {max_bytes:,} bytes. "
+            "To raise the limit, use --max-bytes or max_bytes=."
         )
 
 

@@ -30,7 +30,7 @@ def write_stacks(
     columns = {"self_cpu_time_total": "self_cpu_ns", "self_device_time_total": "self_device_ns"}
     column = columns.get(device_neutral(metric))
     if column is None:
-        raise ValueError(f"metric must be self_cpu_time_total or self_cuda_time_total, not {metric!r}.")
+        raise ValueError(f"metric must be self_cpu_time_total or self_device_time_total, not {metric!r}.")
     if not trace.info.with_stack:
         raise ProfilerError("export_stacks() needs a profile recorded with with_stack=True.")
     tree = trace.tree

@@ -66,8 +66,8 @@ class Verdict:
         else:
             text = "The profiles have no comparable steps, so the figures are totals, which are noisier."
         if abs((slowdown := median(comparison.slowdowns)) - 1) >= _NOTICEABLE_DRIFT:
-            change = f"{abs(slowdown - 1):.0%} {'more' if slowdown > 1 else 'less'}"
-            text += f" Small ops show that the machine took {change} time. The threshold allows for this."
+            change = f"{abs(slowdown - 1):.0%} {'slower' if slowdown > 1 else 'faster'}"
+            text += f" Judging by small ops, the machine was {change}. The threshold allows for this."
         if min(comparison.slowdowns) <= 1 - _LARGE_DRIFT:
             text += " A baseline ran on a much slower machine, which can hide a regression. Record it again."
         text += " The column Before shows the largest figure among the baselines." if len(before) > 1 else ""
@@ -93,9 +93,11 @@ class Verdict:
         text += f"\nOver the threshold of {self.threshold:g}%:"
         if self.regressions:
             return text + ("\n\n" if is_markdown else "\n") + tabulate(_section(self.regressions))
-        text += " nothing. However, at least one profile is partial." if self.gaps else " nothing."
+        text += " nothing."
         if any((row.percent or 0) > self.threshold for row in self.differences):
             text += " The rows that grew by more are a small share of their total, or within the noise."
+        if self.gaps:
+            text += " However, at least one profile is partial."
         return f"{text}\n"
 
     def render(self, form: str, limit: int) -> str:

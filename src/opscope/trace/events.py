@@ -157,7 +157,7 @@ class Event(Timed):
     start_ns: int = _from_table("start", "The start, in nanoseconds since the Unix epoch.")
     end_ns: int = _from_table("end", "The end, in nanoseconds since the Unix epoch.")
     parent: "Event | None" = _computed(lambda self: None, "The event that contains or caused it, or None.")
-    cpu_parent: "SpanEvent | None" = _computed(lambda self: None, "The op or label around this one, or None.")
+    cpu_parent: "Event | None" = _computed(lambda self: None, "The op or label around this one, or None.")
 
     @property
     def input_dtypes(self) -> list[str]:

@@ -61,7 +61,9 @@ def disabling_profiler(torchs_own: Any) -> Any:
     return _disable_profiler
 
 
-@deprecated("Use opscope.profile. To fix your code, run `python -m compat.migrate .`.", category=None)
+@deprecated(
+    "Use opscope.profile. To fix your code, run `python -m compat.migrate .` in your project.", category=None
+)
 @as_torch.with_guarded_block
 @as_torch.with_torchs_methods
 class profile(OldProfile, _torch_module.profile):  # type: ignore[misc]

@@ -132,7 +132,7 @@ class MemoryHistory:
             options = ", ".join(f"{name}=True" for name in missing)
             raise ProfilerError(f"memory() needs a profile recorded with {options}.")
         if trace.info.from_json:
-            raise ProfilerError("memory() needs data that a JSON trace lacks. Use a file from prof.save().")
+            raise ProfilerError("A Chrome trace lacks the data for memory by role. Use a saved profile.")
         self._trace = trace
         self.devices = memory_devices(trace) if device is None else self._meant_by(str(device).lower())
         self.device = self.devices[0]

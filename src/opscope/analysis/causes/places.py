@@ -69,8 +69,8 @@ class Places:
         return f"before {name}" if name else "outside any op", ""
 
     def garbage_collection(self, cost: Intervals) -> Place:
-        per_step = len(cost) / self._step_count
-        return self.python(cost)[0], f"A step has {per_step:.3g} long garbage collections on average."
+        detail = f"The number of long garbage collections is {len(cost):,}, in {self._step_count:,} steps."
+        return self.python(cost)[0], detail
 
     def recompilation(self, cost: Intervals) -> Place:
         compiled = [record for record in self._trace.info.context.compilations if record.function]

@@ -169,7 +169,7 @@ class Document:
             raise FormatError(f"The file is {problem}.")
         if not _START_OF_JSON.match(self._buffer.peek(2)):
             raise FormatError(
-                "The file is neither a saved profile nor a JSON trace in UTF-8. "
+                "The file is neither a saved profile nor a Chrome trace in UTF-8. "
                 "If it is a trace in another encoding, such as UTF-16, convert it to UTF-8."
             )
         self._buffer.skip(1)

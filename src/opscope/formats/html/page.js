@@ -37,7 +37,7 @@ function addCharts(sections, profile) {
   for (const device of memory.filter(({ times }) => times.length)) new MemoryChart(sections.Memory, device);
   if (!memory.some(({ owners }) => owners.length)) {
     const options = "profile_memory=True, record_shapes=True and with_stack=True, or opscope run --all";
-    const saved = profile.isFromJson ? " It also needs a saved profile, not a JSON trace." : "";
+    const saved = profile.isFromJson ? " It also needs a saved profile, not a Chrome trace." : "";
     addFaint(sections.Memory, `Memory by role and module needs ${options}.${saved}`);
   }
 }

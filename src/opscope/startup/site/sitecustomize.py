@@ -3,8 +3,8 @@
 A child process may be any Python 3, with or without opscope, so this file imports nothing of opscope.
 """
 
-import contextlib
 import importlib.util
+import itertools
 import os
 import sys
 
@@ -22,18 +22,24 @@ def _run_hidden_sitecustomize() -> None:
         importlib.import_module("sitecustomize")
 
 
-def _run_hook(path: str) -> None:
+def _run_hook(path: str) -> bool:
+    """Return False if this Python lacks opscope, or if the hook was in a temporary folder that is gone."""
     spec = importlib.util.spec_from_file_location("startup_hook", path)
     assert spec is not None and spec.loader is not None
     hook = importlib.util.module_from_spec(spec)
-    # This Python may lack opscope, and a daemon may outlive a hook in a temporary folder.
-    with contextlib.suppress(ImportError, FileNotFoundError):
+    try:
         spec.loader.exec_module(hook)
         hook.main()
+    except (ImportError, FileNotFoundError):
+        return False
+    return True
 
 
+# The hooks go first, because the hidden sitecustomize may need the shim. But that file may also be what puts
+# opscope on `sys.path`, so the hooks from the first failure on wait until it has run.
+_waiting = list(itertools.dropwhile(_run_hook, _hooks))
 try:
     _run_hidden_sitecustomize()
 finally:
-    for _path in _hooks:
+    for _path in _waiting:
         _run_hook(_path)
