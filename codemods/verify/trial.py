@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from codemods.project.settings import UsageError
-from codemods.verify import startup_hook
+from codemods.verify import opscope_hook
 from codemods.writing.signals import Interrupted
 from opscope.startup.python_path import HOOK_NAME, hooks_in, with_hooks
 from opscope_compat import usage
@@ -77,7 +77,9 @@ def run(command: str, under_shim: bool, output: int | None, stop_if_asked: Calla
     try:
         with tempfile.TemporaryDirectory(prefix="opscope-verify-", ignore_cleanup_errors=True) as folder:
             scratch = Path(folder)
-            shutil.copyfile(startup_hook.__file__, scratch / HOOK_NAME)
+            hook = scratch / HOOK_NAME
+            hook.mkdir()
+            shutil.copyfile(opscope_hook.__file__, hook / "__init__.py")
             record = scratch / "usage.jsonl"
             record.touch()
             process = subprocess.Popen(
@@ -92,9 +94,9 @@ def run(command: str, under_shim: bool, output: int | None, stop_if_asked: Calla
             stop_if_asked()
             return Trial(
                 status,
-                python_ran=(scratch / startup_hook.PYTHON_RAN).exists(),
-                shim_loaded=(scratch / startup_hook.SHIM_LOADED).exists(),
-                torch_patched=(scratch / startup_hook.TORCH_PATCHED).exists(),
+                python_ran=(hook / opscope_hook.PYTHON_RAN).exists(),
+                shim_loaded=(hook / opscope_hook.SHIM_LOADED).exists(),
+                torch_patched=(hook / opscope_hook.TORCH_PATCHED).exists(),
                 uses=tuple(usage.read_record(record)),
             )
     except (OSError, ValueError) as error:

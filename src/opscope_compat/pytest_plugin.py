@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 
 import opscope_compat
-from opscope_compat import run, startup_hook, usage
+from opscope_compat import opscope_hook, run, usage
 
 _RECORD = pytest.StashKey[tuple[str, int]]()
 
@@ -42,7 +42,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
         scratch = tempfile.TemporaryDirectory()
         early_config.add_cleanup(scratch.cleanup)
         record = os.path.join(scratch.name, "usage.jsonl")
-    for name in ("PYTHONPATH", usage.RECORD_VARIABLE, startup_hook.FAST_VARIABLE):
+    for name in ("PYTHONPATH", usage.RECORD_VARIABLE, opscope_hook.FAST_VARIABLE):
         environment.setenv(name, os.environ.get(name, ""))  # so that the clean-up restores it
     try:
         usage.begin_record(record)

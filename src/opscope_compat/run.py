@@ -10,15 +10,15 @@ import subprocess
 import sys
 
 from opscope.startup.python_path import hooks_in, with_hooks
-from opscope_compat import startup_hook, usage
+from opscope_compat import opscope_hook, usage
 
 
 def shim_children(fast: bool = False) -> None:
     """Make every Python process that starts from now on install the shim, before any other hook runs."""
     if fast:
-        os.environ[startup_hook.FAST_VARIABLE] = "1"
+        os.environ[opscope_hook.FAST_VARIABLE] = "1"
     python_path = os.environ.get("PYTHONPATH", "")
-    os.environ["PYTHONPATH"] = with_hooks(python_path, [startup_hook.__file__, *hooks_in(python_path)])
+    os.environ["PYTHONPATH"] = with_hooks(python_path, [*opscope_hook.__path__, *hooks_in(python_path)])
 
 
 def _split(arguments: list[str]) -> tuple[list[str], list[str]]:

@@ -1,13 +1,14 @@
 """Edits PYTHONPATH so that each new Python process runs a hook before its program starts.
 
-A hook is a file named `startup_hook.py` with a `main()`. The file itself is an entry of PYTHONPATH, behind the folder
-of our `sitecustomize`, which runs the hooks in order. A child process therefore needs no other variable.
+A hook is a package named `opscope_hook` with a `main()`. Its folder is an entry of PYTHONPATH, behind the folder of
+our `sitecustomize`, which runs the hooks in order. A child process therefore needs no other variable. A hook is a
+folder because some launchers drop every other kind of entry.
 """
 
 import os
 from collections.abc import Iterable
 
-HOOK_NAME = "startup_hook.py"
+HOOK_NAME = "opscope_hook"
 _SITE_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "site")
 
 

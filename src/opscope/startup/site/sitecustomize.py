@@ -9,7 +9,7 @@ import os
 import sys
 
 _here = os.path.dirname(os.path.abspath(__file__))
-_hooks = [entry for entry in sys.path if os.path.basename(entry) == "startup_hook.py"]
+_hooks = [entry for entry in sys.path if os.path.basename(entry) == "opscope_hook"]
 sys.path[:] = [entry for entry in sys.path if entry not in _hooks and os.path.abspath(entry) != _here]
 
 
@@ -24,7 +24,7 @@ def _run_hidden_sitecustomize() -> None:
 
 def _run_hook(path: str) -> bool:
     """Return False if this Python lacks opscope, or if the hook was in a temporary folder that is gone."""
-    spec = importlib.util.spec_from_file_location("startup_hook", path)
+    spec = importlib.util.spec_from_file_location("opscope_hook", os.path.join(path, "__init__.py"))
     assert spec is not None and spec.loader is not None
     hook = importlib.util.module_from_spec(spec)
     try:

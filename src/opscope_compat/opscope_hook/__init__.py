@@ -1,4 +1,4 @@
-"""Installs the shim in each Python process that has this file on its PYTHONPATH."""
+"""Installs the shim in each Python process that has this folder on its PYTHONPATH."""
 
 import os
 

@@ -1,5 +1,0 @@
-"""Starts `opscope run` in each Python process that has this file on its PYTHONPATH."""
-
-from opscope.job.startup import begin as main
-
-__all__ = ["main"]
