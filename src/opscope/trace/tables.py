@@ -31,8 +31,11 @@ def reference(to: str, default: int = NONE) -> Any:
     return Column("int32", default, to)
 
 
-def blocks(length: int, rows: int = 1 << 15) -> Iterator[slice]:
-    """Yield slices so short that temporary arrays stay in the CPU cache and do not raise the peak memory."""
+def blocks(length: int, rows: int = 1 << 13) -> Iterator[slice]:
+    """Yield slices so short that temporary arrays stay in the CPU cache and do not raise the peak memory.
+
+    At 64 KB, malloc also reuses their memory. From 128 KB it maps new pages, and each of those costs a fault.
+    """
     return (slice(start, min(start + rows, length)) for start in range(0, length, rows))
 
 
