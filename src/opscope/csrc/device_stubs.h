@@ -1,4 +1,4 @@
-// Kineto gives an op's id back only as a link to a CPU activity that has it, so every op needs a stub.
+// Kineto gives an op's id back only as a link to a CPU activity that has it, so every id needs a stub.
 #pragma once
 
 #define FMT_HEADER_ONLY
@@ -7,8 +7,8 @@
 
 namespace opscope::device {
 
-// The stubs of one trace, which must die first. They share one mapping: faulting in small pages for them, and
-// freeing them one by one, would be much of the time of a stop.
+// The stubs of one trace, which must die first. They share one mapping: a page fault for every few of them,
+// and freeing them one by one, would be much of the time of a stop.
 class Stubs {
   struct Stub final : libkineto::GenericTraceActivity {
     using GenericTraceActivity::GenericTraceActivity;
@@ -17,11 +17,11 @@ class Stubs {
 
  public:
   Stubs(int32_t first_id, int32_t count) : first_id_(first_id), count_(count) {
-    memory_ = mmap(nullptr, bytes(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    memory_ =
+        mmap(nullptr, bytes(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
     if (memory_ == MAP_FAILED) {
       throw std::bad_alloc();
     }
-    madvise(memory_, bytes(), MADV_HUGEPAGE);
   }
 
   Stubs(const Stubs&) = delete;

@@ -16,24 +16,27 @@ def find_parents(start: Array, end: Array, track: Array, loose: Array | None = N
     A row that is marked `loose` has no parent and no children.
     """
     parent = np.full(len(start), NONE, np.int32)
-    rows = np.arange(len(start), dtype=np.int32)
-    if loose is not None:
-        rows = rows[~loose]
-    for part in np.split(rows, np.flatnonzero(np.diff(track[rows])) + 1):
+    rows = np.arange(len(start)) if loose is None else np.flatnonzero(~loose)
+    for part in np.split(rows, np.flatnonzero(np.diff(track.take(rows))) + 1):
         # A parent must end after the child starts, so an instant at the very end of a range is outside it.
-        outer = previous_reaching(end[part], np.maximum(end[part], start[part] + 1))
-        parent[part] = np.where(outer == NONE, NONE, part[outer])
+        ends = end.take(part)
+        outer = previous_reaching(ends, np.maximum(ends, start.take(part) + 1))
+        parent[part] = np.where(outer == NONE, NONE, part.take(outer))
     return parent
 
 
 def previous_reaching(end: Array, needed: Array) -> Array:
     """Return, for each row, the latest earlier row whose `end` is at least this row's `needed`."""
-    guess = np.arange(-1, len(end) - 1, dtype=np.int32)
+    guess = np.arange(-1, len(end) - 1)
     guess[1:][np.maximum.accumulate(end)[:-1] < needed[1:]] = NONE
-    unsure = np.flatnonzero(guess != NONE)
-    while len(unsure):
-        unsure = unsure[end[guess[unsure]] < needed[unsure]]
-        guess[unsure] = guess[guess[unsure]]  # The rows that a wrong guess skipped also end too early.
+    for block in blocks(len(end)):  # The guesses of earlier blocks are final, which shortens the search.
+        unsure = np.flatnonzero(guess[block] != NONE) + block.start
+        while len(unsure):
+            guessed = guess.take(unsure)
+            is_wrong = end.take(guessed) < needed.take(unsure)
+            unsure = unsure.compress(is_wrong)
+            # The rows that a wrong guess skipped also end too early.
+            guess[unsure] = guess.take(guessed.compress(is_wrong))
     return guess
 
 

@@ -57,12 +57,16 @@ class Trace(Contents):
         return replace(self, info=replace(self.info, **changes))
 
 
-def nested(table: SomeTable, order: Array | None = None) -> SomeTable:
-    """Sort spans or calls into nesting order, and find their parents. Pass `order` if it is already known."""
+def nested(table: SomeTable) -> SomeTable:
+    """Sort spans or calls into nesting order, and find their parents."""
     rows: Any = table
-    if order is None:
-        order = nesting_order(rows.start, rows.end, rows.track)
-    rows = rows.take(order)
+    order = nesting_order(rows.start, rows.end, rows.track)
+    return with_parents(table.take(order), order)
+
+
+def with_parents(table: SomeTable, order: Array) -> SomeTable:
+    """Find the parents of rows that `order` has put into nesting order, and renumber their links."""
+    rows: Any = table
     columns = {"parent": find_parents(rows.start, rows.end, rows.track, rows.stored.get("is_async"))}
     if "link" in rows.stored:
         new_row = np.full(len(order) + 1, NONE, np.int32)

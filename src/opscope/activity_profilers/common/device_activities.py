@@ -14,7 +14,7 @@ from opscope.trace.numbering import Numbering
 from opscope.trace.records import COLLECTIVE_NAME, LAUNCH_CATEGORIES, EventKind, Signature, Track
 from opscope.trace.selection import caused_at, only
 from opscope.trace.tables import NONE, Array, Spans, Table, column, positions_in
-from opscope.trace.trace import Trace, nested
+from opscope.trace.trace import Trace, with_parents
 
 ANNOTATION = "gpu_user_annotation"
 OVERHEAD = "overhead"
@@ -213,6 +213,19 @@ class _Joiner:
         return frame
 
 
+def _merged(ops: Spans, activities: Spans, is_annotation: Array) -> Spans:
+    """Return both in nesting order. Columns are joined one at a time, so that they reuse the same scratch memory."""
+
+    def joined(name: str) -> Array:
+        return np.concatenate([getattr(ops, name), getattr(activities, name)])
+
+    # Ops are in order already, so the ends need no sorting. An annotation begins with its first kernel.
+    comes_later = np.concatenate([np.zeros(len(ops), bool), ~is_annotation])
+    order = np.lexsort((comes_later, joined("start"), joined("track")))
+    names = (ops.stored.keys() | activities.stored.keys()) - {"parent"}
+    return with_parents(Spans({name: joined(name).take(order) for name in names}), order)
+
+
 def with_activities(ops: Trace, source: Source, until_ns: int) -> Trace:
     """Add the activities to `ops`, whose spans have their op ids in the column `correlation`.
 
@@ -222,10 +235,6 @@ def with_activities(ops: Trace, source: Source, until_ns: int) -> Trace:
     if not len(source.activities):
         return replace(ops, spans=own)
     joiner = _Joiner(ops, source)
-    spans = own.followed_by(joiner.spans())
-    # Ops are in order already, so the ends need no sorting. An annotation begins with its first kernel.
-    comes_later = np.concatenate([np.zeros(len(own), bool), ~joiner.is_annotation])
-    order = np.lexsort((comes_later, spans.start, spans.track))
-    spans = nested(spans, order)
+    spans = _merged(own, joiner.spans(), joiner.is_annotation)
     joined = replace(ops, spans=spans, signatures=joiner.signatures, tracks=joiner.tracks, texts=joiner.texts)
     return replace(joined, spans=only(joined.spans, caused_at(joined) <= until_ns)) if until_ns else joined

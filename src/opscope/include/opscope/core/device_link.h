@@ -29,6 +29,8 @@ struct DeviceLink {
 // What one thread has pushed. Only that thread can pop it.
 class PushedIds {
  public:
+  static constexpr int32_t kNoId = 0;
+
   void attach(DeviceLink* link) {
     link_ = link;
     pushed_.clear();
@@ -52,8 +54,10 @@ class PushedIds {
   }
 
   void push(int32_t id) {
-    pushed_.push_back(id);
-    link_->push(id);
+    if (id != kNoId) {
+      pushed_.push_back(id);
+      link_->push(id);
+    }
   }
 
   void pop_if_on_top(int32_t id) {

@@ -20,7 +20,30 @@ struct Name {
   int32_t signature = kNone;
   uint16_t next = 0; // the slot that was used after this one, last time
   bool is_engine_range = false;
+  bool is_view = false;
 };
+
+// These ops only describe memory anew. If one needs a device after all, it calls another op for that.
+inline bool is_view(std::string_view name) {
+  constexpr std::string_view kViews[] = {
+      "aten::_reshape_alias",
+      "aten::_unsafe_view",
+      "aten::alias",
+      "aten::as_strided",
+      "aten::detach",
+      "aten::expand",
+      "aten::permute",
+      "aten::resolve_conj",
+      "aten::resolve_neg",
+      "aten::select",
+      "aten::slice",
+      "aten::squeeze",
+      "aten::t",
+      "aten::transpose",
+      "aten::view",
+      "aten::unsqueeze"};
+  return std::find(std::begin(kViews), std::end(kViews), name) != std::end(kViews);
+}
 
 class Sites {
  public:
@@ -131,7 +154,10 @@ class Sites {
     key_.add(text);
     int32_t found = name_ids_.find(key_);
     if (found == KeyTable::kMissing) {
-      named_.push_back(add_signature({std::string(text), scope, {}, 0}));
+      Name& name = named_.emplace_back();
+      name.signature = add_signature({std::string(text), scope, {}, 0});
+      name.is_engine_range = text.rfind("autograd::engine::evaluate_function", 0) == 0;
+      name.is_view = scope == at::RecordScope::FUNCTION && is_view(text);
       found = name_ids_.insert(key_);
     }
     // A thread that makes only a few calls never pays for the large cache.
@@ -139,15 +165,16 @@ class Sites {
       recent_.assign(1 << kManyBits, {});
       shift_ = 64 - kManyBits;
     }
-    return recent_[slot_of(word)] = {
-               word, named_[found], 0, text.rfind("autograd::engine::evaluate_function", 0) == 0};
+    Name& recent = recent_[slot_of(word)] = named_[found];
+    recent.word = word;
+    return recent;
   }
 
   std::vector<Name> recent_ = std::vector<Name>(1 << kFewBits); // a cache in front of name_ids_
   uint16_t last_slot_ = 0;
   int shift_ = 64 - kFewBits;
   size_t misses_ = 0;
-  std::vector<int32_t> named_;
+  std::vector<Name> named_;
   Key key_;
   Key site_key_;
   KeyTable name_ids_;

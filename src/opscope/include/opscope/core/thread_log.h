@@ -88,7 +88,7 @@ class alignas(64) ThreadLog {
       open_.back().sequence = call.seqNr();
       open_.back().forward_thread = forward_thread;
     }
-    OpenRange& span = open(&call, site, call.scope() == at::RecordScope::USER_SCOPE, name.is_engine_range);
+    OpenRange& span = open(&call, site, call.scope() == at::RecordScope::USER_SCOPE, name);
     span.sequence = call.seqNr();
     span.forward_thread = forward_thread;
     if (call.handle() != 0 || (options_.shapes && !torch_internals::keywords_of(call).empty())) {
@@ -108,8 +108,8 @@ class alignas(64) ThreadLog {
   void begin_label(uint64_t recording, const void* range, std::string_view name, bool paused) {
     std::lock_guard guard(lock_);
     if (takes(recording, range, paused)) {
-      const Site site{sites_.of_text(name, at::RecordScope::USER_SCOPE).signature, kNone};
-      OpenRange& span = open(range, site, true, false);
+      const Name label = sites_.of_text(name, at::RecordScope::USER_SCOPE);
+      OpenRange& span = open(range, {label.signature, kNone}, true, label);
       if (has_device()) {
         tell_device(span, nullptr);
       }
@@ -331,7 +331,7 @@ class alignas(64) ThreadLog {
     }
   }
 
-  [[gnu::always_inline]] OpenRange& open(const void* range, Site site, bool is_label, bool is_engine_range) {
+  [[gnu::always_inline]] OpenRange& open(const void* range, Site site, bool is_label, const Name& name) {
     const auto depth = static_cast<uint32_t>(open_.size());
     // Field by field: a copy of a whole one would wait for the stores that made it.
     OpenRange& span = open_.emplace_back();
@@ -341,13 +341,14 @@ class alignas(64) ThreadLog {
     span.depth = depth;
     span.range = range;
     span.is_label = is_label;
-    span.is_engine_range = is_engine_range;
+    span.is_engine_range = name.is_engine_range;
     try {
       if (options_.shapes || options_.stacks) {
         events_.spans.add_details(frame.load(std::memory_order_relaxed), site.values);
       }
       if (has_device()) {
-        span.device_id = events_.device_ids.append(pushed_.new_id());
+        // Each id costs the tracer time at the stop, so an op that launches nothing gets none.
+        span.device_id = events_.device_ids.append(name.is_view ? PushedIds::kNoId : pushed_.new_id());
       }
       events_.spans.reserve(span);
     } catch (const std::bad_alloc&) {
