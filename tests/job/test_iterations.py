@@ -3,7 +3,7 @@
 import pytest
 
 import opscope
-from opscope.job.iterations import Iterations
+from opscope.analysis.account.iterations import Iterations
 from support import python, write
 
 

@@ -12,8 +12,8 @@ import torch
 from torch.utils.data._utils import fetch
 
 from opscope import torch_internals
+from opscope.analysis.account.iterations import Iterations
 from opscope.job.console import say
-from opscope.job.iterations import Iterations
 from opscope.job.settings import Settings
 from opscope.job.shared_step import step_of
 from opscope.job.torch_hooks import Current, is_data_worker
