@@ -12,6 +12,7 @@ import warnings
 from harness import Results, events_per_call, in_new_process, run_child, training_step
 
 KEPT_STEPS = 5
+STEPS_PER_TURN = 14  # so that each turn includes one restart of the recording
 
 
 def stop_to_table(who, ops):
@@ -56,24 +57,30 @@ def peak_megabytes(steps):
 
 
 def slowdown():
-    """Turns with and without the recorder alternate in one process, and each includes its restarts."""
+    """Turns alternate in one process: plain, with torch calling an empty callback, and as `--keep-last` records."""
     import opscope
-    from recording_cost import transformer_step
+    from recording_cost import compile_helpers, transformer_step
 
-    step, ratios = transformer_step(), []
+    step = transformer_step()
+    helpers = compile_helpers()
 
-    def turn(end_step):
+    def turn(end_step=lambda: None):
         began = time.perf_counter()
-        for _ in range(40):
+        for _ in range(STEPS_PER_TURN):
             step()
             end_step()
         return time.perf_counter() - began
 
-    for _ in range(15):
-        plain = turn(lambda: None)
-        with opscope.profile(activities=["cpu"], keep_last=KEPT_STEPS) as prof:
-            ratios.append(turn(prof.step) / plain)
-    return (statistics.median(ratios) - 1) * 100
+    ratios = {"floor": [], "opscope": []}
+    for _ in range(25):
+        helpers.add_empty_callback()
+        floor = turn()
+        helpers.remove_empty_callback()
+        plain = turn()
+        with opscope.profile(activities=["cpu"], keep_last=KEPT_STEPS, all_threads=True) as prof:
+            ratios["opscope"].append(turn(prof.step) / plain)
+        ratios["floor"].append(floor / plain)
+    return {who: (statistics.median(values) - 1) * 100 for who, values in ratios.items()}
 
 
 def main():
@@ -88,7 +95,9 @@ def main():
     results.ratio(f"--fast, {arguments.ops:,} ops: stop to table", stock, fast, "s", 300)
     added = peak_megabytes(10 * arguments.steps) - peak_megabytes(arguments.steps)
     results.limit(f"--keep-last: peak memory added by ten times {arguments.steps:,} steps", added, "MB", 20)
-    results.limit("keep_last: slowdown of a transformer's step", in_new_process(__file__, "slowdown"), "%", 2)
+    slower = in_new_process(__file__, "slowdown")
+    name = "keep_last: slowdown of a transformer's step, beside an empty callback"
+    results.limit(name, slower["opscope"], "%", 2, peer=slower["floor"])
     results.finish()
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 import opscope
-from opscope.analysis.account.iterations import Iterations
+from opscope.analysis.account.iterations import Iterations, iteration_ends
 from support import python, write
 
 
@@ -26,19 +26,22 @@ class Optimizer:
 def test_when_iterations_end(existing, order, ends):
     optimizers = {name: Optimizer() for name in existing + order}
     iterations = Iterations(lambda: [optimizers[name] for name in existing])
-    assert "".join(str(iterations.after_steps_of([optimizers[name]])) for name in order) == ends
+    found = [iterations.after_steps_of([optimizers[name]], time) for time, name in enumerate(order)]
+    assert "".join(str(len(times)) for times in found) == ends
 
 
 @pytest.mark.parametrize(
-    ("existing", "order", "is_irregular"),
-    [("ab", "ababab", False), ("abz", "ababab", False), ("dg", "dddgdddg", True), ("a", "aabb", True)],
+    ("order", "ends"),
+    [
+        ("aaa", [0, 1, 2]),
+        ("abab", [1, 3]),
+        ("caccacc", [1, 2, 3, 5, 6]),
+        ("aabb", [0, 1, 2, 3]),
+        ("aba", [1, 2]),
+    ],
 )
-def test_optimizers_with_different_rates_are_noticed(existing, order, is_irregular):
-    optimizers = {name: Optimizer() for name in existing + order}
-    iterations = Iterations(lambda: [optimizers[name] for name in existing])
-    for name in order:
-        iterations.after_steps_of([optimizers[name]])
-    assert iterations.is_irregular == is_irregular
+def test_the_times_at_which_iterations_end(order, ends):
+    assert iteration_ends([(time, {ord(name)}) for time, name in enumerate(order)]) == ends
 
 
 MODEL = """
@@ -62,6 +65,30 @@ for parameter in parameters:
     parameter.register_post_accumulate_grad_hook(lambda parameter: optimizers[parameter].step())
 for _ in range(12):
     loss().backward()
+""",
+    "a delayed update, as in TD3": """
+critic, actor = torch.optim.SGD(body.parameters()), torch.optim.SGD(head.parameters())
+for step in range(12):
+    loss().backward()
+    critic.step()
+    if step % 2 == 0:
+        head(torch.ones(8)).sum().backward()
+        actor.step()
+""",
+    "a second optimizer that stops inside the window": """
+first, second = torch.optim.SGD(body.parameters()), torch.optim.SGD(head.parameters())
+for step in range(12):
+    loss().backward()
+    first.step()
+    if step < 5:
+        head(torch.ones(8)).sum().backward()
+        second.step()
+""",
+    "trials in one process": """
+for optimizer in [torch.optim.SGD(parameters, lr) for lr in (0.1, 0.01)]:
+    for _ in range(6):
+        loss().backward()
+        optimizer.step()
 """,
     "GradScaler": """
 optimizer, scaler = torch.optim.SGD(parameters), torch.amp.GradScaler("cpu")

@@ -3,11 +3,12 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import Enum, auto
 
 from opscope import torch_internals
+from opscope.config import DEFAULT_MAX_EVENTS
 from opscope.errors import ProfilerError, ProfilerWarning
 from opscope.job import resources, window
 from opscope.job.console import say
@@ -111,8 +112,13 @@ class Controller:
 
     # Events of the program.
 
-    def on_step(self, next_step: int) -> None:
-        """End the current step on this thread. If `next_step` skips a number, the step was more than one iteration."""
+    def on_optimizer(self, number: int) -> None:
+        session = self._steps.recording
+        if session is not None and self._record.size + (session.size or 0) < DEFAULT_MAX_EVENTS:
+            session.note_optimizer(number)
+
+    def on_step(self, next_step: int, missed_ends: Sequence[int] = ()) -> None:
+        """End the current step on this thread. `missed_ends` has the times at which iterations ended inside it."""
         if self.state is not State.ACTIVE or not self._is_free or torch_internals.is_capturing():
             return
         with self._busy():
@@ -121,6 +127,7 @@ class Controller:
                 self._cut()
             self._stepping_thread = this_thread()
             self._steps.end_step(self.step, self._is_step_whole and next_step == self.step + 1)
+            self._record.note_missed_ends(self.step, missed_ends)
             is_first = self.step == 0
             self.step = next_step
             self._is_step_whole = True

@@ -1,5 +1,6 @@
 """What a job has recorded so far. It comes in pieces, because each save, other profiler or new device ends one."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,7 @@ from opscope.job.settings import Settings
 from opscope.recording.last_steps import LastSteps
 from opscope.trace.records import STEP_PREFIX
 from opscope.trace.selection import between, only
-from opscope.trace.step_labels import step_rows, stitched, uncrossed
+from opscope.trace.step_labels import split_steps, step_rows, stitched, uncrossed
 from opscope.trace.trace import Trace, concatenate
 
 OUR_STEP = "opscope step#"
@@ -65,6 +66,7 @@ class Record:
         self.pieces: list[Trace] = []
         """With `keep_last`, only the pieces that hold a part of the current step."""
         self.gaps: list[str] = []
+        self._missed_ends: dict[int, Sequence[int]] = {}
         self._rank: tuple[int, int] | None = None
 
     @property
@@ -78,6 +80,10 @@ class Record:
     def note_step(self) -> None:
         if self._last_steps and self._last_steps.has_whole_step:
             self.pieces = []
+
+    def note_missed_ends(self, step: int, times: Sequence[int]) -> None:
+        if times and not self._last_steps:  # `keep_last` leaves such a step out.
+            self._missed_ends[step] = times
 
     def note_gap(self, gap: str) -> None:
         if gap not in self.gaps:
@@ -109,7 +115,7 @@ class Record:
         if not settings.is_root and (settings.root_has_rank or torch_hooks.is_data_worker()):
             rank = world_size = None  # The rank belongs to the parent process.
         if settings.counts_steps:
-            trace = stitched(trace)
+            trace = split_steps(stitched(trace), self._missed_ends)
         return uncrossed(trace).with_info(
             rank=rank,
             world_size=world_size,

@@ -2,18 +2,21 @@
 
 import functools
 import gc
+import itertools
 import multiprocessing
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.data._utils import fetch
+from torch.utils.weak import WeakIdKeyDictionary
 
 from opscope import torch_internals
 from opscope.analysis.account.iterations import Iterations
-from opscope.job.console import say
 from opscope.job.settings import Settings
 from opscope.job.shared_step import step_of
 from opscope.job.torch_hooks import Current, is_data_worker
@@ -22,24 +25,42 @@ from opscope.recording.labels import Label
 from opscope.uncompiled import never_compile, outside_dynamo
 
 _OUTSIDE_BACKWARD = -1
-_IRREGULAR = (
-    "The optimizers do not all step once in each iteration, so a step may not be one iteration. "
-    "To say where an iteration ends, use --step-on."
-)
+EndStep = Callable[[Sequence[int]], None]
+"""Takes the times of the ends of iterations that were missed."""
 
 
 def install(settings: Settings, current: Current) -> None:
     @outside_dynamo
-    def end_steps(count: int) -> None:
+    def end_step(missed_ends: Sequence[int]) -> None:
         if (listener := current()) is not None:
-            listener.on_step(listener.step + count)
+            listener.on_step(listener.step + 1 + len(missed_ends), missed_ends)
 
     if settings.step_on:
-        _on_label_end(settings.step_on, end_steps)
+        _on_label_end(settings.step_on, end_step)
     elif settings.counts_steps:
-        _OptimizerSteps(end_steps).install()
+        _OptimizerSteps(end_step).install()
+    else:
+        _tell_optimizers_apart(current)
     if settings.children and settings.counts_steps:
         _follow_parents_steps(settings.output, current)
+
+
+def _tell_optimizers_apart(current: Current) -> None:
+    """Note which optimizer steps, so that the reports can find the same iterations as `_OptimizerSteps`."""
+    numbers = WeakIdKeyDictionary()
+    unused = itertools.count()
+
+    @outside_dynamo
+    def note(optimizer: Any) -> None:
+        if (listener := current()) is not None:
+            listener.on_optimizer(numbers.setdefault(optimizer, next(unused)))
+
+    @never_compile
+    def after_step(optimizer: Any, *_: Any) -> None:
+        if not torch.compiler.is_compiling():
+            note(optimizer)
+
+    register_optimizer_step_post_hook(after_step)
 
 
 def _existing_optimizers() -> list[Any]:
@@ -59,8 +80,8 @@ class _OptimizerSteps:
     of a CUDA graph.
     """
 
-    def __init__(self, end_steps: Callable[[int], None]) -> None:
-        self._end_steps = end_steps
+    def __init__(self, end_step: EndStep) -> None:
+        self._end_step = end_step
         self._iterations = Iterations(_existing_optimizers)
         self._stepped: list[Any] = []
         self._captured: list[Any] = []
@@ -107,18 +128,15 @@ class _OptimizerSteps:
         if torch_internals.is_capturing():
             self._captured += stepped
             return
-        was_irregular = self._iterations.is_irregular
-        if count := self._iterations.after_steps_of(stepped):
-            self._end_steps(count)
-        if self._iterations.is_irregular and not was_irregular:
-            say(_IRREGULAR)
+        if ends := self._iterations.after_steps_of(stepped, time.time_ns()):
+            self._end_step(ends[:-1])
 
     def _keep_captured(self, graph: Any, *_: Any) -> None:
         self._in_graph[graph] = self._captured
         self._captured = []
 
 
-def _on_label_end(wanted: str, end_steps: Callable[[int], None]) -> None:
+def _on_label_end(wanted: str, end_step: EndStep) -> None:
     """End a step whenever a label named `wanted` ends. A final `*` in the name matches any text."""
 
     def watched(leave: Callable[..., Any]) -> Callable[..., Any]:
@@ -127,7 +145,7 @@ def _on_label_end(wanted: str, end_steps: Callable[[int], None]) -> None:
             result = leave(self, *exception)
             if self.name == wanted or (wanted.endswith("*") and self.name.startswith(wanted[:-1])):  # noqa: SIM102
                 if not torch.compiler.is_compiling():
-                    end_steps(1)
+                    end_step(())
             return result
 
         return never_compile(__exit__)

@@ -7,7 +7,7 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import torch
@@ -31,7 +31,9 @@ class Listener(Host, Protocol):
     @property
     def is_recording(self) -> bool: ...
 
-    def on_step(self, next_step: int) -> None: ...
+    def on_step(self, next_step: int, missed_ends: Sequence[int] = ()) -> None: ...
+
+    def on_optimizer(self, number: int) -> None: ...
 
     def on_new_device(self) -> None: ...
 

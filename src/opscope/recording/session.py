@@ -21,6 +21,7 @@ from opscope.config import Activity, ProfilerConfig
 from opscope.errors import ProfilerError, warn
 from opscope.recording import slot
 from opscope.trace.contents import OPTION_FLAGS
+from opscope.trace.context import OptimizerCall
 from opscope.trace.trace import Trace
 from opscope.utils.interrupts import completed, when_dropped
 from opscope.utils.threads import Thread, this_thread
@@ -139,6 +140,9 @@ class Session:
 
     def note_step(self) -> None:
         self._surroundings.step_ends.append(time.time_ns())
+
+    def note_optimizer(self, number: int) -> None:
+        self._surroundings.optimizer_calls.append(OptimizerCall(time.time_ns(), number))
 
     def note_groups(self) -> None:
         """Read the operation counts of the process groups. Call this before a group is destroyed."""

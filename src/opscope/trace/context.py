@@ -47,6 +47,13 @@ class Origin(NamedTuple):
     """The path of each layer inside the compiled module, and its class."""
 
 
+class OptimizerCall(NamedTuple):
+    """A call of `step()`, by a time inside it and a number for its optimizer."""
+
+    time_ns: int
+    optimizer: int
+
+
 @dataclass(frozen=True)
 class Context:
     pauses: tuple[Pause, ...] = ()
@@ -60,6 +67,8 @@ class Context:
     """The installed packages that occur in the frames. Each is the first part of its files' names."""
     own_pauses: tuple[Pause, ...] = ()
     """The periods in which the recorder inspected a model that it had not seen before."""
+    optimizer_calls: tuple[OptimizerCall, ...] = ()
+    """Labels name only an optimizer's class, so `opscope run` notes which of several optimizers steps."""
 
     def __or__(self, other: "Context") -> "Context":
         def joined(name: str) -> Any:

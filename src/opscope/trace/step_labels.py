@@ -1,6 +1,7 @@
 """The `ProfilerStep#N` labels of a trace."""
 
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -42,6 +43,26 @@ def stitched(trace: Trace) -> Trace:
     kept = np.ones(len(end), bool)
     kept[rows[~is_first]] = False
     return replace(trace, spans=nested(only(trace.spans.with_columns(end=end), kept)))
+
+
+def split_steps(trace: Trace, cuts: Mapping[int, Sequence[int]]) -> Trace:
+    """Cut the labels of some steps at the given times. The new labels get the numbers that follow."""
+    if not cuts:
+        return trace
+    spans = trace.spans
+    signatures = list(trace.signatures)
+    for step, row in step_rows(trace).items():
+        times = [time for time in cuts.get(step, ()) if spans.start[row] < time < spans.end[row]]
+        if not times:
+            continue
+        label = signatures[spans.signature[row]]
+        later = spans.take(np.full(len(times), row)).with_columns(
+            start=times, end=[*times[1:], spans.end[row]], signature=len(signatures) + np.arange(len(times))
+        )
+        signatures += (label._replace(name=f"{STEP_PREFIX}{step + 1 + at}") for at in range(len(times)))
+        spans = spans.followed_by(later)
+        spans.end[row] = times[0]
+    return trace if spans is trace.spans else replace(trace, spans=nested(spans), signatures=signatures)
 
 
 def uncrossed(trace: Trace) -> Trace:

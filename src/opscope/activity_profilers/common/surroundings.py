@@ -11,7 +11,7 @@ import numpy as np
 from opscope import torch_internals
 from opscope.activity_profilers.common import compilations
 from opscope.activity_profilers.common.frame_names import libraries_among
-from opscope.trace.context import Compilation, Context, Group, Origin, Pause
+from opscope.trace.context import Compilation, Context, Group, OptimizerCall, Origin, Pause
 from opscope.trace.trace import Trace
 
 _SHORTEST_PAUSE_NS = 200_000
@@ -29,6 +29,7 @@ class Surroundings:
         phases = type("Phases", (), {"start": _noting_time(self._starts), "stop": _noting_time(self._stops)})
         self._on_collection: Any = partial(getattr, phases())
         self.step_ends = array("q")
+        self.optimizer_calls: list[OptimizerCall] = []
         self._counts_before: dict[str, Group] = {}
         self._counts: dict[str, Group] = {}
         self.notes: list[str] = []
@@ -78,5 +79,6 @@ class Surroundings:
             groups=self._groups(),
             origins=origins,
             step_ends=tuple(self.step_ends),
+            optimizer_calls=tuple(self.optimizer_calls),
             libraries=libraries_among(trace.frames),
         )

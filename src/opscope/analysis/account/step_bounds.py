@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from opscope.analysis.account.iterations import iteration_ends
 from opscope.analysis.account.timetable import Timetable
 from opscope.analysis.account.vocabulary import Meaning
 from opscope.analysis.ancestors import enclosing_span
@@ -53,7 +54,7 @@ def _by_step_calls(timetable: Timetable) -> Bounds | None:
 
 
 def _period(op_counts: Array) -> int:
-    """Return how many optimizers take turns. A GAN has two."""
+    """Guess how many optimizers of one class take turns. A GAN has two."""
     for period in range(1, min(4, len(op_counts) // _MIN_REPEATS) + 1):
         if np.isclose(op_counts[period:], op_counts[:-period], rtol=0.1).mean() >= _MOSTLY:
             return period
@@ -83,12 +84,35 @@ def _optimizer_ends(timetable: Timetable) -> Array:
     return ends.compress(np.append(np.diff(forward_ops_before) > 0, True))
 
 
-def _by_optimizer(timetable: Timetable) -> Bounds | None:
-    if len(timetable.rows(Meaning.OPTIMIZER_STEP)) < 2:
-        return None
-    ends = _optimizer_ends(timetable)
+def _without_turns(timetable: Timetable, ends: Array) -> Array:
+    """Keep one end for each iteration, if optimizers take turns or step at different rates."""
+    steps = timetable.time_in(Meaning.OPTIMIZER_STEP)
+    info = timetable.trace.info
+    calls = [call for call in info.context.optimizer_calls if info.start_ns <= call.time_ns <= info.end_ns]
+    if calls:
+        times, optimizers = np.array(calls).T
+        # The two clocks may differ a little, so go by the label that is nearest.
+        times = steps.start[((steps.end[:-1] + steps.start[1:]) // 2).searchsorted(times)]
+    else:
+        rows = timetable.rows(Meaning.OPTIMIZER_STEP)
+        times = timetable.spans.start[rows]
+        optimizers = timetable.name[rows]
+    stepped: list[set[int]] = [set() for _ in range(len(ends) + 1)]
+    positions: Array = np.asarray(ends.searchsorted(times))
+    for position, optimizer in zip(positions.tolist(), optimizers.tolist(), strict=True):
+        stepped[position].add(optimizer)
+    if all(stepped[:-1]):  # Otherwise GradScaler has skipped some, and its updates are the ends.
+        ends = np.array(iteration_ends(list(zip(ends.tolist(), stepped, strict=False))), np.int64)
+    if calls:
+        return ends
     period = _period(np.diff(timetable.backward.start.searchsorted(ends)))
-    edges = np.append(timetable.trace.info.start_ns, ends[period - 1 :: period])
+    return ends[period - 1 :: period]
+
+
+def _by_optimizer(timetable: Timetable) -> Bounds | None:
+    if len(timetable.rows(Meaning.OPTIMIZER_STEP)) < 2 or not len(ends := _optimizer_ends(timetable)):
+        return None
+    edges = np.append(timetable.trace.info.start_ns, _without_turns(timetable, ends))
     return _from_edges("the time up to the end of an optimizer's step", edges)
 
 
