@@ -17,10 +17,10 @@ from opscope.job.console import say
 from opscope.job.own_imports import OwnImports
 from opscope.job.settings import VARIABLE, Settings, leave_python_path
 from opscope.job.signals import Signals
-from opscope.job.wrapping import wrap
 from opscope.startup.after_import import after_import
 from opscope.utils.interrupts import on_main_thread
 from opscope.utils.threads import is_main_thread
+from opscope.utils.wrapping import wrap
 
 if TYPE_CHECKING:
     from opscope.job.controller import Controller

@@ -20,9 +20,9 @@ from opscope.analysis.account.iterations import Iterations
 from opscope.job.settings import Settings
 from opscope.job.shared_step import step_of
 from opscope.job.torch_hooks import Current, is_data_worker
-from opscope.job.wrapping import wrap
 from opscope.recording.labels import Label
 from opscope.uncompiled import never_compile, outside_dynamo
+from opscope.utils.wrapping import wrap
 
 _OUTSIDE_BACKWARD = -1
 EndStep = Callable[[Sequence[int]], None]

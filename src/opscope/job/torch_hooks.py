@@ -15,11 +15,11 @@ import torch
 from opscope import torch_internals
 from opscope.config import DEVICES, ProfilerActivity
 from opscope.job.settings import Settings
-from opscope.job.wrapping import wrap
 from opscope.recording.labels import Label
 from opscope.recording.slot import Host
 from opscope.startup.after_import import after_import
 from opscope.trace.records import COMPILE_LABEL
+from opscope.utils.wrapping import wrap
 
 
 class Listener(Host, Protocol):
