@@ -91,6 +91,7 @@ class ProfilerConfig:
     profile_memory: bool = False
     with_stack: bool = False
     with_flops: bool = False
+    with_lines: bool = False
     all_threads: bool = False
     max_events: int = DEFAULT_MAX_EVENTS
     experimental_config: object = None
@@ -110,7 +111,14 @@ class ProfilerConfig:
         set_field("activities", as_activities(self.activities))
         set_field("state", ProfilerState(self.state))
         set_field("record_shapes", self.record_shapes or self.with_flops)
-        for flag in ("record_shapes", "profile_memory", "with_stack", "with_flops", "all_threads"):
+        for flag in (
+            "record_shapes",
+            "profile_memory",
+            "with_stack",
+            "with_flops",
+            "with_lines",
+            "all_threads",
+        ):
             set_field(flag, bool(getattr(self, flag)))
         if not self.activities:
             raise ValueError("activities is empty, so there is nothing to record.")
@@ -123,6 +131,11 @@ class ProfilerConfig:
                 raise ValueError(f"{name} must be an integer from 1 to {largest}, not {value!r}.")
         if self.state is ProfilerState.CUDA_EVENTS and ProfilerActivity.CPU not in self.activities:
             raise ValueError("ProfilerState.CUDA_EVENTS times ops, so it needs ProfilerActivity.CPU too.")
+
+    @property
+    def files_without_lines(self) -> tuple[str, ...]:
+        """Endings of the names of the files whose callees get no lines. A program may train while it is imported."""
+        return tuple(name for name in self.opaque_files if "importlib" not in name)
 
     @property
     def devices(self) -> list[ProfilerActivity]:

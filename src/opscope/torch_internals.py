@@ -1,6 +1,7 @@
 """The private names of torch that recording uses.
 
 The private names of torch.compile are in uncompiled.py, activity_profilers/common/compilations.py and guards/.
+Those of DataLoaders are in activity_profilers/lines/loaders.py.
 """
 
 import ctypes

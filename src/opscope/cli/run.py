@@ -29,6 +29,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for option, (flag, text) in _RECORDING_OPTIONS.items():
         add(flag, f"--{option.replace('_', '-')}", dest=option, action="store_true", help=text)
     add("--all", action="store_true", help="Turn on --shapes, --memory, --stack and --flops.")
+    add(
+        "--lines",
+        action=argparse.BooleanOptionalAction,
+        help="Record your line for each op and for the time between ops. It is on, except with --keep-last.",
+    )
     add("--all-threads", action="store_true", help="Record every thread. This is the default.")
     add("--children", action="store_true", help="Also record child processes. PATH is then a folder.")
     add("--internals", action="store_true", help="Also record what happens inside imports and compilations.")
@@ -90,6 +95,7 @@ def run(arguments: argparse.Namespace) -> int:
     has_rank = "TORCHELASTIC_RUN_ID" in os.environ or os.environ.get("WORLD_SIZE", "1") != "1"
     output, is_folder = _prepare_output(arguments, has_rank)
     options = {option: getattr(arguments, option) or arguments.all for option in _RECORDING_OPTIONS}
+    options["with_lines"] = not arguments.keep_last if arguments.lines is None else arguments.lines
     passed_on = ("limit", "steps", "seconds", "step_on", "keep_last", "save_every", "children", "internals")
     settings = Settings(
         output=str(output),

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "column.h"
+#include "op_lines.h"
 #include "python_tracer.h"
 
 namespace opscope::python {
@@ -60,8 +61,46 @@ inline Ref signature_tuple(const core::Signature& signature) {
       static_cast<long long>(signature.flops)));
 }
 
+// Each thread's lines follow those of the thread before it.
+inline void add_line_column(const Ref& table, core::Recording& recording) {
+  Column<int32_t> line(table, "line", total_size(recording.threads, &core::ThreadEvents::spans));
+  size_t first_line = 0;
+  for (core::ThreadEvents& thread : recording.threads) {
+    core::Chunks<int32_t>::Reader lines(thread.lines);
+    for (size_t row = 0; row < thread.spans.size(); ++row) {
+      line.push(shifted(lines.next(), first_line));
+    }
+    first_line += static_cast<const OpLines&>(*thread.line_finder).tree.size();
+  }
+}
+
+// The shapes that were sampled, by the row of their op.
+class SampledShapes {
+ public:
+  SampledShapes(const Ref& table, size_t length)
+      : row_(table, "row", length),
+        signature_(table, "signature", length),
+        values_(table, "values", length) {}
+
+  void add(
+      core::ThreadEvents& thread, size_t first_row, const std::vector<int32_t>& signature_at,
+      const std::vector<int32_t>& values_at) {
+    core::Chunks<core::Extra>::Reader values(thread.sampled_values);
+    thread.sampled_signatures.drain([&](const core::Extra& signature) {
+      const int64_t text = values.next().value;
+      row_.push(first_row + signature.row);
+      signature_.push(signature.value == core::kNone ? core::kNone : signature_at[signature.value]);
+      values_.push(text == core::kNone ? core::kNone : values_at[text]);
+    });
+  }
+
+ private:
+  Column<int32_t> row_, signature_, values_;
+};
+
 inline Ref span_columns(
-    core::Recording& recording, const core::Options& options, Distinct& signatures, Distinct& texts) {
+    core::Recording& recording, const core::Options& options, Distinct& signatures, Distinct& texts,
+    SampledShapes& sampled) {
   const core::TickConverter to_ns(recording.start, recording.stop);
   const size_t length = total_size(recording.threads, &core::ThreadEvents::spans);
   const bool well_nested = std::all_of(
@@ -77,11 +116,15 @@ inline Ref span_columns(
       values(table, "values", length, options.shapes);
   Column<bool> is_async(table, "is_async", length, !well_nested);
   Column<int64_t> correlation(table, "correlation", length, options.device != nullptr);
+  if (options.new_line_finder != nullptr) {
+    add_line_column(table, recording);
+  }
   size_t track_number = 0, first_row = 0;
   for (core::ThreadEvents& thread : recording.threads) {
     const size_t rows = thread.spans.size();
     const auto signature_at = signatures.positions_of(std::exchange(thread.signatures, {}), signature_tuple);
     const auto values_at = texts.positions_of(std::exchange(thread.values, {}), text);
+    sampled.add(thread, first_row, signature_at, values_at);
     thread.spans.drain([&](const core::Span& span) {
       start.push(to_ns(span.start));
       end.push(to_ns(span.end));
@@ -247,7 +290,16 @@ inline Ref to_python(core::Recording& recording, const core::Options& options, T
   put(result, "record_ids", extra_columns(recording, &core::ThreadEvents::record_ids));
   put(result, "keyword_numbers", extra_columns(recording, &core::ThreadEvents::keyword_numbers));
   put(result, "keywords", keyword_sets(recording));
-  put(result, "spans", span_columns(recording, options, signatures, values));
+  const Ref sampled_table = own(PyDict_New());
+  SampledShapes sampled(
+      sampled_table, total_size(recording.threads, &core::ThreadEvents::sampled_signatures));
+  put(result, "spans", span_columns(recording, options, signatures, values, sampled));
+  put(result, "sampled_shapes", sampled_table);
+  if (options.new_line_finder != nullptr) {
+    put(result, "lines", tuple(recording.threads, [](const core::ThreadEvents& thread) {
+          return static_cast<const OpLines&>(*thread.line_finder).tree.to_python();
+        }));
+  }
   put(result, "allocations", allocation_columns(recording));
   put(result, "sightings", sighting_columns(recording));
   put(result, "collectives", collectives_by_id(recording));

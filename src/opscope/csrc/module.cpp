@@ -10,16 +10,17 @@ namespace {
 
 core::Options options;
 PyObject* hook_handle = nullptr;
+StackRules stack_rules;
 
 PyObject* start(PyObject*, PyObject* arguments) {
   return guarded([&] {
     int shapes = 0, flops = 0, memory = 0, all_threads = 0, sightings = 0, stacks = 0, ops = 1;
     int notices_other_threads = 0;
     long long max_events = 0;
-    PyObject* capsule = Py_None;
+    PyObject *capsule = Py_None, *module_code = Py_None, *opaque_files = nullptr;
     if (!PyArg_ParseTuple(
-            arguments, "pppppLp|ppO", &shapes, &flops, &memory, &all_threads, &sightings, &max_events,
-            &stacks, &ops, &notices_other_threads, &capsule)) {
+            arguments, "pppppLp|ppOOO!", &shapes, &flops, &memory, &all_threads, &sightings, &max_events,
+            &stacks, &ops, &notices_other_threads, &capsule, &module_code, &PyTuple_Type, &opaque_files)) {
       throw Error{};
     }
     core::Options wanted{shapes != 0,    flops != 0, memory != 0, all_threads != 0,
@@ -33,6 +34,12 @@ PyObject* start(PyObject*, PyObject* arguments) {
     }
     wanted.notices_other_threads = notices_other_threads != 0;
     wanted.line_of = &line_of;
+    if (module_code != Py_None && !core::Recorder::get().is_started()) {
+      stack_rules = StackRules::of(module_code, opaque_files);
+      wanted.new_line_finder = []() -> std::unique_ptr<core::LineFinder> {
+        return std::make_unique<OpLines>(stack_rules);
+      };
+    }
     if (wanted.stacks) {
       wanted.on_backward = [] { Tracer::get().include_this_thread(hook_handle); };
     }
@@ -133,7 +140,8 @@ PyMethodDef methods[] = {
     {"make_probe", make_probe, METH_O, "make_probe(buffer) -> probe"},
     {"time_calls", timed_calls, METH_VARARGS, "time_calls(callables, argument, calls, rounds, evict_bytes)"},
     {"start", start, METH_VARARGS,
-     "start(shapes, flops, memory, all_threads, sightings, max_events, stacks, ops, other_threads, link)"},
+     "start(shapes, flops, memory, all_threads, sightings, max_events, stacks, ops, other_threads, link, "
+     "module_code for lines, opaque_files)"},
     {"trace_python", trace_python, METH_VARARGS, "trace_python(*the fields of OwnerHooks)"},
     {"profile_hook", profile_hook, METH_VARARGS, "profile_hook(frame, event, arg)"},
     {"stop", stop, METH_O, "stop(into)"},

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, fields, is_dataclass
+from itertools import chain
 from typing import Any, BinaryIO
 
 import msgspec
@@ -22,7 +23,7 @@ from opscope.trace.tables import NONE, Array, Table, blocks
 from opscope.trace.trace import Trace
 from opscope.utils.files import StrPath, replacing
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _HEADER_NAME = "opscope.json"
 _STORED_AS_DIFFERENCES = ("start", "time", "parent", "sequence", "correlation", "record_id")
 _LARGEST_PLAIN_MEMBER = 1 << 30
@@ -45,6 +46,7 @@ class _Header(_Versioned):
     frames: list[Frame]
     texts: list[str]
     owners: list[dict[str, Any]]
+    lines: list[Frame] = []
 
 
 class _StoredIdentity(msgspec.Struct):
@@ -95,6 +97,7 @@ def write(trace: Trace, file: BinaryIO) -> None:
         "signatures": [(name, kind.value, *rest) for name, kind, *rest in trace.signatures],
         "tracks": trace.tracks,
         "frames": trace.frames,
+        "lines": trace.lines,
         "texts": trace.texts,
         "owners": list(map(_encode_owner, trace.owners)),
     }
@@ -158,6 +161,7 @@ def load(file: BinaryIO, max_bytes: int) -> Trace:
         signatures=header.signatures,
         tracks=header.tracks,
         frames=header.frames,
+        lines=header.lines,
         texts=header.texts,
         owners=[
             _validated(_with_field_names(owner), ModuleInfo if "ModuleInfo" in owner else OptimizerInfo)
@@ -228,6 +232,6 @@ def _check_ranges(trace: Trace) -> None:
     _validated([signature.device_type for signature in trace.signatures], list[DeviceType])
     if any(abs(signature.flops) >= 2**64 for signature in trace.signatures):
         raise _damaged("a number of FLOPs is out of range")
-    for position, frame in enumerate(trace.frames):
+    for position, frame in chain(enumerate(trace.frames), enumerate(trace.lines)):
         if not (NONE <= frame.parent < position and NONE <= frame.owner < len(trace.owners)):
             raise _damaged("a frame is out of range")

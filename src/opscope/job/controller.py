@@ -63,6 +63,7 @@ class Controller:
         self._saves = SaveTimer(settings.save_every)
         self._stepping_thread = this_thread()
         self._is_step_whole = False
+        self._said: set[str] = set()
         self._graph_captures = 0
         self._busy_on: int | None = None
         self._deferred: list[Callable[[], None]] = []
@@ -210,7 +211,9 @@ class Controller:
         self._record.add(trace)
         steps.forget_recording()
         for problem in session.problems(trace):
-            say(problem)
+            if problem not in self._said:  # Each piece would repeat it.
+                self._said.add(problem)
+                say(problem)
 
     # Saving while the program runs.
 

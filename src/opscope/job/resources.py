@@ -8,22 +8,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from opscope.utils import control_groups
+from opscope.utils.control_groups import text_of
+
 if sys.platform != "win32":
     import resource
 
-_GROUPS = Path("/sys/fs/cgroup")
-# For each version of control groups: its folder, its line in /proc, its limit, and the memory that it cannot free.
-_VERSIONS = (
-    (_GROUPS, r"^0::/(.*)", "memory.max", ("anon", "shmem")),
-    (_GROUPS / "memory", r"^\d+:memory:/(.*)", "memory.limit_in_bytes", ("total_rss", "total_shmem")),
-)
-
-
-def _text(path: Path) -> str:
-    try:
-        return path.read_text()
-    except OSError:
-        return ""
+# For each version of control groups: the file with the limit, and the memory that the kernel cannot free.
+_LIMITS = {"memory.max": ("anon", "shmem"), "memory.limit_in_bytes": ("total_rss", "total_shmem")}
 
 
 def _sum_of(names: tuple[str, ...], text: str) -> int:
@@ -32,17 +24,15 @@ def _sum_of(names: tuple[str, ...], text: str) -> int:
 
 def _room_in_groups() -> Iterator[int]:
     """Yield the room under each limit of the process's control group and of those above it."""
-    membership = _text(Path("/proc/self/cgroup"))
-    for top, pattern, limit_name, used_names in _VERSIONS:
-        for own in map(Path, re.findall(pattern, membership, re.M)):
-            for folder in (top / group for group in (own, *own.parents)):
-                if (limit := _text(folder / limit_name).strip()).isdecimal():
-                    yield int(limit) - _sum_of(used_names, _text(folder / "memory.stat"))
+    for folder in control_groups.folders("memory"):
+        for limit_name, used_names in _LIMITS.items():
+            if (limit := text_of(folder / limit_name).strip()).isdecimal():
+                yield int(limit) - _sum_of(used_names, text_of(folder / "memory.stat"))
 
 
 def available_bytes() -> int:
     """Return how much more memory the process can use before Linux kills it. Elsewhere, there is no known limit."""
-    on_machine = 1024 * _sum_of(("MemAvailable", "SwapFree"), _text(Path("/proc/meminfo")))
+    on_machine = 1024 * _sum_of(("MemAvailable", "SwapFree"), text_of(Path("/proc/meminfo")))
     return min([on_machine or sys.maxsize, *_room_in_groups()])
 
 

@@ -83,6 +83,7 @@ class profile(Profile):
         max_events: Stop recording, with a warning, after this many ops, allocations and Python calls.
         device_buffer_mb: How many megabytes of unread records a device's tracer holds before it drops new ones.
         keep_last: Keep only this many of the last complete steps, in constant memory. `step()` ends a step.
+        with_lines: Record your line for each op and for the time between ops, and what the process uses.
     """
 
     @outside_dynamo
@@ -108,6 +109,7 @@ class profile(Profile):
         max_events: int = DEFAULT_MAX_EVENTS,
         device_buffer_mb: int = DEFAULT_DEVICE_BUFFER_MB,
         keep_last: int | None = None,
+        with_lines: bool = False,
     ) -> None:
         if keep_last is not None and (not isinstance(keep_last, int) or keep_last < 1):
             raise ValueError(f"keep_last must be a number of steps, 1 or more, not {keep_last!r}.")
@@ -122,6 +124,7 @@ class profile(Profile):
             profile_memory=profile_memory,
             with_stack=with_stack,
             with_flops=with_flops,
+            with_lines=with_lines,
             all_threads=all_threads,
             max_events=max_events,
             device_buffer_mb=device_buffer_mb,

@@ -16,8 +16,9 @@ from opscope import torch_internals
 from opscope.activity_profilers import registry
 from opscope.activity_profilers.activity_types import narrowed
 from opscope.activity_profilers.common.surroundings import Surroundings
+from opscope.activity_profilers.lines.sampler import Sampler
 from opscope.activity_profilers.plugins.runner import PluginRunner
-from opscope.config import Activity, ProfilerConfig
+from opscope.config import Activity, ProfilerActivity, ProfilerConfig
 from opscope.errors import ProfilerError, warn
 from opscope.recording import slot
 from opscope.trace.contents import OPTION_FLAGS
@@ -56,7 +57,8 @@ class Session:
         self._owner = weakref.ref(owner)
         self._recorder_name, self._recorder = registry.configure_main(config)
         self._plugins = PluginRunner(config)
-        self._surroundings = Surroundings()
+        self._surroundings = Surroundings(config)
+        self._sampler = Sampler(config)
         self._observer: Any = None
         self._thread: Thread | None = None
         self._stops_tried = 0
@@ -123,6 +125,7 @@ class Session:
                 execution_trace_observer.start()
             self._plugins.start()
             self._surroundings.start()
+            self._sampler.start()
             self._recorder.start()
             torch_internals.announce_profiler(True)
             self._thread = this_thread()
@@ -137,6 +140,8 @@ class Session:
     def pause(self, paused: bool, activities: frozenset[Activity]) -> None:
         if self.is_live:
             self._recorder.pause(paused, activities)
+            if ProfilerActivity.CPU in activities:
+                self._sampler.pause(paused)
 
     def note_step(self) -> None:
         self._surroundings.step_ends.append(time.time_ns())
@@ -181,7 +186,7 @@ class Session:
             self.check_thread()
             self.stop()
             ops = narrowed(self._recorder.collect(), self.config.device_categories)
-            self._trace = self._plugins.join(self._described(ops))
+            self._trace = self._plugins.join(self._described(self._sampler.join(ops)))
         self.discard()
         return self._trace
 
@@ -237,6 +242,7 @@ class Session:
         try:
             if waits_for_device:
                 self._recorder.wait_for_device()
+            self._surroundings.note_totals()
             self._recorder.stop()
         except Exception:
             if self._stops_tried == 1:
@@ -244,6 +250,7 @@ class Session:
         torch_internals.announce_profiler(torch_internals.thread_is_profiled())
         self._surroundings.stop()
         if not self.is_forked:
+            self._sampler.stop()
             self._surroundings.note_groups()
             self._plugins.stop()
             self._stop_observer()
@@ -261,7 +268,7 @@ class Session:
 
     def problems(self, trace: Trace) -> list[str]:
         """Return a message for each thing that went wrong."""
-        notes = [*self._recorder.notes, *self._surroundings.notes]
+        notes = [*self._recorder.notes, *self._surroundings.notes, *self._sampler.notes]
         messages = [*trace.info.left_out, *notes, *self._plugins.take_failures()]
         if trace.info.truncated:
             limit = self.config.max_events

@@ -10,18 +10,36 @@ from opscope.pickling import public
 from opscope.trace.context import Context
 from opscope.trace.identity import Owner
 from opscope.trace.records import EventKind, Frame, Signature, Track
-from opscope.trace.tables import NONE, Allocations, Array, Calls, Marks, Sightings, Spans, Table
+from opscope.trace.tables import (
+    NONE,
+    Allocations,
+    Array,
+    Calls,
+    Marks,
+    Readings,
+    Samples,
+    Shapes,
+    Sightings,
+    Spans,
+    Table,
+)
 
-OPTION_FLAGS = ("record_shapes", "profile_memory", "with_stack", "with_flops", "all_threads")
+_EXPORTED_OPTIONS = ("record_shapes", "profile_memory", "with_stack", "with_flops", "all_threads")
+OPTION_FLAGS = (*_EXPORTED_OPTIONS, "with_lines")
 """The fields that a TraceInfo takes from the config."""
-INFO_FLAGS = (*OPTION_FLAGS, "truncated")
+INFO_FLAGS = (*_EXPORTED_OPTIONS, "truncated")
+"""The fields that a Chrome trace keeps. It has no place for lines."""
 MAX_RANK = 1 << 20
 TABLES: dict[str, type[Table]] = {
-    table.__name__.lower(): table for table in (Spans, Allocations, Calls, Sightings, Marks)
+    table.__name__.lower(): table
+    for table in (Spans, Allocations, Calls, Sightings, Marks, Samples, Readings, Shapes)
 }
 """The class of each table, by its attribute in a trace."""
 # These are plain defaults, not factories, so that older pickles without the fields get them too.
 _NO_MARKS = Marks()
+_NO_SAMPLES = Samples()
+_NO_READINGS = Readings()
+_NO_SHAPES = Shapes()
 _NO_CONTEXT = Context()
 
 
@@ -38,11 +56,12 @@ class TraceInfo:
     device: str | None = None
     """The type of device that was recorded, such as "cuda", or None."""
     record_shapes: bool = False
-    """Whether this option of `opscope.profile` was on. The next four fields say the same for their options."""
+    """Whether this option of `opscope.profile` was on. The next five fields say the same for their options."""
     profile_memory: bool = False
     with_stack: bool = False
     with_flops: bool = False
     all_threads: bool = False
+    with_lines: bool = False
     truncated: bool = False
     """Whether `max_events` ended the recording early."""
     device_is_partial: bool = False
@@ -96,10 +115,15 @@ class Contents:
     calls: Calls = field(default_factory=Calls)
     sightings: Sightings = field(default_factory=Sightings)
     marks: Marks = _NO_MARKS
+    samples: Samples = _NO_SAMPLES
+    readings: Readings = _NO_READINGS
+    shapes: Shapes = _NO_SHAPES
     owners: Sequence[Owner] = ()
     signatures: Sequence[Signature] = ()
     tracks: Sequence[Track] = ()
     frames: Sequence[Frame] = ()
+    lines: Sequence[Frame] = ()
+    """Call paths like `frames`, but each name has the line that was running, and not the first of its function."""
     texts: Sequence[str] = ()
 
     def per_signature(self, values: Iterable[Any], dtype: Any = bool) -> Array:

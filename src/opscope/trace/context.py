@@ -54,6 +54,48 @@ class OptimizerCall(NamedTuple):
     optimizer: int
 
 
+class Machine(NamedTuple):
+    """The cores that the process could use, and torch's settings, when the recording stopped."""
+
+    cores: int
+    quota: float | None
+    """How many cores' worth of time a container or a scheduler allows."""
+    threads: int
+    """The number of threads that work on one op."""
+    interop_threads: int
+    ranks: int
+    """The number of the job's ranks on this machine."""
+    switches: tuple[str, ...]
+    """The settings that are on, such as "tf32"."""
+
+    @property
+    def usable_cores(self) -> float:
+        return min(self.cores, self.quota or self.cores)
+
+
+class Loader(NamedTuple):
+    """The settings of a DataLoader. `dataset` is the name of its dataset's class."""
+
+    dataset: str
+    workers: int
+    is_persistent: bool
+    pins_memory: bool
+    batch_size: int
+    prefetch_factor: int
+
+
+class Totals(NamedTuple):
+    """What was used between the start and the stop of a recording. None means that it is not known."""
+
+    start_ns: int
+    end_ns: int
+    thread: int
+    """The system's id of the thread that started the recording."""
+    thread_cpu_ns: int | None
+    heap_growth: int | None
+    """How many more bytes malloc had handed out at the stop. This needs `profile_memory`."""
+
+
 @dataclass(frozen=True)
 class Context:
     pauses: tuple[Pause, ...] = ()
@@ -69,6 +111,9 @@ class Context:
     """The periods in which the recorder inspected a model that it had not seen before."""
     optimizer_calls: tuple[OptimizerCall, ...] = ()
     """Labels name only an optimizer's class, so `opscope run` notes which of several optimizers steps."""
+    machines: tuple[Machine, ...] = ()
+    loaders: tuple[Loader, ...] = ()
+    totals: tuple[Totals, ...] = ()
 
     def __or__(self, other: "Context") -> "Context":
         def joined(name: str) -> Any:

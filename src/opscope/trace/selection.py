@@ -9,7 +9,7 @@ from opscope.errors import ProfilerError
 from opscope.trace.marks import flow_numbers, has_phase
 from opscope.trace.nesting import nearest_marked
 from opscope.trace.records import Role
-from opscope.trace.tables import NONE, Array, Marks, look_up
+from opscope.trace.tables import NONE, Array, Marks, Samples, look_up
 from opscope.trace.trace import SomeTable, Trace
 
 _LASTING_ROLES = (Role.PARAMETER.value, Role.OPTIMIZER_STATE.value, Role.UNKNOWN.value)
@@ -43,6 +43,14 @@ def _kept_marks(trace: Trace, is_in_time: Array) -> Marks:
     has_a_start = has_phase(trace, "tf") & np.isin(flow, flow[is_start])
     kept = np.where(has_a_start, np.isin(flow, flow[is_start & is_in_time]), is_in_time)
     return trace.marks.take(kept | has_phase(trace, "M"))
+
+
+def _samples_between(samples: Samples, start_ns: int, end_ns: int) -> Samples:
+    """Return the samples in a period, and each thread's last earlier one, which still holds."""
+    kept = (samples.time >= start_ns) & (samples.time < end_ns)
+    earlier = np.flatnonzero(samples.time < start_ns)[::-1]
+    kept[earlier[np.unique(samples.thread[earlier], return_index=True)[1]]] = True
+    return samples.take(kept)
 
 
 def within_label(trace: Trace, pattern: str) -> Trace:
@@ -110,5 +118,8 @@ def between(trace: Trace, start_ns: int, end_ns: int) -> Trace:
         calls=only(cut_calls, overlaps(calls.start, calls.end)),
         allocations=trace.allocations.take(is_inside(trace.allocations.time)),
         marks=_kept_marks(trace, is_inside(trace.marks.time)),
+        samples=_samples_between(trace.samples, start_ns, end_ns),
+        readings=trace.readings.take(is_inside(trace.readings.time)),
+        shapes=trace.shapes.take(is_inside(trace.shapes.time)),
         sightings=seen.with_columns(time=np.clip(seen.time, start_ns, end_ns)).take(is_seen),
     ).with_info(start_ns=start_ns, end_ns=int(spans.end[kept].max(initial=end_ns)), is_whole_program=False)

@@ -122,6 +122,8 @@ class Spans(Table):
     """The id that a launch shares with what it launched, or 0."""
     record_id: Array = column("int64")
     """The op's id in an execution trace, or 0."""
+    line: Array = reference("lines")
+    """The innermost Python line that was running when the op began. Backward ops have none."""
 
 
 class Allocations(Table):
@@ -161,6 +163,44 @@ class Sightings(Table):
     device_index: Array = column("int8", -1)
     role: Array = column("int8", Role.INPUT.value)
     owner: Array = reference("owners")
+
+
+class Samples(Table):
+    """Where a Python thread was at a time. A row holds until the thread's next row, and NONE ends what is known."""
+
+    time: Array = column("int64")
+    thread: Array = column("int32")
+    """The system's id of the thread."""
+    line: Array = reference("lines")
+    is_running: Array = column("bool")
+    """False if the thread was blocked."""
+    core_wait_ns: Array = column("int64")
+    """How long the thread was ready to run but had no core, since its row before."""
+    is_worker: Array = column("bool")
+    """Whether the thread is the main thread of a DataLoader's worker process."""
+
+
+class Readings(Table):
+    """What the whole process used since the row before."""
+
+    time: Array = column("int64")
+    cpu_ns: Array = column("int64")
+    system_ns: Array = column("int64")
+    """The part of `cpu_ns` that was spent in the kernel."""
+    page_faults: Array = column("int64")
+    switches: Array = column("int64")
+    """How often a thread gave up its core, or lost it."""
+    resident_bytes: Array = column("int64")
+    """The resident memory at this time, without mapped files."""
+
+
+class Shapes(Table):
+    """The inputs of a random few of the ops, in a profile with lines. An op is known by its start and its track."""
+
+    time: Array = column("int64")
+    track: Array = reference("tracks", 0)
+    signature: Array = reference("signatures", 0)
+    values: Array = reference("texts")
 
 
 class Marks(Table):

@@ -80,10 +80,11 @@ class _Joiner:
     """Concatenates traces. A signature, track, text, owner or frame that several traces have is stored once."""
 
     SHARED = ("signatures", "tracks", "texts", "owners")
+    PATHS = ("frames", "lines")
 
     def __init__(self, traces: Sequence[Trace]) -> None:
         self._traces = traces
-        self.items: dict[str, Numbering[Any]] = {name: Numbering() for name in (*self.SHARED, "frames")}
+        self.items: dict[str, Numbering[Any]] = {name: Numbering() for name in self.SHARED + self.PATHS}
         self._new_positions = [self._number_items(trace) for trace in traces]
 
     def _number_items(self, trace: Trace) -> dict[str, Array]:
@@ -91,9 +92,10 @@ class _Joiner:
         new = {
             name: [*(self.items[name][item] for item in getattr(trace, name)), NONE] for name in self.SHARED
         }
-        frames = new["frames"] = [NONE] * (len(trace.frames) + 1)
-        for position, (name, parent, owner) in enumerate(trace.frames):
-            frames[position] = self.items["frames"][Frame(name, frames[parent], new["owners"][owner])]
+        for paths in self.PATHS:
+            numbers = new[paths] = [NONE] * (len(getattr(trace, paths)) + 1)
+            for position, (name, parent, owner) in enumerate(getattr(trace, paths)):
+                numbers[position] = self.items[paths][Frame(name, numbers[parent], new["owners"][owner])]
         return {name: np.array(positions, np.int32) for name, positions in new.items()}
 
     def table(self, name: str) -> Table:

@@ -63,6 +63,11 @@ def libraries_among(frames: Sequence[Frame]) -> tuple[str, ...]:
     return tuple(sorted(filter(is_installed, packages)))
 
 
+def is_own(name: str) -> bool:
+    """Return whether a frame with this name is in opscope's own code."""
+    return bool(_OWN_FRAME.match(name))
+
+
 def without_address(name: str) -> str:
     return _ADDRESS.sub("", name)
 
@@ -73,17 +78,17 @@ def without_own_frames(trace: Trace) -> Trace:
         return trace
     frames: list[Frame] = []
     stand_in = [NONE] * (len(trace.frames) + 1)  # each frame's new number, or its nearest kept ancestor's
-    is_own = [False] * (len(trace.frames) + 1)
+    are_own = [False] * (len(trace.frames) + 1)
     for number, frame in enumerate(trace.frames):
         builtin = frame.name.startswith("<built-in")
-        is_own[number] = is_own[frame.parent] if builtin else bool(_OWN_FRAME.match(frame.name))
+        are_own[number] = are_own[frame.parent] if builtin else is_own(frame.name)
         stand_in[number] = stand_in[frame.parent]
-        if not is_own[number]:
+        if not are_own[number]:
             frames.append(frame._replace(parent=stand_in[number]))
             stand_in[number] = len(frames) - 1
     renumber = np.array(stand_in, np.int32)
     calls = trace.calls
-    kept = ~np.array(is_own)[calls.frame]
+    kept = ~np.array(are_own)[calls.frame]
     row = np.append(np.cumsum(kept, dtype=np.int32) - 1, np.int32(NONE))
     survivor = np.append(nearest_marked(calls.parent, kept), np.int32(NONE))
     calls = calls.with_columns(parent=row[survivor[calls.parent]], frame=renumber[calls.frame]).take(kept)

@@ -1,17 +1,19 @@
 """Records what happens around the ops: garbage collections, compilations and the use of process groups."""
 
 import gc
+import threading
 import time
 from array import array
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from opscope import torch_internals
-from opscope.activity_profilers.common import compilations
+from opscope.activity_profilers.common import compilations, heap
 from opscope.activity_profilers.common.frame_names import libraries_among
-from opscope.trace.context import Compilation, Context, Group, OptimizerCall, Origin, Pause
+from opscope.config import ProfilerConfig
+from opscope.trace.context import Compilation, Context, Group, OptimizerCall, Origin, Pause, Totals
 from opscope.trace.trace import Trace
 
 _SHORTEST_PAUSE_NS = 200_000
@@ -22,8 +24,31 @@ def _noting_time(times: "array[int]") -> property:
     return property(partial(next, map(times.append, iter(time.time_ns, None))))
 
 
+class _Usage(NamedTuple):
+    time_ns: int
+    thread: int
+    thread_cpu_ns: int
+    heap_bytes: int | None
+
+    @classmethod
+    def now(cls, reads_heap: bool) -> "_Usage":
+        heap_bytes = heap.bytes_in_use() if reads_heap else None
+        return cls(time.time_ns(), threading.get_native_id(), time.thread_time_ns(), heap_bytes)
+
+    def until(self, end: "_Usage") -> Totals:
+        totals = Totals(self.time_ns, end.time_ns, self.thread, None, None)
+        if end.thread == self.thread:
+            totals = totals._replace(thread_cpu_ns=end.thread_cpu_ns - self.thread_cpu_ns)
+        if end.heap_bytes is not None and self.heap_bytes is not None:
+            totals = totals._replace(heap_growth=end.heap_bytes - self.heap_bytes)
+        return totals
+
+
 class Surroundings:
-    def __init__(self) -> None:
+    def __init__(self, config: ProfilerConfig) -> None:
+        self._reads_heap = config.profile_memory
+        self._at_start: _Usage | None = None
+        self._totals: tuple[Totals, ...] = ()
         self._starts = array("q")
         self._stops = array("q")
         phases = type("Phases", (), {"start": _noting_time(self._starts), "stop": _noting_time(self._stops)})
@@ -37,6 +62,12 @@ class Surroundings:
     def start(self) -> None:
         self._counts_before = torch_internals.group_counts()
         gc.callbacks.append(self._on_collection)
+        self._at_start = _Usage.now(self._reads_heap)
+
+    def note_totals(self) -> None:
+        """Call this before the recorder stops, which takes time and memory of its own."""
+        if self._at_start is not None and not self._totals:
+            self._totals = (self._at_start.until(_Usage.now(self._reads_heap)),)
 
     def note_groups(self) -> None:
         """Read the operation counts now, because a destroyed group cannot be asked."""
@@ -80,5 +111,6 @@ class Surroundings:
             origins=origins,
             step_ends=tuple(self.step_ends),
             optimizer_calls=tuple(self.optimizer_calls),
-            libraries=libraries_among(trace.frames),
+            libraries=libraries_among([*trace.frames, *trace.lines]),
+            totals=self._totals,
         )

@@ -43,6 +43,7 @@ class Part(NamedTuple):
 
 OBSERVER = Part("opscope_native", "module.cpp")
 DEVICE_TRACER = Part("opscope_device", "device_module.cpp")
+SAMPLER = Part("opscope_sampler", "sampler_module.cpp")
 WATCHDOG = Part("opscope_watchdog", "watchdog.cpp")
 
 

@@ -20,6 +20,7 @@ from opscope.activity_profilers.common.frame_names import (
     without_own_frames,
     without_stale_stacks,
 )
+from opscope.activity_profilers.common.line_names import Lines
 from opscope.activity_profilers.common.owners import Owners
 from opscope.activity_profilers.interface import Recorder
 from opscope.activity_profilers.native import build, cuda, self_test
@@ -29,11 +30,12 @@ from opscope.trace.contents import TraceInfo
 from opscope.trace.context import Context
 from opscope.trace.numbering import Numbering
 from opscope.trace.records import Frame, Signature, Track
-from opscope.trace.tables import NONE, Allocations, Array, Calls, Sightings, Spans, positions_in
+from opscope.trace.tables import NONE, Allocations, Array, Calls, Shapes, Sightings, Spans, positions_in
 from opscope.trace.trace import Trace, nested
 from opscope.uncompiled import set_eval_frame
 
 _OLDEST_TESTED = (2, 4)
+_READS_STACKS = sys.version_info < (3, 15)  # Each version of Python lays its frames out anew.
 _NOTES = {
     "displaced": "Another profiler was started inside this one, so allocations and labels may be missing.",
     "disabled_by_torch": "torch's _disable_profiler() ended the recording, so later events are missing.",
@@ -107,6 +109,8 @@ class NativeSession(Recorder):
             records_ops,
             config.notices_other_threads and records_ops,
             None if self._device is None else self._device.start(),
+            torch_internals.MODULE_CALL_CODE if config.with_lines and records_ops and _READS_STACKS else None,
+            config.files_without_lines,
         )
         if traces_python and config.all_threads:
             self._thread_hook = threading.getprofile()
@@ -156,6 +160,9 @@ class NativeSession(Recorder):
     def collect(self) -> Trace:
         recorded = self._recorded
         spans, texts = _spans_and_texts(recorded)
+        lines = Lines()
+        if "lines" in recorded:
+            spans = spans.with_columns(line=lines.add(recorded["lines"]).take(spans.line))
         allocations = _allocations(recorded, texts)
         gaps = (
             *(gap for flag, gap in _GAPS.items() if recorded[flag]),
@@ -177,6 +184,8 @@ class NativeSession(Recorder):
             signatures=[Signature.of_scope(*fields) for fields in recorded["signatures"]],
             tracks=[Track(os.getpid(), system_id, thread) for thread, system_id in recorded["threads"]],
             frames=self._frames(recorded["frames"]) if "frames" in recorded else (),
+            lines=lines.as_list(),
+            shapes=_sampled_shapes(recorded, spans),
             texts=texts,
         )
         self.notes = [note for flag, note in _NOTES.items() if recorded[flag]] + self._owners.notes
@@ -198,6 +207,15 @@ class NativeSession(Recorder):
                 function = self._owners.call_name(owner) or names.of_code(function, line)
             frames.append(Frame(function, parent, owner))
         return frames
+
+
+def _sampled_shapes(recorded: dict[str, Any], spans: Spans) -> Shapes:
+    sampled = {name: np.frombuffer(column, np.int32) for name, column in recorded["sampled_shapes"].items()}
+    rows = sampled.pop("row")
+    if not len(rows):
+        return Shapes()
+    shapes = Shapes({"time": spans.start[rows], "track": spans.track[rows], **sampled})
+    return shapes.take(shapes.signature != NONE)
 
 
 def _allocations(recorded: dict[str, Any], texts: list[str]) -> Allocations:

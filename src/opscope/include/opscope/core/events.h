@@ -13,6 +13,12 @@
 
 namespace opscope::core {
 
+// Numbers the Python stacks of one thread.
+struct LineFinder {
+  virtual ~LineFinder() = default;
+  virtual int32_t current_line() = 0; // called on that thread, without the GIL
+};
+
 struct Options {
   bool shapes = false;
   bool flops = false;
@@ -24,6 +30,7 @@ struct Options {
   bool ops = true; // false to record only allocations beside a device
   bool notices_other_threads = false;
   DeviceLink* device = nullptr;
+  std::unique_ptr<LineFinder> (*new_line_finder)() = nullptr; // null if no lines are wanted
   int32_t (*line_of)(void* python_frame) = nullptr; // called without the GIL, on the frame's own thread
   void (*on_backward)() = nullptr; // called before each backward node, on its thread and with no lock held
 };
@@ -76,6 +83,10 @@ struct ThreadEvents {
   int64_t system_thread = 0;
   uint64_t pthread = 0; // which a later thread may have again
   Chunks<int32_t> device_ids; // one for each span, while a device is traced
+  std::unique_ptr<LineFinder> line_finder;
+  Chunks<int32_t> lines; // one for each span, if there is a `line_finder`
+  Chunks<Extra> sampled_signatures; // with shapes, for a few of the ops
+  Chunks<Extra> sampled_values;
   std::vector<Collective> collectives;
   Chunks<Extra> record_ids; // torch's, which exist while an execution trace is taken
   Chunks<Extra> keyword_numbers;

@@ -65,6 +65,9 @@ class Recorder {
     callback.needsInputs(options.shapes);
     callback_ = options.all_threads ? at::addGlobalCallback(callback) : at::addThreadLocalCallback(callback);
     state_->setCallbackHandle(callback_);
+    if (options.new_line_finder != nullptr && !options.shapes) {
+      ask_for_some_inputs();
+    }
     if (options.notices_other_threads && !options.all_threads) {
       OtherThreads::watch(state_.get());
     }
@@ -214,6 +217,17 @@ class Recorder {
     }
   };
 
+  // Torch copies an op's inputs for all callbacks if one of them asks. This one asks now and then.
+  void ask_for_some_inputs() {
+    constexpr double kShareOfOps = 0.125;
+    const auto nothing = [](const at::RecordFunction&) { return std::unique_ptr<at::ObserverContext>(); };
+    inputs_callback_ = at::addGlobalCallback(
+        at::RecordFunctionCallback(nothing)
+            .needsInputs(true)
+            .samplingProb(kShareOfOps)
+            .scopes({at::RecordScope::FUNCTION}));
+  }
+
   static Seat& thread_seat() {
     static thread_local Seat seat{0, nullptr};
     return seat;
@@ -272,8 +286,8 @@ class Recorder {
       return {0, nullptr};
     }
     ThreadLog& log = used_logs_ < logs_->size() ? (*logs_)[used_logs_] : logs_->emplace_back();
-    ++used_logs_;
     log.attach(recording_, options_, budget_, system_thread_id());
+    ++used_logs_;
     return {recording_, &log};
   }
 
@@ -302,6 +316,9 @@ class Recorder {
     if (options_.all_threads && state_->has_callback()) {
       at::removeCallback(callback_);
     }
+    if (inputs_callback_ != 0) {
+      at::removeCallback(std::exchange(inputs_callback_, 0));
+    }
     OtherThreads::stop_watching();
     remove_thread_callbacks_but(0);
     state_->retire();
@@ -323,6 +340,7 @@ class Recorder {
   std::shared_ptr<State> state_;
   torch_internals::Slot slot_;
   std::atomic<at::CallbackHandle> callback_{0};
+  at::CallbackHandle inputs_callback_ = 0;
   uint64_t starter_ = 0;
   ClockReading started_;
 };

@@ -21,7 +21,17 @@ struct Name {
   uint16_t next = 0; // the slot that was used after this one, last time
   bool is_engine_range = false;
   bool is_view = false;
+  bool is_aten = false;
+  bool has_telling_shapes = false; // They give its FLOPs, or the amount of data that it moves.
 };
+
+inline bool has_telling_shapes(std::string_view name) {
+  constexpr std::string_view kParts[] = {"mm",        "convolution", "attention",
+                                         "embedding", "_to_copy",    "aten::cat"};
+  return std::any_of(std::begin(kParts), std::end(kParts), [&](std::string_view part) {
+    return name.find(part) != std::string_view::npos;
+  });
+}
 
 // These ops only describe memory anew. If one needs a device after all, it calls another op for that.
 inline bool is_view(std::string_view name) {
@@ -157,7 +167,9 @@ class Sites {
       Name& name = named_.emplace_back();
       name.signature = add_signature({std::string(text), scope, {}, 0});
       name.is_engine_range = text.rfind("autograd::engine::evaluate_function", 0) == 0;
-      name.is_view = scope == at::RecordScope::FUNCTION && is_view(text);
+      name.is_aten = scope == at::RecordScope::FUNCTION && text.rfind("aten::", 0) == 0;
+      name.is_view = name.is_aten && is_view(text);
+      name.has_telling_shapes = name.is_aten && has_telling_shapes(text);
       found = name_ids_.insert(key_);
     }
     // A thread that makes only a few calls never pays for the large cache.

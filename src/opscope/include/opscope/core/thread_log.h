@@ -42,6 +42,7 @@ class alignas(64) ThreadLog {
     events_.thread = at::RecordFunction::currentThreadId();
     events_.system_thread = system_thread;
     events_.pthread = (uintptr_t)pthread_self();
+    events_.line_finder = options.new_line_finder == nullptr ? nullptr : options.new_line_finder();
     frame = kNone;
     user_python_frame = nullptr;
     pushed_.attach(options.device);
@@ -93,6 +94,9 @@ class alignas(64) ThreadLog {
     span.forward_thread = forward_thread;
     if (call.handle() != 0 || (options_.shapes && !torch_internals::keywords_of(call).empty())) {
       add_extras(call);
+    }
+    if (name.has_telling_shapes && !options_.shapes && events_.line_finder && call.needsInputs()) {
+      sample_shapes(call, name.signature);
     }
     if (has_device()) {
       tell_device(span, &call);
@@ -170,6 +174,8 @@ class alignas(64) ThreadLog {
   struct OpenRange : SpanList::Pending {
     const void* range;
     int32_t device_id;
+    int32_t line;
+    bool lends_line; // whether the ranges inside it have the same line
     bool is_label;
     bool is_engine_range;
   };
@@ -199,6 +205,33 @@ class alignas(64) ThreadLog {
     if (const auto& keywords = torch_internals::keywords_of(call); options_.shapes && !keywords.empty()) {
       events_.keyword_numbers.append({row, events_.keywords.number_of(keywords)});
     }
+  }
+
+  [[gnu::noinline]] void sample_shapes(const at::RecordFunction& call, int32_t name) {
+    constexpr size_t kMostSignatures = 1 << 16; // A program may never repeat a shape.
+    if (torch_internals::inputs_of(call).empty()) {
+      return;
+    }
+    Site site = sites_.find(call, name);
+    if (site.signature == kNone && sites_.signatures.size() + sites_.values.size() < kMostSignatures) {
+      site = sites_.add(call, name, 0);
+    }
+    const auto row = static_cast<int64_t>(events_.spans.size()) - 1;
+    events_.sampled_values.append({row, site.values});
+    events_.sampled_signatures.append({row, site.signature});
+  }
+
+  // Python stands still inside an ATen op. A backward op gets the line of its forward op later.
+  [[gnu::noinline]] void find_line(OpenRange& span, const Name& name) {
+    const OpenRange* outer = span.depth == 0 ? nullptr : &span - 1;
+    const bool borrows = outer != nullptr && outer->lends_line;
+    span.lends_line = borrows || name.is_aten || name.is_engine_range;
+    if (borrows) {
+      span.line = outer->line;
+    } else {
+      span.line = name.is_engine_range ? kNone : events_.line_finder->current_line();
+    }
+    events_.lines.append(span.line);
   }
 
   [[gnu::noinline]] void tell_device(OpenRange& span, const at::RecordFunction* call) {
@@ -345,6 +378,9 @@ class alignas(64) ThreadLog {
     try {
       if (options_.shapes || options_.stacks) {
         events_.spans.add_details(frame.load(std::memory_order_relaxed), site.values);
+      }
+      if (events_.line_finder) {
+        find_line(span, name);
       }
       if (has_device()) {
         // Each id costs the tracer time at the stop, so an op that launches nothing gets none.

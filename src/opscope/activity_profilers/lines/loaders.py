@@ -1,0 +1,69 @@
+"""Notes the settings and the worker processes of DataLoaders. This uses private names of torch.utils.data."""
+
+import gc
+import os
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from torch.utils.data import DataLoader, dataloader
+from torch.utils.data._utils import signal_handling
+
+from opscope.trace.context import Loader
+from opscope.utils.wrapping import wrap
+
+_settings: dict[Loader, None] = {}
+_workers: dict[int, tuple[int, ...]] = {}
+listeners: list[Callable[[], None]] = []
+"""These are called when the set of workers changes."""
+
+
+def settings() -> tuple[Loader, ...]:
+    return tuple(_settings)
+
+
+def workers() -> tuple[int, ...]:
+    """Return the process ids of the workers that are running."""
+    return tuple(worker for ids in list(_workers.values()) for worker in ids)
+
+
+def _note_loader(_: object, loader: Any = None) -> None:
+    facts = getattr(loader, "__dict__", {})
+    if isinstance(count := facts.get("num_workers"), int):
+        loader = Loader(
+            dataset=type(facts.get("dataset")).__name__,
+            workers=count,
+            is_persistent=bool(facts.get("persistent_workers")),
+            pins_memory=bool(facts.get("pin_memory")),
+            batch_size=int(facts.get("batch_size") or 0),
+            prefetch_factor=int(facts.get("prefetch_factor") or 0),
+        )
+        _settings[loader] = None
+
+
+def _note_workers(iterator_id: int, ids: tuple[int, ...] = ()) -> None:
+    _workers[iterator_id] = ids
+    if not ids:
+        del _workers[iterator_id]
+    for listener in listeners:
+        listener()
+
+
+@cache
+def watch() -> None:
+    """Add the hooks, once. They wrap only short calls, so they appear in no traceback of the program's."""
+    wrap(dataloader._BaseDataLoaderIter, "__init__", before=_note_loader)
+    wrap(signal_handling, "_set_worker_pids", before=_note_workers)
+    wrap(signal_handling, "_remove_worker_pids", before=_note_workers)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_workers.clear)
+    _find_existing()
+
+
+def _find_existing() -> None:
+    """A recording may start in the middle of an epoch."""
+    for thing in gc.get_objects():
+        if issubclass(type(thing), DataLoader):
+            _note_loader(None, thing)
+        elif type(thing) is dataloader._MultiProcessingDataLoaderIter and vars(thing).get("_worker_pids_set"):
+            _note_workers(id(thing), tuple(worker.pid or 0 for worker in thing._workers))

@@ -1,0 +1,279 @@
+// A thread that notes, every few milliseconds, where each Python thread is and what the process has used.
+// It never takes the GIL and sends no signal, so the program cannot notice it.
+#pragma once
+
+#include "line_tree.h"
+#include "linux_process.h"
+
+#include <pthread.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
+#include <chrono>
+#include <condition_variable>
+#include <csignal>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <random>
+#include <thread>
+#include <utility>
+
+namespace opscope::python {
+
+// It holds until the thread's next sample.
+struct Sample {
+  int64_t time;
+  int64_t core_wait_ns; // since the sample before
+  int32_t thread;
+  int32_t line;
+  bool is_running;
+  bool is_worker;
+};
+
+// Each count is since the reading before.
+struct Reading {
+  int64_t time;
+  int64_t cpu_ns;
+  int64_t system_ns;
+  int64_t page_faults;
+  int64_t switches;
+  int64_t resident_bytes; // a level, and not a count
+};
+
+// The position of a value inside a structure whose layout is private.
+template <typename T>
+size_t offset_of_value(const void* structure, T value) {
+  ProcessMemory memory;
+  memory.look_at(getpid(), 0);
+  T found{};
+  for (size_t at = 0; memory.read(static_cast<const char*>(structure) + at, &found, sizeof found);
+       at += sizeof found) {
+    if (found == value) {
+      return at;
+    }
+  }
+  throw std::runtime_error("This system does not let a process read its own memory with process_vm_readv.");
+}
+
+class Sampler {
+ public:
+  // Needs the GIL.
+  explicit Sampler(StackRules rules)
+      : lines(std::move(rules)),
+        interpreter_(PyInterpreterState_Main()),
+        first_thread_at_(offset_of_value(interpreter_, PyInterpreterState_ThreadHead(interpreter_))),
+        thread_id_at_(offset_of_value(
+            reinterpret_cast<const void*>(pthread_self()), static_cast<pid_t>(syscall(SYS_gettid)))),
+        unix_minus_steady_ns_(read_clock(CLOCK_REALTIME) - read_clock(CLOCK_MONOTONIC)) {
+    // Signals must go on interrupting the program's own threads. A new thread inherits this mask.
+    sigset_t all, earlier;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &earlier);
+    const std::unique_ptr<sigset_t, void (*)(sigset_t*)> restore(
+        &earlier, [](sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); });
+    thread_ = std::thread([this] { run(); });
+  }
+
+  ~Sampler() {
+    stop();
+  }
+
+  void stop() {
+    change([&] { is_stopping_ = true; });
+    wake_.notify_one();
+    if (thread_.joinable()) {
+      thread_.join();
+    }
+  }
+
+  void pause(bool is_paused) {
+    change([&] { is_paused_ = is_paused; });
+  }
+
+  void watch_workers(std::vector<pid_t> workers) {
+    change([&] { workers_ = std::move(workers); });
+  }
+
+  // These may be read after `stop`.
+  LineTree lines;
+  std::deque<Sample> samples;
+  std::deque<Reading> readings;
+
+ private:
+  static constexpr int64_t kShortestIntervalNs = 4'000'000;
+  static constexpr int64_t kIntervalsPerCost = 50; // so that it takes at most 2% of a core
+  static constexpr int64_t kRowsAtFullRate = 200'000; // after that, memory grows ever more slowly
+
+  struct Watched {
+    bool is_worker = false;
+    bool is_seen = false;
+    bool is_running = false;
+    intptr_t shift = 0;
+    int64_t cpu_ns = -1;
+    int64_t core_wait_ns = -1;
+  };
+
+  template <typename Change>
+  void change(Change&& apply) {
+    std::lock_guard guard(mutex_);
+    apply();
+  }
+
+  // With descriptors of its own, the thread cannot take a number that the program expects, or lose a file
+  // when the program closes everything.
+  static void leave_programs_descriptors() {
+    constexpr int kCloseRange = 436, kUnshare = 2; // Linux 5.9 has them, but older headers do not.
+    syscall(kCloseRange, 0U, ~0U, kUnshare);
+  }
+
+  void run() {
+    pthread_setname_np(pthread_self(), "opscope");
+    leave_programs_descriptors();
+    std::minstd_rand random;
+    std::vector<pid_t> workers;
+    int64_t earlier_cost = 0;
+    try {
+      for (bool is_stopping = false, is_paused = false; !is_stopping;) {
+        const int64_t began = read_clock(CLOCK_THREAD_CPUTIME_ID);
+        read_usage();
+        if (!is_paused) {
+          sample_threads();
+          sample_workers(workers);
+        }
+        close_unseen();
+        // One expensive round, such as the first, does not count.
+        const int64_t latest_cost = read_clock(CLOCK_THREAD_CPUTIME_ID) - began;
+        const int64_t cost = std::min(latest_cost, std::exchange(earlier_cost, latest_cost));
+        const auto rows = static_cast<int64_t>(samples.size() + readings.size() + lines.size());
+        const int64_t slowdown = 1 + (rows / kRowsAtFullRate) * (rows / kRowsAtFullRate);
+        const int64_t interval = std::max(kShortestIntervalNs * slowdown, kIntervalsPerCost * cost);
+        // At a fixed interval, samples could keep hitting the same part of a loop.
+        const std::chrono::nanoseconds wait{
+            interval / 2 + interval * static_cast<int64_t>(random() % 64) / 64};
+        std::unique_lock guard(mutex_);
+        is_stopping = wake_.wait_for(guard, wait, [&] { return is_stopping_; });
+        is_paused = is_paused_;
+        workers = workers_;
+      }
+      read_usage();
+      close_unseen();
+    } catch (const std::bad_alloc&) { // The program goes on, and so does the recording of its ops.
+    }
+  }
+
+  int64_t now() const {
+    return read_clock(CLOCK_MONOTONIC) + unix_minus_steady_ns_;
+  }
+
+  void read_usage() {
+    rusage usage{};
+    getrusage(RUSAGE_SELF, &usage);
+    ProcFile pages("/proc/self/statm");
+    const Reading total{
+        now(),
+        read_clock(CLOCK_PROCESS_CPUTIME_ID) - read_clock(CLOCK_THREAD_CPUTIME_ID),
+        usage.ru_stime.tv_sec * int64_t{1'000'000'000} + usage.ru_stime.tv_usec * 1000,
+        usage.ru_minflt + usage.ru_majflt,
+        usage.ru_nvcsw + usage.ru_nivcsw,
+        (pages.number(1) - pages.number(2)) * getpagesize()}; // Mapped files are left out.
+    const Reading before = readings.empty() ? total : total_;
+    readings.push_back(
+        {total.time, total.cpu_ns - before.cpu_ns, total.system_ns - before.system_ns,
+         total.page_faults - before.page_faults, total.switches - before.switches, total.resident_bytes});
+    total_ = total;
+  }
+
+  std::vector<const PyThreadState*> threads_in(pid_t process, intptr_t shift) {
+    constexpr size_t kMostThreads = 4096;
+    memory_.look_at(process, shift);
+    const char* head = reinterpret_cast<const char*>(memory_.shifted(interpreter_)) + first_thread_at_;
+    std::vector<const PyThreadState*> threads;
+    for (const PyThreadState* thread = follow(memory_, reinterpret_cast<PyThreadState* const*>(head));
+         thread != nullptr && threads.size() < kMostThreads; thread = follow(memory_, &thread->next)) {
+      threads.push_back(thread);
+    }
+    return threads;
+  }
+
+  void sample_threads() {
+    const pid_t process = getpid();
+    for (const PyThreadState* thread : threads_in(process, 0)) {
+      // Python 3.10 knows only the pthread, and later versions keep the parent's id after a fork.
+      uintptr_t pthread = 0;
+      pid_t id = 0;
+      if (memory_.read(&thread->thread_id, &pthread, sizeof pthread) &&
+          memory_.read(reinterpret_cast<const void*>(pthread + thread_id_at_), &id, sizeof id) && id > 0) {
+        sample(process, id, [&] { return thread; });
+      }
+    }
+  }
+
+  void sample_workers(const std::vector<pid_t>& workers) {
+    for (const pid_t worker : workers) {
+      if (watched_.count(worker) == 0 && read_clock(cpu_clock_of(worker, false)) >= 0) {
+        watched_[worker].is_worker = true;
+        watched_[worker].shift = interpreter_shift(worker);
+      }
+      if (watched_.count(worker) != 0) {
+        sample(worker, worker, [&]() -> const PyThreadState* {
+          const auto threads = threads_in(worker, watched_[worker].shift);
+          return threads.empty() ? nullptr : threads.back(); // The oldest is the main thread.
+        });
+      }
+    }
+  }
+
+  template <typename FindState>
+  void sample(pid_t process, pid_t id, FindState&& find_state) {
+    Watched& watched = watched_[id];
+    const int64_t cpu_ns = read_clock(cpu_clock_of(id, !watched.is_worker));
+    watched.is_seen = cpu_ns >= 0;
+    if (!watched.is_seen || (std::exchange(watched.cpu_ns, cpu_ns) == cpu_ns && !watched.is_running)) {
+      return; // It has not run, so its last sample still holds.
+    }
+    const std::string folder = "/proc/" + std::to_string(process) + "/task/" + std::to_string(id);
+    const int64_t core_wait_ns = ProcFile(folder + "/schedstat").number(1);
+    const int64_t earlier = std::exchange(watched.core_wait_ns, core_wait_ns);
+    const PyThreadState* thread = find_state();
+    watched.is_running = ProcFile(folder + "/stat").says_running();
+    int32_t line = LineTree::kNoLine;
+    for (int attempt = 0; attempt < 3 && line == LineTree::kNoLine && thread != nullptr; ++attempt) {
+      memory_.look_at(process, watched.shift);
+      line = lines.line_of(memory_, thread);
+    }
+    const int64_t waited = earlier < 0 ? 0 : std::max<int64_t>(core_wait_ns - earlier, 0);
+    samples.push_back({now(), waited, id, line, watched.is_running, watched.is_worker});
+  }
+
+  // Ends the last sample of each thread that was not looked at this time.
+  void close_unseen() {
+    for (auto entry = watched_.begin(); entry != watched_.end();) {
+      if (std::exchange(entry->second.is_seen, false)) {
+        ++entry;
+        continue;
+      }
+      if (entry->second.cpu_ns >= 0) {
+        samples.push_back({now(), 0, entry->first, LineTree::kNoLine, false, entry->second.is_worker});
+      }
+      entry = watched_.erase(entry);
+    }
+  }
+
+  PyInterpreterState* const interpreter_;
+  const size_t first_thread_at_;
+  const size_t thread_id_at_;
+  const int64_t unix_minus_steady_ns_;
+  ProcessMemory memory_;
+  std::map<pid_t, Watched> watched_;
+  Reading total_{};
+
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  bool is_stopping_ = false;
+  bool is_paused_ = false;
+  std::vector<pid_t> workers_;
+  std::thread thread_;
+};
+
+} // namespace opscope::python

@@ -1,0 +1,36 @@
+"""The limits that Linux's control groups put on this process."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+_TOP = Path("/sys/fs/cgroup")
+
+
+def text_of(path: Path) -> str:
+    """Return the content of a file of the kernel's, or nothing if this system lacks it."""
+    try:
+        return path.read_text()
+    except OSError:
+        return ""
+
+
+def folders(controller: str) -> Iterator[Path]:
+    """Yield the folder of the process's group and of each group above it, in both versions of control groups."""
+    membership = text_of(Path("/proc/self/cgroup"))
+    versions = {_TOP: r"^0::/(.*)", _TOP / controller: rf"^\d+:(?:\w+,)*{controller}(?:,\w+)*:/(.*)"}
+    for top, pattern in versions.items():
+        for own in map(Path, re.findall(pattern, membership, re.M)):
+            yield from (top / group for group in (own, *own.parents))
+
+
+def cpu_quota() -> float | None:
+    """Return how many cores' worth of time the process may use, or None if there is no quota."""
+    quotas = []
+    for folder in folders("cpu"):
+        words = "".join(
+            text_of(folder / name) for name in ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        )
+        if match := re.match(r"(\d+)\s(\d+)", words):
+            quotas.append(int(match[1]) / int(match[2]))
+    return min(quotas, default=None)
