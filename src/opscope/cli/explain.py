@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from opscope.analysis.causes.explain import Explainer
+from opscope.analysis.explain.explainer import Explainer
 from opscope.cli import cuts, reading
 from opscope.cli.output import show
 from opscope.formats.table import note_lines

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from opscope.analysis.account.steps import Steps
 from opscope.analysis.account.timetable import Timetable
-from opscope.analysis.causes.explain import Explainer
+from opscope.analysis.explain.explainer import Explainer
 from opscope.formats import journal, saved
 from opscope.formats.table import one_line
 from opscope.job import console, resources

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterable
 from dataclasses import asdict
 
-from opscope.analysis.causes.explain import Explainer
 from opscope.analysis.causes.finding import Finding
+from opscope.analysis.explain.explainer import Explainer
 from opscope.formats.table import gap_lines, one_line
 from opscope.pickling import public
 

@@ -8,7 +8,7 @@ import msgspec
 
 from opscope.analysis.account.steps import Steps
 from opscope.analysis.account.timetable import Timetable
-from opscope.analysis.causes.explain import Explainer
+from opscope.analysis.explain.explainer import Explainer
 from opscope.errors import ProfilerError
 from opscope.formats.html import write_page
 from opscope.formats.html.tables import as_bytes, page_text, table_of

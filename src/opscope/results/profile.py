@@ -7,7 +7,7 @@ from typing import Any
 
 from opscope.analysis.account.devices import Device
 from opscope.analysis.account.steps import Step
-from opscope.analysis.causes.explain import Explainer
+from opscope.analysis.explain.explainer import Explainer
 from opscope.analysis.ops.averages import Average, Grouping
 from opscope.analysis.ops.python_time import with_calls_as_ops
 from opscope.errors import warn

@@ -3,7 +3,7 @@
 from opscope.analysis.account.functions import FunctionRow, function_rows
 from opscope.analysis.account.steps import Step, Steps
 from opscope.analysis.account.timetable import Timetable
-from opscope.analysis.causes.explain import describe_steps
+from opscope.analysis.explain.explainer import describe_steps
 from opscope.formats.section import Column, Section
 from opscope.results.rows import Rows
 from opscope.trace.trace import Trace

@@ -1,0 +1,1 @@
+"""Puts the findings of profiles together, and describes their runs in words."""
