@@ -1,4 +1,4 @@
-"""Profile a script without editing it, print a table of its ops, and save the profile."""
+"""Profile a script without editing it, say where its time goes, and save the profile."""
 
 import argparse
 import importlib.util
@@ -45,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--save-every", type=positive(duration), metavar="TIME", help="Also save at this interval, as in 10m."
     )
-    add("--limit", type=int, default=20, metavar="N", help="Print N rows. The default is 20.")
+    add("--limit", type=int, default=10, metavar="N", help="Print N ops. The default is 10.")
     add("-m", dest="is_module", action="store_true", help="Run SCRIPT as a module, as python -m does.")
     add("script", metavar="SCRIPT", help="Run this program.")
     add("arguments", nargs=argparse.REMAINDER, metavar="ARG", help="Pass these arguments to the program.")

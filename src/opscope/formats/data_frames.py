@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,16 @@ from opscope.trace.identity import ModuleInfo
 from opscope.trace.numbering import Numbering
 from opscope.trace.tables import NONE, Array
 from opscope.trace.trace import Trace
+
+
+class Placement(NamedTuple):
+    """Where each span is in the run. `phase` and `line` are positions in the lists before them."""
+
+    step: Array
+    phases: list[str]
+    phase: Array
+    lines: list[str]
+    line: Array
 
 
 def optional(module: str, extra: str) -> Any:
@@ -21,7 +31,9 @@ def optional(module: str, extra: str) -> Any:
         raise ModuleNotFoundError(message, name=module) from None
 
 
-def _event_columns(trace: Trace, categorical: Callable[[Array, list[str]], Any]) -> dict[str, Any]:
+def _event_columns(
+    trace: Trace, placement: Placement, categorical: Callable[[Array, list[str]], Any]
+) -> dict[str, Any]:
     """Return one column per attribute of the spans. `categorical` makes a text column from codes and values."""
     spans = trace.spans
     tree = trace.tree
@@ -53,17 +65,20 @@ def _event_columns(trace: Trace, categorical: Callable[[Array, list[str]], Any])
         "self_device_memory_usage": tree.self_device_bytes[rows],
         "sequence_nr": spans.sequence[rows],
         "flops": trace.per_signature((signature.flops for signature in trace.signatures), np.int64)[rows],
+        "step": placement.step[rows],
+        "phase": text(placement.phases, placement.phase),
+        "line": text(placement.lines, placement.line),
     }
 
 
-def to_pandas(trace: Trace) -> Any:
+def to_pandas(trace: Trace, placement: Placement) -> Any:
     pandas = optional("pandas", "pandas")
-    return pandas.DataFrame(_event_columns(trace, pandas.Categorical.from_codes))
+    return pandas.DataFrame(_event_columns(trace, placement, pandas.Categorical.from_codes))
 
 
-def to_arrow(trace: Trace) -> Any:
+def to_arrow(trace: Trace, placement: Placement) -> Any:
     def categorical(codes: Array, values: list[str]) -> Any:
         return arrow.DictionaryArray.from_arrays(codes, arrow.array(values, "string"))
 
     arrow = optional("pyarrow", "arrow")
-    return arrow.table(_event_columns(trace, categorical))
+    return arrow.table(_event_columns(trace, placement, categorical))

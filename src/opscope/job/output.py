@@ -1,13 +1,10 @@
-"""Saves a process's profile, and prints its table and its first findings."""
+"""Saves a process's profile, and prints what the run has shown."""
 
 import os
 import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from opscope.analysis.account.steps import Steps
-from opscope.analysis.account.timetable import Timetable
-from opscope.analysis.explain.explainer import Explainer
 from opscope.formats import journal, saved
 from opscope.formats.table import one_line
 from opscope.job import console, resources
@@ -15,25 +12,27 @@ from opscope.job.console import say
 from opscope.job.own_imports import OwnImports
 from opscope.job.profile_files import ProfileFile, unfinished_of
 from opscope.job.settings import Settings
-from opscope.results.explanation import Explanation
 from opscope.results.profile import Profile
 from opscope.trace.trace import Trace
 
 _FINDINGS_SHOWN = 3
 
 
-def _first_findings(trace: Trace, path: Path | None) -> str:
-    """Return the findings as text. A program without steps gets none, because it is mostly start-up."""
-    steps = Steps(Timetable(trace))
-    if len(steps) < 2:
-        return ""
-    explainer = Explainer()
-    explainer.add_steps(steps)
-    text = Explanation(explainer).findings_as_text(_FINDINGS_SHOWN)
-    if text and path:
-        saved_in = path if trace.info.rank is None else path.parent
-        text += f"To see all findings, run: opscope explain {one_line(shlex.quote(str(saved_in)))}\n"
-    return f"\nWhy the steps are slow:\n{text}" if text else ""
+def _last_screen(trace: Trace, path: Path | None, op_rows: int) -> str:
+    """Return the largest findings, then where the time goes, and then the top ops."""
+    profile = Profile(trace)
+    ops = profile.report(row_limit=op_rows)
+    if not len(trace):
+        return ops
+    explanation = profile.explain()
+    findings = explanation.findings_as_text(_FINDINGS_SHOWN)
+    if explanation:
+        findings = f"Why the steps are slow:\n{findings}"
+    more = ""
+    if path:
+        saved_in = one_line(shlex.quote(str(path if trace.info.rank is None else path.parent)))
+        more = f"For more, run: opscope explain {saved_in}\n"
+    return f"\n{findings}\n{explanation.account_as_text()}\n{ops}{more}"
 
 
 class Output:
@@ -97,8 +96,9 @@ class Output:
     def print_table(self, trace: Trace) -> None:
         if self._settings.is_root and not trace.info.rank:
             with self._imports.active():
-                table = Profile(trace).report(row_limit=self._settings.limit)
-                console.write(table + _first_findings(trace, self._file.path if self._file else None))
+                console.write(
+                    _last_screen(trace, self._file.path if self._file else None, self._settings.limit)
+                )
 
     def finish_without_torch(self, is_failure: bool) -> None:
         say("The program never imported torch, so the profile is empty.")

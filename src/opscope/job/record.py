@@ -120,5 +120,6 @@ class Record:
             rank=rank,
             world_size=world_size,
             left_out=(*trace.info.left_out, *self.gaps),
+            is_data_worker=torch_hooks.is_data_worker(),
             is_whole_program=not (settings.steps or settings.seconds or settings.keep_last),
         )

@@ -21,7 +21,7 @@ class Settings:
     is_folder: bool = False
     options: dict[str, bool] = field(default_factory=dict)
     """The keyword arguments for `opscope.profile`."""
-    limit: int = 20
+    limit: int = 10
     steps: Window | None = None
     seconds: Window | None = None
     step_on: str | None = None

@@ -13,6 +13,7 @@ from typing import Any, Protocol
 import torch
 
 from opscope import torch_internals
+from opscope.activity_profilers.common import compilations
 from opscope.config import DEVICES, ProfilerActivity
 from opscope.job.settings import Settings
 from opscope.recording.labels import Label
@@ -83,6 +84,7 @@ def install(settings: Settings, current: Current) -> None:
 
         return tell
 
+    after_import("torch._dynamo", compilations.keep_more_records)
     if not settings.internals:
         after_import("torch._dynamo", lambda: _leave_out_compiling(current))
     if torch.distributed.is_available():

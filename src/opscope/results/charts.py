@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from opscope.analysis.account.account import PHASES
 from opscope.analysis.account.steps import Steps
-from opscope.analysis.account.timetable import PHASES
 from opscope.analysis.allocations.history import MemoryHistory, allocated_moments, has_history, memory_devices
 from opscope.analysis.attribution.call_paths import module_names
 from opscope.analysis.charts.flame import Flame, device_flame, host_flame

@@ -1,32 +1,54 @@
 """The result of `explain()`."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
+from opscope.analysis.account.lines import Line
 from opscope.analysis.causes.finding import Finding
 from opscope.analysis.explain.explainer import Explainer
 from opscope.formats.table import gap_lines, one_line
 from opscope.pickling import public
+from opscope.results.lines import in_brief
 
 NO_FINDINGS = "No findings. None of the known causes takes a large share of the steps' time."
+_LINES_IN_TEXT = 5
+_LINES_KEPT = 50
 
 
 def share_in_words(finding: Finding) -> str:
     return f"{finding.share:.0%} of the steps' time" if finding.share else ""
 
 
+def saving_in_words(finding: Finding) -> str:
+    if finding.saving is None:
+        return "The profile cannot tell how much time this would save."
+    if finding.saving < 0.01:
+        return "This should save less than 1% of the run."
+    return f"This should save about {finding.saving:.0%} of the run."
+
+
+def _as_lines(text: str) -> str:
+    return "".join(f"{one_line(line)}\n" for line in text.split("\n") if line)
+
+
 @public
 class Explanation(list[Finding]):
-    """A list of `Finding` objects, the most expensive first. It is empty if no known cause applies.
+    """A list of `Finding` objects, the largest saving first. It is empty if no known cause applies.
 
-    `str()` gives the text that `opscope explain` prints. `steps` is a text that describes the steps, `hints` are
-    sentences on how to record so that more can be found, and `gaps` says what a partial profile lacks.
+    `str()` gives the text that `opscope explain` prints. `run` and `steps` are texts that describe the run and its
+    steps, and `lines` has the 50 largest `Line` rows. `hints` are sentences on how to record so that more can be
+    found, and `gaps` says what a partial profile lacks.
     """
 
+    run = ""
+    lines: Sequence[Line] = ()
+
     def __init__(self, explainer: Explainer, gaps: Iterable[str] = ()) -> None:
-        super().__init__(explainer.findings())
+        super().__init__(finding for _, finding in explainer.findings_with_ranks())
+        self.run = explainer.run_in_words
         self.steps = explainer.steps_in_words
+        self.lines = explainer.lines[:_LINES_KEPT]
         self.hints = list(explainer.hints)
         self.gaps = tuple(gaps)
 
@@ -40,17 +62,28 @@ class Explanation(list[Finding]):
         for number, finding in enumerate(self[:limit], 1):
             share = f", {share_in_words(finding)}" if finding.share else ""
             lines.append(f"{number}. {finding.cause}{share}: {finding.where}")
-            lines += (f"   {text}" for text in (finding.detail, finding.advice) if text)
-        return "".join(f"{one_line(line)}\n" for line in lines)
+            lines += (
+                f"   {text}" for text in (finding.detail, finding.advice, saving_in_words(finding)) if text
+            )
+        return "".join(f"{one_line(line)}\n" for line in lines) or f"{NO_FINDINGS}\n"
+
+    def account_as_text(self) -> str:
+        """Return where the time goes: the run by phase, its steps, and its top lines."""
+        parts = (_as_lines(f"{self.run}\n{self.steps}"), in_brief(list(self.lines[:_LINES_IN_TEXT])))
+        return "\n".join(filter(None, parts))
 
     def __str__(self) -> str:
-        steps = "".join(f"{one_line(line)}\n" for line in self.steps.splitlines())
         hints = "".join(f"Hint: {hint}\n" for hint in self.hints)
-        findings = self.findings_as_text() or f"{NO_FINDINGS}\n"
-        return f"{findings}\n{steps}{hints}{gap_lines(self.gaps)}"
+        return f"{self.findings_as_text()}\n{self.account_as_text()}{hints}{gap_lines(self.gaps)}"
 
     def to_json(self) -> str:
-        """Return a JSON object with the keys "findings", "steps", "hints" and "partial"."""
-        findings = [asdict(finding) for finding in self]
-        document = {"findings": findings, "steps": self.steps, "hints": self.hints, "partial": self.gaps}
+        """Return a JSON object with the keys "findings", "lines", "run", "steps", "hints" and "partial"."""
+        document = {
+            "findings": [asdict(finding) for finding in self],
+            "lines": [asdict(line) for line in self.lines],
+            "run": self.run,
+            "steps": self.steps,
+            "hints": self.hints,
+            "partial": self.gaps,
+        }
         return json.dumps(document, indent=1) + "\n"

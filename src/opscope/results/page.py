@@ -14,7 +14,7 @@ from opscope.formats.html import write_page
 from opscope.formats.html.tables import as_bytes, page_text, table_of
 from opscope.formats.section import Section
 from opscope.results.charts import Charts, Data
-from opscope.results.explanation import NO_FINDINGS, Explanation, share_in_words
+from opscope.results.explanation import NO_FINDINGS, Explanation, saving_in_words, share_in_words
 from opscope.results.gatherers import AcrossRanks, SummedOps
 from opscope.results.reports import JOB_REPORTS, REPORTS, Reports, how_to_record
 from opscope.trace.trace import Trace
@@ -123,18 +123,18 @@ class Page:
                 "cause": finding.cause,
                 "where": page_text(finding.where),
                 "detail": page_text(finding.detail),
-                "advice": finding.advice,
+                "advice": page_text(f"{finding.advice} {saving_in_words(finding)}"),
                 "share": finding.share,
                 "shareInWords": share_in_words(finding),
-                "rank": self._explainer.rank_of(finding),
+                "rank": rank,
             }
-            for finding in explanation
+            for rank, finding in self._explainer.findings_with_ranks()
         ]
         return {
             "listed": listed,
             "whenEmpty": NO_FINDINGS,
             "hints": explanation.hints,
-            "steps": page_text(explanation.steps),
+            "steps": page_text(f"{explanation.run}\n{explanation.steps}".strip()),
         }
 
     def _ordered_profiles(self) -> list[Data]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from opscope.analysis.account.devices import Device
+from opscope.analysis.account.lines import Line
 from opscope.analysis.account.steps import Step
 from opscope.analysis.explain.explainer import Explainer
 from opscope.analysis.ops.averages import Average, Grouping
@@ -21,6 +22,7 @@ from opscope.results.chrome import with_graph_annotations, write_chrome_trace
 from opscope.results.devices import by_device
 from opscope.results.events import Events
 from opscope.results.explanation import Explanation
+from opscope.results.lines import by_line, placement
 from opscope.results.memory import Memory
 from opscope.results.modules import ModuleRows, by_module
 from opscope.results.page import Page
@@ -94,12 +96,16 @@ class Profile(Tabular):
         """Return a `Step` for each step, which splits its wall time into data, forward, backward and other phases."""
         return by_step(self.trace)
 
+    def lines(self) -> Rows[Line]:
+        """Return a `Line` for each line of your code, the largest first. This needs `with_lines` or `with_stack`."""
+        return by_line(self.trace)
+
     def devices(self) -> Rows[Device]:
         """Return a `Device` for each GPU or other accelerator, with its busy, idle, compute and communication time."""
         return by_device(self.trace)
 
     def explain(self) -> Explanation:
-        """Find out why the steps are slow, and return the findings, the most expensive first."""
+        """Find out why the steps are slow, and return the findings, the largest saving first."""
         explainer = Explainer()
         explainer.add(self.trace)
         return Explanation(explainer, self.trace.info.gaps)
@@ -177,12 +183,12 @@ class Profile(Tabular):
     def to_pandas(self) -> Any:
         """Return a pandas DataFrame with a row for each op, label, device activity and plug-in event."""
         warn_of_gaps(self.trace.info.gaps)
-        return data_frames.to_pandas(self.trace)
+        return data_frames.to_pandas(self.trace, placement(self.trace))
 
     def to_arrow(self) -> Any:
         """Return a pyarrow Table with the same rows and columns as `to_pandas()`."""
         warn_of_gaps(self.trace.info.gaps)
-        return data_frames.to_arrow(self.trace)
+        return data_frames.to_arrow(self.trace, placement(self.trace))
 
     def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
         """Give IPython the short report. By default it would show every event, or store them in the notebook."""

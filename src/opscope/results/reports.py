@@ -16,6 +16,7 @@ from opscope.errors import ProfilerError
 from opscope.formats.section import Section
 from opscope.results.devices import by_device, by_idle_cause, by_kernel
 from opscope.results.gatherers import AcrossRanks, EachProfile, Gatherer, SummedOps
+from opscope.results.lines import by_line
 from opscope.results.memory import peak_section, role_section
 from opscope.results.modules import by_module, class_section
 from opscope.results.steps import by_function, by_step
@@ -77,6 +78,7 @@ REPORTS = {
         view="Ops",
     ),
     "step": Report(_from_rows(by_step), view="Steps"),
+    "line": Report(_from_rows(by_line), is_on_page=lambda trace: bool(trace.lines), view="Python"),
     "python": Report(_from_rows(by_function), needs=("with_stack",), view="Python"),
     "device": Report(
         _from_rows(by_device, takes_limit=False), beside=("idle", "kernel-class", "kernel"), view="Devices"

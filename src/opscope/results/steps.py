@@ -1,13 +1,13 @@
 """The tables of steps and of Python functions."""
 
-from opscope.analysis.account.functions import FunctionRow, function_rows
+from opscope.analysis.account.python_calls import FunctionRow, function_rows
 from opscope.analysis.account.steps import Step, Steps
 from opscope.analysis.account.timetable import Timetable
-from opscope.analysis.explain.explainer import describe_steps
+from opscope.analysis.explain.summary import describe_steps
 from opscope.formats.section import Column, Section
 from opscope.results.rows import Rows
 from opscope.trace.trace import Trace
-from opscope.units import format_count, format_time
+from opscope.units import format_count, format_known_time, format_memory, format_time
 
 _STEP_COLUMNS = (
     Column("step", "Step"),
@@ -20,9 +20,14 @@ _STEP_COLUMNS = (
     Column("optimizer_us", "Optimizer", format_time),
     Column("communication_us", "Communication", format_time, is_optional=True),
     Column("compile_us", "Compile", format_time, is_optional=True),
-    Column("python_us", "Other Python", format_time),
+    Column("python_us", "Other", format_time),
+    Column("waiting_us", "Of which waiting", format_time, is_optional=True),
     Column("device_busy_us", "Device busy", format_time, is_optional=True),
     Column("device_wait_us", "Waiting for it", format_time, is_optional=True),
+    Column("cpu_us", "CPU time", format_known_time, is_optional=True),
+    Column("core_wait_us", "No core", format_known_time, is_optional=True),
+    Column("page_faults", "Page faults", format_count, is_optional=True),
+    Column("resident_bytes", "Resident", format_memory, is_optional=True),
 )
 _FUNCTIONS = Section(
     name="python",

@@ -83,6 +83,8 @@ class TraceInfo:
     """The values from `add_metadata()`, or the top-level entries of a Chrome trace."""
     is_whole_program: bool = False
     """Whether the recording includes the program's imports and set-up."""
+    is_data_worker: bool = False
+    """Whether the process is a worker of a DataLoader."""
     has_failed: bool = False
     """Whether the program ended with an error."""
     context: Context = _NO_CONTEXT

@@ -1,5 +1,6 @@
 """The small records that a trace's columns refer to."""
 
+import re
 import sys
 from enum import Enum
 from typing import Any, NamedTuple
@@ -175,3 +176,8 @@ class Frame(NamedTuple):
     parent: int = -1
     owner: int = -1
     """The position in `owners` of the module or optimizer that is being called."""
+
+
+def without_line(name: str) -> str:
+    """Return what all the names of one function's frames have in common: its file and its own name."""
+    return re.sub(r"\(\d+\): ", ": ", name)

@@ -15,12 +15,14 @@ import torch
 from opscope.activity_profilers.common.frame_names import FrameNames
 from opscope.trace.compiled import generated_calls, region_id
 from opscope.trace.context import Compilation, Origin
+from opscope.trace.records import without_line
 from opscope.trace.trace import Trace
 
 _RESUMED = re.compile(r"torch_dynamo_resume_in_(.*?)_at_\d+")
 _SOURCES = re.compile(r"\s+# (?:Topologically Sorted |Unsorted )?Source Nodes: \[(.*?)\]")
 _OP_CALL = re.compile(r"\s+(?:\w+ = )?(?:extern_kernels|torch\.ops\.(\w+))\.(?:bias_)?(\w+)[\w.]*\(")
 _TRITON_CALL = re.compile(r"\s+(\w+)\.run\(")
+_MOST_RECORDS = 10_000
 _LONGEST_REASON = 300
 _COMPARED_VALUE = re.compile(r" (?:[=!]=|(?:not )?in) .*")
 # A quoted text, perhaps cut off. Dynamo also quotes the names of variables, submodules and tensors.
@@ -101,6 +103,14 @@ def _described(records: Any, metrics: Any, names: FrameNames, is_resumed: bool) 
     return result
 
 
+def keep_more_records() -> None:
+    """Dynamo keeps the records of its last 64 compilations, and a large model has more."""
+    records: Any = sys.modules.get("torch._dynamo.utils")
+    limit = getattr(getattr(records, "_compilation_metrics", None), "maxlen", None)
+    if limit is not None and limit < _MOST_RECORDS and hasattr(records, "set_compilation_metrics_limit"):
+        records.set_compilation_metrics_limit(_MOST_RECORDS)
+
+
 def seen_in(trace: Trace) -> tuple[Compilation, ...]:
     """Return the compilations made during the recording, and the earlier ones whose code ran in it."""
     records = sys.modules.get("torch._dynamo.utils")
@@ -109,7 +119,7 @@ def seen_in(trace: Trace) -> tuple[Compilation, ...]:
     if not listed:
         return ()
     regions = {region_id(signature.name) for signature in trace.signatures}
-    functions = {frame.name for frame in trace.frames}
+    functions = {without_line(frame.name) for frame in (*trace.frames, *trace.lines)}
     resumed = set()
     latest = {}  # torch.compiler.reset() restarts the ids, but keeps the old records
     for metrics in listed:
@@ -125,7 +135,7 @@ def seen_in(trace: Trace) -> tuple[Compilation, ...]:
         if is_during or (is_current and (str(metrics.compile_id) in regions or metrics.fail_reason)):
             is_resumed = (metrics.co_filename, _RESUMED.sub(r"\1", metrics.co_name or "")) in resumed
             compilation = _described(records, metrics, names, is_resumed)
-            if is_during or not compilation.is_abandoned or compilation.function in functions:
+            if is_during or not compilation.is_abandoned or without_line(compilation.function) in functions:
                 compilations.append(compilation)
     return tuple(compilations)
 

@@ -61,6 +61,7 @@ class Surroundings:
 
     def start(self) -> None:
         self._counts_before = torch_internals.group_counts()
+        compilations.keep_more_records()
         gc.callbacks.append(self._on_collection)
         self._at_start = _Usage.now(self._reads_heap)
 

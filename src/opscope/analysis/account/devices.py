@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opscope.analysis.account.functions import Functions, users_python
+from opscope.analysis.account.account import Account
 from opscope.analysis.account.intervals import Intervals, share_out
+from opscope.analysis.account.segments import LONG_GAP_NS, State
 from opscope.analysis.account.timetable import Timetable
 from opscope.analysis.account.vocabulary import Meaning
 from opscope.pickling import public
 from opscope.trace.tables import NONE, Array
 
-_LONG_PYTHON_NS = 2_000_000  # longer than the Python overhead of any single op
 _LONG_OP_NS = 500_000
 _FEW_LAUNCHES = 10  # with so few between two synchronizations, the host can never get ahead of the device
 
@@ -85,13 +85,10 @@ def device_rows(timetable: Timetable) -> list[Device]:
     return [_device_row(timetable, name, work) for name, work in work_by_device(timetable).items()]
 
 
-def long_python(timetable: Timetable) -> Intervals:
-    between_ops = timetable.phases["python"] - timetable.gc_pauses
-    return (between_ops | users_python(timetable, Functions(timetable.trace))).longer_than(_LONG_PYTHON_NS)
-
-
-def idle_by_cause(timetable: Timetable, work: Array, during: Intervals) -> dict[str, Intervals]:
+def idle_by_cause(account: Account, work: Array, during: Intervals) -> dict[str, Intervals]:
     """Split a device's idle time by cause. Each idle moment gets the first cause in the list below that applies."""
+    timetable = account.timetable
+    between_ops = (account.long_gaps | account.users_python).longer_than(LONG_GAP_NS)
     spans = timetable.spans
     gaps = during - timetable.during(work)
     work = work[np.argsort(spans.start[work], kind="stable")]
@@ -109,10 +106,11 @@ def idle_by_cause(timetable: Timetable, work: Array, during: Intervals) -> dict[
         ("compile", timetable.compiling),
         ("data_loading", timetable.data),
         ("garbage_collection", timetable.gc_pauses),
-        ("communication", timetable.phases["communication"]),
+        ("communication", timetable.waiting_for_peers),
         # Without the wait, the host would have been ahead of the device by the time that it waited.
         ("host_sync", Intervals.covering(syncs.start, syncs.end + waited)),
-        ("python", long_python(timetable)),
+        ("waiting", between_ops & account.states[State.WAITING]),
+        ("python", between_ops),
         ("host_op", timetable.during(ops[syncs.between(spans.start[ops], spans.end[ops]) == 0])),
         ("host_sync", gaps.take(syncs.between(gaps.start, gaps.end) > 0)),
         (
@@ -127,9 +125,9 @@ def idle_by_cause(timetable: Timetable, work: Array, during: Intervals) -> dict[
 class _Meanwhile:
     """Finds what the host ran: a backward node on any thread, or else the main thread's op, function or label."""
 
-    def __init__(self, timetable: Timetable) -> None:
-        self._timetable = timetable
-        self._functions = Functions(timetable.trace)
+    def __init__(self, account: Account) -> None:
+        self._account = account
+        self._timetable = timetable = account.timetable
         tracks = np.unique(timetable.spans.track[timetable.rows(Meaning.BACKWARD)]).tolist()
         self._ranges = [timetable.occupancy(Meaning.BACKWARD, track=track) for track in tracks]
         ops = timetable.rows(Meaning.OP, Meaning.RUNTIME_CALL, Meaning.SYNCHRONIZE)
@@ -140,15 +138,12 @@ class _Meanwhile:
     def of(self, moments: Intervals) -> Iterator[tuple[str, int]]:
         """Yield names, each with the nanoseconds of `moments` that the host spent there."""
         names = self._timetable.names
-        calls = self._timetable.calls
         anything = np.append(np.ones(len(names), bool), False)
         for ranges in self._ranges:
             yield from zip(names, ranges.time_by_label(moments, len(names)).tolist(), strict=False)
             moments -= ranges.where(anything)
-        if len(calls.times):
-            functions = self._functions
-            frames = np.where(functions.users != NONE, functions.users, functions.with_source)
-            yield from functions.by_name(frames, calls.time_by_label(moments, len(frames) - 1)).items()
+        if len(self._account.glimpses.time):
+            yield from self._account.by_line(moments).items()
         else:
             places = [*(f"Python in {name}" for name in names), "Python"]
             yield from zip(places, self._labels.time_by_label(moments, len(names)).tolist(), strict=True)
@@ -158,11 +153,12 @@ def idle_rows(timetable: Timetable) -> list[Idle]:
     """Return the idle time by device, cause and host code, the longest first."""
     if not len(timetable.device_work):
         return []
-    meanwhile = _Meanwhile(timetable)
+    account = Account.of_main_thread(timetable)
+    meanwhile = _Meanwhile(account)
     idle_ns = Counter[tuple[str, str, str]]()
     for device, work in work_by_device(timetable).items():
         span = Intervals.of([(timetable.spans.start[work].min(), timetable.spans.end[work].max())])
-        for cause, moments in idle_by_cause(timetable, work, span).items():
+        for cause, moments in idle_by_cause(account, work, span).items():
             is_due_to_host = cause not in ("queued", "unknown") and len(moments)
             for name, time in meanwhile.of(moments) if is_due_to_host else [("", moments.total)]:
                 if time:

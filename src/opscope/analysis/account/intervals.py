@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
 from opscope.trace.tables import NONE, Array
 
+Name = TypeVar("Name")
 _NEVER = np.iinfo(np.int64).max
 
 
@@ -88,10 +90,10 @@ class Intervals:
 
 
 def share_out(
-    time: Intervals, claims: Iterable[tuple[str, Intervals]]
-) -> tuple[dict[str, Intervals], Intervals]:
+    time: Intervals, claims: Iterable[tuple[Name, Intervals]]
+) -> tuple[dict[Name, Intervals], Intervals]:
     """Give each moment to the first claim that contains it. Return the time of each name, and the unclaimed rest."""
-    shares: dict[str, Intervals] = {}
+    shares: dict[Name, Intervals] = {}
     for name, moments in claims:
         claimed = time & moments
         shares[name] = shares[name] | claimed if name in shares else claimed

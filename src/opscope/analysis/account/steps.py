@@ -1,13 +1,18 @@
 """Decides which steps are typical, and splits the time of each step into phases."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from opscope.analysis.account.account import PHASES, Account
 from opscope.analysis.account.intervals import Intervals
+from opscope.analysis.account.segments import State
 from opscope.analysis.account.step_bounds import find_bounds
-from opscope.analysis.account.timetable import PHASES, Timetable
+from opscope.analysis.account.timetable import Timetable
+from opscope.analysis.account.usage import Usage
 from opscope.pickling import public
 from opscope.trace.selection import caused_at
 from opscope.trace.tables import Array
@@ -47,6 +52,15 @@ class Step:
     """The device's time on the work that this step launched, even if the work ran later."""
     device_wait_us: float
     """The time in which the host waited for a device. It is also part of one of the phases."""
+    waiting_us: float = 0
+    """The part of `python_us` in which the thread was blocked, or had no core."""
+    cpu_us: float | None = None
+    """The CPU time of all threads of the process. This field and those below it need `with_lines`."""
+    core_wait_us: float | None = None
+    """The time in which the thread was ready to run, but had no core."""
+    page_faults: int | None = None
+    resident_bytes: int | None = None
+    """The resident memory at the end of the step, without mapped files."""
 
     @property
     def is_counted(self) -> bool:
@@ -74,6 +88,24 @@ class Steps:
     @cached_property
     def counted_time(self) -> Intervals:
         return Intervals.covering(self.start[self.counted], self.end[self.counted]) & self.timetable.whole
+
+    @cached_property
+    def account(self) -> Account:
+        return Account.of_main_thread(self.timetable)
+
+    @cached_property
+    def usage(self) -> Usage:
+        return Usage(self.timetable.trace)
+
+    @cached_property
+    def run(self) -> Intervals:
+        """The time from the end of the start-up to the end of the last work, inside or outside the steps."""
+        timetable = self.timetable
+        if len(self) == 1:
+            return timetable.whole - self.account.importing
+        end = max(self.end[self.counted[-1]], self.work.end.max(initial=0))
+        first = np.argmax(self.kinds != START_UP)
+        return Intervals.of([(self.on_device[0][first], end)]) & timetable.whole
 
     @cached_property
     def work(self) -> Intervals:
@@ -116,6 +148,8 @@ class Steps:
             return int(is_long[0] or compiles[0])
         if self.numbers[0] > 2 * _START_UP_STEPS:  # the recording began after the start-up
             return 0
+        info = self.timetable.trace.info
+        is_long[0] |= info.is_whole_program and self.start[0] == info.start_ns  # It holds the set-up.
         count = int(np.append(is_long[: len(wall) // 2], False).argmin())
         return count if count <= max(_START_UP_STEPS, len(wall) // 10) else 1  # a start-up does not last long
 
@@ -127,10 +161,24 @@ class Steps:
         return bool(ops[-1] * 4 < usual if usual else self.wall[-1] * 10 < np.median(self.wall[:-1]))
 
     def rows(self) -> list[Step]:
-        phases = [self.each(self.timetable.phases[phase]) for phase in PHASES]
+        account = self.account
+        phases = [self.each(account.phases[phase]) for phase in PHASES]
         busy = self.timetable.busy.between(*self.on_device)
-        waits = self.each(self.timetable.during(self.timetable.synchronizations))
+        device_waits = self.each(self.timetable.during(self.timetable.synchronizations))
+        waits = self.each(account.phases["python"] & account.states[State.WAITING])
         start = self.start - self.timetable.trace.info.start_ns
-        times_us = np.stack([start, self.wall, *phases, busy, waits], axis=1) / 1000
-        rows = zip(self.numbers.tolist(), self.kinds, times_us.tolist(), strict=True)
-        return [Step(number, kind, *times) for number, kind, times in rows]
+        times_us = np.stack([start, self.wall, *phases, busy, device_waits, waits], axis=1) / 1000
+        rows = zip(self.numbers.tolist(), self.kinds, times_us.tolist(), self._usage_rows(), strict=True)
+        return [Step(number, kind, *times, *usage) for number, kind, times, usage in rows]
+
+    def _usage_rows(self) -> Iterable[tuple[Any, ...]]:
+        usage = self.usage
+        if not usage.is_known:
+            return [()] * len(self)
+        columns = (
+            usage.between("cpu_ns", self.start, self.end) / 1000,
+            self.each(self.account.core_waits) / 1000,
+            usage.between("page_faults", self.start, self.end).round().astype(np.int64),
+            usage.resident_bytes(self.end).astype(np.int64),
+        )
+        return zip(*(column.tolist() for column in columns), strict=True)

@@ -4,14 +4,13 @@ from functools import cached_property
 
 import numpy as np
 
-from opscope.analysis.account.intervals import Intervals, Occupancy, share_out
+from opscope.analysis.account.intervals import Intervals, Occupancy
 from opscope.analysis.account.vocabulary import DEVICE_WORK, Meaning, meaning_of
 from opscope.analysis.ancestors import enclosing_span
 from opscope.trace.nesting import nearest_marked
 from opscope.trace.tables import NONE, Array
 from opscope.trace.trace import Trace
 
-PHASES = ("data", "forward", "backward", "optimizer", "communication", "compile", "python")
 _WAITING_MODULES = ("torch/distributed/", "torch/nn/parallel/")
 _WAITING_CALLS = (*_WAITING_MODULES, "<built-in method run_backward", "<built-in method wait")
 
@@ -75,6 +74,17 @@ class Timetable:
         is_working[self.main_track] = True
         return np.asarray(is_working[self.spans.track])
 
+    @cached_property
+    def autograd_tracks(self) -> list[int]:
+        """The threads that only run backward passes for other threads, as autograd does for each device."""
+        track = self.spans.track
+        tracks = set(np.flatnonzero(np.bincount(track[self.rows(Meaning.BACKWARD)])).tolist()) - {
+            self.main_track
+        }
+        if tracks:
+            tracks -= set(np.unique(track[(self.spans.sequence >= 0) & ~self.is_backward]).tolist())
+        return sorted(tracks)
+
     def _working(self, *meanings: Meaning) -> Intervals:
         rows = self.rows(*meanings)
         return self.during(rows[self._is_on_working_thread[rows]])
@@ -86,6 +96,32 @@ class Timetable:
         is_outermost = is_op & (enclosing_span(self.trace, is_op) == NONE)
         op = nearest_marked(self.spans.parent, is_outermost)
         return np.append(np.where(op == NONE, np.arange(len(op)), op), NONE)
+
+    @cached_property
+    def outermost_work(self) -> tuple[Array, Array]:
+        """Whether each span is an outermost op that runs no Python, and the outermost span around it that may.
+
+        The second kind is a backward node or an autograd Function. Such a span holds itself.
+        """
+        calls = (Meaning.COLLECTIVE_CALL, Meaning.RUNTIME_CALL, Meaning.SYNCHRONIZE, Meaning.GRAPH)
+        signatures = zip(self.trace.signatures, self._meanings, strict=True)
+        is_plain = self.trace.per_signature(
+            meaning in calls or (meaning is Meaning.OP and "::" in op.name) for op, meaning in signatures
+        )
+        is_holder = self.means(Meaning.OP, Meaning.BACKWARD) & ~is_plain
+        is_outermost = enclosing_span(self.trace, is_plain) == NONE
+        is_holder &= is_outermost & (enclosing_span(self.trace, is_holder) == NONE)
+        return is_plain & is_outermost, nearest_marked(self.spans.parent, is_holder)
+
+    @cached_property
+    def is_backward(self) -> Array:
+        """Whether each span is a node of a backward pass, or inside one."""
+        return np.append(self.means(Meaning.BACKWARD), False).take(self.outermost_work[1])
+
+    def named(self, *names: str) -> Array:
+        """Return the rows of the spans that have one of the names."""
+        is_wanted = np.array([name in names for name in self.names], bool)
+        return np.flatnonzero(is_wanted.take(self.name)) if is_wanted.any() else np.empty(0, np.intp)
 
     def occupancy(self, *meanings: Meaning, track: int | None = None) -> Occupancy:
         return self.occupancy_of(self.rows(*meanings), track)
@@ -103,8 +139,11 @@ class Timetable:
     @cached_property
     def calls(self) -> Occupancy:
         """The innermost Python frame of the main thread at each moment."""
+        return self.calls_on(self.main_track)
+
+    def calls_on(self, track: int) -> Occupancy:
         calls = self.trace.calls
-        rows = np.flatnonzero(calls.track == self.main_track)
+        rows = np.flatnonzero(calls.track == track)
         outer = np.append(calls.frame, NONE)[calls.parent[rows]]
         return Occupancy(calls.start[rows], calls.end[rows], calls.frame[rows], outer)
 
@@ -137,6 +176,13 @@ class Timetable:
     @cached_property
     def data(self) -> Intervals:
         return self._working(Meaning.DATA)
+
+    @cached_property
+    def waiting_for_workers(self) -> Intervals:
+        """The part of `data` in which the DataLoader has worker processes."""
+        return self.during(
+            self.named(*(name for name in self.names if "_MultiProcessingDataLoaderIter" in name))
+        )
 
     @cached_property
     def compiling(self) -> Intervals:
@@ -174,18 +220,9 @@ class Timetable:
         return waiting | (self.during(self.synchronizations) & self.exposed_communication)
 
     @cached_property
-    def phases(self) -> dict[str, Intervals]:
-        """The time of each phase. A moment belongs to the first phase below that applies, or else to "python"."""
-        claims = {
-            "compile": self.compiling,
-            "data": self.data,
-            "communication": self.waiting,
-            "optimizer": self.optimizer,
-            "backward": self.backward,
-            "forward": self.in_torch,
-        }
-        claimed, rest = share_out(self.whole, claims.items())
-        return {phase: claimed.get(phase, rest) for phase in PHASES}
+    def waiting_for_peers(self) -> Intervals:
+        """The time of the phase "communication"."""
+        return (self.waiting & self.whole) - self.compiling - self.data
 
     # Devices.
 

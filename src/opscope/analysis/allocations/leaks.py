@@ -5,10 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from opscope.analysis.account.steps import Steps
+from opscope.trace.records import HOST_MEMORY
 from opscope.trace.tables import Allocations, Array
+from opscope.trace.trace import Trace
 
 LEAST_STEPS = 5
 _LEAST_BYTES_PER_STEP = 4096
+_NEARLY_ALL = 0.9
 
 
 class Leak(NamedTuple):
@@ -49,6 +52,21 @@ def _is_steady(by_third: Array, steps: int) -> bool:
     return bool(by_third.sum() >= steps * _LEAST_BYTES_PER_STEP and by_third.min() * 5 >= by_third.max())
 
 
+def _replaces_older_tensors(trace: Trace, kept: Array) -> bool:
+    """Return whether as much was freed unseen as was kept. On a CPU, torch reports no free of an older tensor."""
+    made = trace.allocations
+    on_host = np.isin(made.device_type, HOST_MEMORY) & ~made.failed
+    info = trace.info
+    if len(info.context.totals) != 1 or not on_host[kept].all():
+        return False
+    (totals,) = info.context.totals
+    is_cut = info.end_ns - info.start_ns < _NEARLY_ALL * (totals.end_ns - totals.start_ns)
+    if totals.heap_growth is None or is_cut or info.is_whole_program:
+        return False
+    unseen = made.bytes[on_host].sum() - totals.heap_growth
+    return bool(2 * unseen >= made.bytes[kept].sum())
+
+
 def find_leak(steps: Steps) -> Leak | None:
     """Return the leak, if any. The first step may fill caches, and the last has not freed its tensors, so skip both."""
     timetable = steps.timetable
@@ -72,7 +90,7 @@ def find_leak(steps: Steps) -> Leak | None:
     if _is_steady(by_third, count):
         # A buffer of the last few outputs is not a leak, because it frees as much as it keeps.
         net = max(growth.sum(), _growth(made, _lasting(steps, rows), edges).sum())
-        if net * 2 >= by_third.sum():
+        if net * 2 >= by_third.sum() and not _replaces_older_tensors(timetable.trace, kept):
             return Leak(round(by_third.sum() / count), kept)
 
     # A tensor that is replaced by a longer one is a leak only in training, because a decoder's cache does the same.

@@ -11,8 +11,9 @@ class Finding:
     """One cause of slow steps, with its place in the program and advice on how to fix it.
 
     `cause` is a name such as "data_loading". `share` is the part of the counted steps' wall time that the cause takes,
-    from 0 to 1. `where` is a function, line, op or rank. `detail` is any other evidence, such as the compiler's reason.
+    from 0 to 1. `where` is a line, an op, a setting or a rank. `detail` is any other evidence.
     A memory leak has a `share` of 0, and is the only finding that has `bytes_per_step`.
+    `saving` is the part of the run's time that the advice should save, from 0 to 1, or None if that is not known.
     """
 
     cause: str
@@ -21,3 +22,4 @@ class Finding:
     advice: str
     detail: str = ""
     bytes_per_step: int | None = None
+    saving: float | None = None

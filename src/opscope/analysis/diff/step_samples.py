@@ -72,7 +72,8 @@ def _by_name(
     return {Key(measure, timetable.names[code]): row for code, row in zip(names.tolist(), sums, strict=True)}
 
 
-def _figures(timetable: Timetable, start: Array, end: Array, wall: Array) -> dict[Key, Array]:
+def _figures(steps: Steps, start: Array, end: Array, wall: Array) -> dict[Key, Array]:
+    timetable = steps.timetable
     trace, tree, count = timetable.trace, timetable.trace.tree, len(start)
     caused = caused_at(trace)
     step = start.searchsorted(caused, "right") - 1
@@ -85,7 +86,7 @@ def _figures(timetable: Timetable, start: Array, end: Array, wall: Array) -> dic
     ops, work = np.flatnonzero(is_counted & timetable.means(Meaning.OP)), timetable.rows(*DEVICE_WORK)
     figures = {
         Key(WALL, TOTAL): wall / 1000,
-        Key(PYTHON, TOTAL): timetable.phases["python"].between(start, end) / 1000,
+        Key(PYTHON, TOTAL): steps.account.phases["python"].between(start, end) / 1000,
     }
     timed = [
         (SELF_CPU, ranges, tree.self_cpu_ns[ranges] / 1000),
@@ -114,7 +115,7 @@ def samples_of(trace: Trace) -> Samples:
     wall = steps.wall if info.windows else device_end - device_start
     whole = np.array([info.start_ns]), np.array([info.end_ns]), np.array([timetable.whole.total])
     return Samples(
-        per_step=_figures(timetable, steps.start[taken], steps.end[taken], wall[taken]) | peaks,
+        per_step=_figures(steps, steps.start[taken], steps.end[taken], wall[taken]) | peaks,
         in_all=_figures(timetable, *whole) | peaks,
         definition=steps.definition,
         steps=len(steps.counted),

@@ -1,149 +1,160 @@
-"""Combines the findings of one or more profiles, and describes their steps in words."""
+"""Tests each cause on one or more profiles, and combines their findings."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
-import numpy as np
-
-from opscope.analysis.account.steps import INCOMPLETE, Steps
-from opscope.analysis.account.timetable import PHASES, Timetable
+from opscope.analysis.account.intervals import Intervals
+from opscope.analysis.account.lines import Line, line_rows
+from opscope.analysis.account.segments import State
+from opscope.analysis.account.steps import Steps
+from opscope.analysis.account.timetable import Timetable
 from opscope.analysis.account.vocabulary import Meaning
 from opscope.analysis.allocations.leaks import LEAST_STEPS
-from opscope.analysis.causes.detection import ADVICE, LEAST_SHARE, Causes
+from opscope.analysis.causes import CAUSES, exposed_communication
+from opscope.analysis.causes.case import Case
+from opscope.analysis.causes.cause import Diagnosis
 from opscope.analysis.causes.finding import Finding
+from opscope.analysis.explain.summary import describe_run, describe_steps, device_remark
 from opscope.analysis.ranks.stragglers import Stragglers
 from opscope.trace.context import Context
-from opscope.trace.tables import Array
 from opscope.trace.trace import Trace
-from opscope.units import format_time
 
-_MOST_NAMED = 3
-
-
-def describe_steps(steps: Steps) -> str:
-    median = format_time(float(np.median(steps.wall[steps.counted])) / 1000)
-    if len(steps) == 1:
-        return f"There is one step, of {median}. It is {steps.definition}."
-    text = f"{len(steps.counted):,} of {len(steps):,} steps are counted, with a median of {median}."
-    lines = [f"{text} A step is {steps.definition}."]
-    if uncounted := np.setdiff1d(np.arange(len(steps)), steps.counted).tolist():
-        longest = sorted(uncounted, key=lambda step: -steps.wall[step])[:_MOST_NAMED]
-        named = ", ".join(_describe_step(steps, step) for step in sorted(longest))
-        more = f" and {len(uncounted) - _MOST_NAMED:,} more" if len(uncounted) > _MOST_NAMED else ""
-        share = steps.wall[uncounted].sum() / max(steps.wall.sum(), 1)
-        lines.append(f"Not counted: {named}{more}, {share:.0%} of the time.")
-    return "\n".join([*lines, *_describe_other_work(steps)])
+_MUCH = 0.1
 
 
-def _describe_other_work(steps: Steps) -> Iterator[str]:
-    """Point out long work before or after the steps, such as an encoder's pass or an evaluation after training."""
-    timetable = steps.timetable
-    origin = timetable.trace.info.start_ns
-    noticeable_ns = steps.wall.sum() / 3
-    before_ns = steps.work.before(steps.start[:1]).item()
-    if steps.are_guessed and before_ns >= noticeable_ns:
-        option = f"--time :{(steps.start[0] - origin) / 1e9:.3f}"
-        yield f"Before the first step, ops run for {format_time(before_ns / 1000)}. Use {option} to see them."
-    edges = steps.end[-1:], np.append(0, timetable.in_torch.end)[-1:]
-    after_ns = timetable.whole.between(*edges).item()
-    if after_ns >= noticeable_ns:
-        option = f"--time {(steps.end[-1] - origin) / 1e9:.3f}:"
-        length = f"{format_time(after_ns / 1000)} (mostly {_longest_phase(timetable, *edges)})"
-        yield f"After the last step, the program runs for {length}. Use {option} to see that part."
+def _claim(case: Case, cause: str, diagnosis: Diagnosis) -> Finding:
+    cost = diagnosis.cost
+    if isinstance(cost, Intervals):
+        share = case.share(cost)
+        case.claim(cost)
+    else:
+        share = cost / max(case.time.total, 1)
+    saved_ns = diagnosis.saved_ns
+    saving = None if saved_ns is None else min(float(saved_ns) / max(case.steps.run.total, 1), 1)
+    return Finding(
+        cause,
+        float(share),
+        diagnosis.where,
+        diagnosis.advice,
+        diagnosis.detail,
+        diagnosis.bytes_per_step,
+        saving,
+    )
 
 
-def _longest_phase(timetable: Timetable, start: Array, end: Array) -> str:
-    return max(PHASES, key=lambda phase: timetable.phases[phase].between(start, end).item())
+def findings_of(case: Case) -> list[Finding]:
+    causes = [cause for cause in CAUSES if not (cause.needs_steps and case.lacks_steps)]
+    findings = {}
+    for cause in causes:
+        if diagnosis := cause.find(case):
+            findings[cause.name] = _claim(case, cause.name, diagnosis)
+    for cause in causes:
+        if cause.name not in findings and (diagnosis := cause.find_in_the_rest(case)):
+            findings[cause.name] = _claim(case, cause.name, diagnosis)
+    return list(findings.values())
 
 
-def _describe_step(steps: Steps, position: int) -> str:
-    name = f"step {steps.numbers[position]}"
-    if steps.kinds[position] == INCOMPLETE:
-        return f"{name} ({INCOMPLETE})"
-    phase = _longest_phase(steps.timetable, steps.start[[position]], steps.end[[position]])
-    return f"{name} ({steps.kinds[position]}, {format_time(steps.wall[position] / 1000)}, mostly {phase})"
-
-
-def _hints(steps: Steps, causes: Causes) -> Iterator[str]:
-    info = steps.timetable.trace.info
-    if causes.lacks_steps:
+def _hints(case: Case) -> Iterator[str]:
+    steps = case.steps
+    info = case.trace.info
+    if case.lacks_steps:
         yield "To separate the steps from the start-up, put a record_function around each step, or use --step-on."
-    if not info.with_stack:
-        yield "To see the names of your functions, record with with_stack=True (--stack)."
+    if not case.account.stacks.are_known:
+        yield "To see your lines, record with opscope run, with_lines=True or with_stack=True."
+        if (share := case.share(case.account.states[State.NOT_RECORDED])) >= _MUCH and not case.uses_device:
+            yield f"Without lines, the profile cannot say what happens in {share:.0%} of the time, between the ops."
         if steps.are_guessed:
             yield "Without stacks, the layers of a model can be mistaken for steps."
-    if not info.profile_memory:
+    if not info.profile_memory and (case.uses_device or not steps.usage.is_known):
         yield "To find memory leaks, record with profile_memory=True (--memory)."
-    elif len(steps.counted) < LEAST_STEPS:
+    elif info.profile_memory and len(steps.counted) < LEAST_STEPS:
         yield f"To find memory leaks, record at least {LEAST_STEPS} steps."
     if info.from_json and info.context == Context():
         yield "To see garbage collections and the compiler's reasons, record with opscope."
-    if not causes.uses_device and len(steps.timetable.rows(Meaning.RUNTIME_CALL)):
+    if not case.uses_device and len(steps.timetable.rows(Meaning.RUNTIME_CALL)):
         yield "To see why the device is idle, record its kernels too."
 
 
+def _weight(finding: Finding) -> float:
+    return finding.share if finding.saving is None else finding.saving
+
+
+class _OnRank(NamedTuple):
+    rank: int | None
+    finding: Finding
+
+
 class Explainer:
-    """Collects the findings of profiles, one profile at a time. It keeps the largest finding of each cause."""
+    """Collects the findings of profiles, one profile at a time. The texts and the lines describe the first."""
 
     def __init__(self) -> None:
-        self.profiles = 0
-        self.steps_in_words = ""  # describes the first profile
-        self.hints: dict[str, None] = {}
         self.stragglers = Stragglers()
-        self._largest: dict[str, Finding] = {}
-        self._ranks: dict[str, int | None] = {}
-        self._shares: dict[str, float] = {}
-        self._counts = Counter[str]()
+        self._standing = (False, False)
+        self._forget_profiles()
+
+    def _forget_profiles(self) -> None:
+        self.profiles = 0
+        self.steps_in_words = ""
+        self.run_in_words = ""
+        self.lines: list[Line] = []
+        self.hints: dict[str, None] = {}
+        self._by_cause: dict[str, list[_OnRank]] = {}
 
     def add(self, trace: Trace) -> None:
         self.add_steps(Steps(Timetable(trace)))
 
     def add_steps(self, steps: Steps) -> None:
-        causes = Causes(steps)
-        rank = steps.timetable.trace.info.rank
+        info = steps.timetable.trace.info
+        if info.rank is not None:
+            self.stragglers.add(info.rank, steps)
+        # A DataLoader's worker, or a helper process without steps, must not dilute the findings of the job.
+        standing = (not info.is_data_worker, info.rank is not None or len(steps) > 1)
+        if standing < self._standing:
+            return
+        if standing > self._standing:
+            self._standing = standing
+            self._forget_profiles()
+        case = Case(steps)
         self.profiles += 1
-        if not self.steps_in_words:
-            self.steps_in_words = f"{describe_steps(steps)}\n{causes.device_remark()}".strip()
-        self.hints |= dict.fromkeys(_hints(steps, causes))
-        if rank is not None:
-            self.stragglers.add(rank, steps)
-        for finding in causes.findings():
-            self._shares[finding.cause] = self._shares.get(finding.cause, 0) + finding.share
-            self._counts[finding.cause] += 1
-            earlier = self._largest.setdefault(finding.cause, finding)
-            if (finding.share, finding.bytes_per_step or 0) >= (earlier.share, earlier.bytes_per_step or 0):
-                self._largest[finding.cause], self._ranks[finding.cause] = finding, rank
-
-    def _combined(self, cause: str) -> Finding:
-        finding, rank = self._largest[cause], self._ranks[cause]
         if self.profiles == 1:
-            return finding
-        detail = (
-            f"{finding.detail} This was found in {self._counts[cause]} of {self.profiles} profiles.".lstrip()
+            self.steps_in_words = f"{describe_steps(steps)}\n{device_remark(case)}".strip()
+            self.run_in_words = describe_run(case)
+            self.lines = line_rows(steps)
+        self.hints |= dict.fromkeys(_hints(case))
+        for finding in findings_of(case):
+            self._by_cause.setdefault(finding.cause, []).append(_OnRank(info.rank, finding))
+
+    def _combined(self, found: list[_OnRank]) -> _OnRank:
+        """Return the largest finding of one cause, with the means over all profiles."""
+        rank, finding = max(
+            reversed(found), key=lambda on: (on.finding.share, on.finding.bytes_per_step or 0)
         )
+        if self.profiles == 1:
+            return _OnRank(rank, finding)
+        detail = f"{finding.detail} This was found in {len(found)} of {self.profiles} profiles.".lstrip()
         if rank is not None:
             detail += f" It is largest on rank {rank}."
-        return replace(finding, share=self._shares[cause] / self.profiles, detail=detail)
+        share = sum(on.finding.share for on in found) / self.profiles
+        saving = finding.saving and sum(on.finding.saving or 0 for on in found) / self.profiles
+        return _OnRank(rank, replace(finding, share=share, saving=saving, detail=detail))
 
-    def rank_of(self, finding: Finding) -> int | None:
-        """Return the rank whose profile shows the finding most clearly."""
-        late_ranks = {straggler.where: straggler.rank for straggler in self.stragglers.found()}
-        return late_ranks.get(finding.where, self._ranks.get(finding.cause))
-
-    def findings(self) -> list[Finding]:
-        """Return the findings, the most expensive first. Each share is the mean over the profiles."""
-        findings = []
+    def _without_stragglers(self, finding: Finding) -> Finding | None:
+        """The wait for a straggler must not count as communication too."""
         stragglers = self.stragglers.found()
-        for late in stragglers:
-            detail = f"The other ranks wait {format_time(late.lead_us)} longer than this rank in each step."
-            findings.append(Finding("straggler", late.share, late.where, ADVICE["straggler"], detail))
-        for finding in map(self._combined, self._largest):
-            if finding.cause == "exposed_communication" and stragglers:
-                # The wait for a straggler must not count as communication too.
-                waited = sum(late.share * (late.peers - 1) for late in stragglers) / self.profiles
-                finding = replace(finding, share=finding.share - waited)
-                if finding.share < LEAST_SHARE[finding.cause]:
-                    continue
-            findings.append(finding)
-        return sorted(findings, key=lambda finding: -finding.share)
+        if finding.cause != exposed_communication.ExposedCommunication.name or not stragglers:
+            return finding
+        share = finding.share - sum(late.share * (late.peers - 1) for late in stragglers) / self.profiles
+        if share < exposed_communication.LEAST_SHARE:
+            return None
+        return replace(finding, share=share, saving=finding.saving and finding.saving * share / finding.share)
+
+    def findings_with_ranks(self) -> list[tuple[int | None, Finding]]:
+        """Return the findings, the largest saving first, each with the rank whose profile shows it most clearly."""
+        found: list[tuple[int | None, Finding]] = []
+        for cause in CAUSES:
+            found += cause.find_across_ranks(self.stragglers)
+        for rank, combined in map(self._combined, self._by_cause.values()):
+            if finding := self._without_stragglers(combined):
+                found.append((rank, finding))
+        return sorted(found, key=lambda on_rank: -_weight(on_rank[1]))

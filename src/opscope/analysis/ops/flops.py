@@ -4,6 +4,7 @@ The op table does not use this. It has torch.profiler's figures, which leave out
 """
 
 import json
+import re
 from collections.abc import Callable
 from math import prod
 from typing import Any
@@ -11,9 +12,13 @@ from typing import Any
 import numpy as np
 
 from opscope.analysis.ancestors import enclosing_span
-from opscope.trace.tables import NONE, Array
+from opscope.trace.nesting import enclosing
+from opscope.trace.tables import NONE, Array, positions_in
 from opscope.trace.trace import Trace
 
+_SELECTIVE_CHECKPOINT = re.compile(r"torch/utils/checkpoint\.py\(\d+\): __torch_dispatch__")
+_LEAST_SAMPLES = 10
+_LEAST_COVERED = 0.8
 Formula = Callable[[Any, Any], int]
 """Computes an op's FLOPs from its input shapes and its scalar arguments, both in the order of the op's schema."""
 
@@ -94,17 +99,38 @@ def _cut_short(trace: Trace) -> list[int]:
     return last_ops
 
 
-def span_flops(trace: Trace) -> Array:
-    """Return the FLOPs of each span. Where ops with a formula are nested, only one of them counts."""
+def _served_from_cache(trace: Trace) -> Array:
+    """Return the ops that a selective checkpoint intercepts. If it has no saved result, an inner call does the work."""
+    calls = trace.calls
+    intercepts = np.array([bool(_SELECTIVE_CHECKPOINT.search(frame.name)) for frame in trace.frames], bool)
+    rows = np.flatnonzero(intercepts[calls.frame])
+    if not len(rows):
+        return rows
+    spans = trace.spans
+    ops = np.flatnonzero(trace.per_signature(op.name.startswith("aten::") for op in trace.signatures))
+    found = enclosing(
+        spans.start[ops], spans.end[ops], spans.track[ops], calls.start[rows], calls.track[rows]
+    )
+    return ops.take(found[found != NONE])
+
+
+def _with_formula(trace: Trace) -> Array:
+    return np.flatnonzero(trace.per_signature(op.name in _FORMULAS for op in trace.signatures))
+
+
+def _counts(trace: Trace, signatures: Array, values: Array) -> Array:
+    """Apply the formula only once for each distinct pair of signature and arguments."""
+    distinct, position = np.unique(signatures.astype(np.int64) << 32 | (values + 1), return_inverse=True)
+    counts = [float(_count(trace, pair >> 32, (pair & 0xFFFFFFFF) - 1)) for pair in distinct.tolist()]
+    return np.array(counts)[position]
+
+
+def _counted_once(trace: Trace, rows: Array, counts: Array) -> Array:
+    """Return the FLOPs of each span, from those of `rows`. Where these are nested, only one of them counts."""
     spans = trace.spans
     flops = np.zeros(len(spans))
-    rows = np.flatnonzero(trace.per_signature(op.name in _FORMULAS for op in trace.signatures))
-    if len(rows):
-        # Apply the formula only once for each distinct pair of signature and arguments.
-        pairs = spans.signature[rows].astype(np.int64) << 32 | (spans.values[rows] + 1)
-        distinct, pair_of_row = np.unique(pairs, return_inverse=True)
-        counts = [float(_count(trace, pair >> 32, (pair & 0xFFFFFFFF) - 1)) for pair in distinct.tolist()]
-        flops[rows] = np.array(counts)[pair_of_row]
+    flops[rows] = counts
+    if counts.any():
         outer = enclosing_span(trace, flops > 0)
         # Under autocast, and for a DTensor, an op calls itself again. The inner call does the work.
         names = np.array([op.name for op in trace.signatures], object)
@@ -113,4 +139,34 @@ def span_flops(trace: Trace) -> Array:
         flops[inner[~calls_itself]] = 0
         flops[outer[inner[calls_itself]]] = 0
         flops[_cut_short(trace)] = 0
+        flops[_served_from_cache(trace)] = 0
     return flops
+
+
+def span_flops(trace: Trace) -> Array:
+    """Return the FLOPs of each span. This needs `record_shapes`."""
+    rows = _with_formula(trace)
+    return _counted_once(trace, rows, _counts(trace, trace.spans.signature[rows], trace.spans.values[rows]))
+
+
+def estimated_flops(trace: Trace, is_wanted: Array) -> Array:
+    """Estimate the FLOPs of the wanted spans: each op is as fast as the ops of its name whose shapes were sampled.
+
+    All are 0 if the samples are too few, or miss much of the work.
+    """
+    spans = trace.spans
+    rows = _with_formula(trace)
+    rows = rows[is_wanted[rows]]
+    shapes = trace.shapes
+    sample = positions_in(shapes.time, spans.start[rows])
+    is_sampled = sample != NONE
+    sample = sample[is_sampled]
+    name = spans.signature[rows]
+    on_device = trace.tree.device_ns[rows] if trace.info.device else np.zeros(len(rows))
+    length = on_device if on_device.any() else spans.end[rows] - spans.start[rows]
+    counts = _counts(trace, shapes.signature[sample], shapes.values[sample])
+    sampled_ns = np.bincount(name[is_sampled], length[is_sampled], len(trace.signatures))
+    rate = np.bincount(name[is_sampled], counts, len(trace.signatures)) / np.maximum(sampled_ns, 1)
+    if len(sample) < _LEAST_SAMPLES or length[rate[name] > 0].sum() < _LEAST_COVERED * length.sum():
+        return np.zeros(len(spans))
+    return _counted_once(trace, rows, rate[name] * length)

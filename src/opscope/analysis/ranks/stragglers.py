@@ -82,7 +82,7 @@ class Stragglers:
             for other in group or [self._EVERYONE]:
                 low, high = sorted((self.cluster_of(rank), self.cluster_of(other)))
                 self._leader[high] = low
-        waiting = timetable.exposed_communication | timetable.phases["communication"]
+        waiting = timetable.exposed_communication | timetable.waiting_for_peers
         start, end = _rounds(steps)
         if len(start) < _MIN_ROUNDS:
             return

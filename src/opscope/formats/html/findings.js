@@ -3,10 +3,8 @@
 // Returns where a finding's evidence may be, the best first. Each entry is a table or a view, and a text to search for.
 function evidenceFor({ cause, where }) {
   const functionName = where.replace(/^.*\(\d+\): /, "): ");
-  const inPython = [["python", where], ["Steps"]];
-  return {
-    data_loading: inPython,
-    python: inPython,
+  const atTheLine = [["lines", where], ["python", where], ["Steps"]];
+  const elsewhere = {
     garbage_collection: [["Timeline", "garbage collection"]],
     recompilation: [["Steps"]],
     graph_break: [["Flame graph", "Torch-Compiled Region"], ["Flame graph", functionName], ["Steps"]],
@@ -15,7 +13,8 @@ function evidenceFor({ cause, where }) {
     exposed_communication: [["devices"], ["Steps"]],
     straggler: [["ranks"]],
     memory_leak: [["Memory"]],
-  }[cause];
+  };
+  return elsewhere[cause] ?? atTheLine;
 }
 
 function showFindings(section, { listed, whenEmpty, hints, steps }, goToEvidence) {

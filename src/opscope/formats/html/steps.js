@@ -41,7 +41,7 @@ function showSteps(section, steps, onChoice) {
     heading.textContent = buttons[chosen].title;
     legend.replaceChildren();
     phases.forEach((phase, part) => {
-      const text = `${phase === "python" ? "other Python" : phase} ${time(bar.parts[part])} (${share(bar.parts[part], bar.wall)})`;
+      const text = `${phase === "python" ? "other" : phase} ${time(bar.parts[part])} (${share(bar.parts[part], bar.wall)})`;
       if (bars.some((other) => other.parts[part])) addLegendEntry(legend, PHASE_COLOURS[part], text);
     });
     if (isByUser) {

@@ -1,0 +1,30 @@
+"""Finds the ops that add a node to an autograd graph."""
+
+import numpy as np
+
+from opscope.analysis.account.timetable import Timetable
+from opscope.analysis.account.vocabulary import Meaning
+from opscope.trace.tables import Array
+
+
+def node_makers(timetable: Timetable) -> Array:
+    """Return the main thread's forward ops that made a node.
+
+    Each op has the number that the next node will get. So an op has made a node if the op after it has a higher one.
+    """
+    spans = timetable.spans
+    rows = np.flatnonzero(
+        (spans.sequence >= 0) & ~timetable.is_backward & (spans.track == timetable.main_track)
+    )
+    makers = rows[:-1][np.diff(spans.sequence[rows]) > 0]
+    return makers.compress(~timetable.compiling.holds(spans.start[makers]))
+
+
+def unused_nodes(timetable: Timetable) -> Array:
+    """Return the forward ops whose node no backward pass runs."""
+    spans = timetable.spans
+    makers = node_makers(timetable)
+    run = spans.sequence[timetable.rows(Meaning.BACKWARD)]
+    if len(run) and run.max() < 0:  # The trace does not link its backward ops.
+        return makers[:0]
+    return makers[~np.isin(spans.sequence[makers], run)]

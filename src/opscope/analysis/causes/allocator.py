@@ -1,0 +1,92 @@
+"""The allocator asks the system for memory, and gives it back, in each step."""
+
+import numpy as np
+
+from opscope.analysis.account.segments import State
+from opscope.analysis.causes.case import Case
+from opscope.analysis.causes.cause import Cause, Diagnosis
+
+_DEVICE_CALLS = ("cudaMalloc", "cudaFree", "hipMalloc", "hipFree", "cudaHostAlloc", "cudaFreeHost")
+_LEAST_SHARE = 0.15
+_LEAST_DEVICE_SHARE = 0.1
+_LONGEST_FAULT_NS = 20_000
+"""If the kernel's time for each fault is longer than this, it is doing something else."""
+_PAGE_BYTES = 4096
+
+
+class Allocator(Cause):
+    name = "allocator"
+    order = 58
+    example_needs = "own process"
+    example = """
+        import ctypes
+
+        if not SLOW:  # These are the settings of the advice, for a process that has already started.
+            ctypes.CDLL(None).mallopt(-4, 0)
+            ctypes.CDLL(None).mallopt(-1, 2**31 - 1)
+        x = torch.ones(10_000_000)
+
+        def run():
+            for _ in range(20):
+                with torch.profiler.record_function("step"):
+                    (x * 2).relu()
+    """
+
+    def find(self, case: Case) -> Diagnosis | None:
+        calls = case.timetable.named(*_DEVICE_CALLS)
+        cost = case.host_cost(case.timetable.during(calls))
+        if not case.is_large(cost, _LEAST_DEVICE_SHARE):
+            return None
+        advice = "Remove any torch.cuda.empty_cache() from the loop."
+        if case.machine is None or "expandable_segments" not in case.machine.switches:
+            advice += (
+                " If the sizes of your tensors vary, set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
+            )
+        spans = case.trace.spans
+        each = np.count_nonzero(case.steps.counted_time.holds(spans.start[calls])) / case.step_count
+        return Diagnosis(
+            cost=cost,
+            saved_ns=cost.total,
+            where=case.place_of_ops(calls, cost.between(spans.start[calls], spans.end[calls]))[0],
+            detail=f"A step makes {each:,.1f} calls that allocate or free the device's memory.",
+            advice=advice,
+        )
+
+    def find_in_the_rest(self, case: Case) -> Diagnosis | None:
+        """Look for page faults, which are spread over the ops that use new memory."""
+        usage = case.steps.usage
+        machine = case.machine
+        if case.uses_device or not usage.is_known or machine is None or machine.threads > machine.cores:
+            return None
+        rest = case.unclaimed(case.account.states[State.OP])
+        faults, system_ns, cpu_ns = (
+            usage.during(count, rest) for count in ("page_faults", "system_ns", "cpu_ns")
+        )
+        cost_ns = rest.total * system_ns / max(cpu_ns, 1)
+        growth = np.ptp(usage.resident_bytes(case.end))
+        is_reusable = (
+            faults * _PAGE_BYTES > 4 * growth
+        )  # Memory that the program keeps must be faulted in once.
+        if (
+            cost_ns < _LEAST_SHARE * case.time.total
+            or system_ns > _LONGEST_FAULT_NS * faults
+            or not is_reusable
+        ):
+            return None
+        advice = (
+            "Keep freed memory in the process: start it with MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=2147483647, "
+            "or preload tcmalloc or jemalloc. It will hold more memory."
+        )
+        if {"tuned_malloc", "other_malloc"}.intersection(machine.switches):
+            advice = "Reuse large tensors with out= or in-place ops, or set THP_MEM_ALLOC_ENABLE=1."
+        segments = case.account.segments
+        by_segment = usage.between("page_faults", segments.edges[:-1], segments.edges[1:])
+        by_segment *= case.account.lengths(rest) > 0
+        return Diagnosis(
+            cost=cost_ns,
+            saved_ns=cost_ns,
+            where=case.functions.largest(case.functions.place[segments.frame], by_segment)
+            or "the CPU's allocator",
+            detail=f"A step has {faults / case.step_count:,.0f} page faults, as freed memory goes back to Linux.",
+            advice=advice,
+        )

@@ -1,0 +1,158 @@
+"""Describes in words where a run's time goes: its steps, its other work, its phases and its use of cores."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from opscope.analysis.account.account import PHASES
+from opscope.analysis.account.intervals import Intervals
+from opscope.analysis.account.segments import State
+from opscope.analysis.account.steps import INCOMPLETE, SLOW, Steps
+from opscope.analysis.account.throughput import throughput
+from opscope.analysis.account.vocabulary import Meaning
+from opscope.analysis.causes.case import Case
+from opscope.units import format_memory, format_rate, format_time
+
+_MOST_NAMED = 3
+_WORTH_A_REMARK = 0.25
+_LEAST_SHARE_SHOWN = 0.005
+_STATE_NAMES = {
+    State.OP: "ops",
+    State.PYTHON: "Python",
+    State.WAITING: "waiting",
+    State.NOT_RECORDED: "not recorded",
+}
+
+
+def _mostly(steps: Steps, moments: Intervals) -> str:
+    """Return the phase that has most of the moments, and their top line if that is known."""
+    account = steps.account
+    if 2 * (moments & account.importing).total > moments.total:
+        what = "imports"
+    else:
+        parts = _parts(steps, moments)
+        what = max(parts, key=parts.__getitem__)
+    line = account.top_line(moments)
+    return f"mostly {what}" + (f", at {line}" if line else "")
+
+
+def _parts(steps: Steps, moments: Intervals) -> dict[str, int]:
+    """Split moments by phase. Those in no phase are split by their state."""
+    account = steps.account
+    parts = {phase: (account.phases[phase] & moments).total for phase in PHASES if phase != "python"}
+    other = account.phases["python"] & moments
+    names = _STATE_NAMES | {
+        State.OP: "other ops",
+        State.PYTHON: "other Python",
+        State.WAITING: "other waiting",
+    }
+    return parts | {name: (account.states[state] & other).total for state, name in names.items()}
+
+
+def _time_of(steps: Steps, positions: list[int]) -> Intervals:
+    return Intervals.covering(steps.start[positions], steps.end[positions])
+
+
+def _describe_step(steps: Steps, position: int) -> str:
+    name = f"step {steps.numbers[position]}"
+    if steps.kinds[position] == INCOMPLETE:
+        return f"{name} ({INCOMPLETE})"
+    length = format_time(steps.wall[position] / 1000)
+    return f"{name} ({steps.kinds[position]}, {length}, {_mostly(steps, _time_of(steps, [position]))})"
+
+
+def describe_steps(steps: Steps) -> str:
+    median = format_time(float(np.median(steps.wall[steps.counted])) / 1000)
+    if len(steps) == 1:
+        return f"There is one step, of {median}. It is {steps.definition}."
+    text = f"{len(steps.counted):,} of {len(steps):,} steps are counted, with a median of {median}."
+    lines = [f"{text} A step is {steps.definition}."]
+    if slow := np.flatnonzero(steps.kinds == SLOW).tolist():
+        share = steps.wall[slow].sum() / max(steps.wall[steps.counted].sum(), 1)
+        mostly = _mostly(steps, _time_of(steps, slow))
+        lines.append(
+            f"Among them are {len(slow):,} slow steps, which take {share:.0%} of their time ({mostly})."
+        )
+    if uncounted := np.setdiff1d(np.arange(len(steps)), steps.counted).tolist():
+        longest = sorted(uncounted, key=lambda step: -steps.wall[step])[:_MOST_NAMED]
+        named = ", ".join(_describe_step(steps, step) for step in sorted(longest))
+        more = f" and {len(uncounted) - _MOST_NAMED:,} more" if len(uncounted) > _MOST_NAMED else ""
+        share = steps.wall[uncounted].sum() / max(steps.wall.sum(), 1)
+        lines.append(f"Not counted: {named}{more}, {share:.0%} of the time.")
+    return "\n".join([*lines, *_describe_other_work(steps)])
+
+
+def _describe_other_work(steps: Steps) -> Iterator[str]:
+    """Point out long work before or after the steps, such as an encoder's pass or an evaluation after training."""
+    timetable = steps.timetable
+    origin = timetable.trace.info.start_ns
+    noticeable_ns = steps.wall[steps.counted].sum() / 5
+    before = Intervals.of([(origin, steps.start[0])]) & timetable.whole
+    # Without stacks, only ops tell the program's work from its imports.
+    work = before - steps.account.importing if steps.account.stacks.are_sampled else before & steps.work
+    if work.total >= noticeable_ns and (steps.are_guessed or steps.account.stacks.are_sampled):
+        option = f"--time :{(steps.start[0] - origin) / 1e9:.3f}"
+        length = f"{format_time(work.total / 1000)} ({_mostly(steps, work)})"
+        yield f"Before the first step, the program works for {length}. Use {option} to see that part."
+    end = (
+        timetable.trace.info.end_ns
+        if steps.account.stacks.are_sampled
+        else timetable.in_torch.end.max(initial=0)
+    )
+    after = Intervals.of([(steps.end[-1], end)]) & timetable.whole
+    if after.total >= noticeable_ns:
+        option = f"--time {(steps.end[-1] - origin) / 1e9:.3f}:"
+        length = f"{format_time(after.total / 1000)} ({_mostly(steps, after)})"
+        yield f"After the last step, the program runs for {length}. Use {option} to see that part."
+
+
+def _shares(parts: dict[str, int], total: int) -> str:
+    largest = sorted(parts.items(), key=lambda part: -part[1])
+    return ", ".join(
+        f"{name} {time / total:.0%}" for name, time in largest if time >= _LEAST_SHARE_SHOWN * total
+    )
+
+
+def describe_run(case: Case) -> str:
+    steps = case.steps
+    run = steps.run
+    if not run.total:
+        return ""
+    states = {name: (steps.account.states[state] & run).total for state, name in _STATE_NAMES.items()}
+    extent = "After its start-up, the run" if len(steps) > 1 else "Without its imports, the run"
+    lines = [
+        f"{extent} takes {format_time(run.total / 1000)}: {_shares(states, run.total)}.",
+        f"By phase: {_shares(_parts(steps, run), run.total)}.",
+        " ".join(_describe_usage(case)),
+    ]
+    return "\n".join(filter(None, lines))
+
+
+def _describe_usage(case: Case) -> Iterator[str]:
+    steps = case.steps
+    if reached := throughput(steps):
+        of_peak = (
+            f", {reached.share_of_peak:.0%} of the device's 16-bit peak" if reached.share_of_peak else ""
+        )
+        about = "" if case.trace.info.record_shapes else "about "
+        yield f"It reaches {about}{format_rate(reached.flops_per_second)}FLOP/s{of_peak}."
+    if steps.usage.is_known and case.machine is not None:
+        busy = steps.usage.during("cpu_ns", steps.run) / steps.run.total
+        memory = format_memory(int(steps.usage.readings.resident_bytes.max()))
+        yield f"It keeps {busy:.1f} of {case.machine.usable_cores:g} cores busy, and holds up to {memory}."
+
+
+def device_remark(case: Case) -> str:
+    """Describe what no finding covers: a device that is idle for another reason, or that only copies data."""
+    if not case.uses_device:
+        return ""
+    timetable = case.timetable
+    cause = max(("host_op", "queued", "unknown"), key=lambda cause: case.idle[cause].total)
+    if (share := case.share(case.idle[cause])) >= _WORTH_A_REMARK:
+        return (
+            f'The device is idle for {share:.0%} of the counted time (cause "{cause}"). See report --by idle.'
+        )
+    copying = timetable.time_in(Meaning.TRANSFER) - timetable.time_in(Meaning.KERNEL)
+    if (share := case.share(copying)) >= _WORTH_A_REMARK:
+        return f"The device only copies data for {share:.0%} of the counted time. See report --by kernel."
+    return ""
