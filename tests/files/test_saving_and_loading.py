@@ -218,7 +218,7 @@ def test_bad_files(content, cause, tmp_path):
 @pytest.mark.parametrize(
     ("member", "old", "new", "cause"),
     [
-        ("opscope.json", b'"version":3', b'"version":"3"', r"Expected `int`, got `str` - at `\$.version`"),
+        ("opscope.json", b'"version":4', b'"version":"4"', r"Expected `int`, got `str` - at `\$.version`"),
         ("opscope.json", b'"tracks"', b'"other"', "missing required field `tracks`"),
         ("opscope.json", b'"Linear"', b"7", r"Expected `str`, got `int` - at `\$.cls_name`"),
         ("opscope.json", b'"TensorId":[', b'"TensorId":[null,', "Expected `int`, got `null`"),

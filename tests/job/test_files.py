@@ -6,6 +6,7 @@ import opscope
 from opscope.cli import targets
 from opscope.formats import journal
 from opscope.job import profile_files, resources
+from opscope.utils import control_groups
 from support import python, write
 
 
@@ -88,7 +89,7 @@ def test_the_tightest_limit_of_the_control_groups_counts(monkeypatch):
         "/sys/fs/cgroup/pod/memory.max": "5000\n",
         "/sys/fs/cgroup/pod/memory.stat": "anon 3000\nfile 1900\nshmem 500\nanon_thp 7\n",
     }
-    monkeypatch.setattr(resources, "_text", lambda path: files.get(str(path), ""))
+    monkeypatch.setattr(control_groups, "text_of", lambda path: files.get(str(path), ""))
     assert resources.available_bytes() == 1500
     del files["/proc/self/cgroup"]
     assert resources.available_bytes() == 1_024_000

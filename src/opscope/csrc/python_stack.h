@@ -63,6 +63,7 @@ struct InterpreterFrame {
   char owner;
   uintptr_t first_local;
 };
+constexpr char kOwnedByGenerator = 1;
 constexpr char kFirstOwnerWithoutCode = 3;
 constexpr uintptr_t kTagBits = 3; // Python 3.14 marks its references.
 
@@ -91,7 +92,7 @@ bool read_stack(
   stack.clear();
   size_t frames = 0;
 #if PY_VERSION_HEX >= 0x030B0000
-  InterpreterFrame frame;
+  InterpreterFrame frame{};
   for (const InterpreterFrame* at = innermost_frame(memory, thread); at != nullptr; at = frame.previous) {
     if (++frames > kMostFrames || !memory.read(at, &frame, sizeof frame)) {
       return false;
@@ -104,16 +105,18 @@ bool read_stack(
           reinterpret_cast<const PyObject*>(frame.first_local & ~kTagBits));
     }
   }
+  const bool begins_with_generator = frame.owner == kOwnedByGenerator;
 #else
-  PyFrameObject frame;
+  PyFrameObject frame{};
   for (const PyFrameObject* at = follow(memory, &thread->frame); at != nullptr; at = frame.f_back) {
     if (++frames > kMostFrames || !memory.read(at, &frame, sizeof frame)) {
       return false;
     }
     add(frame.f_code, 2 * std::max(frame.f_lasti, 0), frame.f_globals, frame.f_localsplus[0]);
   }
+  const bool begins_with_generator = frame.f_gen != nullptr;
 #endif
-  return true;
+  return !begins_with_generator; // A generator that has just yielded no longer points to its caller.
 }
 
 // The characters of a str, as CPython keeps them.

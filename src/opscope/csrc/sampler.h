@@ -103,6 +103,7 @@ class Sampler {
  private:
   static constexpr int64_t kShortestIntervalNs = 4'000'000;
   static constexpr int64_t kIntervalsPerCost = 50; // so that it takes at most 2% of a core
+  static constexpr int kMostAttempts = 12; // A stack that changes while it is read is read again.
   static constexpr int64_t kRowsAtFullRate = 200'000; // after that, memory grows ever more slowly
 
   struct Watched {
@@ -238,7 +239,8 @@ class Sampler {
     const PyThreadState* thread = find_state();
     watched.is_running = ProcFile(folder + "/stat").says_running();
     int32_t line = LineTree::kNoLine;
-    for (int attempt = 0; attempt < 3 && line == LineTree::kNoLine && thread != nullptr; ++attempt) {
+    for (int attempt = 0; attempt < kMostAttempts && line == LineTree::kNoLine && thread != nullptr;
+         ++attempt) {
       memory_.look_at(process, watched.shift);
       line = lines.line_of(memory_, thread);
     }

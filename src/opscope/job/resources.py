@@ -9,7 +9,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from opscope.utils import control_groups
-from opscope.utils.control_groups import text_of
 
 if sys.platform != "win32":
     import resource
@@ -26,13 +25,13 @@ def _room_in_groups() -> Iterator[int]:
     """Yield the room under each limit of the process's control group and of those above it."""
     for folder in control_groups.folders("memory"):
         for limit_name, used_names in _LIMITS.items():
-            if (limit := text_of(folder / limit_name).strip()).isdecimal():
-                yield int(limit) - _sum_of(used_names, text_of(folder / "memory.stat"))
+            if (limit := control_groups.text_of(folder / limit_name).strip()).isdecimal():
+                yield int(limit) - _sum_of(used_names, control_groups.text_of(folder / "memory.stat"))
 
 
 def available_bytes() -> int:
     """Return how much more memory the process can use before Linux kills it. Elsewhere, there is no known limit."""
-    on_machine = 1024 * _sum_of(("MemAvailable", "SwapFree"), text_of(Path("/proc/meminfo")))
+    on_machine = 1024 * _sum_of(("MemAvailable", "SwapFree"), control_groups.text_of(Path("/proc/meminfo")))
     return min([on_machine or sys.maxsize, *_room_in_groups()])
 
 

@@ -9,6 +9,7 @@ from opscope.trace.tables import Array
 from opscope.trace.trace import Trace
 
 _PARTS = 6
+_PARTS_THAT_MAY_REUSE = 2  # At first, a leak fills the memory that the start-up has freed.
 _LEAST_STEPS = 2 * _PARTS
 _LEAST_BYTES = 32 << 20
 """A healthy heap creeps upwards by less than this, as it fragments."""
@@ -44,7 +45,8 @@ def find_growth(steps: Steps) -> Growth | None:
     rises = np.diff(np.minimum.reduceat(resident, edges[:-1])) - _own_bytes(trace) / _PARTS
     last_part = np.array_split(resident[edges[-2] :], 2)
     is_still_growing = len(last_part[1]) == 0 or last_part[1].min() - last_part[0].min() > rises.mean() / 8
-    if rises.sum() < _LEAST_BYTES or rises.min() < rises.mean() / 3 or not is_still_growing:
+    is_steady = rises[_PARTS_THAT_MAY_REUSE:].min() >= rises.mean() / 3
+    if rises.sum() < _LEAST_BYTES or not is_steady or not is_still_growing:
         return None
     peaks = np.diff(np.maximum.accumulate(resident[edges[0] :]))
     step_count = parts[-1][0] - parts[0][0]

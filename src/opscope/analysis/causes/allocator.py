@@ -17,7 +17,6 @@ _PAGE_BYTES = 4096
 class Allocator(Cause):
     name = "allocator"
     order = 58
-    example_needs = "own process"
     example = """
         import ctypes
 

@@ -24,7 +24,7 @@ class AnomalyDetection(Cause):
             with torch.autograd.set_detect_anomaly(SLOW):
                 for _ in range(30):
                     optimizer.zero_grad()
-                    model(torch.ones(256, 64)).sum().backward()
+                    model(torch.ones(256, 64)).mean().backward()
                     optimizer.step()
     """
 

@@ -80,7 +80,7 @@ class Case:
         rows = np.flatnonzero(timetable.outermost_work[0] & ~timetable.is_backward)
         rows = rows[timetable.spans.track[rows] == timetable.main_track]
         forward = self.account.phases["forward"] & self.steps.counted_time
-        return rows.compress(forward.holds(timetable.spans.start[rows]))
+        return np.asarray(rows[forward.holds(timetable.spans.start[rows])])
 
     @cached_property
     def idle(self) -> dict[str, Intervals]:

@@ -36,7 +36,7 @@ class Cause:
     `torch`, `nn` and `time` are imported. For CUDA, so are `launch` and `compute_on_host`, which take
     `microseconds`. If a line ends in `# cause`, the finding must name that line.
     """
-    example_needs: ClassVar[Literal["cpu", "cuda", "ranks", "own process"]] = "cpu"
+    example_needs: ClassVar[Literal["cpu", "cuda", "ranks"]] = "cpu"
 
     def find(self, case: Case) -> Diagnosis | None:
         """Look for the cause in one profile."""

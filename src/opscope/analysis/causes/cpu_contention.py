@@ -15,7 +15,6 @@ class CpuContention(Cause):
     name = "cpu_contention"
     order = 5
     needs_steps = False
-    example_needs = "own process"
     example = """
         import os
 
@@ -25,7 +24,7 @@ class CpuContention(Cause):
         def run():
             for _ in range(40):
                 with torch.profiler.record_function("step"):
-                    model(torch.ones(128, 128)).sum().backward()
+                    model(torch.ones(128, 128)).mean().backward()
     """
 
     def find(self, case: Case) -> Diagnosis | None:

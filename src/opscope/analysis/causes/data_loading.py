@@ -50,7 +50,7 @@ class DataLoading(Cause):
 
         def run():
             for batch in torch.utils.data.DataLoader(Pictures(), batch_size=4, **options):
-                model(batch).sum().backward()
+                model(batch).mean().backward()
     """
 
     def find(self, case: Case) -> Diagnosis | None:

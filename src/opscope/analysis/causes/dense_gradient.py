@@ -28,7 +28,7 @@ class DenseGradient(Cause):
             for _ in range(30):
                 optimizer.zero_grad()
                 rows = table(torch.randint(100_000, (256,)))  # cause
-                head(rows).sum().backward()
+                head(rows).mean().backward()
                 optimizer.step()
     """
 

@@ -38,7 +38,7 @@ class LargeCopy(Cause):
             for _ in range(40):
                 rows = torch.randint(len(data), (256,))
                 batch = data.float()[rows] if SLOW else data[rows].float()  # cause
-                model(batch).sum().backward()
+                model(batch).mean().backward()
                 optimizer.step()
     """
 

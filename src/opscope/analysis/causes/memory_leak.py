@@ -19,7 +19,6 @@ class MemoryLeak(Cause):
     name = "memory_leak"
     order = 90
     needs_steps = False
-    example_needs = "own process"
     example = """
         model = nn.Linear(512, 512)
 

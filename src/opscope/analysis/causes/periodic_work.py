@@ -32,7 +32,7 @@ class PeriodicWork(Cause):
 
         def run():
             for step in range(1, 81):
-                model(torch.ones(64, 512)).sum().backward()
+                model(torch.ones(64, 512)).mean().backward()
                 optimizer.step()
                 if step % (6 if SLOW else 60) == 0:
                     with torch.no_grad():

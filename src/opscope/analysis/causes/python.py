@@ -23,7 +23,7 @@ class Python(Cause):
 
         def run():
             for _ in range(30):
-                model(torch.ones(128, 512)).sum().backward()
+                model(torch.ones(128, 512)).mean().backward()
                 optimizer.step()
                 if SLOW:
                     sum(value % 7 == 3 for value in values)  # cause

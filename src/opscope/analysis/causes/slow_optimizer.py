@@ -24,7 +24,7 @@ class SlowOptimizer(Cause):
         def run():
             for _ in range(40):
                 optimizer.zero_grad()
-                model(torch.ones(8, 256)).sum().backward()
+                model(torch.ones(8, 256)).mean().backward()
                 optimizer.step()  # cause
     """
 

@@ -21,7 +21,7 @@ class TinyOps(Cause):
     order = 68
     example = """
         model = nn.Linear(256, 256)
-        optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+        optimizer = torch.optim.SGD(model.parameters(), lr=1e-6)
 
         def loss_of(outputs):
             if not SLOW:

@@ -22,7 +22,7 @@ class Waiting(Cause):
 
         def run():
             for step in range(30):
-                model(torch.ones(256, 512)).sum().backward()
+                model(torch.ones(256, 512)).mean().backward()
                 optimizer.step()
                 if SLOW or step == 29:
                     upload_metrics()

@@ -30,7 +30,7 @@ class WorkerRestart(Cause):
         def run():
             for _ in range(8):
                 for batch in loader:  # cause
-                    model(batch).sum().backward()
+                    model(batch).mean().backward()
     """
 
     def find(self, case: Case) -> Diagnosis | None:

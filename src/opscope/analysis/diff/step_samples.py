@@ -116,7 +116,7 @@ def samples_of(trace: Trace) -> Samples:
     whole = np.array([info.start_ns]), np.array([info.end_ns]), np.array([timetable.whole.total])
     return Samples(
         per_step=_figures(steps, steps.start[taken], steps.end[taken], wall[taken]) | peaks,
-        in_all=_figures(timetable, *whole) | peaks,
+        in_all=_figures(steps, *whole) | peaks,
         definition=steps.definition,
         steps=len(steps.counted),
         has_failed=info.has_failed,

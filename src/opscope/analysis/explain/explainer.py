@@ -77,6 +77,8 @@ def _hints(case: Case) -> Iterator[str]:
 
 
 def _weight(finding: Finding) -> float:
+    if finding.bytes_per_step:  # A leak costs no time, until it ends the job.
+        return _MUCH
     return finding.share if finding.saving is None else finding.saving
 
 

@@ -111,7 +111,7 @@ def _served_from_cache(trace: Trace) -> Array:
     found = enclosing(
         spans.start[ops], spans.end[ops], spans.track[ops], calls.start[rows], calls.track[rows]
     )
-    return ops.take(found[found != NONE])
+    return np.asarray(ops[found[found != NONE]])
 
 
 def _with_formula(trace: Trace) -> Array:

@@ -1,0 +1,109 @@
+"""Runs programs in the form of `Cause.example`, each in a fork of this process, so that torch is imported only once.
+
+As a script, it prints the findings for the slow and the fixed form of each cause's example, as JSON.
+"""
+
+import json
+import multiprocessing
+import os
+import sys
+import tempfile
+import textwrap
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+if "cuda" in sys.argv:
+    from simulated_gpu import gpu  # It must come before torch.
+
+import torch
+import torch._dynamo  # Otherwise the first optimizer of each fork would import it.
+from torch import nn
+
+import opscope
+from opscope.analysis.causes import CAUSES
+from opscope.analysis.explain.explainer import Explainer
+
+FILE_NAME = "example.py"
+FORK = multiprocessing.get_context("fork")
+
+
+def marked_line(program):
+    """Return how a finding's place must begin, or nothing if the program marks no line."""
+    lines = textwrap.dedent(program).splitlines()
+    return next((f"{FILE_NAME}({at}): " for at, line in enumerate(lines, 1) if line.endswith("# cause")), "")
+
+
+def launch(microseconds):
+    gpu.launch("kernel", microseconds * 1000)
+
+
+def compute_on_host(microseconds):
+    end = time.perf_counter() + microseconds / 1e6
+    while time.perf_counter() < end:
+        pass
+
+
+def _run(program, is_slow, is_profiled, rank, folder):
+    torch.set_num_threads(1)
+    if rank is not None:
+        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+        torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    os.chdir(folder)
+    names = {"torch": torch, "nn": nn, "time": time, "launch": launch, "compute_on_host": compute_on_host}
+    names |= {"SLOW": is_slow, "__name__": "example"}
+    exec(compile(textwrap.dedent(program), FILE_NAME, "exec"), names)
+    if is_profiled:
+        with opscope.profile(with_lines=True, all_threads=True) as prof:
+            names["run"]()
+        prof.save(f"{rank or 0}.opscope")
+    else:
+        start = time.perf_counter()
+        names["run"]()
+        Path(f"{rank or 0}.seconds").write_text(str(time.perf_counter() - start))
+
+
+def _in_forks(program, needs, is_slow, is_profiled, folder):
+    ranks = (0, 1) if needs == "ranks" else (None,)
+    forks = [FORK.Process(target=_run, args=(program, is_slow, is_profiled, rank, folder)) for rank in ranks]
+    for fork in forks:
+        fork.start()
+    for fork in forks:
+        fork.join()
+        assert fork.exitcode == 0, program
+
+
+def explained(program, needs, is_slow):
+
+    explainer = Explainer()
+    with tempfile.TemporaryDirectory() as folder:
+        _in_forks(program, needs, is_slow, True, folder)
+        for path in sorted(Path(folder).glob("*.opscope")):
+            explainer.add(opscope.load(path).trace)
+    return opscope.Explanation(explainer)
+
+
+def seconds(program, needs, is_slow):
+    """Return the time of `run()`, with no profiler."""
+    with tempfile.TemporaryDirectory() as folder:
+        _in_forks(program, needs, is_slow, False, folder)
+        return float(Path(folder, "0.seconds").read_text())
+
+
+def can_run(needs):
+    return (needs == "cuda") == ("cuda" in sys.argv)
+
+
+def main():
+    findings = {
+        cause.name: [
+            list(map(asdict, explained(cause.example, cause.example_needs, slow))) for slow in (True, False)
+        ]
+        for cause in CAUSES
+        if can_run(cause.example_needs)
+    }
+    print(json.dumps(findings))
+
+
+if __name__ == "__main__":
+    main()
