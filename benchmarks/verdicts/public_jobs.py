@@ -40,21 +40,24 @@ NANO_GPT = Job(
 MNIST = Job("examples/mnist", "main.py --epochs 1")
 VAE = Job("examples/vae", "main.py --epochs 2")
 WORDS = Job("examples/word_language_model", "main.py --data ../../words --epochs 2")
+MNIST_RNN = Job("examples/mnist_rnn", "main.py --epochs 2")
+GENERATE = Job("examples/word_language_model", "generate.py --data ../../words --words 400")
 TRAINER = Job("programs", "trainer.py")
 LIGHTNING = Job("programs", "autoencoder.py")
 
 UNMODIFIED = {
     "nanoGPT train": NANO_GPT,
     "mnist": MNIST,
-    "mnist_rnn": Job("examples/mnist_rnn", "main.py --epochs 2"),
+    "mnist_rnn": MNIST_RNN,
     "vae": VAE,
     "dcgan": Job("examples/dcgan", "main.py --dataset fake --niter 1 --ngf 8 --ndf 8 --batchSize 32"),
-    "siamese_network": Job("examples/siamese_network", "main.py --epochs 1 --batch-size 256"),
     "word LSTM": WORDS,
     "word Transformer": WORDS.with_options("--model Transformer --lr 1"),
-    "word generate": Job("examples/word_language_model", "generate.py --data ../../words --words 3000"),
+    "word generate": GENERATE,
     "time sequence": Job(
-        "examples/time_sequence_prediction", "train.py --steps 4", environment=(("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1"),)
+        "examples/time_sequence_prediction",
+        "train.py --steps 4",
+        environment=(("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1"),),
     ),
     "regression": Job("examples/regression", "main.py"),
 }
@@ -111,7 +114,18 @@ PLANTED = {
 }
 """For a cause and a program: the job with the problem, and the job that follows the advice."""
 
-ADVICE_FOLLOWED = {}
+_EPOCHS = "for epoch in range(1, args.epochs + 1):"
+_PREPARE_ONCE = (
+    "train_loader, test_loader = (torch.utils.data.DataLoader(torch.utils.data.TensorDataset("
+    "*torch.utils.data.default_collate(list(old.dataset))), old.batch_size, shuffle=True) "
+    f"for old in (train_loader, test_loader))\n    {_EPOCHS}"
+)
+ADVICE_FOLLOWED = {
+    ("mnist", "data_loading"): MNIST.edited(_EPOCHS, _PREPARE_ONCE),
+    ("mnist_rnn", "data_loading"): MNIST_RNN.edited(_EPOCHS, _PREPARE_ONCE),
+    ("vae", "data_loading"): VAE.edited(_EPOCHS, _PREPARE_ONCE),
+    ("word generate", "growing_steps"): GENERATE.edited("[input, word_tensor]", "[input[-8:], word_tensor]"),
+}
 """For an unmodified program and a cause that it has: the job that follows the advice."""
 
 

@@ -72,6 +72,10 @@ class Machine(NamedTuple):
     def usable_cores(self) -> float:
         return min(self.cores, self.quota or self.cores)
 
+    @property
+    def cores_per_rank(self) -> float:
+        return self.usable_cores / self.ranks
+
 
 class Loader(NamedTuple):
     """The settings of a DataLoader. `dataset` is the name of its dataset's class."""

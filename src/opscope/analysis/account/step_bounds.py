@@ -61,6 +61,14 @@ def _period(op_counts: Array) -> int:
     return 1
 
 
+def _last_of_each_pass(timetable: Timetable, ends: Array) -> Array:
+    """Of times in backward passes, keep those after which a forward op comes before the next."""
+    spans = timetable.spans
+    is_forward = timetable.means(Meaning.OP) & (spans.sequence >= 0) & ~timetable.backward.holds(spans.start)
+    forward_ops_before = np.sort(spans.start[is_forward]).searchsorted(ends)
+    return ends.compress(np.append(np.diff(forward_ops_before) > 0, True))
+
+
 def _optimizer_ends(timetable: Timetable) -> Array:
     """Return when the optimizers finish, once for each backward pass."""
     # GradScaler updates its scale also in an iteration in which it skips the optimizer.
@@ -77,11 +85,7 @@ def _optimizer_ends(timetable: Timetable) -> Array:
     if not is_in_hook.any():
         # Two optimizers with no backward pass between them are in the same step.
         return ends.compress(np.append(np.diff(backward.before(ends)) > 0, True))
-    # Optimizers in gradient hooks step many times in one backward pass, which a forward op then follows.
-    spans = timetable.spans
-    is_forward = timetable.means(Meaning.OP) & (spans.sequence >= 0) & ~backward.holds(spans.start)
-    forward_ops_before = np.sort(spans.start[is_forward]).searchsorted(ends)
-    return ends.compress(np.append(np.diff(forward_ops_before) > 0, True))
+    return _last_of_each_pass(timetable, ends)  # Optimizers in gradient hooks step many times in one pass.
 
 
 def _without_turns(timetable: Timetable, ends: Array) -> Array:
@@ -167,6 +171,17 @@ def _by_label(timetable: Timetable) -> Bounds | None:
     return _guess_from(timetable, rows) if len(rows) >= _MIN_REPEATS else None
 
 
+def _by_backward(timetable: Timetable) -> Bounds | None:
+    if (
+        not len(timetable.backward)
+        or len(ends := _last_of_each_pass(timetable, timetable.backward.end)) < _MIN_REPEATS
+    ):
+        return None
+    return _from_edges(
+        "the time up to the end of a backward pass", np.append(timetable.trace.info.start_ns, ends)
+    )
+
+
 def _by_ops(timetable: Timetable) -> Bounds | None:
     """Use the rarest forward op that recurs at regular distances through at least half of the outermost ops."""
     meanings = (Meaning.OP, Meaning.COLLECTIVE_CALL, Meaning.BACKWARD, Meaning.REGION, Meaning.RUNTIME_CALL)
@@ -191,7 +206,7 @@ def _by_ops(timetable: Timetable) -> Bounds | None:
 
 
 def find_bounds(timetable: Timetable) -> Bounds:
-    finders = (_by_step_labels, _by_step_calls, _by_optimizer, _by_batches, _by_label, _by_ops)
+    finders = (_by_step_labels, _by_step_calls, _by_optimizer, _by_batches, _by_label, _by_backward, _by_ops)
     bounds = next(filter(None, (find(timetable) for find in finders)), None)
     info = timetable.trace.info
     windows = timetable.whole  # after `within`, there is one for each run of the label

@@ -22,6 +22,8 @@ _PEAKS = {
     "T4": 65,
     "MI300X": 1307,
 }
+_WITHOUT_FORMULA = ("aten::mkldnn_rnn_layer", "aten::_cudnn_rnn", "aten::miopen_rnn")
+_MOST_UNCOUNTED = 0.02
 _HALF_TYPES = {"c10::Half", "c10::BFloat16"}
 _LEAST_HALF_SHARE = 0.25  # Under autocast, the outer call of each product still has 32 bits.
 
@@ -45,7 +47,7 @@ def _peak(trace: Trace) -> float | None:
 
 
 def throughput(steps: Steps) -> Throughput | None:
-    """Count the products, convolutions and attention of the run. Return None if their shapes are not known."""
+    """Count the products, convolutions and attention of the run. Return None if they are not known, or are not all."""
     timetable = steps.timetable
     trace = timetable.trace
     in_run = steps.run.holds(trace.spans.start)
@@ -57,7 +59,8 @@ def throughput(steps: Steps) -> Throughput | None:
         signatures = trace.shapes.signature
     else:
         return None
-    if not flops.any():
+    recurrent = timetable.during(timetable.named(*_WITHOUT_FORMULA)) & steps.run
+    if not flops.any() or recurrent.total > _MOST_UNCOUNTED * steps.run.total:
         return None
     rate = float(1e9 * flops.sum() / steps.run.total)
     devices = {

@@ -2,11 +2,14 @@
 
 from math import ceil
 
+from opscope.analysis.account.intervals import Intervals
 from opscope.analysis.causes.case import Case
 from opscope.analysis.causes.cause import Cause, Diagnosis
 from opscope.trace.context import Machine
 
 _LEAST_SHARE = 0.15
+_LEAST_WAIT_NS = 50_000_000
+_MOST_OF_AN_OP = 0.9
 _NS_PER_SWITCH = 10_000
 """What it costs, in all, to put one of an op's threads to sleep and to wake it again."""
 
@@ -29,47 +32,53 @@ class CpuContention(Cause):
 
     def find(self, case: Case) -> Diagnosis | None:
         machine = case.machine
-        usage = case.steps.usage
-        if machine is None or not usage.is_known:
+        if machine is None or not case.steps.usage.is_known:
             return None
         waits = case.host_cost(case.account.core_waits)
-        cores = max(int(machine.usable_cores / machine.ranks), 1)
-        has_too_many = machine.threads > ceil(machine.usable_cores / machine.ranks) and not case.uses_device
-        cost_ns = float(waits.total)
-        if has_too_many:
-            in_ops = case.unclaimed(
-                case.account.phases["forward"]
-                | case.account.phases["backward"]
-                | case.account.phases["optimizer"]
-            )
-            switching_ns = _NS_PER_SWITCH * usage.during("switches", in_ops) / cores
-            cost_ns = max(cost_ns, min(switching_ns, 0.9 * in_ops.total))
-        if cost_ns < _LEAST_SHARE * case.time.total:
-            return None
-        limit = _limit_in_words(machine)
-        if has_too_many:
-            return Diagnosis(
-                cost=cost_ns,
-                saved_ns=cost_ns,
-                where="torch.set_num_threads",
-                detail=f"Each op is split over {machine.threads} threads, but {limit}.",
-                advice=f"Call torch.set_num_threads({cores}), or set OMP_NUM_THREADS={cores} and remove that call.",
-            )
-        workers = max((loader.workers for loader in case.trace.info.context.loaders), default=0)
-        advice = "Stop the other busy processes on this machine, or give the job cores of its own."
-        if workers and workers + (1 if case.uses_device else machine.threads) > cores:
-            advice = (
-                f"Use fewer workers than {workers}, or fewer threads than {machine.threads}, so that all fit."
-            )
-        elif machine.threads > 1 and not case.uses_device:
-            advice += f" If you cannot, use fewer than {machine.threads} threads."
-        return Diagnosis(
-            cost=waits,
-            saved_ns=cost_ns,
-            where="the machine",
-            detail=f"The main thread is ready to run, but has no core. In all, {limit}.",
-            advice=advice,
-        )
+        if machine.threads > ceil(machine.cores_per_rank) and not case.uses_device:
+            return _too_many_threads(case, machine, waits)
+        return _crowded(case, machine, waits)
+
+
+def _too_many_threads(case: Case, machine: Machine, waits: Intervals) -> Diagnosis | None:
+    phases = case.account.phases
+    in_ops = case.unclaimed(phases["forward"] | phases["backward"] | phases["optimizer"])
+    cores = max(int(machine.cores_per_rank), 1)
+    switching_ns = _NS_PER_SWITCH * case.steps.usage.during("switches", in_ops) / cores
+    cost_ns = max(waits.total, min(switching_ns, _MOST_OF_AN_OP * in_ops.total))
+    if cost_ns < _LEAST_SHARE * case.time.total:
+        return None
+    return Diagnosis(
+        cost=cost_ns,
+        # Under a quota, the threads use up the time sooner, but the job would not get more of it with fewer.
+        saved_ns=None if machine.threads * machine.ranks <= machine.cores else cost_ns,
+        where="torch.set_num_threads",
+        detail=f"Each op is split over {machine.threads} threads, but {_limit_in_words(machine)}.",
+        advice=f"Use {cores} threads, with torch.set_num_threads({cores}) or OMP_NUM_THREADS={cores}.",
+    )
+
+
+def _crowded(case: Case, machine: Machine, waits: Intervals) -> Diagnosis | None:
+    threads = 1 if case.uses_device else machine.threads
+    workers = max((loader.workers for loader in case.trace.info.context.loaders), default=0)
+    has_own_rivals = workers > 0 and workers + threads > machine.cores_per_rank
+    # The job's own workers do work that it needs, so some waiting for them is no loss.
+    if waits.total < max(_LEAST_SHARE * (2 if has_own_rivals else 1) * case.time.total, _LEAST_WAIT_NS):
+        return None
+    advice = "Stop the other busy processes on this machine, or give the job cores of its own."
+    if machine.usable_cores < machine.cores:
+        advice = "Raise the job's CPU quota, or stop the other processes that share it."
+    if has_own_rivals:
+        advice += f" The job's own {workers} workers and {threads} threads also need more cores than it has."
+    elif threads > 1:
+        advice += f" If you cannot, use fewer than {threads} threads."
+    return Diagnosis(
+        cost=waits,
+        saved_ns=None if has_own_rivals else waits.total,
+        where="the machine",
+        detail=f"The main thread is ready to run, but has no core. In all, {_limit_in_words(machine)}.",
+        advice=advice,
+    )
 
 
 def _limit_in_words(machine: Machine) -> str:

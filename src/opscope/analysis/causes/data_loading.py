@@ -19,6 +19,10 @@ _LEAST_NS_AT_A_TIME = 2_000_000
 _HAND_OVER_NS = 500_000
 """What it costs to receive one batch from a worker."""
 _MOST_WORKERS = 16
+_MOST_OF_THE_WORK = 0.6
+_PREPARING = 0.85
+"""The part of loading that is not the picking and stacking of samples."""
+_NO_FREE_CORE = "No core is free for another worker."
 _FETCH = "torch/utils/data/_utils/fetch.py("
 
 
@@ -138,9 +142,9 @@ def _remedy(case: Case, cost: Intervals, workers: int, work: _Work) -> tuple[str
     other_ns = max(total_ns - cost.total, 1)
     # With workers, loading is the bottleneck, so each of them is busy all the time.
     loading_ns = total_ns * workers or cost.total
-    free_cores = machine.usable_cores / machine.ranks - (1 if case.uses_device else machine.threads)
+    free_cores = machine.cores_per_rank - (1 if case.uses_device else machine.threads)
     if workers:  # The program's own threads leave their cores free while it waits.
-        free_cores = max(free_cores, machine.usable_cores / machine.ranks * cost.total / total_ns - 0.5)
+        free_cores = max(free_cores, machine.cores_per_rank * cost.total / total_ns - 0.5)
     cores_per_worker = max(1 - work.blocked_part, 1 / _MOST_WORKERS)
     room = _MOST_WORKERS if work.blocked_part > 0.75 else int(free_cores / cores_per_worker)
     wanted = min(ceil(loading_ns / other_ns), room, _MOST_WORKERS)
@@ -148,5 +152,8 @@ def _remedy(case: Case, cost: Intervals, workers: int, work: _Work) -> tuple[str
         hand_over_ns = 0 if workers else _HAND_OVER_NS * len(case.timetable.data & case.time)
         saved_ns = total_ns - max(other_ns + hand_over_ns, loading_ns / wanted)
         return f"Give the DataLoader num_workers={wanted}.", max(saved_ns, 0)
-    advice = f"No core is free for another worker. Make {work.function} cheaper, or store its results."
-    return advice, min(cost.total, work.part * (total_ns if workers else cost.total))
+    if work.part < _MOST_OF_THE_WORK:
+        advice = "Prepare the samples once and keep them, as in a TensorDataset, or transform whole batches."
+        return f"{_NO_FREE_CORE} {advice}", _PREPARING * cost.total
+    advice = f"Make {work.function} cheaper, or store its results."
+    return f"{_NO_FREE_CORE} {advice}", min(cost.total, work.part * (total_ns if workers else cost.total))

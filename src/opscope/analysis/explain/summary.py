@@ -135,7 +135,9 @@ def _describe_usage(case: Case) -> Iterator[str]:
             f", {reached.share_of_peak:.0%} of the device's 16-bit peak" if reached.share_of_peak else ""
         )
         about = "" if case.trace.info.record_shapes else "about "
-        yield f"It reaches {about}{format_rate(reached.flops_per_second)}FLOP/s{of_peak}."
+        rate = reached.flops_per_second
+        in_words = format_rate(rate) if rate >= 1e9 else f"{rate / 1e6:.3g} M"
+        yield f"It reaches {about}{in_words}FLOP/s{of_peak}."
     if steps.usage.is_known and case.machine is not None:
         busy = steps.usage.during("cpu_ns", steps.run) / steps.run.total
         memory = format_memory(int(steps.usage.readings.resident_bytes.max()))
