@@ -16,11 +16,11 @@ from harness import Results, events_per_call, in_new_process, run_child, trainin
 OPS = 1_000_000
 
 
-def explained(everything):
+def explained(*names):
     import opscope
 
     step = training_step()
-    options = dict.fromkeys(("with_stack", "profile_memory", "record_shapes"), everything == "True")
+    options = dict.fromkeys(names, True)
     steps = OPS // events_per_call(step) + 1
     with opscope.profile(activities=["cpu"], **options) as prof:
         for _ in range(steps):
@@ -117,8 +117,9 @@ def by_hta(path):
 
 def main(folder):
     results = Results()
-    for name, everything in (("a million ops", False), ("the same with stacks, shapes and memory", True)):
-        results.limit(f"explain, {name}", in_new_process(__file__, "explained", everything), "s", at_most=1)
+    for options in ((), ("with_lines",), ("with_stack", "profile_memory", "record_shapes")):
+        name = f"explain, a million ops, {' '.join(options) or 'no options'}"
+        results.limit(name, in_new_process(__file__, "explained", *options), "s", at_most=1)
     in_new_process(__file__, "save_ranks", folder)
     few, many = (in_new_process(__file__, "peak_of_ranks", folder / str(ranks)) for ranks in (4, 128))
     results.limit(

@@ -20,7 +20,7 @@ def measure(who, options, events, goal):
     warnings.simplefilter("ignore")
     step = training_step()
     steps = round(int(events) / events_per_call(step))
-    keywords = EVERYTHING if options == "everything" else {}
+    keywords = {"everything": EVERYTHING, "lines": {"with_lines": True}}.get(options, {})
     if who == "shim":
         import opscope_compat
 
@@ -59,7 +59,9 @@ def medians(runs):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, nargs="+", default=[100_000, 1_000_000])
-    parser.add_argument("--only", choices=["default", "everything", "kineto", "shim", "scaling"], nargs="+")
+    parser.add_argument(
+        "--only", choices=["default", "everything", "lines", "kineto", "shim", "scaling"], nargs="+"
+    )
     arguments = parser.parse_args()
     results = Results()
 
@@ -98,6 +100,11 @@ def main():
                     repeats=7 if events <= 100_000 else 1,
                 )
                 results.ratio(f"{name}: stop to Chrome trace", theirs["seconds"], mine["seconds"], "s", 5)
+    if wanted("lines"):
+        turns = [("torch", "default"), ("opscope", "default"), ("opscope", "lines")]
+        theirs, plain, lined = in_turns(*((*turn, 100_000, "table") for turn in turns), repeats=5)
+        results.ratio("100,000 ops, in turns: stop to table", theirs["seconds"], plain["seconds"], "s", 1200)
+        results.ratio("the same with lines", theirs["seconds"], lined["seconds"], "s", 500)
     if wanted("shim"):
         theirs, mine = peer("old", "default", 100_000, "table"), ours("shim", "default", 100_000, "table")
         results.ratio(

@@ -44,6 +44,16 @@ def native(monkeypatch):
 
 
 @pytest.fixture
+def one_thread():
+    import torch
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture
 def x():
     import torch
 

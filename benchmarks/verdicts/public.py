@@ -13,8 +13,9 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1]))
 
-import opscope
 import public_jobs
+
+import opscope
 from harness import Results
 
 TOLERANCE = 0.15

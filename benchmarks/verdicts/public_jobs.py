@@ -1,4 +1,4 @@
-"""Public programs, the stand-in data that they read, and the edits that plant a problem or follow a finding's advice."""
+"""Public programs, stand-in data for them, and the edits that plant a problem or follow a finding's advice."""
 
 import pickle
 import shutil
@@ -80,15 +80,15 @@ PLANTED = {
     ("large_copy", "mnist"): (
         MNIST.edited(
             "        optimizer.zero_grad()\n",
-            "        optimizer.zero_grad()\n        train_loader.dataset.data.repeat(8, 1, 1)\n",
+            "        optimizer.zero_grad()\n        train_loader.dataset.data.repeat(12, 1, 1).float()\n",
         ),
         MNIST,
     ),
     ("worker_restart", "vae"): (
-        VAE.with_options("--epochs 5 --batch-size 1280").edited(
+        VAE.with_options("--epochs 5 --batch-size 850").edited(
             "if use_accel else {}", "| {'worker_init_fn': lambda _: __import__('time').sleep(0.4)}"
         ),
-        VAE.with_options("--epochs 5 --batch-size 1280").edited(
+        VAE.with_options("--epochs 5 --batch-size 850").edited(
             "if use_accel else {}",
             "| {'worker_init_fn': lambda _: __import__('time').sleep(0.4), 'persistent_workers': True}",
         ),

@@ -9,10 +9,11 @@ from pathlib import Path
 
 sys.path += [str(Path(__file__).parents[1]), str(Path(__file__).parents[2] / "tests")]
 
+from small_jobs import JOBS
+
 import cause_programs as programs
 from harness import Results
 from opscope.analysis.causes import CAUSES
-from small_jobs import JOBS
 
 TOLERANCE = 0.15
 PAIRS = 3

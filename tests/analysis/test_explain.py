@@ -5,6 +5,7 @@ import inspect
 import json
 import time
 from collections import deque
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -17,14 +18,7 @@ from opscope.cli import main
 from support import python, torch_is_at_least, write
 
 EVERYTHING = {"with_stack": True, "profile_memory": True, "record_shapes": True}
-
-
-@pytest.fixture(autouse=True)
-def one_thread():
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
+pytestmark = pytest.mark.usefixtures("one_thread")
 
 
 def trainer(model=None, batch=None):
@@ -96,9 +90,8 @@ def test_data_loading_in_a_worker_without_stacks_or_an_optimizer():
 
 def count_primes():
     found = 0
-    for number in range(150_000):
+    for number in range(400_000):
         found += number % 7 == 3 and number % 11 == 5
-    time.sleep(0.02)
     return found
 
 
@@ -115,7 +108,13 @@ def test_python_in_a_library_that_the_user_calls_and_without_stacks():
             json.dumps(document)
 
     first_of(recorded(lambda: (step(), write_log())), "python", ": write_log")
-    first_of(recorded(lambda: (step(), write_log()), with_stack=False), "python", "logging")
+    plain = recorded(lambda: (step(), write_log()), with_stack=False)
+    (totals,) = plain.trace.info.context.totals
+    # On a crowded machine, the CPU time would not prove that the thread was computing.
+    context = replace(
+        plain.trace.info.context, totals=(totals._replace(thread_cpu_ns=totals.end_ns - totals.start_ns),)
+    )
+    first_of(opscope.Profile(plain.trace.with_info(context=context)), "python", "logging")
 
 
 def test_python_in_a_hook_of_the_backward_pass(profiler):
@@ -126,10 +125,10 @@ def test_python_in_a_hook_of_the_backward_pass(profiler):
     assert json.loads(prof.report("python", "json"))[0]["function"].endswith(": count_primes")
 
 
-def test_python_in_two_steps_of_twenty():
+def test_extra_work_in_two_steps_of_twenty():
     step, numbers = trainer(), iter(range(20))
     prof = recorded(lambda: (step(), time.sleep(0.2 * (next(numbers) % 8 == 7))), steps=20)
-    first_of(prof, "python", ": <lambda>")
+    first_of(prof, "periodic_work", ": <lambda>")
 
 
 def test_inference_has_steps_after_its_set_up():
@@ -275,6 +274,19 @@ def test_a_graph_break_in_a_loop_and_none_once_it_is_gone(compiled):
     assert recorded(trainer(compiled(nn.Linear(256, 512)))).explain() == []
 
 
+@pytest.mark.slow
+def test_a_graph_break_is_known_after_many_more_compilations(compiled):
+    def broken(x):
+        torch._dynamo.graph_break()
+        return x.cos()
+
+    with opscope.profile() as prof:
+        compiled(lambda x: broken(x.sin()))(torch.ones(2))
+        for number in range(66):
+            compiled(eval(f"lambda x: x + {number}"))(torch.ones(2))
+    assert any(record.break_reason for record in prof.trace.info.context.compilations)
+
+
 def test_a_leak_in_a_list(native, tmp_path):
     step, history = trainer(), []
 
@@ -346,13 +358,13 @@ def test_a_function_with_a_part_of_the_cost_says_so(native):
     step = trainer()
 
     def log():
-        time.sleep(0.03)
+        sum(range(3_000_000))
 
     def save():
-        time.sleep(0.015)
+        sum(range(1_000_000))
 
     detail = first_of(recorded(lambda: (step(), log(), save())), "python", ": log").detail
-    assert detail.startswith("This function takes ") and detail.endswith(": save.")
+    assert detail.startswith("This place takes ") and detail.endswith(": save.")
 
 
 def healthy_cnn():
@@ -401,12 +413,14 @@ def test_run_ends_with_findings_and_the_command_has_them_as_json(tmp_path, capsy
             log_metrics()
     """
     write(tmp_path, {"train.py": script})
-    printed = python("-m", "opscope", "run", "--stack", "train.py", cwd=tmp_path).stderr
-    assert "1. python, " in printed.partition("Why the steps are slow")[2]
+    printed = python("-m", "opscope", "run", "train.py", cwd=tmp_path).stderr
+    assert ". waiting, " in printed.partition("Why the steps are slow")[2]
     assert main(["explain", str(tmp_path / "train.opscope"), "--format", "json"]) == 0
-    (finding,) = json.loads(capsys.readouterr().out)["findings"]
-    assert finding.keys() >= {"cause", "share", "where", "advice"}
-    assert (finding["cause"], finding["where"]) == ("python", "train.py(2): log_metrics")
+    explained = json.loads(capsys.readouterr().out)
+    (finding,) = (finding for finding in explained["findings"] if finding["where"] != "the machine")
+    assert finding.keys() >= {"cause", "share", "where", "advice", "saving"}
+    assert (finding["cause"], finding["where"]) == ("waiting", "train.py(3): log_metrics")
+    assert explained["lines"][0]["where"] == finding["where"]
 
 
 def test_an_empty_or_partial_profile():

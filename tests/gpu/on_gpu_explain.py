@@ -70,7 +70,7 @@ def starve():
         (tiny_ops, "launch_bound"),
         (tiny_kernels_with_slow_launches, "launch_bound"),
         (reduce_after_compute, "exposed_communication"),
-        (starve, "python"),
+        (starve, "waiting"),
     ],
 )
 def test_a_planted_problem_comes_first(step, cause):
@@ -78,6 +78,14 @@ def test_a_planted_problem_comes_first(step, cause):
     assert findings and findings[0].cause == cause, findings
     # The simulation's own functions count as the user's.
     assert findings[0].where.endswith((step.__name__, ": launch", ": all_reduce", ": _synchronize")), findings
+
+
+def test_a_line_has_the_time_of_the_kernels_that_it_launched():
+    with opscope.profile(activities=BOTH, with_lines=True) as prof, gpu.running_ops():
+        for _ in range(50):
+            X.T @ X
+    (device,) = prof.devices()
+    assert sum(row.device_us for row in prof.lines()) == pytest.approx(device.busy_us, rel=0.1)
 
 
 def busy_with_one_read():

@@ -1,5 +1,6 @@
 """Runs each `on_gpu_*.py` in a process of its own, since the simulated GPU must be loaded before torch."""
 
+import json
 import textwrap
 from pathlib import Path
 
@@ -134,3 +135,14 @@ print(prof.trace.profiler)
     hook = "from simulated_gpu import gpu\nrunning = gpu.running_ops()\nrunning.__enter__()\n"
     write(tmp_path, {"sitecustomize.py": hook})
     assert run_code(PRELUDE + code, HOOK=tmp_path, **WITH_GPU).stdout == "native\n"
+
+
+@pytest.mark.slow
+def test_the_examples_of_the_causes_that_need_a_device():
+    findings = json.loads(
+        python(ROOT / "tests/cause_programs.py", "cuda", **WITH_GPU).stdout.splitlines()[-1]
+    )
+    assert findings.keys() == {"host_sync", "launch_bound"}
+    for cause, (slow, fixed) in findings.items():
+        assert cause in [finding["cause"] for finding in slow]
+        assert cause not in [finding["cause"] for finding in fixed]

@@ -37,7 +37,10 @@ def test_results_equal_those_of_today(stored):
 def test_steps_devices_and_findings():
     old = pickle.loads((HERE / "da4a318.pickle").read_bytes())
     prof = opscope.load(HERE.parent / "files/data/version-1.opscope")
-    assert old["steps"] == prof.steps()
+    # The autograd engine's own time now counts as backward, and not as Python.
+    assert [(step.wall_us, step.forward_us) for step in old["steps"]] == [
+        (step.wall_us, step.forward_us) for step in prof.steps()
+    ]
     assert "Forward" in old["steps"].table()
     assert [device.busy_us for device in old["devices"]] == [30]
     assert "30.000us" in old["devices"].table()

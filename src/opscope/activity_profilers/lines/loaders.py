@@ -8,14 +8,22 @@ from typing import Any
 
 from torch.utils.data import DataLoader, dataloader
 from torch.utils.data._utils import signal_handling
+from torch.utils.weak import WeakIdKeyDictionary
 
 from opscope.trace.context import Loader
 from opscope.utils.wrapping import wrap
 
+_living = WeakIdKeyDictionary()
 _settings: dict[Loader, None] = {}
 _workers: dict[int, tuple[int, ...]] = {}
 listeners: list[Callable[[], None]] = []
 """These are called when the set of workers changes."""
+
+
+def forget_unused() -> None:
+    """Forget the DataLoaders that no longer exist. They belong to an earlier recording."""
+    _settings.clear()
+    _settings.update(dict.fromkeys(list(_living.values())))
 
 
 def settings() -> tuple[Loader, ...]:
@@ -30,7 +38,7 @@ def workers() -> tuple[int, ...]:
 def _note_loader(_: object, loader: Any = None) -> None:
     facts = getattr(loader, "__dict__", {})
     if isinstance(count := facts.get("num_workers"), int):
-        loader = Loader(
+        described = Loader(
             dataset=type(facts.get("dataset")).__name__,
             workers=count,
             is_persistent=bool(facts.get("persistent_workers")),
@@ -38,7 +46,8 @@ def _note_loader(_: object, loader: Any = None) -> None:
             batch_size=int(facts.get("batch_size") or 0),
             prefetch_factor=int(facts.get("prefetch_factor") or 0),
         )
-        _settings[loader] = None
+        _living[loader] = described
+        _settings[described] = None
 
 
 def _note_workers(iterator_id: int, ids: tuple[int, ...] = ()) -> None:

@@ -29,6 +29,7 @@ class Sampler:
         self.notes: list[str] = []
         if config.with_lines:
             loaders.watch()
+            loaders.forget_unused()
             self._load()
 
     def _load(self) -> None:

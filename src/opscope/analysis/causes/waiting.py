@@ -1,5 +1,7 @@
 """The program is blocked, as on a file, a lock, the network or a sleep."""
 
+import numpy as np
+
 from opscope.analysis.account.intervals import Intervals
 from opscope.analysis.account.segments import State
 from opscope.analysis.account.vocabulary import Meaning
@@ -61,7 +63,7 @@ def _idle(case: Case) -> Intervals:
 
 def _work_of_other_threads(case: Case, cost: Intervals) -> str | None:
     for other in case.account.other_threads():
-        working = (other.states[State.OP] | other.states[State.PYTHON]) & cost
+        working = other.when(np.isin(other.segments.state, (State.OP, State.PYTHON))) & cost
         if 2 * working.total > cost.total:
             return other.top_line(working) or other.top_op(working)
     return None
