@@ -11,11 +11,14 @@ from opscope.job import console, resources
 from opscope.job.console import say
 from opscope.job.own_imports import OwnImports
 from opscope.job.profile_files import ProfileFile, unfinished_of
+from opscope.job.record import last_events
 from opscope.job.settings import Settings
 from opscope.results.profile import Profile
 from opscope.trace.trace import Trace
 
 _FINDINGS_SHOWN = 3
+_EVENTS_EXPLAINED = 1_000_000
+"""To explain more would delay the end of the job, and could use up its memory."""
 
 
 def _last_screen(trace: Trace, path: Path | None, op_rows: int) -> str:
@@ -24,6 +27,10 @@ def _last_screen(trace: Trace, path: Path | None, op_rows: int) -> str:
     ops = profile.report(row_limit=op_rows)
     if not len(trace):
         return ops
+    extent = ""
+    if len(trace) > 2 * _EVENTS_EXPLAINED:
+        profile = Profile(last_events(trace, _EVENTS_EXPLAINED))
+        extent = "The findings and the lines are for only the last million events.\n"
     explanation = profile.explain()
     findings = explanation.findings_as_text(_FINDINGS_SHOWN)
     if explanation:
@@ -32,7 +39,7 @@ def _last_screen(trace: Trace, path: Path | None, op_rows: int) -> str:
     if path:
         saved_in = one_line(shlex.quote(str(path if trace.info.rank is None else path.parent)))
         more = f"For more, run: opscope explain {saved_in}\n"
-    return f"\n{findings}\n{explanation.account_as_text()}\n{ops}{more}"
+    return f"\n{findings}\n{explanation.account_as_text()}{extent}\n{ops}{more}"
 
 
 class Output:

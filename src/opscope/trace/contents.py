@@ -130,7 +130,7 @@ class Contents:
 
     def per_signature(self, values: Iterable[Any], dtype: Any = bool) -> Array:
         """Take one value per signature, and return one value per span."""
-        return np.fromiter(values, dtype, len(self.signatures))[self.spans.signature]
+        return np.fromiter(values, dtype, len(self.signatures)).take(self.spans.signature)
 
     def has_kind(self, *kinds: EventKind) -> Array:
         return self.per_signature(signature.kind in kinds for signature in self.signatures)

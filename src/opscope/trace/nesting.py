@@ -55,11 +55,12 @@ def enclosing(start: Array, end: Array, track: Array, times: Array, time_tracks:
 def nearest_marked(parent: Array, marked: Array) -> Array:
     """Return each row itself if it is marked, and otherwise its nearest marked ancestor."""
     nearest = np.where(marked, np.arange(len(parent), dtype=np.int32), parent)
-    unsure = np.flatnonzero(~marked & (nearest != NONE))
+    is_final = np.append(marked, True)  # The last element is for NONE.
+    unsure = np.flatnonzero(~is_final.take(nearest))
     while len(unsure):
-        unsure = unsure[~marked[nearest[unsure]]]
-        nearest[unsure] = nearest[nearest[unsure]]
-        unsure = unsure[nearest[unsure] != NONE]
+        further = nearest.take(nearest.take(unsure))
+        nearest[unsure] = further
+        unsure = unsure.compress(~is_final.take(further))
     return nearest
 
 

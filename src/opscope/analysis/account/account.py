@@ -147,7 +147,8 @@ class Account:
 
     def lengths(self, moments: Intervals) -> Array:
         """Return how many nanoseconds of `moments` lie in each segment."""
-        return np.diff(moments.before(self.segments.edges))
+        edges = self.segments.edges
+        return np.diff(moments.before(edges)) if len(moments) else np.zeros(len(edges) - 1, np.int64)
 
     def by_frame(self, moments: Intervals) -> Array:
         """Return the time at each frame, with a last element for NONE."""

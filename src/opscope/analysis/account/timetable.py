@@ -1,6 +1,7 @@
 """Works out when a program did what. Steps, device times and findings are all computed from these intervals."""
 
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 
 import numpy as np
 
@@ -25,7 +26,7 @@ class Timetable:
         self.meaning = trace.per_signature(self._meanings, np.int8)
 
     def means(self, *meanings: Meaning) -> Array:
-        return np.asarray(np.isin(np.arange(len(Meaning) + 1), meanings)[self.meaning])
+        return np.asarray(reduce(or_, (self.meaning == np.int8(meaning) for meaning in meanings)))
 
     def rows(self, *meanings: Meaning) -> Array:
         is_present = not set(meanings).isdisjoint(self._meanings)
