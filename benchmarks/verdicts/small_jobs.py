@@ -37,6 +37,42 @@ JOBS = {
                 model(torch.ones(12, 64, 32))[0].mean().backward()
                 optimizer.step()
     """,
+    "busy_thread": _TRAINER
+    + """
+        import json
+        import threading
+
+        done = threading.Event()
+
+        def report():
+            while not done.wait(0.001 if SLOW else 0.2):
+                json.loads(json.dumps([{"step": step} for step in range(8000)]))  # cause
+
+        def run():
+            threading.Thread(target=report).start()
+            for _ in range(20):
+                train()
+            done.set()
+    """,
+    "double_precision": """
+        model = nn.Sequential(nn.Conv2d(16, 64, 3), nn.ReLU(), nn.Conv2d(64, 64, 3))
+        pictures = torch.ones(8, 16, 24, 24)
+        if SLOW:
+            model, pictures = model.double(), pictures.double()
+
+        def run():
+            for _ in range(30):
+                model(pictures).mean().backward()  # cause
+    """,
+    "slow_start": _TRAINER
+    + """
+        def run():
+            words = [str(number % 16_000) for number in range(32_000)]
+            seen = [] if SLOW else set()
+            [seen.append(word) if SLOW else seen.add(word) for word in words if word not in seen]  # cause
+            for _ in range(30):
+                train()
+    """,
     "cpu_contention": """
         import os
 

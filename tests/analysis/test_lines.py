@@ -245,6 +245,42 @@ def test_a_leak_outside_torch_and_a_cache_that_fills(most, expected, tmp_path):
     assert [cause for cause in causes(opscope.load(tmp_path / "job.opscope")) if "leak" in cause] == expected
 
 
+def test_a_part_of_a_profile_has_only_its_own_lines():
+    weight = torch.ones(300, 300, requires_grad=True)
+    with opscope.profile(with_lines=True) as prof:
+        for _ in range(12):
+            with opscope.record_function("prepare"):
+                torch.ones(8)
+                compute(0.002)
+            (weight @ weight @ weight).sum().backward()
+    part = prof.within("prepare")
+    assert "unused_graph" not in causes(part)
+    assert sum(step.backward_us for step in part.steps()) == 0
+
+
+def test_inputs_that_are_sorted_by_size_do_not_grow_on_each_other():
+    model = nn.Linear(256, 256)
+    with opscope.profile(with_lines=True) as prof, torch.no_grad():
+        for rows in range(100, 3100, 100):
+            model(torch.ones(rows, 256))
+            prof.step()
+    assert "growing_steps" not in causes(prof)
+
+
+def test_a_rollout_is_not_periodic_work():
+    policy = nn.Linear(64, 4)
+    optimizer = torch.optim.SGD(policy.parameters())
+    with opscope.profile(with_lines=True) as prof:
+        for _ in range(5):
+            with torch.no_grad():
+                for _ in range(100):
+                    torch.distributions.Categorical(logits=policy(torch.ones(64))).sample()
+            for _ in range(6):
+                policy(torch.ones(8, 64)).mean().backward()
+                optimizer.step()
+    assert "periodic_work" not in causes(prof)
+
+
 def test_a_ring_that_was_full_before_the_recording_is_no_leak():
     recent = deque((torch.ones(64, 1024) for _ in range(50)), maxlen=50)
     with opscope.profile(profile_memory=True) as prof:

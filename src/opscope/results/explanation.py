@@ -14,10 +14,11 @@ from opscope.results.lines import in_brief
 NO_FINDINGS = "No findings. None of the known causes takes a large share of the steps' time."
 _LINES_IN_TEXT = 5
 _LINES_KEPT = 50
+_LEAST_SHARE_SHOWN = 0.005
 
 
 def share_in_words(finding: Finding) -> str:
-    return f"{finding.share:.0%} of the steps' time" if finding.share else ""
+    return f"{finding.share:.0%} of the steps' time" if finding.share >= _LEAST_SHARE_SHOWN else ""
 
 
 def saving_in_words(finding: Finding) -> str:
@@ -60,12 +61,17 @@ class Explanation(list[Finding]):
     def findings_as_text(self, limit: int | None = None) -> str:
         lines = []
         for number, finding in enumerate(self[:limit], 1):
-            share = f", {share_in_words(finding)}" if finding.share else ""
+            share = share_in_words(finding) and f", {share_in_words(finding)}"
             lines.append(f"{number}. {finding.cause}{share}: {finding.where}")
             lines += (
                 f"   {text}" for text in (finding.detail, finding.advice, saving_in_words(finding)) if text
             )
-        return "".join(f"{one_line(line)}\n" for line in lines) or f"{NO_FINDINGS}\n"
+        if not self:
+            lines.append(NO_FINDINGS)
+            lines += (
+                f"The most time, {top.share:.0%} of the run, is at {top.where}." for top in self.lines[:1]
+            )
+        return "".join(f"{one_line(line)}\n" for line in lines)
 
     def account_as_text(self) -> str:
         """Return where the time goes: the run by phase, its steps, and its top lines."""

@@ -33,13 +33,19 @@ def function_of(name: str) -> str:
     return name.rpartition("): ")[2]
 
 
+def _is_lambda(name: str) -> bool:
+    return name.endswith(": <lambda>")
+
+
 class Functions:
     """Classifies call paths. Each array has an element for each frame, and a last one for NONE.
 
     A frame's number is above its caller's, so of two frames on one path the larger is the inner.
     """
 
-    def __init__(self, frames: Sequence[Frame], libraries: Sequence[str], frames_of_ops: Array) -> None:
+    def __init__(
+        self, frames: Sequence[Frame], libraries: Sequence[str], frames_of_ops: Array, are_lines: bool
+    ) -> None:
         self.names = [*(frame.name for frame in frames), NO_FUNCTION]
         self.callers = np.array([frame.parent for frame in frames], np.int32)
         self._frames_of_ops = frames_of_ops
@@ -54,16 +60,27 @@ class Functions:
         is_generated = self.marked(lambda name: name.startswith(_GENERATED))
         if not is_generated[self.callers == NONE].any():
             self.is_users &= ~is_generated
-        # A comprehension counts as part of its function.
+        # A comprehension counts as part of its function, unless it is known to run on a line of its own.
         self._is_comprehension = self.marked(lambda name: name.endswith(_COMPREHENSIONS))
+        if are_lines:
+            self._is_comprehension = self._on_callers_line(self._is_comprehension | self.marked(_is_lambda))
+
+    def _on_callers_line(self, marked: Array) -> Array:
+        """Return which of the marked frames are at the same line as the user's code that called them."""
+        outer = self.nearest(self.is_users & ~marked)
+        result = np.zeros(len(marked), bool)
+        for frame in np.flatnonzero(marked).tolist():
+            is_same = self.names[frame].rpartition("): ")[0] == self.names[outer[frame]].rpartition("): ")[0]
+            result[frame] = is_same or not self.is_users[frame]
+        return result
 
     @classmethod
     def of_calls(cls, trace: Trace) -> "Functions":
-        return cls(trace.frames, trace.info.context.libraries, trace.spans.frame)
+        return cls(trace.frames, trace.info.context.libraries, trace.spans.frame, are_lines=False)
 
     @classmethod
     def of_lines(cls, trace: Trace) -> "Functions":
-        return cls(trace.lines, trace.info.context.libraries, trace.spans.line)
+        return cls(trace.lines, trace.info.context.libraries, trace.spans.line, are_lines=True)
 
     def marked(self, test: Callable[[str], bool]) -> Array:
         """Return whether each frame's name passes the test. This array has no element for NONE."""

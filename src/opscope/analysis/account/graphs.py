@@ -25,6 +25,9 @@ def unused_nodes(timetable: Timetable) -> Array:
     spans = timetable.spans
     makers = node_makers(timetable)
     run = spans.sequence[timetable.rows(Meaning.BACKWARD)]
-    if len(run) and run.max() < 0:  # The trace does not link its backward ops.
+    is_unlinked = len(run) > 0 and run.max() < 0
+    if (
+        is_unlinked or timetable.trace.info.windows
+    ):  # After `within`, the backward pass may have been cut out.
         return makers[:0]
     return makers[~np.isin(spans.sequence[makers], run)]

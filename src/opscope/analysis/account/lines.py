@@ -83,7 +83,9 @@ def _rows_of(account: Account, run: Intervals) -> list[Line]:
     if counted.total < _LEAST_BUSY_SHARE * run.total:
         return []
     places: Numbering[str] = Numbering()
-    line_of_frame = np.array([places[functions.names[frame]] for frame in functions.place.tolist()])
+    # On the main thread, what no line of the user's has called is Python's own work at the exit.
+    shown = functions.users if account.is_main and functions.is_users.any() else functions.place
+    line_of_frame = np.array([places[functions.names[frame]] for frame in shown.tolist()])
     line = line_of_frame.take(account.segments.frame)
     lengths = [account.lengths(counted & states[state]) for state in State]
     times = np.array([np.bincount(line, of_state, len(places)) for of_state in lengths]) / 1000

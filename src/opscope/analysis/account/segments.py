@@ -44,8 +44,14 @@ def _by_ops(timetable: Timetable, tracks: list[int]) -> tuple[Array, Array]:
     ops = Occupancy(spans.start[rows], spans.end[rows], rows, outer)
     info = timetable.trace.info
     edges = np.concatenate([[info.start_ns], ops.times.clip(info.start_ns, info.end_ns), [info.end_ns]])
+    row = np.append(NONE, ops.label)
+    if info.windows:  # A gap must not reach into the time that was cut out.
+        cuts = np.sort(np.array(info.windows).ravel()).clip(info.start_ns, info.end_ns)
+        at = edges[:-1].searchsorted(cuts, "right")
+        edges = np.insert(edges, at, cuts)
+        row = np.insert(row, at, row[at - 1])
     has_length = np.diff(edges) > 0
-    return np.append(edges[:-1][has_length], info.end_ns), np.append(NONE, ops.label)[has_length]
+    return np.append(edges[:-1][has_length], info.end_ns), row[has_length]
 
 
 def _next_known(values: Array) -> Array:

@@ -104,6 +104,10 @@ class Steps:
         if len(self) == 1:
             return timetable.whole - self.account.importing
         end = max(self.end[self.counted[-1]], self.work.end.max(initial=0))
+        if (
+            self.are_guessed and timetable.trace.info.is_whole_program
+        ):  # Its last step would last until the exit.
+            end = self.work.end.max(initial=0)
         first = np.argmax(self.kinds != START_UP)
         return Intervals.of([(self.on_device[0][first], end)]) & timetable.whole
 

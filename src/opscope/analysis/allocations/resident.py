@@ -36,7 +36,8 @@ def find_growth(steps: Steps) -> Growth | None:
     readings = steps.usage.readings
     if trace.info.profiler != "native" or len(steps.counted) < _LEAST_STEPS or trace.info.windows:
         return None
-    parts = np.array_split(steps.counted, _PARTS)
+    # The last step may include the return from the function that held the memory.
+    parts = np.array_split(steps.counted[:-1], _PARTS)
     edges = readings.time.searchsorted([*(steps.start[part[0]] for part in parts), steps.end[parts[-1][-1]]])
     if np.diff(edges).min() < 1:
         return None

@@ -43,7 +43,11 @@ class AnomalyDetection(Cause):
         traceback_ns = int(np.quantile(case.trace.tree.self_cpu_ns[makers], 0.25))
         ends = timetable.spans.end[makers]
         tracebacks = Intervals.covering(np.maximum(ends - traceback_ns, timetable.spans.start[makers]), ends)
-        cost = case.unclaimed(timetable.during(checks) | tracebacks)
+        # After its first check, a node only checks the rest and frees its traceback.
+        checking = Intervals.covering(
+            timetable.spans.start[checks], timetable.spans.end[timetable.spans.parent[checks]]
+        )
+        cost = case.unclaimed(checking | tracebacks)
         if case.share(cost) < _LEAST_SHARE:
             return None
         return Diagnosis(

@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from opscope.analysis.account.devices import idle_by_cause
+from opscope.analysis.account.functions import package_of
 from opscope.analysis.account.intervals import Intervals
 from opscope.analysis.account.step_bounds import WHOLE
 from opscope.analysis.account.steps import Steps
@@ -133,7 +134,11 @@ class Case:
         """Return a sentence that names the installed code in which most of the cost lies, if there is such code."""
         functions = self.functions
         times = self.account.by_frame(cost)
-        installed = np.where(functions.outside_torch > functions.users, functions.outside_torch, NONE)
+        innermost = np.where(
+            functions.outside_torch > functions.users, functions.outside_torch, functions.with_source
+        )
+        is_torch = np.array([package_of(name) == "torch" for name in functions.names])
+        installed = np.where((innermost > functions.users) & ~is_torch[innermost], innermost, NONE)
         if 2 * times[installed != NONE].sum() < max(times.sum(), 1):
             return ""
         return f"Below this line, the most time is at {functions.largest(installed, times)}."

@@ -6,6 +6,7 @@ from opscope.analysis.account.intervals import Intervals
 from opscope.analysis.account.segments import State
 from opscope.analysis.causes.case import Case
 from opscope.analysis.causes.cause import Cause, Diagnosis
+from opscope.trace.tables import Array
 from opscope.units import format_time
 
 _PARTS = 5
@@ -13,6 +14,9 @@ _LEAST_STEPS = 2 * _PARTS
 _LEAST_GROWTH = 1.6
 _GROWTH_OF_NO_MACHINE = 3
 """A busy machine slows all lines alike, but rarely by this much and so steadily."""
+_NEARLY_ALL = 0.9
+_FIRST_STEPS = 3
+_JOINS = ("aten::cat", "aten::stack", "aten::concat", "aten::vstack")
 _LEAST_GROWTH_NS = 500_000
 
 
@@ -71,11 +75,14 @@ class GrowingSteps(Cause):
         advice = (
             "Find what grows here, such as a list, a sequence or a kept graph. Process only its new part."
         )
-        if is_in_op and op in ("aten::cat", "aten::stack", "aten::concat", "aten::vstack"):
+        if is_in_op and op in _JOINS:
             advice = (
                 "Collect the parts in a list and join them once at the end, or write into one large tensor."
             )
-        at_first_ns = max(typical[0] - growth / (2 * (_PARTS - 1)), 0)  # The first part has already grown.
+        stands_out = is_one_line and early[top] < _NEARLY_ALL * early.sum()
+        if is_in_op and not stands_out and not _accumulates(case, parts):
+            return None
+        at_first_ns = min(np.median(wall[:_FIRST_STEPS]), typical[0])
         return Diagnosis(
             cost=growing,
             saved_ns=min(wall.sum() - at_first_ns * case.step_count, growing.total),
@@ -83,3 +90,14 @@ class GrowingSteps(Cause):
             detail=f"A step grows {lengths}, mostly in {op if is_in_op else 'Python'}.",
             advice=advice,
         )
+
+
+def _accumulates(case: Case, parts: list[Array]) -> bool:
+    """Return whether the steps join tensors or run ever more ops. If not, the inputs may just be sorted by size."""
+    joins = np.intersect1d(case.timetable.named(*_JOINS), case.forward_ops)
+    starts = case.timetable.ops.start
+    ops = starts.searchsorted(case.end) - starts.searchsorted(case.start)
+    return bool(
+        2 * len(joins) >= case.step_count
+        or np.median(ops[parts[-1]]) > _LEAST_GROWTH * np.median(ops[parts[0]])
+    )

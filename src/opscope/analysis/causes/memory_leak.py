@@ -41,6 +41,8 @@ class MemoryLeak(Cause):
         )
         if keeper := _line_that_keeps_a_graph(case):
             where, advice = keeper, _KEPT_GRAPH
+        elif _may_be_a_decoders_cache(case):
+            return None
         else:
             segments = case.account.segments
             frames = np.append(segments.frame, NONE)[segments.edges.searchsorted(growth.times, "right") - 1]
@@ -59,6 +61,11 @@ class MemoryLeak(Cause):
             advice=advice,
             bytes_per_step=growth.bytes_per_step,
         )
+
+
+def _may_be_a_decoders_cache(case: Case) -> bool:
+    """A decoder makes its keys and values longer in each step, on purpose."""
+    return not len(case.timetable.backward) and len(case.timetable.named("aten::cat")) >= case.step_count
 
 
 def _line_that_keeps_a_graph(case: Case) -> str | None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from opscope.analysis.account.functions import function_of
 from opscope.analysis.account.intervals import Intervals
+from opscope.analysis.account.segments import State
 from opscope.analysis.causes.case import Case
 from opscope.analysis.causes.cause import Cause, Diagnosis
 from opscope.trace.tables import NONE, Array
@@ -19,6 +20,14 @@ _RARER = 200
 """A call path is extra work if ordinary steps spend this many times less in it than slow steps do."""
 _MOST_FUNCTIONS_NAMED = 4
 _FEWER = 10
+_SIGNS_OF_A_ROLLOUT = (
+    "torch/distributions/categorical",
+    "torch/distributions/normal",
+    "gymnasium/",
+    "gym/",
+    "rollout",
+)
+"""In reinforcement learning, the work between two rounds of updates makes the training data."""
 _TORCH_SAVE = re.compile(r".*torch/serialization\.py\(\d+\): save")
 
 
@@ -70,20 +79,27 @@ class PeriodicWork(Cause):
             or not case.is_large(cost, _LEAST_SHARE / 2)
         ):
             return None
-        where, calls = _place(case, account.by_frame(cost), in_ordinary)
+        by_frame = account.by_frame(cost)
+        where, calls = _place(case, by_frame, in_ordinary)
+        is_rollout = by_frame[case.functions.inside(*_SIGNS_OF_A_ROLLOUT) != NONE].any()
+        if is_rollout and not re.search("eval|valid|test|save", " ".join(calls)):
+            return None
         count = int(is_periodic.sum())
         each = format_time(cost.total / count / 1000)
         is_checkpoint = any("save" in name and "evaluate" not in name for name in calls)
-        advice = f"Do this {_FEWER} times less often, or on less data."
+        advice = f"Unless the training needs this work, do it {_FEWER} times less often, or on less data."
         if is_checkpoint:
             advice = f"Save {_FEWER} times less often, or write the file in the background."
         through = f", in {' > '.join(calls[:_MOST_FUNCTIONS_NAMED])}" if calls else ""
+        detail = f"{count:,} slow steps of {case.step_count:,} do {each} of extra work each{through}."
+        outside_ops = cost - account.states[State.OP]
+        below = case.library_function(outside_ops) if 2 * outside_ops.total > cost.total else ""
         after_steps = (extra & case.steps.run) - Intervals.of([(0, case.end[-1])])
         return Diagnosis(
             cost=cost,
             saved_ns=(cost.total + after_steps.total) * (1 - 1 / min(count + bool(after_steps), _FEWER)),
             where=where,
-            detail=f"{count:,} slow steps of {case.step_count:,} do {each} of extra work each{through}.",
+            detail=f"{detail} {below}".strip(),
             advice=advice,
         )
 
@@ -101,7 +117,10 @@ def _place(case: Case, times: Array, in_ordinary: Array) -> tuple[str, list[str]
     ordinary_names = {functions.names[frame] for frame in ordinary_frames}
     is_new = functions.marked(lambda name: name not in ordinary_names)
     own = functions.nearest(is_new & functions.is_users)
-    where = functions.largest(np.where(own != NONE, own, functions.place), times) or "the slow steps"
+    where = (
+        functions.largest(np.where(own != NONE, functions.users[own], functions.place), times)
+        or "the slow steps"
+    )
     path = functions.path(int(times[:-1].argmax()))
     parting = next((depth for depth, frame in enumerate(path) if frame not in ordinary_frames), len(path))
     outside_torch = [frame for frame in path[parting + 1 :] if functions.outside_torch[frame] == frame]

@@ -1,6 +1,6 @@
 """Python computes between the ops."""
 
-from opscope.analysis.account.functions import NO_FUNCTION
+from opscope.analysis.account.functions import NO_FUNCTION, function_of
 from opscope.analysis.account.intervals import Intervals
 from opscope.analysis.account.segments import State
 from opscope.analysis.causes.case import Case
@@ -42,7 +42,7 @@ class Python(Cause):
         where = case.place(cost)
         lines = account.by_line(cost)
         del lines[NO_FUNCTION]
-        in_function = sum(time for line, time in lines.items() if without_line(line) == without_line(where))
+        in_function = sum(time for line, time in lines.items() if _is_same_code(line, where))
         detail = case.library_function(cost)
         if len(lines) > 1 and lines[where] < _NEARLY_ALL * cost.total:
             share = f"{lines[where] / cost.total:.0%}"
@@ -55,3 +55,11 @@ class Python(Cause):
             detail=detail.strip(),
             advice="Move this code out of the loop, store its result, or replace it with ops on whole tensors.",
         )
+
+
+def _is_same_code(line: str, where: str) -> bool:
+    """Return whether two lines are in one function. A comprehension or a lambda may be part of any in its file."""
+    is_nameless = function_of(line) != "<module>" and function_of(line).startswith("<")
+    return without_line(line) == without_line(where) or (
+        is_nameless and line.partition("(")[0] == where.partition("(")[0]
+    )

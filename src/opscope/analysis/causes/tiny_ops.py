@@ -70,6 +70,6 @@ class TinyOps(Cause):
             saved_ns=_REMOVABLE * cost.total,
             where=case.place(cost),
             detail=f"A loop runs {amount}, with {format_time(cost.total / total / 1000)} for each.",
-            advice="Replace the loop with ops on whole tensors. If each iteration needs the one before it, "
-            "use a layer that has the loop built in, such as nn.LSTM, or a larger batch.",
+            advice="Replace the loop with ops on whole tensors, or for a list of tensors with torch._foreach_ ops. "
+            "If each iteration needs the one before it, use a larger batch.",
         )

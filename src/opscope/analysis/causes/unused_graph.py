@@ -3,6 +3,7 @@
 import numpy as np
 
 from opscope.analysis.account.graphs import unused_nodes
+from opscope.analysis.allocations.resident import find_growth
 from opscope.analysis.causes.case import Case
 from opscope.analysis.causes.cause import Cause, Diagnosis
 
@@ -34,7 +35,9 @@ class UnusedGraph(Cause):
         cost_ns = min(_NS_PER_NODE * len(rows), (spans.end[rows] - spans.start[rows]).sum() / 2)
         return Diagnosis(
             cost=cost_ns,
-            saved_ns=cost_ns,
+            saved_ns=None
+            if find_growth(case.steps)
+            else cost_ns,  # A graph that is kept also needs new pages.
             where=case.place_of_ops(rows, case.op_ns[rows])[0],
             detail=f"{len(rows):,} ops save their inputs for a backward pass that never comes. That takes memory too.",
             advice="Run this code under torch.no_grad() or torch.inference_mode().",

@@ -141,7 +141,10 @@ def _describe_usage(case: Case) -> Iterator[str]:
     if steps.usage.is_known and case.machine is not None:
         busy = steps.usage.during("cpu_ns", steps.run) / steps.run.total
         memory = format_memory(int(steps.usage.readings.resident_bytes.max()))
-        yield f"It keeps {busy:.1f} of {case.machine.usable_cores:g} cores busy, and holds up to {memory}."
+        subject = (
+            "Without its workers, it" if steps.account.stacks.sampled_threads(are_workers=True) else "It"
+        )
+        yield f"{subject} keeps {busy:.1f} of {case.machine.usable_cores:g} cores busy, and holds up to {memory}."
 
 
 def device_remark(case: Case) -> str:
