@@ -267,6 +267,17 @@ def test_inputs_that_are_sorted_by_size_do_not_grow_on_each_other():
     assert "growing_steps" not in causes(prof)
 
 
+@pytest.mark.parametrize(
+    "rows_of", [iter, lambda batch: (batch[at] for at in range(32))], ids=["iter", "index"]
+)
+def test_a_loop_over_a_small_batch_is_named(rows_of):
+    weight = torch.ones(32, 8, requires_grad=True)
+    with opscope.profile(with_lines=True) as prof:
+        for _ in range(20):
+            sum(row.sin().cos().exp().tanh().square().sum() for row in rows_of(weight * 2)).backward()
+    assert causes(prof) == ["tiny_ops"]
+
+
 def test_a_rollout_is_not_periodic_work():
     policy = nn.Linear(64, 4)
     optimizer = torch.optim.SGD(policy.parameters())

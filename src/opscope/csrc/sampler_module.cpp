@@ -60,7 +60,10 @@ Ref reading_columns(const std::deque<Reading>& readings) {
 PyObject* stop(PyObject*, PyObject* into) {
   return guarded([&] {
     if (const std::unique_ptr<Sampler> stopped{std::exchange(sampler, nullptr)}) {
-      stopped->stop();
+      {
+        const WithoutGil released;
+        stopped->stop();
+      }
       put(share(into), "samples", sample_columns(stopped->samples));
       put(share(into), "readings", reading_columns(stopped->readings));
       put(share(into), "lines", stopped->lines.to_python());

@@ -18,6 +18,10 @@ _NEARLY_ALL = 0.9
 _FIRST_STEPS = 3
 _JOINS = ("aten::cat", "aten::stack", "aten::concat", "aten::vstack")
 _LEAST_GROWTH_NS = 500_000
+_ADVICE = "Find what grows here, such as a list, a sequence or a kept graph. Process only its new part."
+_ADVICE_FOR_JOINS = (
+    "Collect the parts in a list and join them once at the end, or write into one large tensor."
+)
 
 
 class GrowingSteps(Cause):
@@ -39,57 +43,54 @@ class GrowingSteps(Cause):
     def find(self, case: Case) -> Diagnosis | None:
         if case.step_count < _LEAST_STEPS:
             return None
+        account = case.account
         parts = np.array_split(np.arange(case.step_count), _PARTS)
-        unclaimed = case.unclaimed(case.time - case.account.core_waits)
+        unclaimed = case.unclaimed(case.time - account.core_waits)
         wall = unclaimed.between(case.start, case.end)
         typical = np.array([np.median(wall[part]) for part in parts])
-        growth = typical[-1] - typical[0]
-        if typical[-1] < _LEAST_GROWTH * typical[0] or growth < _LEAST_GROWTH_NS:
-            return None
-        if np.diff(typical).min() < growth / (5 * _PARTS):
+        if not _rises_steadily(typical):
             return None
         # Compare the time per step of each line, or without stacks of each op, in the first and the last part.
-        account = case.account
-        has_lines = account.stacks.are_known
-        key = (case.functions.place[account.segments.frame] if has_lines else account.op) + 1
-        early, late = (
-            np.bincount(
-                key, account.lengths(unclaimed & Intervals.covering(case.start[part], case.end[part]))
-            )
-            / len(part)
-            for part in (parts[0], parts[-1])
-        )
-        top = (late - early).argmax()
-        others_growth = (late.sum() - late[top]) / max(early.sum() - early[top], 1)
-        is_one_line = (
-            late[top] > _GROWTH_OF_NO_MACHINE * early[top] and late[top] > 1.5 * others_growth * early[top]
-        )
-        if not is_one_line and typical[-1] < _GROWTH_OF_NO_MACHINE * typical[0]:
+        key = (case.functions.place[account.segments.frame] if account.stacks.are_known else account.op) + 1
+        early = _time_per_step(case, unclaimed, key, parts[0])
+        late = _time_per_step(case, unclaimed, key, parts[-1])
+        top = int((late - early).argmax())
+        stands_out = _stands_out(early, late, top)
+        if not stands_out and typical[-1] < _GROWTH_OF_NO_MACHINE * typical[0]:
             return None
         growing = case.unclaimed(account.when((late > _LEAST_GROWTH * early)[key]))
         at_top = growing & account.when(key == top)
-        op = account.top_op(at_top)
-        where = account.top_line(at_top) or op or "the time between ops"
-        lengths = f"from {format_time(typical[0] / 1000)} to {format_time(typical[-1] / 1000)}"
         is_in_op = 2 * (at_top & account.states[State.OP]).total > at_top.total
-        advice = (
-            "Find what grows here, such as a list, a sequence or a kept graph. Process only its new part."
-        )
-        if is_in_op and op in _JOINS:
-            advice = (
-                "Collect the parts in a list and join them once at the end, or write into one large tensor."
-            )
-        stands_out = is_one_line and early[top] < _NEARLY_ALL * early.sum()
         if is_in_op and not stands_out and not _accumulates(case, parts):
             return None
+        op = account.top_op(at_top) if is_in_op else None
+        lengths = f"from {format_time(typical[0] / 1000)} to {format_time(typical[-1] / 1000)}"
         at_first_ns = min(np.median(wall[:_FIRST_STEPS]), typical[0])
         return Diagnosis(
             cost=growing,
             saved_ns=min(wall.sum() - at_first_ns * case.step_count, growing.total),
-            where=where,
-            detail=f"A step grows {lengths}, mostly in {op if is_in_op else 'Python'}.",
-            advice=advice,
+            where=account.top_line(at_top) or op or "the time between ops",
+            detail=f"A step grows {lengths}, mostly {f'in {op}' if op else 'between the ops'}.",
+            advice=_ADVICE_FOR_JOINS if op in _JOINS else _ADVICE,
         )
+
+
+def _rises_steadily(typical: Array) -> bool:
+    growth = typical[-1] - typical[0]
+    is_large = typical[-1] >= _LEAST_GROWTH * typical[0] and growth >= _LEAST_GROWTH_NS
+    return bool(is_large and np.diff(typical).min() >= growth / (5 * _PARTS))
+
+
+def _time_per_step(case: Case, moments: Intervals, key: Array, part: Array) -> Array:
+    in_part = moments & Intervals.covering(case.start[part], case.end[part])
+    return np.bincount(key, case.account.lengths(in_part)) / len(part)
+
+
+def _stands_out(early: Array, late: Array, top: int) -> bool:
+    """Return whether one line grows much more than the other lines, if there are others."""
+    others_growth = (late.sum() - late[top]) / max(early.sum() - early[top], 1)
+    grows = late[top] > max(_GROWTH_OF_NO_MACHINE, _LEAST_GROWTH * others_growth) * early[top]
+    return bool(grows and early[top] < _NEARLY_ALL * early.sum())
 
 
 def _accumulates(case: Case, parts: list[Array]) -> bool:

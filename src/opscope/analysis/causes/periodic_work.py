@@ -13,7 +13,9 @@ from opscope.trace.tables import NONE, Array
 from opscope.units import format_time
 
 _LEAST_SHARE = 0.15
+_ORDINARY_STEPS = 0.4  # the part of the steps that is surely ordinary
 _SLOWER = 1.5
+_MOSTLY = 0.8
 _LEAST_EXTRA_NS = 5_000_000
 _LEAST_PART_OF_A_STEP = 0.25
 _RARER = 200
@@ -49,59 +51,70 @@ class PeriodicWork(Cause):
     """
 
     def find(self, case: Case) -> Diagnosis | None:
-        account = case.account
-        usual_ns = np.quantile(case.wall, 0.4)
+        usual_ns = np.quantile(case.wall, _ORDINARY_STEPS)
         is_slow = case.wall > max(_SLOWER * usual_ns, usual_ns + _LEAST_EXTRA_NS)
-        if not account.stacks.are_known or np.count_nonzero(is_slow) < 2:
+        if not case.account.stacks.are_known or np.count_nonzero(is_slow) < 2:
             return None
-        in_ordinary = account.by_frame(_time_of(case, case.wall <= usual_ns))
-        in_slow = account.by_frame(_time_of(case, is_slow))
-        is_extra = _RARER * in_ordinary / np.count_nonzero(case.wall <= usual_ns) <= in_slow / is_slow.sum()
-        is_extra &= (in_slow > 0) & ~case.functions.is_importing
-        is_extra[NONE] = False
-        phases = account.phases
-        other_work = (
-            phases["optimizer"] | phases["communication"] | phases["compile"] | case.timetable.gc_pauses
-        )
-        extra = account.at_frames(is_extra) - other_work - account.core_waits
+        in_ordinary = _time_per_step(case, case.wall <= usual_ns)
+        extra = _extra_work(case, in_ordinary, _time_per_step(case, is_slow))
         is_periodic = is_slow & (extra.between(case.start, case.end) >= _LEAST_PART_OF_A_STEP * case.wall)
         cost = case.unclaimed(extra & _time_of(case, is_periodic))
-        times = np.count_nonzero(np.diff(is_periodic, prepend=False) & is_periodic)
-        # A second model that is trained now and then is no overhead, and a slow batch has its own cause.
-        is_other = (
-            4 * (cost & phases["backward"]).total > cost.total
-            or (cost & phases["data"]).total > 0.8 * cost.total
-        )
-        if (
-            times < 2
-            or is_other
-            or case.share(cost) < _LEAST_SHARE
-            or not case.is_large(cost, _LEAST_SHARE / 2)
-        ):
+        recurs = np.count_nonzero(np.diff(is_periodic, prepend=False) & is_periodic) >= 2
+        if not recurs or case.share(cost) < _LEAST_SHARE or not case.is_large(cost, _LEAST_SHARE / 2):
             return None
-        by_frame = account.by_frame(cost)
-        where, calls = _place(case, by_frame, in_ordinary)
-        is_rollout = by_frame[case.functions.inside(*_SIGNS_OF_A_ROLLOUT) != NONE].any()
-        if is_rollout and not re.search("eval|valid|test|save", " ".join(calls)):
+        where, calls = _place(case, case.account.by_frame(cost), in_ordinary)
+        if _is_training_itself(case, cost, calls):
             return None
         count = int(is_periodic.sum())
-        each = format_time(cost.total / count / 1000)
-        is_checkpoint = any("save" in name and "evaluate" not in name for name in calls)
-        advice = f"Unless the training needs this work, do it {_FEWER} times less often, or on less data."
-        if is_checkpoint:
-            advice = f"Save {_FEWER} times less often, or write the file in the background."
-        through = f", in {' > '.join(calls[:_MOST_FUNCTIONS_NAMED])}" if calls else ""
-        detail = f"{count:,} slow steps of {case.step_count:,} do {each} of extra work each{through}."
-        outside_ops = cost - account.states[State.OP]
-        below = case.library_function(outside_ops) if 2 * outside_ops.total > cost.total else ""
         after_steps = (extra & case.steps.run) - Intervals.of([(0, case.end[-1])])
+        advice = f"Unless the training needs this work, do it {_FEWER} times less often, or on less data."
+        if any("save" in name and "evaluate" not in name for name in calls):
+            advice = f"Save {_FEWER} times less often, or write the file in the background."
         return Diagnosis(
             cost=cost,
             saved_ns=(cost.total + after_steps.total) * (1 - 1 / min(count + bool(after_steps), _FEWER)),
             where=where,
-            detail=f"{detail} {below}".strip(),
+            detail=_describe(case, cost, count, calls),
             advice=advice,
         )
+
+
+def _time_per_step(case: Case, is_chosen: Array) -> Array:
+    """Return the mean time that the chosen steps spend at each frame."""
+    return np.asarray(case.account.by_frame(_time_of(case, is_chosen)) / np.count_nonzero(is_chosen))
+
+
+def _extra_work(case: Case, in_ordinary: Array, in_slow: Array) -> Intervals:
+    """Return the time on call paths that only the slow steps have."""
+    account = case.account
+    is_extra = (in_slow > _RARER * in_ordinary) & ~case.functions.is_importing
+    is_extra[NONE] = False
+    phases = account.phases
+    other_causes = (
+        phases["optimizer"] | phases["communication"] | phases["compile"] | case.timetable.gc_pauses
+    )
+    return account.at_frames(is_extra) - other_causes - account.core_waits
+
+
+def _is_training_itself(case: Case, cost: Intervals, calls: list[str]) -> bool:
+    """Recognize a second model that is trained now and then, a slow batch, and a rollout."""
+    phases = case.account.phases
+    if (cost & phases["backward"]).total > cost.total / 4 or (
+        cost & phases["data"]
+    ).total > _MOSTLY * cost.total:
+        return True
+    samples_actions = case.account.by_frame(cost)[case.functions.inside(*_SIGNS_OF_A_ROLLOUT) != NONE].any()
+    return bool(samples_actions and not re.search("eval|valid|test|save", " ".join(calls)))
+
+
+def _describe(case: Case, cost: Intervals, count: int, calls: list[str]) -> str:
+    each = format_time(cost.total / count / 1000)
+    through = f", in {' > '.join(calls[:_MOST_FUNCTIONS_NAMED])}" if calls else ""
+    detail = f"{count:,} slow steps of {case.step_count:,} do {each} of extra work each{through}."
+    outside_ops = cost - case.account.states[State.OP]
+    if 2 * outside_ops.total > cost.total:
+        return f"{detail} {case.library_function(outside_ops)}".strip()
+    return detail
 
 
 def _time_of(case: Case, is_chosen: Array) -> Intervals:

@@ -4,10 +4,11 @@ import numpy as np
 
 from opscope.analysis.causes.case import Case
 from opscope.analysis.causes.cause import Cause, Diagnosis
-from opscope.trace.tables import NONE
+from opscope.trace.tables import NONE, Array
 from opscope.units import format_time
 
 _LEAST_REPEATS = 48
+_LEAST_SAMPLES = 12
 _LEAST_GUESSED_STEPS = 500
 _LONGEST_NS = 60_000
 """The most that a tiny op takes, with its Python and its backward pass."""
@@ -38,29 +39,19 @@ class TinyOps(Cause):
         account = case.account
         if case.uses_device or not account.stacks.are_known:  # On a device, this is launch_bound.
             return None
-        rows = case.forward_ops
+        rows = case.forward_ops[account.stacks.of_spans[case.forward_ops] != NONE]
         frames = account.stacks.of_spans[rows]
-        rows = rows[frames != NONE]
-        frames = frames[frames != NONE]
-        # An op that repeats on one call path is in a loop. If the steps are guessed, they may be that loop.
+        # If the steps are guessed, they may be the iterations of the loop.
         is_loop_of_steps = case.steps.are_guessed and case.step_count >= _LEAST_GUESSED_STEPS
-        calls, counts = np.unique(
-            frames.astype(np.int64) << 32 | case.timetable.name[rows], return_counts=True
-        )
-        least = case.step_count / 2 if is_loop_of_steps else _LEAST_REPEATS * case.step_count
-        if not (counts >= least).any():
+        is_in_loop = _repeating(case, rows, 0.5 if is_loop_of_steps else _least_repeats(case, rows))
+        if not is_in_loop.any():
             return None
-        count = len(case.functions.names)
-        is_in_loop = np.zeros(count, bool)
-        is_in_loop[calls[counts >= least] >> 32] = True
-        ops = np.bincount(frames, minlength=count)
-        outside_phases = case.unclaimed(case.time - account.phases["data"] - account.core_waits)
-        is_in_loop &= account.by_frame(outside_phases) <= _LONGEST_NS * ops
+        ops = np.bincount(frames, minlength=len(is_in_loop))
+        available = case.unclaimed(case.time - account.phases["data"] - account.core_waits)
+        is_in_loop &= account.by_frame(available) <= _LONGEST_NS * ops
         # The Python around these ops is at the same lines, but in other calls.
-        is_line = np.zeros(count, bool)
-        is_line[case.functions.place[is_in_loop]] = True
-        cost = account.at_frames(is_in_loop | (is_line[case.functions.place] & (ops == 0))) & outside_phases
-        cost -= account.long_gaps
+        is_around = np.isin(case.functions.place, case.functions.place[is_in_loop]) & (ops == 0)
+        cost = (account.at_frames(is_in_loop | is_around) & available) - account.long_gaps
         if not case.is_large(cost, _LEAST_SHARE, 0 if is_loop_of_steps else _LEAST_NS_AT_A_TIME):
             return None
         total = ops[is_in_loop].sum()
@@ -73,3 +64,24 @@ class TinyOps(Cause):
             advice="Replace the loop with ops on whole tensors, or for a list of tensors with torch._foreach_ ops. "
             "If each iteration needs the one before it, use a larger batch.",
         )
+
+
+def _repeating(case: Case, rows: Array, times_per_step: float) -> Array:
+    """Return whether each frame runs one of the ops that often."""
+    frames = case.account.stacks.of_spans[rows].astype(np.int64)
+    calls, counts = np.unique(frames << 32 | case.timetable.name[rows], return_counts=True)
+    is_repeating = np.zeros(len(case.functions.names), bool)
+    is_repeating[calls[counts >= times_per_step * case.step_count] >> 32] = True
+    return is_repeating
+
+
+def _least_repeats(case: Case, rows: Array) -> int:
+    """A short loop may be over the layers of a model, unless the user's code takes a tensor apart."""
+    frames = case.account.stacks.of_spans
+    is_own = np.append(case.functions.is_users, False)
+    selects, splits = (
+        np.intersect1d(rows, case.timetable.named(name)) for name in ("aten::select", "aten::unbind")
+    )
+    picks_samples = (_repeating(case, selects, _LEAST_SAMPLES) & is_own).any()
+    iterates = np.count_nonzero(case.functions.inside("): __iter__")[frames[splits]] != NONE)
+    return _LEAST_SAMPLES if picks_samples or 2 * iterates >= case.step_count else _LEAST_REPEATS
