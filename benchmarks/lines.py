@@ -17,7 +17,7 @@ import opscope
 from harness import Results
 from recording_cost import CPU, compile_helpers, transformer_step
 
-ROUNDS = 25
+ROUNDS = 15
 
 
 def plain_python():

@@ -10,6 +10,7 @@ import sys
 import tempfile
 import textwrap
 import time
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 
@@ -53,14 +54,18 @@ def _run(program, is_slow, is_profiled, rank, folder):
     names = {"torch": torch, "nn": nn, "time": time, "launch": launch, "compute_on_host": compute_on_host}
     names |= {"SLOW": is_slow, "__name__": "example"}
     exec(compile(textwrap.dedent(program), FILE_NAME, "exec"), names)
-    if is_profiled:
-        with opscope.profile(with_lines=True, all_threads=True) as prof:
-            names["run"]()
-        prof.save(f"{rank or 0}.opscope")
-    else:
+    on_device = "cuda" in sys.argv
+    with ExitStack() as stack:
+        if on_device:
+            stack.enter_context(gpu.running_ops())
+        if is_profiled or on_device:  # The simulated GPU takes time only while it is traced.
+            prof = stack.enter_context(opscope.profile(with_lines=is_profiled, all_threads=True))
         start = time.perf_counter()
         names["run"]()
-        Path(f"{rank or 0}.seconds").write_text(str(time.perf_counter() - start))
+        taken = time.perf_counter() - start
+    Path(f"{rank or 0}.seconds").write_text(str(taken))
+    if is_profiled:
+        prof.save(f"{rank or 0}.opscope")
 
 
 def _in_forks(program, needs, is_slow, is_profiled, folder):

@@ -198,12 +198,14 @@ JOBS = {
                     memory[step * 256 :][:256] = batch
     """,
     "launch_bound": """
+        cell = nn.Linear(8, 8)
+
+        @torch.no_grad()
         def run():
-            for _ in range(10):
+            for _ in range(20):
                 with torch.profiler.record_function("step"):
-                    for _ in range(400 if SLOW else 4):
-                        launch(microseconds=15 if SLOW else 1500)
-                        compute_on_host(microseconds=30)
+                    for _ in range(128 if SLOW else 16):
+                        cell(torch.ones(1 if SLOW else 8, 8)).tanh()
             torch.cuda.synchronize()
     """,
     "memory_leak": _TRAINER

@@ -67,7 +67,7 @@ def test_size(tmp_path):
     assert prof.save(tmp_path / "a").stat().st_size <= 25 * len(prof.events())
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_each_version_keeps_opening_and_needs_no_torch(version):
     done = run_code(f"""
         import sys
@@ -77,6 +77,12 @@ def test_each_version_keeps_opening_and_needs_no_torch(version):
         print(prof.key_averages(True, 2).table(row_limit=-1), prof.modules().table(), prof.memory().table())
     """)
     assert done.stdout == (DATA / f"version-{version}.txt").read_text()
+
+
+def test_stored_lines_keep_opening():
+    prof = opscope.load(DATA / "version-4.opscope")
+    assert prof.lines()[0].where == "job.py(10): <module>"
+    assert all(step.resident_bytes for step in prof.steps())
 
 
 def test_a_stored_journal_keeps_opening():

@@ -102,6 +102,8 @@ class Sampler {
 
  private:
   static constexpr int64_t kShortestIntervalNs = 4'000'000;
+  static constexpr int64_t kLongestIntervalNs = 20'000'000;
+  static constexpr int64_t kIntervalsPerRun = 1000;
   static constexpr int64_t kIntervalsPerCost = 50; // so that it takes at most 2% of a core
   static constexpr int kMostAttempts = 12; // A stack that changes while it is read is read again.
   static constexpr int64_t kRowsAtFullRate = 200'000; // after that, memory grows ever more slowly
@@ -148,7 +150,10 @@ class Sampler {
         const int64_t cost = std::min(latest_cost, std::exchange(earlier_cost, latest_cost));
         const auto rows = static_cast<int64_t>(samples.size() + readings.size() + lines.size());
         const int64_t slowdown = 1 + (rows / kRowsAtFullRate) * (rows / kRowsAtFullRate);
-        const int64_t interval = std::max(kShortestIntervalNs * slowdown, kIntervalsPerCost * cost);
+        // A short run needs many samples for its shares, and a long run has enough with fewer.
+        const int64_t usual = std::clamp(
+            (now() - readings.front().time) / kIntervalsPerRun, kShortestIntervalNs, kLongestIntervalNs);
+        const int64_t interval = std::max(usual * slowdown, kIntervalsPerCost * cost);
         // At a fixed interval, samples could keep hitting the same part of a loop.
         const std::chrono::nanoseconds wait{
             interval / 2 + interval * static_cast<int64_t>(random() % 64) / 64};

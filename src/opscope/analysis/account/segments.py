@@ -102,7 +102,8 @@ def _with_samples(edges: Array, is_open: Array, kinds: Array, times: Array) -> t
 def _with_calls(edges: Array, is_open: Array, times: Array) -> tuple[Array, Array]:
     """Split the open segments at each call and return. Return the new edges, and the last change before each part."""
     home = edges.searchsorted(times, "right") - 1
-    edges = np.union1d(edges, times[np.append(is_open, False)[home]])
+    edges = np.sort(np.concatenate([edges, times[np.append(is_open, False).take(home)]]), kind="stable")
+    edges = edges[np.diff(edges, prepend=NONE) != 0]
     return edges, times.searchsorted(edges[:-1], "right") - 1
 
 

@@ -9,11 +9,15 @@ import numpy as np
 from opscope.analysis.account.functions import Functions
 from opscope.analysis.account.intervals import Intervals
 from opscope.analysis.account.timetable import Timetable
+from opscope.trace.records import MODULE_PREFIX
 from opscope.trace.tables import NONE, Array
 
 _BLOCKING_CALL = re.compile(
     r"<built-in (?:function|method) (?:sleep|acquire|select|poll|wait|waitpid|fsync|input|_?accept|recv\w*|connect"
     r"|get of _queue)\b"
+)
+_INNER_WORKINGS = re.compile(
+    r"(?:.*/)?torch/(?:nn/|optim/|_ops\.py|_utils\.py|_dynamo/|autograd/(?:profiler|grad_mode))"
 )
 
 
@@ -57,9 +61,29 @@ class Stacks:
         if self.are_sampled:
             samples = self._trace.samples.take(self._sample_rows(thread))
             return Glimpses(samples.time, samples.line, ~samples.is_running)
-        calls = self._timetable.calls_on(track)
-        blocks = np.append(self.functions.marked(lambda name: bool(_BLOCKING_CALL.match(name))), False)
-        return Glimpses(calls.times, calls.label, blocks[calls.label])
+        timetable = self._timetable
+        calls = timetable.calls if track == timetable.main_track else timetable.calls_on(track)
+        frame = self._stand_ins.take(calls.label)
+        changes = np.flatnonzero(np.diff(frame, prepend=NONE))
+        frame = frame.take(changes)
+        return Glimpses(calls.times.take(changes), frame, np.append(self._blocks, False).take(frame))
+
+    @cached_property
+    def _blocks(self) -> Array:
+        return self.functions.marked(lambda name: bool(_BLOCKING_CALL.match(name)))
+
+    @cached_property
+    def _stand_ins(self) -> Array:
+        """The frame that stands for each frame. Most traced calls are inside layers and optimizers, and count as one."""
+        functions = self.functions
+        is_inner = functions.marked(
+            lambda name: name.startswith(MODULE_PREFIX) or bool(_INNER_WORKINGS.match(name))
+        )
+        is_built_in = functions.marked(
+            lambda name: name.startswith("<built-in") and "run_backward" not in name
+        )
+        has_inner_caller = np.append(is_inner, False)[functions.callers]
+        return functions.nearest(~((is_inner | (is_built_in & ~self._blocks)) & has_inner_caller))
 
     def core_waits(self, thread: int | str) -> Intervals:
         """Return when a thread had no core. Only the length of each wait is known, so it ends at the next sample."""

@@ -13,6 +13,8 @@ _PARTS_THAT_MAY_REUSE = 2  # At first, a leak fills the memory that the start-up
 _LEAST_STEPS = 2 * _PARTS
 _LEAST_BYTES = 32 << 20
 """A healthy heap creeps upwards by less than this, as it fragments."""
+_SURELY_NO_FRAGMENTATION = 128 << 20
+_EVEN = 0.6
 _BYTES_PER_EVENT = {"spans": 64, "calls": 48, "allocations": 128, "samples": 256}
 _BYTES_PER_DEVICE_EVENT = 1024
 
@@ -46,7 +48,10 @@ def find_growth(steps: Steps) -> Growth | None:
     rises = np.diff(np.minimum.reduceat(resident, edges[:-1])) - _own_bytes(trace) / _PARTS
     last_part = np.array_split(resident[edges[-2] :], 2)
     is_still_growing = len(last_part[1]) == 0 or last_part[1].min() - last_part[0].min() > rises.mean() / 8
-    is_steady = rises[_PARTS_THAT_MAY_REUSE:].min() >= rises.mean() / 3
+    late = rises[_PARTS_THAT_MAY_REUSE:]
+    is_steady = late.min() >= rises.mean() / 3
+    if rises.sum() < _SURELY_NO_FRAGMENTATION:  # A heap that fragments grows in jumps.
+        is_steady &= late.min() >= _EVEN * late.max()
     if rises.sum() < _LEAST_BYTES or not is_steady or not is_still_growing:
         return None
     peaks = np.diff(np.maximum.accumulate(resident[edges[0] :]))

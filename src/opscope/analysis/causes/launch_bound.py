@@ -16,12 +16,13 @@ class LaunchBound(Cause):
     order = 76
     example_needs = "cuda"
     example = """
+        rows = torch.ones(300, 4)
+
         def run():
-            for _ in range(8):
+            for _ in range(20):
                 with torch.profiler.record_function("step"):
-                    for _ in range(200 if SLOW else 10):
-                        launch(microseconds=10 if SLOW else 200)
-                        compute_on_host(microseconds=50)
+                    for part in rows.split(1 if SLOW else 100):
+                        part.add(1)
             torch.cuda.synchronize()
     """
 
