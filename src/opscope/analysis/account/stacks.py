@@ -74,7 +74,7 @@ class Stacks:
 
     @cached_property
     def _stand_ins(self) -> Array:
-        """The frame that stands for each frame. Most traced calls are inside layers and optimizers, and count as one."""
+        """The frame that stands for each frame. The many calls inside a layer or an optimizer count as one."""
         functions = self.functions
         is_inner = functions.marked(
             lambda name: name.startswith(MODULE_PREFIX) or bool(_INNER_WORKINGS.match(name))
