@@ -122,7 +122,7 @@ _KEYWORDS = {
 KEYWORDS = {callee: _since(keywords) for callee, keywords in _KEYWORDS.items()}
 
 _OLD_OPTIONS = {"use_cuda", "with_modules", "enabled", *_RECORDING.split()}
-_OUR_OPTIONS = "enabled all_threads state max_events device_buffer_mb keep_last"
+_OUR_OPTIONS = "enabled all_threads state max_events device_buffer_mb keep_last with_lines"
 _SHIM = "opscope_compat.autograd"
 _LABELS = [f"{module}.record_function" for module in ("opscope", "torch.profiler", f"{_SHIM}.profiler")]
 SIGNATURES: dict[str, tuple[int, set[str]]] = {
