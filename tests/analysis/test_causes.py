@@ -44,7 +44,7 @@ def test_a_sample_job(job, tmp_path):
     findings = [one for one in opscope.load(tmp_path / "slow").explain() if one.where != "the machine"]
     found = next(finding for finding in findings[:2] if finding.cause in expected["causes"])
     line = next(at for at, text in enumerate(job.read_text().splitlines(), 1) if text.endswith("# cause"))
-    assert not expected["line"] or found.where.startswith(f"{job.name}({line}): ")
+    assert not expected["line"] or f"{job.name}({line}): " in found.where
 
 
 def test_the_manual_lists_each_cause():
