@@ -271,10 +271,14 @@ def test_inputs_that_are_sorted_by_size_do_not_grow_on_each_other():
     "rows_of", [iter, lambda batch: (batch[at] for at in range(32))], ids=["iter", "index"]
 )
 def test_a_loop_over_a_small_batch_is_named(rows_of):
+    def loss_of(row):
+        row = row.sin().cos().exp().tanh().sigmoid().log().abs().sqrt().neg().atan().sinh().cosh()
+        return row.erf().expm1().log1p().rsqrt().asinh().square().sum()
+
     weight = torch.ones(32, 8, requires_grad=True)
     with opscope.profile(with_lines=True) as prof:
         for _ in range(20):
-            sum(row.sin().cos().exp().tanh().square().sum() for row in rows_of(weight * 2)).backward()
+            sum(map(loss_of, rows_of(weight * 2))).backward()
     assert causes(prof) == ["tiny_ops"]
 
 
