@@ -127,7 +127,7 @@ def test_python_in_a_hook_of_the_backward_pass(profiler):
 
 def test_extra_work_in_two_steps_of_twenty():
     step, numbers = trainer(), iter(range(20))
-    prof = recorded(lambda: (step(), time.sleep(0.2 * (next(numbers) % 8 == 7))), steps=20)
+    prof = recorded(lambda: (step(), next(numbers) % 8 == 7 and time.sleep(0.2)), steps=20)
     first_of(prof, "periodic_work", ": <lambda>")
 
 

@@ -11,7 +11,7 @@ from opscope.trace.trace import Trace
 
 LEAST_STEPS = 5
 _LEAST_BYTES_PER_STEP = 4096
-_NEARLY_ALL = 0.9
+_LONGEST_START_NS = 100_000_000  # The totals begin before the recorder does.
 
 
 class Leak(NamedTuple):
@@ -60,7 +60,7 @@ def _replaces_older_tensors(trace: Trace, kept: Array) -> bool:
     if len(info.context.totals) != 1 or not on_host[kept].all():
         return False
     (totals,) = info.context.totals
-    is_cut = info.end_ns - info.start_ns < _NEARLY_ALL * (totals.end_ns - totals.start_ns)
+    is_cut = (totals.end_ns - totals.start_ns) - (info.end_ns - info.start_ns) > _LONGEST_START_NS
     if totals.heap_growth is None or is_cut or info.is_whole_program:
         return False
     unseen = made.bytes[on_host].sum() - totals.heap_growth
