@@ -1,5 +1,6 @@
 """What `with_lines` records, and the account that rests on it."""
 
+import gc
 import json
 import os
 import pickle
@@ -298,6 +299,7 @@ def test_a_rollout_is_not_periodic_work():
 
 def test_a_ring_that_was_full_before_the_recording_is_no_leak():
     recent = deque((torch.ones(64, 1024) for _ in range(50)), maxlen=50)
+    gc.collect()
     with opscope.profile(profile_memory=True) as prof:
         for _ in range(12):
             recent.append(torch.ones(64, 1024))

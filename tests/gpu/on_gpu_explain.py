@@ -59,7 +59,8 @@ def reduce_after_compute():
 
 def starve():
     gpu.launch("gemm", MS)
-    time.sleep(0.02)
+    with opscope.record_function("read"):  # Outside a label, it could be a server that waits for a request.
+        time.sleep(0.02)
 
 
 @pytest.mark.parametrize(

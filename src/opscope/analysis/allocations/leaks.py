@@ -61,7 +61,8 @@ def _replaces_older_tensors(trace: Trace, kept: Array) -> bool:
         return False
     (totals,) = info.context.totals
     is_cut = (totals.end_ns - totals.start_ns) - (info.end_ns - info.start_ns) > _LONGEST_START_NS
-    if totals.heap_growth is None or is_cut or info.is_whole_program:
+    has_freed_garbage = bool(info.context.pauses)  # That would look the same.
+    if totals.heap_growth is None or is_cut or info.is_whole_program or has_freed_garbage:
         return False
     unseen = made.bytes[on_host].sum() - totals.heap_growth
     return bool(2 * unseen >= made.bytes[kept].sum())

@@ -21,6 +21,7 @@ class LaunchBound(Cause):
         def run():
             for _ in range(20):
                 with torch.profiler.record_function("step"):
+                    launch(microseconds=500)
                     for part in rows.split(1 if SLOW else 100):
                         part.add(1)
             torch.cuda.synchronize()
