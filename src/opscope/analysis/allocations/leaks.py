@@ -53,7 +53,7 @@ def _is_steady(by_third: Array, steps: int) -> bool:
 
 
 def _replaces_older_tensors(trace: Trace, kept: Array) -> bool:
-    """Return whether as much was freed unseen as was kept. On a CPU, torch reports no free of an older tensor."""
+    """Return whether the heap did not grow with the kept tensors. On a CPU, torch hides the frees of older ones."""
     made = trace.allocations
     on_host = np.isin(made.device_type, HOST_MEMORY) & ~made.failed
     info = trace.info
@@ -64,8 +64,9 @@ def _replaces_older_tensors(trace: Trace, kept: Array) -> bool:
     has_freed_garbage = bool(info.context.pauses)  # That would look the same.
     if totals.heap_growth is None or is_cut or info.is_whole_program or has_freed_garbage:
         return False
-    unseen = made.bytes[on_host].sum() - totals.heap_growth
-    return bool(2 * unseen >= made.bytes[kept].sum())
+    rows = np.flatnonzero(~made.failed)
+    still_kept = np.intersect1d(kept, _unfreed(made, rows[np.argsort(made.time[rows], kind="stable")]))
+    return bool(2 * len(still_kept) > len(kept) and 2 * totals.heap_growth < made.bytes[still_kept].sum())
 
 
 def find_leak(steps: Steps) -> Leak | None:
