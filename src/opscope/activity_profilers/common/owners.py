@@ -26,7 +26,7 @@ from opscope.trace.identity import (
     TensorId,
     TensorInfo,
 )
-from opscope.trace.records import Role, device_number
+from opscope.trace.records import MODULE_PREFIX, Role, device_number
 from opscope.trace.tables import NONE, Sightings
 from opscope.utils.interrupts import failure_of
 
@@ -74,7 +74,7 @@ class Owners:
         number = self._number(thing)
         if isinstance(thing, torch.nn.Module):
             name = type(thing).__name__
-            self._call_names[number] = f"nn.Module: {name}_{self._instances[name]}"
+            self._call_names[number] = f"{MODULE_PREFIX}{name}_{self._instances[name]}"
             self._instances[name] += 1
             if number not in self._placed:
                 self._try(partial(self._place_inside, thing), number)

@@ -60,7 +60,7 @@ def _note_workers(iterator_id: int, ids: tuple[int, ...] = ()) -> None:
 
 @cache
 def watch() -> None:
-    """Add the hooks, once. They wrap only short calls, so they appear in no traceback of the program's."""
+    """Add the hooks, once. They wrap only short calls, which rarely raise, to stay out of tracebacks."""
     wrap(dataloader._BaseDataLoaderIter, "__init__", before=_note_loader)
     wrap(signal_handling, "_set_worker_pids", before=_note_workers)
     wrap(signal_handling, "_remove_worker_pids", before=_note_workers)

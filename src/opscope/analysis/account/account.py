@@ -40,6 +40,7 @@ class Account:
             thread = sampled[0]
         return cls(timetable, stacks, thread, [timetable.main_track, *timetable.autograd_tracks])
 
+    @cached_property
     def other_threads(self) -> list["Account"]:
         timetable = self.timetable
         trace = timetable.trace
@@ -55,6 +56,10 @@ class Account:
             for thread, own in tracks.items()
             if thread not in taken
         ]
+
+    def frames_at(self, times: Array) -> Array:
+        """Return the frame that the thread is at, at each time, or NONE."""
+        return np.append(self.segments.frame, NONE).take(self.segments.edges.searchsorted(times, "right") - 1)
 
     # Sets of moments.
 

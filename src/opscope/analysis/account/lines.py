@@ -123,5 +123,5 @@ def line_rows(steps: Steps) -> list[Line]:
     main = steps.account
     if not main.stacks.are_known:
         return []
-    rows = [row for account in (main, *main.other_threads()) for row in _rows_of(account, steps.run)]
+    rows = [row for account in (main, *main.other_threads) for row in _rows_of(account, steps.run)]
     return sorted(rows, key=lambda row: -max(row.wall_us, row.device_us))

@@ -49,7 +49,7 @@ class BusyThread(Cause):
         waits = case.host_cost(blocked - case.timetable.waiting - account.phases["data"])
         if not case.is_large(waits, _LEAST_SHARE):
             return None
-        for other in account.other_threads():
+        for other in account.other_threads:
             computing = other.when(other.segments.state == State.PYTHON) & case.time
             if case.share(computing) >= _LEAST_BUSY_SHARE and case.is_large(waits & computing, _LEAST_SHARE):
                 cost = (waits | case.host_cost(account.core_waits)) & computing

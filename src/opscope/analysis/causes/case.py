@@ -153,9 +153,6 @@ class Case:
         """Return the line whose ops have the largest sum of the amounts, or else that op. Also return the op."""
         op = self.largest_op(self.timetable.outermost_op[rows], amounts)
         frames = self.account.stacks.of_spans[rows]
-        segments = self.account.segments
-        running = np.append(segments.frame, NONE)[
-            segments.edges.searchsorted(self.trace.spans.start[rows], "right") - 1
-        ]
+        running = self.account.frames_at(self.trace.spans.start[rows])
         frames = np.where(frames == NONE, running, frames)
         return self.functions.largest(self.functions.place[frames], amounts) or op, op

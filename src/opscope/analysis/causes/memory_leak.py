@@ -44,8 +44,7 @@ class MemoryLeak(Cause):
         elif _may_be_a_decoders_cache(case):
             return None
         else:
-            segments = case.account.segments
-            frames = np.append(segments.frame, NONE)[segments.edges.searchsorted(growth.times, "right") - 1]
+            frames = case.account.frames_at(growth.times)
             where = case.functions.largest(case.functions.place[frames], growth.amounts) or "the process"
             detail += " Most new memory is first used at this line, but another line may keep it."
             advice = "Look for a list or a cache that only grows."

@@ -62,7 +62,7 @@ def _idle(case: Case) -> Intervals:
 
 
 def _work_of_other_threads(case: Case, cost: Intervals) -> str | None:
-    for other in case.account.other_threads():
+    for other in case.account.other_threads:
         working = other.when(np.isin(other.segments.state, (State.OP, State.PYTHON))) & cost
         if 2 * working.total > cost.total:
             return other.top_line(working) or other.top_op(working)

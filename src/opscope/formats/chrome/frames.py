@@ -8,16 +8,15 @@ import numpy as np
 from opscope.trace.builder import with_calls
 from opscope.trace.identity import ClassId, InstanceId, ModuleInfo
 from opscope.trace.numbering import Numbering
-from opscope.trace.records import Frame
+from opscope.trace.records import MODULE_PREFIX, Frame
 from opscope.trace.tables import NONE, Calls
 from opscope.trace.trace import Trace
 
-_MODULE_PREFIX = "nn.Module: "
 _MAX_MODULE_DEPTH = 100
 
 
 def _frame(name: str, parent: int, modules: Numbering[str]) -> Frame:
-    return Frame(name, parent, modules[name] if name.startswith(_MODULE_PREFIX) else NONE)
+    return Frame(name, parent, modules[name] if name.startswith(MODULE_PREFIX) else NONE)
 
 
 def with_python_calls(trace: Trace, calls: Calls, names: Sequence[str]) -> Trace:
@@ -59,7 +58,7 @@ def _module_infos(names: Sequence[str], frames: Sequence[Frame]) -> list[ModuleI
     classes: Numbering[str] = Numbering()
     modules = []
     for number, name in enumerate(names):
-        path = name.removeprefix(_MODULE_PREFIX)
+        path = name.removeprefix(MODULE_PREFIX)
         cls_name = path.rpartition("_")[0] or path
         cls_ptr = ClassId(0, classes[cls_name])
         parent = parents.get(number, NONE)
