@@ -57,6 +57,18 @@ class LineTree {
     return node;
   }
 
+  int32_t line_of_this_thread() {
+#if PY_VERSION_HEX >= 0x030D0000
+    const bool is_finalizing = Py_IsFinalizing();
+#else
+    const bool is_finalizing = _Py_IsFinalizing();
+#endif
+    // At the exit, Python frees the stacks of daemon threads while they run.
+    const PyThreadState* thread = is_finalizing ? nullptr : PyGILState_GetThisThreadState();
+    OwnMemory memory;
+    return thread == nullptr ? kNoLine : line_of(memory, thread);
+  }
+
   size_t size() const {
     return nodes_.size();
   }

@@ -45,6 +45,12 @@ class ProcFile {
   std::array<char, 128> text_{};
 };
 
+// Mapped files are left out.
+inline int64_t resident_bytes() {
+  ProcFile pages("/proc/self/statm");
+  return (pages.number(1) - pages.number(2)) * getpagesize();
+}
+
 // -1 if the clock's thread or process has ended.
 inline int64_t read_clock(clockid_t clock) {
   timespec time{};

@@ -3,15 +3,12 @@
 #pragma once
 
 #include "line_tree.h"
-#include "linux_process.h"
+#include "python_threads.h"
 
-#include <pthread.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 
 #include <chrono>
 #include <condition_variable>
-#include <csignal>
 #include <deque>
 #include <map>
 #include <mutex>
@@ -41,38 +38,13 @@ struct Reading {
   int64_t resident_bytes; // a level, and not a count
 };
 
-// The position of a value inside a structure whose layout is private.
-template <typename T>
-size_t offset_of_value(const void* structure, T value) {
-  ProcessMemory memory;
-  memory.look_at(getpid(), 0);
-  T found{};
-  for (size_t at = 0; memory.read(static_cast<const char*>(structure) + at, &found, sizeof found);
-       at += sizeof found) {
-    if (found == value) {
-      return at;
-    }
-  }
-  throw std::runtime_error("This system does not let a process read its own memory with process_vm_readv.");
-}
-
 class Sampler {
  public:
   // Needs the GIL.
   explicit Sampler(StackRules rules)
       : lines(std::move(rules)),
-        interpreter_(PyInterpreterState_Main()),
-        first_thread_at_(offset_of_value(interpreter_, PyInterpreterState_ThreadHead(interpreter_))),
-        thread_id_at_(offset_of_value(
-            reinterpret_cast<const void*>(pthread_self()), static_cast<pid_t>(syscall(SYS_gettid)))),
         unix_minus_steady_ns_(read_clock(CLOCK_REALTIME) - read_clock(CLOCK_MONOTONIC)) {
-    // Signals must go on interrupting the program's own threads. A new thread inherits this mask.
-    sigset_t all, earlier;
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, &earlier);
-    const std::unique_ptr<sigset_t, void (*)(sigset_t*)> restore(
-        &earlier, [](sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); });
-    thread_ = std::thread([this] { run(); });
+    thread_ = start_hidden_thread([this] { run(); });
   }
 
   ~Sampler() {
@@ -123,16 +95,7 @@ class Sampler {
     apply();
   }
 
-  // With descriptors of its own, the thread cannot take a number that the program expects, or lose a file
-  // when the program closes everything.
-  static void leave_programs_descriptors() {
-    constexpr int kCloseRange = 436, kUnshare = 2; // Linux 5.9 has them, but older headers do not.
-    syscall(kCloseRange, 0U, ~0U, kUnshare);
-  }
-
   void run() {
-    pthread_setname_np(pthread_self(), "opscope");
-    leave_programs_descriptors();
     std::minstd_rand random;
     std::vector<pid_t> workers;
     int64_t earlier_cost = 0;
@@ -175,14 +138,13 @@ class Sampler {
   void read_usage() {
     rusage usage{};
     getrusage(RUSAGE_SELF, &usage);
-    ProcFile pages("/proc/self/statm");
     const Reading total{
         now(),
         read_clock(CLOCK_PROCESS_CPUTIME_ID) - read_clock(CLOCK_THREAD_CPUTIME_ID),
         usage.ru_stime.tv_sec * int64_t{1'000'000'000} + usage.ru_stime.tv_usec * 1000,
         usage.ru_minflt + usage.ru_majflt,
         usage.ru_nvcsw + usage.ru_nivcsw,
-        (pages.number(1) - pages.number(2)) * getpagesize()}; // Mapped files are left out.
+        resident_bytes()};
     const Reading before = readings.empty() ? total : total_;
     readings.push_back(
         {total.time, total.cpu_ns - before.cpu_ns, total.system_ns - before.system_ns,
@@ -190,26 +152,11 @@ class Sampler {
     total_ = total;
   }
 
-  std::vector<const PyThreadState*> threads_in(pid_t process, intptr_t shift) {
-    constexpr size_t kMostThreads = 4096;
-    memory_.look_at(process, shift);
-    const char* head = reinterpret_cast<const char*>(memory_.shifted(interpreter_)) + first_thread_at_;
-    std::vector<const PyThreadState*> threads;
-    for (const PyThreadState* thread = follow(memory_, reinterpret_cast<PyThreadState* const*>(head));
-         thread != nullptr && threads.size() < kMostThreads; thread = follow(memory_, &thread->next)) {
-      threads.push_back(thread);
-    }
-    return threads;
-  }
-
   void sample_threads() {
     const pid_t process = getpid();
-    for (const PyThreadState* thread : threads_in(process, 0)) {
-      // Python 3.10 knows only the pthread, and later versions keep the parent's id after a fork.
-      uintptr_t pthread = 0;
-      pid_t id = 0;
-      if (memory_.read(&thread->thread_id, &pthread, sizeof pthread) &&
-          memory_.read(reinterpret_cast<const void*>(pthread + thread_id_at_), &id, sizeof id) && id > 0) {
+    memory_.look_at(process, 0);
+    for (const PyThreadState* thread : threads_.all(memory_)) {
+      if (const pid_t id = threads_.system_id(memory_, thread)) {
         sample(process, id, [&] { return thread; });
       }
     }
@@ -223,8 +170,9 @@ class Sampler {
       }
       if (watched_.count(worker) != 0) {
         sample(worker, worker, [&]() -> const PyThreadState* {
-          const auto threads = threads_in(worker, watched_[worker].shift);
-          return threads.empty() ? nullptr : threads.back(); // The oldest is the main thread.
+          memory_.look_at(worker, watched_[worker].shift);
+          const auto threads = threads_.all(memory_);
+          return threads.empty() ? nullptr : threads.back();
         });
       }
     }
@@ -267,9 +215,7 @@ class Sampler {
     }
   }
 
-  PyInterpreterState* const interpreter_;
-  const size_t first_thread_at_;
-  const size_t thread_id_at_;
+  const PythonThreads threads_;
   const int64_t unix_minus_steady_ns_;
   ProcessMemory memory_;
   std::map<pid_t, Watched> watched_;
