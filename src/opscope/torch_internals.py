@@ -8,7 +8,7 @@ import ctypes
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 from itertools import starmap
@@ -25,6 +25,7 @@ from torch._C import _autograd, _profiler
 from opscope.config import ProfilerActivity, ProfilerConfig, ProfilerState
 from opscope.errors import ProfilerError
 from opscope.trace.context import Group
+from opscope.utils.wrapping import wrap
 
 thread_is_profiled: Callable[[], bool] = _autograd._profiler_enabled
 begin_label: Callable[..., Any] = _autograd._record_function_with_args_enter
@@ -63,10 +64,22 @@ def tensor_facts(tensor: Any, pins: dict[int, Any]) -> tuple[int, int, int] | No
     return address, storage.data_ptr(), storage.nbytes()
 
 
-def children_of(module: torch.nn.Module) -> list[torch.nn.Module]:
+def named_children_of(module: torch.nn.Module) -> dict[str, torch.nn.Module]:
     """Return the submodules without running the module's code. A torch.fx graph does not own its submodules."""
     held = None if isinstance(module, torch.fx.GraphModule) else vars(module).get("_modules")
-    return [child for child in held.values() if child is not None] if isinstance(held, dict) else []
+    named = list(held.items()) if isinstance(held, dict) else []
+    return {name: child for name, child in named if child is not None}
+
+
+def is_any_profiler_announced() -> bool:
+    """Unlike `thread_is_profiled`, this also knows of a profiler on another thread."""
+    return bool(flag_values.get(ENABLED_FLAG))
+
+
+def before_torchs_profiler(call: Callable[..., None]) -> list[Callable[[], None]]:
+    """Make torch's profiler call `call` before it prepares or starts. The results undo this."""
+    starts = vars(_autograd_profiler).keys() & {"_prepare_profiler", "_run_on_profiler_start"}
+    return [wrap(_autograd_profiler, name, call) for name in starts]
 
 
 def announce_profiler(running: bool) -> None:
@@ -191,6 +204,32 @@ def group_counts() -> dict[str, Group]:
         with suppress(RuntimeError, AttributeError):  # not every backend counts its operations
             groups[group.group_name] = Group(tuple(map(int, ranks)), group._get_sequence_number_for_group())
     return groups
+
+
+def on_new_groups(listener: Callable[[Any, Mapping[int, int]], None]) -> None:
+    """Call `listener` with each new process group and its ranks. Every way to make a group files its ranks."""
+
+    class Telling(dict[Any, Any]):
+        def __setitem__(self, group: Any, ranks: Any) -> None:
+            super().__setitem__(group, ranks)
+            if isinstance(group, torch.distributed.ProcessGroup):
+                listener(group, ranks)
+
+    if torch.distributed.is_available():
+        names = vars(torch.distributed.distributed_c10d)
+        names["_pg_group_ranks"] = Telling(names["_pg_group_ranks"])
+
+
+def is_first_group(group: Any) -> bool:
+    """Return whether the group is that of all ranks."""
+    return next(iter(torch.distributed.distributed_c10d._world.pg_group_ranks)) is group
+
+
+def group_address(group: Any) -> int | None:
+    """Return the address by which torch's ops know a group. The monitor defines this op."""
+    with suppress(RuntimeError, AttributeError):  # A group may be written in Python.
+        return int(torch.ops._opscope.group_address(group.boxed()))
+    return None
 
 
 def can_trace(device: ProfilerActivity) -> bool:

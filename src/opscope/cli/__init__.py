@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Sequence
 
 from opscope import __version__
-from opscope.cli import build, check, diff, explain, report, run
+from opscope.cli import attach, build, check, diff, explain, report, run
 from opscope.cli.output import error_text
 from opscope.errors import FormatError, ProfilerError
 from opscope.formats.table import one_line
@@ -18,7 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser("opscope", description="Profile PyTorch programs and read the results.")
     parser.add_argument("--version", action="version", version=__version__, help="Print the version.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (run, report, explain, diff, check, build):
+    for module in (run, attach, report, explain, diff, check, build):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.set_defaults(run=module.run, owns_process=argv is None)

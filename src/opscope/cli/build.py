@@ -18,6 +18,7 @@ def run(arguments: argparse.Namespace) -> int:
     optional = [(build.WATCHDOG, "the watchdog", "SIGTERM will end `opscope run` without a save.")]
     if sys.platform == "linux":
         optional.append((build.SAMPLER, "the sampler", "The time between ops will have no lines."))
+        optional.append((build.MONITOR, "the monitor", "A job that hangs or is killed will leave no status."))
     if torch.version.cuda:  # This needs no GPU, because an image is often built on a machine without one.
         optional.append(
             (build.DEVICE_TRACER, "the part for CUDA", "The slower kineto recorder will record CUDA.")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from opscope.analysis.account.step_bounds import WHOLE
 from opscope.analysis.account.steps import Steps
 from opscope.analysis.account.timetable import Timetable
-from opscope.analysis.allocations.history import with_earlier_blocks
+from opscope.analysis.allocations.carrying import with_earlier_blocks
 from opscope.cli.values import step_window, time_window
 from opscope.errors import ProfilerError
 from opscope.trace.selection import between, within_label
@@ -34,7 +34,9 @@ class Cut(NamedTuple):
     def of(self, trace: Trace) -> Trace:
         """Return the chosen part of the trace. Raise ProfilerError if it has no such part."""
         part = self._part(trace)
-        return trace if part is trace else part.with_info(cut_ns=part.info.start_ns - trace.info.start_ns)
+        if part is trace:
+            return trace
+        return part.with_info(cut_ns=part.info.start_ns - trace.info.start_ns, status=None)
 
     def _part(self, trace: Trace) -> Trace:
         if self.steps:

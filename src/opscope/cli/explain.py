@@ -32,10 +32,11 @@ def _digests(trace: Trace, path: Path) -> list[Digest]:
 def run(arguments: argparse.Namespace) -> int:
     files = reading.Reading(arguments, cuts.Cut.chosen(arguments))
     paths = files.find(arguments.paths, outputs=())
-    explainer = Explainer()
+    is_a_job = len(paths) > 1 or arguments.paths[0].is_dir()
+    explainer = Explainer(has_all_files=is_a_job)
     for _, digests in files.each(paths, _digests, may_skip=len(paths) > 1):
         explainer.combine(digests)
-    if len(paths) > 1 or arguments.paths[0].is_dir():
+    if is_a_job:
         files.check_ranks()
     files.check_strictly()
     explanation = Explanation(explainer, [*files.gaps, *files.cut.as_gaps()])

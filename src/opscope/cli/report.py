@@ -29,7 +29,7 @@ _NAMES_IN_TITLE = 3
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("paths", nargs="+", type=Path, metavar="FILE", help="Read these files or folders.")
-    add("--by", choices=REPORTS, default="op", help="Choose what each row stands for. The default is op.")
+    add("--by", choices=REPORTS, help="Choose what each row stands for. The default is op.")
     add("--sort", metavar="ATTRIBUTE", help="Sort the ops by this, not by their self device or CPU time.")
     limit_help = f"Print N rows, or all with -1. The default is {ROWS_FOR_PEOPLE} for text, or else all."
     add("--limit", type=int, metavar="N", help=limit_help)
@@ -82,6 +82,7 @@ def _with_trace(summarize: Summarize, trace: Trace, path: Path) -> tuple[Any, Tr
 def run(arguments: argparse.Namespace) -> int:
     files = reading.Reading(arguments, cuts.Cut.chosen(arguments))
     paths = _checked_files(arguments, files)
+    arguments.by = arguments.by or ("live" if targets.is_snapshot(paths[0]) else "op")
     is_job = len(paths) > 1
     output: Page | Printout
     if arguments.html:

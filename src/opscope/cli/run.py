@@ -12,7 +12,6 @@ from opscope.cli import targets
 from opscope.cli.values import count, duration, positive, step_window, time_window
 from opscope.errors import ProfilerError
 from opscope.job import profile_files
-from opscope.job.console import say
 from opscope.job.settings import VARIABLE, Settings, python_path_with_hook
 
 _RECORDING_OPTIONS = {
@@ -45,6 +44,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--save-every", type=positive(duration), metavar="TIME", help="Also save at this interval, as in 10m."
     )
+    add(
+        "--stall",
+        type=duration,
+        metavar="TIME",
+        help="Save where each thread is when no step has ended for this long. By default, the steps set the time.",
+    )
     add("--limit", type=int, default=10, metavar="N", help="Print N ops. The default is 10.")
     add("-m", dest="is_module", action="store_true", help="Run SCRIPT as a module, as python -m does.")
     add("script", metavar="SCRIPT", help="Run this program.")
@@ -63,26 +68,6 @@ def _check_program(script: str, is_module: bool) -> None:
         raise ProfilerError("opscope cannot record under Python's -E, -I or -S. Remove that option.")
 
 
-def _prepare_output(arguments: argparse.Namespace, has_rank: bool) -> tuple[Path, bool]:
-    """Return the absolute output path, and whether it is a folder. A bad path fails now, not after the run."""
-    program = arguments.script if arguments.is_module else Path(arguments.script).stem
-    name = arguments.output or f"{program}.opscope"
-    output = Path(os.path.abspath(name))
-    is_folder = has_rank or arguments.children or name.endswith(os.sep) or output.is_dir()
-    if is_folder and output.is_file():
-        raise ProfilerError(f"{output} is a file, but this run writes a folder. Remove it, or change -o.")
-    targets.check_profile(output)
-    folder = output if is_folder else output.parent
-    folder.mkdir(parents=True, exist_ok=True)
-    if not os.access(folder, os.W_OK) and not output.is_char_device():
-        raise PermissionError(f"The folder {folder} is not writable. Choose another path with -o.")
-    earlier = profile_files.earlier_in(output) if is_folder else [output]
-    if kept := list(filter(None, map(profile_files.set_aside, earlier))):
-        others = f", and {len(kept) - 1} more beside it" if kept[1:] else ""
-        say(f"The earlier profile is kept as {kept[0]}{others}.")
-    return output, is_folder
-
-
 def _programs_folder(script: str, is_module: bool) -> str:
     if is_module:
         return os.getcwd()
@@ -93,10 +78,24 @@ def run(arguments: argparse.Namespace) -> int:
     """Start the program in a new interpreter, so that its threads, its exit and `__main__` work as usual."""
     _check_program(arguments.script, arguments.is_module)
     has_rank = "TORCHELASTIC_RUN_ID" in os.environ or os.environ.get("WORLD_SIZE", "1") != "1"
-    output, is_folder = _prepare_output(arguments, has_rank)
+    program = arguments.script if arguments.is_module else Path(arguments.script).stem
+    output, is_folder = targets.profile_output(
+        arguments.output or f"{program}.opscope", has_rank or arguments.children
+    )
+    profile_files.keep_earlier(output, is_folder)
     options = {option: getattr(arguments, option) or arguments.all for option in _RECORDING_OPTIONS}
     options["with_lines"] = not arguments.keep_last if arguments.lines is None else arguments.lines
-    passed_on = ("limit", "steps", "seconds", "step_on", "keep_last", "save_every", "children", "internals")
+    passed_on = (
+        "limit",
+        "steps",
+        "seconds",
+        "step_on",
+        "keep_last",
+        "save_every",
+        "stall",
+        "children",
+        "internals",
+    )
     settings = Settings(
         output=str(output),
         is_folder=is_folder,

@@ -1,10 +1,11 @@
 """Keeps a command from overwriting a file of another kind, as `--html *.json` would with its name forgotten."""
 
+import os
 import re
 from pathlib import Path
 
 from opscope.errors import ProfilerError
-from opscope.formats import compression, journal
+from opscope.formats import compression, journal, memory_snapshot, status_file
 from opscope.formats.chrome.merging import MERGING
 from opscope.formats.chrome.writer import WRITTEN_BY
 
@@ -33,8 +34,22 @@ def _refusal(path: Path, kind: str) -> ProfilerError:
 def check_profile(path: Path) -> None:
     head = _head(path)
     is_archive = head.startswith(b"PK") and b"opscope.json" in head
-    if head and not (is_archive or head.startswith(journal.MAGIC)):
+    if head and not (is_archive or head.startswith((journal.MAGIC, status_file.MAGIC))):
         raise _refusal(path, "a saved profile")
+
+
+def profile_output(name: str, needs_a_folder: bool) -> tuple[Path, bool]:
+    """Return the absolute output path, and whether it is a folder. A bad path fails now, not after the recording."""
+    output = Path(os.path.abspath(name))
+    is_folder = needs_a_folder or name.endswith(os.sep) or output.is_dir()
+    if is_folder and output.is_file():
+        raise ProfilerError(f"{output} is a file, but this run writes a folder. Remove it, or change -o.")
+    check_profile(output)
+    folder = output if is_folder else output.parent
+    folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK) and not output.is_char_device():
+        raise PermissionError(f"The folder {folder} is not writable. Choose another path with -o.")
+    return output, is_folder
 
 
 def check_page(path: Path) -> None:
@@ -49,6 +64,10 @@ def check_trace(path: Path) -> None:
     head = _head(path)
     if head and not _WRITTEN_BY_A_REPORT.search(head):
         raise _refusal(path, "a trace that opscope report wrote")
+
+
+def is_snapshot(path: Path) -> bool:
+    return os.access(path, os.R_OK) and _head(path).startswith(memory_snapshot.MAGIC)
 
 
 def is_merged_trace(path: Path) -> bool:

@@ -39,7 +39,9 @@ class AllThreadsAllocator final : public c10::Allocator {
 
  private:
   static c10::Allocator* inner() {
-    return c10::GetDefaultCPUAllocator();
+    const core::MonitorLink* monitor = core::Recorder::get().monitor;
+    return monitor != nullptr && monitor->allocator != nullptr ? monitor->allocator
+                                                               : c10::GetDefaultCPUAllocator();
   }
 
   static AllThreadsAllocator* instance() {

@@ -11,14 +11,10 @@ namespace opscope::python {
 struct StackRules {
   const void* module_code = nullptr;
   std::vector<std::string> opaque_files; // endings of the names of files whose callees are left out
+  bool tells_modules_apart = false; // Otherwise the modules of one class share their nodes.
 
   static StackRules of(PyObject* module_code, PyObject* opaque_files) {
-    StackRules rules{module_code, {}};
-    for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(opaque_files); ++at) {
-      const char* ending = PyUnicode_AsUTF8(PyTuple_GET_ITEM(opaque_files, at));
-      rules.opaque_files.emplace_back(ending != nullptr ? ending : throw Error{});
-    }
-    return rules;
+    return {module_code, strings_of(opaque_files)};
   }
 
   bool is_opaque(std::string_view file) const {
@@ -73,6 +69,21 @@ class LineTree {
     return nodes_.size();
   }
 
+  struct Call {
+    Source source;
+    const void* module;
+  };
+
+  // The stack that ends in a node, outermost first.
+  std::vector<Call> calls(int32_t node) const {
+    std::vector<Call> stack;
+    for (; node != kNoLine; node = nodes_[node].parent) {
+      stack.push_back({sources_[nodes_[node].source], nodes_[node].module});
+    }
+    std::reverse(stack.begin(), stack.end());
+    return stack;
+  }
+
   // The distinct (file, line, function) tuples, and for each node its (position among them, parent).
   Ref to_python() const {
     const Ref sources = tuple(sources_, [](const Source& source) {
@@ -89,6 +100,7 @@ class LineTree {
     int32_t parent;
     int32_t source;
     bool is_opaque;
+    const void* module;
   };
 
   struct Visited {
@@ -112,7 +124,7 @@ class LineTree {
       sources_.push_back(std::move(found));
       source = source_ids_.insert(key_);
     }
-    nodes_.push_back({parent, source, rules_.is_opaque(sources_[source].file.bytes)});
+    nodes_.push_back({parent, source, rules_.is_opaque(sources_[source].file.bytes), call.module});
     set_key(call, parent);
     return node_ids_.insert(key_);
   }
@@ -122,6 +134,9 @@ class LineTree {
     key_.add(uint64_t{reinterpret_cast<uintptr_t>(call.code)});
     key_.add(uint64_t{reinterpret_cast<uintptr_t>(call.detail)});
     key_.add(static_cast<uint64_t>(call.offset) << 32 | static_cast<uint32_t>(parent));
+    if (rules_.tells_modules_apart) {
+      key_.add(uint64_t{reinterpret_cast<uintptr_t>(call.module)});
+    }
   }
 
   StackRules rules_;

@@ -57,6 +57,12 @@ inline int64_t read_clock(clockid_t clock) {
   return clock_gettime(clock, &time) == 0 ? time.tv_sec * int64_t{1'000'000'000} + time.tv_nsec : -1;
 }
 
+constexpr int64_t kSecondNs = 1'000'000'000;
+
+inline int64_t steady_ns() {
+  return read_clock(CLOCK_MONOTONIC);
+}
+
 // The encoding is part of the kernel's ABI. pthread_getcpuclockid would crash for a thread that has ended.
 inline clockid_t cpu_clock_of(pid_t id, bool is_thread) {
   return static_cast<clockid_t>(~static_cast<uint32_t>(id) << 3 | (is_thread ? 6 : 2));

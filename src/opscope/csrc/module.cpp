@@ -124,6 +124,17 @@ PyObject* update_device(PyObject*, PyObject*) {
   });
 }
 
+PyObject* link_monitor(PyObject*, PyObject* capsule) {
+  auto* link =
+      static_cast<core::MonitorLink*>(PyCapsule_GetPointer(capsule, core::MonitorLink::kCapsuleName));
+  if (link == nullptr) {
+    return nullptr;
+  }
+  link->activities = [] { return core::Recorder::get().activities(); };
+  core::Recorder::get().monitor = link;
+  Py_RETURN_NONE;
+}
+
 PyObject* timed_calls(PyObject*, PyObject* arguments) {
   return guarded([&] {
     PyObject *callables = nullptr, *argument = nullptr;
@@ -150,6 +161,7 @@ PyMethodDef methods[] = {
     {"abandon", abandon, METH_NOARGS, "abandon()"},
     {"pause", pause, METH_O, "pause(paused)"},
     {"update_device", update_device, METH_NOARGS, "update_device()"},
+    {"link_monitor", link_monitor, METH_O, "link_monitor(capsule)"},
     {nullptr, nullptr, 0, nullptr},
 };
 

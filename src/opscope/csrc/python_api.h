@@ -7,7 +7,9 @@
 
 #include <exception>
 #include <memory>
+#include <string>
 #include <string_view>
+#include <vector>
 
 namespace opscope::python {
 
@@ -45,6 +47,24 @@ Ref tuple(const Items& items, Convert&& convert) {
     PyTuple_SET_ITEM(result.get(), index++, convert(item).release());
   }
   return result;
+}
+
+inline std::vector<std::string> strings_of(PyObject* tuple) {
+  std::vector<std::string> strings;
+  for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(tuple); ++at) {
+    const Ref bytes = own(PyUnicode_EncodeFSDefault(PyTuple_GET_ITEM(tuple, at)));
+    strings.emplace_back(PyBytes_AS_STRING(bytes.get()));
+  }
+  return strings;
+}
+
+template <typename Integer>
+std::vector<Integer> integers_of(PyObject* tuple) {
+  std::vector<Integer> integers;
+  for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(tuple); ++at) {
+    integers.push_back(static_cast<Integer>(PyLong_AsLong(PyTuple_GET_ITEM(tuple, at))));
+  }
+  return integers;
 }
 
 inline void put(const Ref& dict, const char* key, const Ref& value) {

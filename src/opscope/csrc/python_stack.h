@@ -39,9 +39,10 @@ struct Running {
   int64_t offset; // of the instruction, in bytes
   // For the call of a module, its class. Otherwise the globals, which tell code at a reused address apart.
   const void* detail;
+  const void* module; // the module that is being called, or null
 
   bool operator==(const Running& other) const {
-    return code == other.code && offset == other.offset && detail == other.detail;
+    return code == other.code && offset == other.offset && detail == other.detail && module == other.module;
   }
 };
 
@@ -86,8 +87,11 @@ bool read_stack(
     Memory& memory, const PyThreadState* thread, const void* module_code, std::vector<Running>& stack) {
   constexpr size_t kMostFrames = 2048;
   const auto add = [&](const PyCodeObject* code, int64_t offset, const void* globals, const PyObject* self) {
-    const bool is_module = code == module_code && self != nullptr;
-    stack.push_back({code, is_module ? -1 : offset, is_module ? follow(memory, &self->ob_type) : globals});
+    if (code == module_code && self != nullptr) {
+      stack.push_back({code, -1, follow(memory, &self->ob_type), self});
+    } else {
+      stack.push_back({code, offset, globals, nullptr});
+    }
   };
   stack.clear();
   size_t frames = 0;
@@ -136,6 +140,24 @@ struct Letters {
     const size_t start = head.state.ascii ? sizeof(PyASCIIObject) : sizeof(PyCompactUnicodeObject);
     const bool is_sane = width == 1 || width == 2 || width == 4;
     return is_sane && memory.read(reinterpret_cast<const char*>(text) + start, bytes.data(), bytes.size());
+  }
+
+  // A lone surrogate becomes a question mark.
+  std::string to_utf8() const {
+    std::string text;
+    for (size_t at = 0; at < bytes.size() / width; ++at) {
+      const Py_UCS4 letter = PyUnicode_READ(width, bytes.data(), at);
+      if (letter < 0x80 || Py_UNICODE_IS_SURROGATE(letter)) {
+        text += letter < 0x80 ? static_cast<char>(letter) : '?';
+        continue;
+      }
+      int followers = letter < 0x800 ? 1 : letter < 0x10000 ? 2 : 3;
+      text += static_cast<char>(0xFF80 >> followers | letter >> 6 * followers);
+      while (followers-- > 0) {
+        text += static_cast<char>(0x80 | (letter >> 6 * followers & 0x3F));
+      }
+    }
+    return text;
   }
 
   Ref to_python() const {

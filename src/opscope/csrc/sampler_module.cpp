@@ -81,12 +81,8 @@ PyObject* pause(PyObject*, PyObject* is_paused) {
 
 PyObject* watch_workers(PyObject*, PyObject* ids) {
   return guarded([&] {
-    std::vector<pid_t> workers;
-    for (Py_ssize_t at = 0; at < PyTuple_Size(ids); ++at) {
-      workers.push_back(static_cast<pid_t>(PyLong_AsLong(PyTuple_GET_ITEM(ids, at))));
-    }
     if (sampler != nullptr) {
-      sampler->watch_workers(std::move(workers));
+      sampler->watch_workers(integers_of<pid_t>(ids));
     }
     return share(Py_None);
   });

@@ -1,15 +1,50 @@
-"""Opens a saved profile or a JSON trace. The content of the file decides which it is."""
+"""Opens a saved profile, a status, a memory snapshot or a JSON trace. The content of the file decides which it is."""
 
 import gc
 import os
 from collections.abc import Callable, Sequence
+from io import BufferedReader
+from pathlib import Path
 
 from opscope.errors import FormatError
-from opscope.formats import compression, journal, saved
+from opscope.formats import compression, journal, memory_snapshot, saved, status_file
 from opscope.formats.chrome import reader as chrome_reader
 from opscope.trace.graph_captures import Captures, captures_in, with_captured_origins
+from opscope.trace.status import Status
 from opscope.trace.trace import Trace
 from opscope.utils.files import MAX_BYTES, StrPath
+
+
+def _later_status(profile: Path) -> Status | None:
+    try:
+        return status_file.parse(status_file.beside(profile).read_bytes())
+    except OSError:
+        return None
+
+
+def _read(
+    file: BufferedReader,
+    max_bytes: int,
+    allow_truncated: bool,
+    on_read: Callable[[], None],
+    status: Status | None,
+) -> Trace:
+    size = os.fstat(file.fileno()).st_size
+    compression.check_size(size, max_bytes, "The file")
+    head = file.peek(len(journal.MAGIC))
+    if head.startswith(status_file.MAGIC):
+        return status_file.as_trace(status_file.parse(file.read()))
+    if head.startswith(memory_snapshot.MAGIC):
+        return memory_snapshot.read(file, size)
+    if status is not None and head == journal.MAGIC:  # The job was killed during its first save.
+        return status_file.as_trace(status)
+    if head.startswith(b"PK"):
+        trace = saved.load(file, max_bytes)
+    elif head.startswith(journal.MAGIC):
+        trace = journal.load(file, max_bytes)
+    else:
+        return chrome_reader.read(compression.unpacking(file), max_bytes, allow_truncated, on_read)
+    return trace if status is None else status_file.with_later_status(trace, status)
 
 
 def read_trace(
@@ -31,13 +66,9 @@ def read_trace(
         gc.disable()  # Parsing makes millions of containers and no cycles, so collections would only waste time.
     try:
         with open(path, "rb") as file:
-            compression.check_size(os.fstat(file.fileno()).st_size, max_bytes, "The file")
-            if file.peek(2).startswith(b"PK"):
-                trace = saved.load(file, max_bytes)
-            elif file.peek(len(journal.MAGIC)).startswith(journal.MAGIC):
-                trace = journal.load(file, max_bytes)
-            else:
-                trace = chrome_reader.read(compression.unpacking(file), max_bytes, allow_truncated, on_read)
+            trace = _read(
+                file, max_bytes, allow_truncated, on_read, _later_status(Path(os.path.realpath(path)))
+            )
             return with_captured_origins(trace, captures)
     except FormatError as error:
         raise FormatError(f"{os.fspath(path)}: {error}") from None

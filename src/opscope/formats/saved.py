@@ -245,6 +245,8 @@ def _check_ranges(trace: Trace) -> None:
         raise _damaged("the rank is out of range")
     if not all(abs(time) < _LATEST_NS for time in chain((info.start_ns, info.end_ns), *info.windows)):
         raise _damaged("its start or its end is out of range")
+    if info.status is not None and not info.status.is_consistent():
+        raise _damaged("a line of its status is out of range")
     _validated([signature.device_type for signature in trace.signatures], list[DeviceType])
     if any(abs(signature.flops) >= 2**64 for signature in trace.signatures):
         raise _damaged("a number of FLOPs is out of range")

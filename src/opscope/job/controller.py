@@ -1,17 +1,21 @@
 """Decides, as a program runs, when to record and when to save."""
 
 import math
+import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from enum import Enum, auto
+from typing import Any
 
 from opscope import torch_internals
 from opscope.config import DEFAULT_MAX_EVENTS
 from opscope.errors import ProfilerError, ProfilerWarning
-from opscope.job import resources, window
+from opscope.formats import status_file
+from opscope.job import exit_status, resources, torch_hooks, window
 from opscope.job.console import say
+from opscope.job.monitor import Monitor
 from opscope.job.output import Output
 from opscope.job.own_imports import OwnImports
 from opscope.job.record import OUR_STEP, Record, before_step, last_events, with_gap, with_our_steps
@@ -21,6 +25,7 @@ from opscope.job.shared_step import SharedStep
 from opscope.job.signals import DEADLINE_SECONDS
 from opscope.job.window import GRACE_SECONDS, Position, SaveTimer
 from opscope.recording import slot
+from opscope.recording.session import rank_and_world_size
 from opscope.recording.steps import Steps
 from opscope.trace.trace import Trace
 from opscope.utils.interrupts import completed, on_main_thread
@@ -59,7 +64,11 @@ class Controller:
         self._steps = Steps(settings.keep_last)
         self._record = Record(settings, self._steps.last)
         self._sessions = SessionMaker(settings, imports)
-        self._output = Output(settings, imports)
+        with imports.active():
+            self._monitor = Monitor(settings)
+        self._output = Output(settings, imports, self._monitor)
+        self._expects_status = False
+        self._has_finished = False
         self._saves = SaveTimer(settings.save_every)
         self._stepping_thread = this_thread()
         self._is_step_whole = False
@@ -70,7 +79,16 @@ class Controller:
 
     def begin(self) -> None:
         slot.hosts[:] = [self]
+        if self._settings.is_root:
+            self._expect_status(*rank_and_world_size())
         self.come_back()
+
+    def _expect_status(self, rank: int | None, world_size: int | None) -> None:
+        """A child gets a status only when it steps or joins a group, because most children only wait for work."""
+        rank, world_size = self._record.own_rank((rank, world_size))
+        self._monitor.describe(rank=rank, world_size=world_size)
+        self._output.expect_status(rank)
+        self._expects_status = True
 
     @property
     def is_recording(self) -> bool:
@@ -113,13 +131,28 @@ class Controller:
 
     # Events of the program.
 
+    def _note_progress(self) -> None:
+        self._monitor.note_step()
+        if not self._expects_status and not torch_hooks.is_data_worker():
+            self._expect_status(*rank_and_world_size())
+
+    def on_new_group(self, group: Any, ranks: Mapping[int, int]) -> None:
+        self._monitor.note_group(group, ranks)
+        if torch_internals.is_first_group(group):
+            self._expect_status(group.rank(), group.size())
+
+    def note_signal(self, number: int) -> None:
+        self._monitor.note_signal(number)
+
     def on_optimizer(self, number: int) -> None:
+        self._note_progress()
         session = self._steps.recording
         if session is not None and self._record.size + (session.size or 0) < DEFAULT_MAX_EVENTS:
             session.note_optimizer(number)
 
     def on_step(self, next_step: int, missed_ends: Sequence[int] = ()) -> None:
         """End the current step on this thread. `missed_ends` has the times at which iterations ended inside it."""
+        self._note_progress()
         if self.state is not State.ACTIVE or not self._is_free or torch_internals.is_capturing():
             return
         with self._busy():
@@ -193,6 +226,8 @@ class Controller:
                 self._record.note_gap(_OWN_PROFILER)
         elif not self._is_capturing:
             session = steps.prepare(lambda: self._sessions.new(self._record.size))
+            if session.recorder_name == "native":
+                self._monitor.link_to_recorder()
             if is_warm_up:
                 session.warm_up()
             else:
@@ -263,6 +298,8 @@ class Controller:
 
     def tick(self) -> None:
         """Open or close a window of seconds, and start any save that is due. The watcher thread calls this."""
+        if self.state is not State.FINISHED:
+            self._monitor.tick()
         if self.state is not State.ACTIVE:
             return
         if self._settings.seconds:
@@ -288,39 +325,52 @@ class Controller:
 
     # The end.
 
-    def finish(self, is_failure: bool, signal_name: str | None = None) -> None:
+    def finish(self, is_failure: bool, signal_number: int = 0) -> None:
         """Save and print the result. After a signal there is no time to print it, or to wait for a device."""
         if not self._is_free:
             return
         began = time.monotonic()
         # A second caller waits here for the first one's save, because it may end the process next.
         with self._busy(), resources.spare_descriptors(has_ended=True):
-            if self.state is State.FINISHED:
+            if self._has_finished:
                 return
-            is_saved = self.state is State.SAVED
-            self.state = State.FINISHED
-            if self._settings.children:
-                SharedStep(self._settings.output).withdraw()
-            if signal_name and not is_saved:
-                self._record.note_gap(f"{signal_name} ended the program.")
+            self._has_finished = True
+            error = exit_status.cause_of_failure() if is_failure and not signal_number else None
+            status = self._record.status = self._monitor.finish(is_failure, error, signal_number)
+            trace = None
             try:
-                self._cut(waits_for_device=signal_name is None and not self._is_capturing)
-            except RuntimeError as error:  # A device's error is raised only once.
-                say(f"error: {error}")
-                self._cut()
-            trace = self._record.whole()
-            if trace is None:
-                self._say_why_empty()
-                return
-            if signal_name:
-                if not is_saved:
-                    self._save_by(began + _SECONDS_TO_SAVE, trace)
-                return
-            if not is_saved:
-                trace = self._save_last(trace, is_failure)
-            if self._settings.is_root and self._settings.counts_steps and not self.step:
-                say(f"No step ended. {self._what_ends_a_step()}")
-            self._output.print_table(trace)
+                if self.state is not State.FINISHED:
+                    trace = self._save_at_end(began, is_failure, signal_number)
+            finally:
+                self._monitor.close(keeps_file=is_failure and not self._output.has_saved_status)
+            if trace is None and status is not None and status.ending and status.ending.is_out_of_memory:
+                trace = status_file.as_trace(status)
+            if trace is not None and not signal_number:
+                self._output.print_table(trace)
+
+    def _save_at_end(self, began: float, is_failure: bool, signal_number: int) -> Trace | None:
+        is_saved = self.state is State.SAVED
+        self.state = State.FINISHED
+        if self._settings.children:
+            SharedStep(self._settings.output).withdraw()
+        if signal_number and not is_saved:
+            self._record.note_gap(f"{signal.Signals(signal_number).name} ended the program.")
+        try:
+            self._cut(waits_for_device=not signal_number and not self._is_capturing)
+        except RuntimeError as error:  # A device's error is raised only once.
+            say(f"error: {error}")
+            self._cut()
+        trace = self._record.whole()
+        if trace is None:
+            self._say_why_empty(is_failure)
+        elif signal_number and not is_saved:
+            self._save_by(began + _SECONDS_TO_SAVE, trace)
+        elif not is_saved:
+            trace = self._save_last(trace, is_failure)
+        has_no_step = self._settings.is_root and self._settings.counts_steps and not self.step
+        if has_no_step and trace is not None and not signal_number:
+            say(f"No step ended. {self._what_ends_a_step()}")
+        return trace
 
     def _save_by(self, deadline: float, trace: Trace) -> None:
         """Save the end of a large profile first, and then all of it if there is time."""
@@ -352,7 +402,7 @@ class Controller:
             return f"A step ends with a record_function named {self._settings.step_on!r}."
         return "A step ends with an optimizer's step(), or with the record_function that --step-on names."
 
-    def _say_why_empty(self) -> None:
+    def _say_why_empty(self, is_failure: bool) -> None:
         settings = self._settings
         if not settings.is_root:
             return
@@ -367,4 +417,4 @@ class Controller:
             )
         else:
             cause = f"The program ended after {time.time() - settings.started:.1f} s, before recording began."
-        say(f"Nothing was recorded or saved. {cause}")
+        say(f"Nothing was recorded{'' if is_failure else ' or saved'}. {cause}")

@@ -4,9 +4,30 @@ import ctypes
 import functools
 import gc
 import sys
+import traceback
+from types import FrameType
 from typing import Any, NoReturn
 
+from opscope.utils.wrapping import wrap
+
 _exit_codes: list[object] = []
+_causes: list[BaseException] = []
+
+
+def _ends_the_process(handler: FrameType | None) -> bool:
+    """Return whether the frame is the last to see an exception. To keep any other would keep its tensors alive."""
+    return handler is None or handler.f_globals.get("__name__") == "multiprocessing.process"
+
+
+def _note_printed_error(*_: object) -> None:
+    """multiprocessing prints a child's error, and then exits with a status."""
+    error = sys.exc_info()[1]
+    if (
+        error is not None
+        and error.__traceback__ is not None
+        and _ends_the_process(error.__traceback__.tb_frame)
+    ):
+        _causes[:] = [error]
 
 
 class _NotedCode:
@@ -19,6 +40,8 @@ class _NotedCode:
         code = self._original.__get__(error, cls)
         if sys._getframe().f_back is None:  # No Python code is the reader.
             _exit_codes.append(code)
+        if error is not None and error.__context__ is not None and _ends_the_process(sys._getframe().f_back):
+            _causes[:] = [error.__context__]
         return code
 
     def __set__(self, error: SystemExit, code: object) -> None:
@@ -35,7 +58,9 @@ def _exit(status: object = None, /) -> NoReturn:
     raise SystemExit() if status is None else SystemExit(status)
 
 
-def watch() -> None:
+def watch(records_children: bool) -> None:
+    if records_children:
+        wrap(traceback, "print_exc", before=_note_printed_error)
     [members] = gc.get_referents(vars(SystemExit))
     members["code"] = _NotedCode(members["code"])
     ctypes.pythonapi.PyType_Modified(ctypes.py_object(SystemExit))
@@ -47,7 +72,13 @@ def has_failed() -> bool:
     if _exit_codes:
         return _exit_codes[0] not in (None, 0)
     # A test runner or a debugger also sets this, for an error that it has caught.
-    traceback = getattr(sys, "last_traceback", None)
-    if traceback is None:
+    calls = getattr(sys, "last_traceback", None)
+    if calls is None:
         return getattr(sys, "last_value", None) is not None
-    return traceback.tb_frame.f_back is None
+    return calls.tb_frame.f_back is None
+
+
+def cause_of_failure() -> BaseException | None:
+    """Return the exception that made the program fail, if it is known."""
+    uncaught: BaseException | None = getattr(sys, "last_value", None)
+    return uncaught if not _exit_codes and has_failed() else next(iter(_causes), None)

@@ -2,13 +2,14 @@
 
 import os
 import re
-import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import count
+from itertools import count, takewhile
 from pathlib import Path
 
-from opscope.formats import journal
+from opscope.formats import journal, status_file
+from opscope.job.console import say
 
 _PLACEHOLDER = journal.MAGIC
 """A journal with no pieces. Unlike an empty file, it tells other jobs that the name is taken."""
@@ -39,7 +40,7 @@ def _has_content(path: Path) -> bool:
 
 
 def set_aside(path: Path) -> Path | None:
-    """Give an earlier profile, and its failed step, a numbered name. Return that name."""
+    """Give an earlier profile, with its failed step and its status, a numbered name. Return that name."""
     real = Path(os.path.realpath(path))
     if not _has_content(real):
         return None
@@ -50,10 +51,14 @@ def set_aside(path: Path) -> Path | None:
         kept.unlink()
         return None
     if kept.stat().st_size == len(_PLACEHOLDER) and kept.read_bytes() == _PLACEHOLDER:
-        kept.unlink()
-        return None
-    with suppress(FileNotFoundError):
-        unfinished_of(real).replace(unfinished_of(kept))
+        try:
+            status_file.beside(real).replace(kept)  # The job was killed during its first save.
+        except FileNotFoundError:
+            kept.unlink()
+            return None
+    for companion_of in (unfinished_of, status_file.beside):
+        with suppress(FileNotFoundError):
+            companion_of(real).replace(companion_of(kept))
     return kept
 
 
@@ -70,6 +75,21 @@ def earlier_in(folder: Path) -> list[Path]:
         return int(saved_rank) if saved_rank and int(saved_rank) < int(world_size) else 0
 
     return [folder / match[0] for match in matches if owner(match[1]) == int(rank)]
+
+
+def keep_earlier(output: Path, is_folder: bool) -> None:
+    earlier = earlier_in(output) if is_folder else [output]
+    if kept := list(filter(None, map(set_aside, earlier))):
+        others = f", and {len(kept) - 1} more beside it" if kept[1:] else ""
+        say(f"The earlier profile is kept as {kept[0]}{others}.")
+
+
+def earlier_mode(path: Path) -> int | None:
+    """Return the mode of the latest earlier profile. If the user made that private, the new one is private too."""
+    earlier = list(takewhile(Path.exists, _numbered(path)))
+    with suppress(OSError, IndexError):
+        return stat.S_IMODE(earlier[-1].stat().st_mode)
+    return None
 
 
 class ProfileFile:
@@ -98,23 +118,13 @@ class ProfileFile:
         real = Path(os.path.realpath(self._wanted))
         if _create(real) or not _has_content(real):
             self.path = self._wanted
-            self._inherit_mode(real)
+            if (mode := earlier_mode(real)) is not None:
+                with suppress(OSError):
+                    real.chmod(mode)
         else:
             self.path = next(filter(_create, _numbered(real)))
         self.note_written()
         return self.path
-
-    @staticmethod
-    def _inherit_mode(path: Path) -> None:
-        """If the user made the earlier profile private, the new one is private too."""
-        earlier = None
-        for numbered in _numbered(path):
-            if not numbered.exists():
-                break
-            earlier = numbered
-        if earlier is not None:
-            with suppress(OSError):
-                shutil.copymode(earlier, path)
 
     def note_written(self) -> None:
         self._as_written = self._status()

@@ -10,6 +10,7 @@ from opscope.job.settings import Settings
 from opscope.recording.last_steps import LastSteps
 from opscope.trace.records import STEP_PREFIX
 from opscope.trace.selection import between, only
+from opscope.trace.status import Status
 from opscope.trace.step_labels import split_steps, step_rows, stitched, uncrossed
 from opscope.trace.trace import Trace, concatenate
 
@@ -68,6 +69,7 @@ class Record:
         self.gaps: list[str] = []
         self._missed_ends: dict[int, Sequence[int]] = {}
         self._rank: tuple[int, int] | None = None
+        self.status: Status | None = None
 
     @property
     def size(self) -> int:
@@ -109,14 +111,20 @@ class Record:
             trace = between(trace, trace.spans.start.item(row), trace.info.end_ns + 1)
         return self.described(trace)
 
+    def own_rank(self, told: tuple[int | None, int | None]) -> tuple[int | None, int | None]:
+        """Return this process's rank and world size. `told` is what the environment says."""
+        settings = self._settings
+        if not settings.is_root and (settings.root_has_rank or torch_hooks.is_data_worker()):
+            return None, None  # The rank belongs to the parent process.
+        return self._rank or told
+
     def described(self, trace: Trace) -> Trace:
         settings = self._settings
-        rank, world_size = self._rank or (trace.info.rank, trace.info.world_size)
-        if not settings.is_root and (settings.root_has_rank or torch_hooks.is_data_worker()):
-            rank = world_size = None  # The rank belongs to the parent process.
+        rank, world_size = self.own_rank((trace.info.rank, trace.info.world_size))
         if settings.counts_steps:
             trace = split_steps(stitched(trace), self._missed_ends)
         return uncrossed(trace).with_info(
+            status=self.status,
             rank=rank,
             world_size=world_size,
             left_out=(*trace.info.left_out, *self.gaps),

@@ -1,6 +1,7 @@
 """The memory and the file descriptors that a save needs, in a program that may have used them up."""
 
 import errno
+import mmap
 import os
 import re
 import sys
@@ -33,6 +34,21 @@ def available_bytes() -> int:
     """Return how much more memory the process can use before Linux kills it. Elsewhere, there is no known limit."""
     on_machine = 1024 * _sum_of(("MemAvailable", "SwapFree"), control_groups.text_of(Path("/proc/meminfo")))
     return min([on_machine or sys.maxsize, *_room_in_groups()])
+
+
+class Reserve:
+    """Addresses that a save can use after the program has reached `ulimit -v`. They take no real memory."""
+
+    _BYTES = 64 << 20
+
+    def __init__(self) -> None:
+        self._addresses: mmap.mmap | None = None
+        if sys.platform == "linux":
+            with suppress(OSError):
+                self._addresses = mmap.mmap(-1, self._BYTES, mmap.MAP_PRIVATE)
+
+    def release(self) -> None:
+        self._addresses = None
 
 
 def _is_out_of_descriptors() -> bool:

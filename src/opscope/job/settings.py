@@ -27,6 +27,8 @@ class Settings:
     step_on: str | None = None
     keep_last: int | None = None
     save_every: float | None = None
+    stall: float | None = None
+    """The seconds without a step after which the status is saved. 0 means never, and None goes by the steps."""
     children: bool = False
     internals: bool = False
     started: float = 0

@@ -25,7 +25,9 @@ class Saver(Protocol):
 
     def save_now(self) -> None: ...
 
-    def finish(self, is_failure: bool, signal_name: str | None = None) -> None: ...
+    def finish(self, is_failure: bool, signal_number: int = 0) -> None: ...
+
+    def note_signal(self, number: int) -> None: ...
 
 
 class Signals:
@@ -102,11 +104,13 @@ class Signals:
 
     def _save(self, saver: Saver, number: int) -> None:
         if not self._is_deadly(number):  # The handler may let the program go on, or SIGKILL may interrupt it.
+            if number in _FATAL:
+                saver.note_signal(number)
             saver.save_now()
             return
         assert self._watchdog is not None
         try:
-            saver.finish(is_failure=True, signal_name=signal.Signals(number).name)
+            saver.finish(is_failure=True, signal_number=number)
         finally:
             self._watchdog.die(number)
 

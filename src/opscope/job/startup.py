@@ -64,6 +64,11 @@ class Process:
 
         if self._settings is None:
             return
+        with self._imports.active():
+            from opscope.activity_profilers.native import build
+
+            if self._settings.is_root and os.environ.get("OPSCOPE_PROFILER", "native") == "native":
+                build.load_in_background(build.OBSERVER)
         self._controller = Controller(self._settings, self._imports)
         self._guard_fatal_signals()
         self._controller.begin()
@@ -149,7 +154,7 @@ def begin(loaded_by_python: Collection[str]) -> None:
     else:
         leave_python_path()
     process = Process(settings, OwnImports(settings.programs_folder, loaded_by_python))
-    exit_status.watch()
+    exit_status.watch(settings.children)
     atexit.register(process.on_exit)
     vars(os)["_exit"] = _saving_first(process, vars(os)["_exit"])
     for name in ("execv", "execve"):  # The other exec functions call these two.

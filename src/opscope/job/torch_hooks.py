@@ -7,7 +7,7 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import torch
@@ -41,6 +41,8 @@ class Listener(Host, Protocol):
     def on_graph_capture(self, has_begun: bool) -> None: ...
 
     def note_rank(self) -> None: ...
+
+    def on_new_group(self, group: Any, ranks: Mapping[int, int]) -> None: ...
 
 
 Current = Callable[[], Listener | None]
@@ -84,6 +86,11 @@ def install(settings: Settings, current: Current) -> None:
 
         return tell
 
+    def on_new_group(group: Any, ranks: Mapping[int, int]) -> None:
+        if (listener := current()) is not None:
+            listener.on_new_group(group, ranks)
+
+    torch_internals.on_new_groups(on_new_group)
     after_import("torch._dynamo", compilations.keep_more_records)
     if not settings.internals:
         after_import("torch._dynamo", lambda: _leave_out_compiling(current))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from opscope.analysis.allocations.carrying import following, peaks_until, with_earlier_blocks
 from opscope.trace.selection import between
 from opscope.trace.step_labels import step_rows
 from opscope.trace.trace import Trace, concatenate
@@ -12,6 +13,11 @@ _MOST_STEPS_ON_DEVICE = 200
 """This bounds the memory if the steps suddenly launch much more work."""
 
 
+def _part(piece: Trace, start_ns: int, end_ns: int) -> Trace:
+    part = with_earlier_blocks(between(piece, start_ns, end_ns), piece)
+    return part.with_info(earlier_peaks=peaks_until(start_ns, piece))
+
+
 @dataclass
 class LastSteps:
     count: int
@@ -19,6 +25,7 @@ class LastSteps:
     """Each finished piece, with the numbers of its complete steps."""
     _finished: list[int] = field(default_factory=list)
     """The numbers of the complete steps in the piece that is being recorded."""
+    _added: Trace | None = None
 
     @property
     def has_whole_step(self) -> bool:
@@ -42,23 +49,27 @@ class LastSteps:
         return min(_LEAST_EVENTS * len(steps) / max(len(trace), 1), _MOST_STEPS_ON_DEVICE)
 
     def add(self, trace: Trace) -> None:
-        if self._pieces and self._pieces[-1][0] is trace:
+        if self._added is trace:
             return
+        added = trace
+        if self._pieces:
+            earlier = self._pieces[-1][0]
+            trace = following(earlier, trace)
+            earlier.release()
         pieces = [*(piece for piece in self._pieces if piece[1]), (trace, self._finished)]
         while sum(len(steps) for _, steps in pieces[1:]) >= self.count:
             del pieces[0]
-        self._pieces, self._finished = pieces, []
+        self._pieces, self._finished, self._added = pieces, [], added  # in one go, in case of an interrupt
 
     def whole(self) -> Trace:
         """Return the last `count` complete steps, or the whole recording if no step has ended yet."""
-        parts, wanted = [], self.count
+        parts = []
+        wanted = self.count
         for trace, steps in reversed(self._pieces):
             rows = step_rows(trace)
             taken = [rows[number] for number in steps if number in rows][-wanted:] if wanted else []
             if taken:
-                parts.append(
-                    between(trace, trace.spans.start.item(taken[0]), trace.spans.end.item(taken[-1]))
-                )
+                parts.append(_part(trace, trace.spans.start.item(taken[0]), trace.spans.end.item(taken[-1])))
                 wanted -= len(taken)
             trace.release()
         return concatenate(parts[::-1]) if parts else self._pieces[-1][0]
@@ -69,4 +80,4 @@ class LastSteps:
         rows = step_rows(trace)
         if not self.has_whole_step or not rows or next(reversed(rows)) in steps:
             return None
-        return between(trace, trace.spans.start.item(next(reversed(rows.values()))), trace.info.end_ns + 1)
+        return _part(trace, trace.spans.start.item(next(reversed(rows.values()))), trace.info.end_ns + 1)

@@ -30,6 +30,19 @@ from opscope.utils.interrupts import completed, when_dropped
 from opscope.utils.threads import Thread, this_thread
 
 
+def _is_in_a_group() -> bool:
+    return bool(torch.distributed.is_available() and torch.distributed.is_initialized())
+
+
+def rank_and_world_size() -> tuple[int, int] | tuple[None, None]:
+    """Before the process has joined its group, go by what its launcher has set."""
+    if _is_in_a_group():
+        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    if os.environ.get("RANK", "").isdigit() and os.environ.get("WORLD_SIZE", "").isdigit():
+        return int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    return None, None
+
+
 class State(Enum):
     READY = auto()
     """Nothing is hooked, although a device's tracer may be warming up."""
@@ -57,7 +70,7 @@ class Session:
         self.config = config
         self.state = State.READY
         self._owner = weakref.ref(owner)
-        self._recorder_name, self._recorder = registry.configure_main(config)
+        self.recorder_name, self._recorder = registry.configure_main(config)
         self._plugins = PluginRunner(config)
         self._surroundings = Surroundings(config)
         self._sampler = Sampler(config)
@@ -158,7 +171,7 @@ class Session:
     def check_thread(self) -> None:
         """Raise unless this thread can stop the session."""
         if self.is_live and not self.can_stop_here:
-            raise self._wrong_thread(f"stop the {self._recorder_name} recorder")
+            raise self._wrong_thread(f"stop the {self.recorder_name} recorder")
 
     def check_thread_for_step(self) -> None:
         """Raise unless this thread can step. The step's label and the next cycle belong to the calling thread."""
@@ -217,7 +230,7 @@ class Session:
 
     def on_exit(self) -> None:
         """Stop torch's collector, which crashes some versions of torch at exit. Its events stay readable."""
-        if self._recorder_name == "kineto" and self.is_live and self.can_stop_here:
+        if self.recorder_name == "kineto" and self.is_live and self.can_stop_here:
             self.stop()
 
     def _forget(self) -> None:
@@ -292,16 +305,12 @@ class Session:
 
     def _described(self, trace: Trace) -> Trace:
         config = self.config
-        rank = world_size = None
+        rank, world_size = rank_and_world_size()
         metadata = dict(trace.info.metadata)
-        if torch.distributed.is_available() and torch.distributed.is_initialized():
-            rank, world_size = torch.distributed.get_rank(), torch.distributed.get_world_size()
-            if config.device is not None:
-                metadata["distributedInfo"] = torch_internals.process_groups()
-        elif os.environ.get("RANK", "").isdigit() and os.environ.get("WORLD_SIZE", "").isdigit():
-            rank, world_size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+        if config.device is not None and _is_in_a_group():
+            metadata["distributedInfo"] = torch_internals.process_groups()
         return trace.with_info(
-            profiler=self._recorder_name,
+            profiler=self.recorder_name,
             device=config.device and torch_internals.device_name(config.device),
             host=socket.gethostname(),
             rank=rank,

@@ -8,8 +8,11 @@ from opscope.analysis.account.latency import Latency
 from opscope.analysis.account.lines import NO_LINE, Line
 from opscope.analysis.causes.finding import Finding
 from opscope.analysis.explain.explainer import Explainer
+from opscope.analysis.explain.verdicts import HANG, OUT_OF_MEMORY
+from opscope.formats.renderers import as_text
 from opscope.formats.table import gap_lines, one_line
 from opscope.pickling import public
+from opscope.results.endings import evidence_of
 from opscope.results.lines import in_brief
 from opscope.results.steps import stages_in_brief
 
@@ -23,6 +26,8 @@ def share_in_words(finding: Finding) -> str:
 
 
 def saving_in_words(finding: Finding) -> str:
+    if finding.cause in (HANG, OUT_OF_MEMORY):
+        return ""
     if finding.saving is None:
         return "The profile cannot tell how much time this would save."
     if finding.saving < 0.01:
@@ -41,9 +46,12 @@ class Explanation(list[Finding]):
     `str()` gives the text that `opscope explain` prints. `run` and `steps` are texts that describe the run and its
     steps, and `lines` has the 50 largest `Line` rows. For inference, `stages` has the rows of `report --by stage`.
     `hints` are sentences on how to record so that more can be found, and `gaps` says what a partial profile lacks.
+    `ending` says how the job failed or where it stalled, unless a finding says so.
     """
 
     run = ""
+    ending = ""
+    _evidence = ""
     lines: Sequence[Line] = ()
     stages: Sequence[Latency] = ()
     _uses_device = False
@@ -56,6 +64,8 @@ class Explanation(list[Finding]):
             self.steps = "\n".join([first.steps, *explainer.device_use]).strip()
             self.lines = first.lines
             self.stages = first.stages
+        self.ending = explainer.verdicts.ending()
+        self._evidence = "\n".join(map(as_text, evidence_of(explainer.verdicts)))
         self._uses_device = any(explainer.device_use)
         self.hints = list(explainer.hints)
         self.gaps = tuple(gaps)
@@ -66,14 +76,14 @@ class Explanation(list[Finding]):
         return list(self)
 
     def findings_as_text(self, limit: int | None = None) -> str:
-        lines = []
+        lines = [self.ending] if self.ending else []
         for number, finding in enumerate(self[:limit], 1):
             share = share_in_words(finding) and f", {share_in_words(finding)}"
             lines.append(f"{number}. {finding.cause}{share}: {finding.where}")
             lines += (
                 f"   {text}" for text in (finding.detail, finding.advice, saving_in_words(finding)) if text
             )
-        if not self:
+        if not self and (self.steps or not (self.ending or self._evidence)):
             lines.append(NO_FINDINGS)
             lines += self._largest_part()
         return "".join(f"{one_line(line)}\n" for line in lines)
@@ -91,6 +101,7 @@ class Explanation(list[Finding]):
     def account_as_text(self) -> str:
         """Return where the time goes: the run by phase, its steps, and its top lines."""
         parts = (
+            self._evidence,
             _as_lines(f"{self.run}\n{self.steps}"),
             stages_in_brief(self.stages),
             in_brief(list(self.lines[:_LINES_IN_TEXT])),
@@ -99,12 +110,15 @@ class Explanation(list[Finding]):
 
     def __str__(self) -> str:
         hints = "".join(f"Hint: {hint}\n" for hint in self.hints)
-        return f"{self.findings_as_text()}\n{self.account_as_text()}{hints}{gap_lines(self.gaps)}"
+        return f"{self.findings_as_text()}\n{self.account_as_text()}{hints}{gap_lines(self.gaps)}".lstrip(
+            "\n"
+        )
 
     def to_json(self) -> str:
-        """Return a JSON object with the keys "findings", "lines", "stages", "run", "steps", "hints" and "partial"."""
+        """Return a JSON object with the keys findings, ending, lines, stages, run, steps, hints and partial."""
         document = {
             "findings": [asdict(finding) for finding in self],
+            "ending": self.ending,
             "lines": [asdict(line) for line in self.lines],
             "stages": [asdict(stage) for stage in self.stages],
             "run": self.run,

@@ -12,6 +12,8 @@ from opscope.pickling import public
 from opscope.trace.trace import Trace
 from opscope.units import format_memory
 
+_ABOUT_EQUAL = 1.01
+
 
 @public
 class Memory(MemoryHistory):
@@ -40,7 +42,15 @@ class Memory(MemoryHistory):
                 *(Column(role, role, format_memory, is_optional=True) for role in ROLES),
             ],
             rows=rows[up_to(row_limit)],
+            conclusion=self._earlier_peak(),
             facts={"Peak memory": peak},
+        )
+
+    def _earlier_peak(self) -> str:
+        if self.peak_of_run <= _ABOUT_EQUAL * self.peak:
+            return ""
+        return (
+            f"The peak of the whole run was {format_memory(self.peak_of_run)}, in a step that was not kept."
         )
 
     def table(self, row_limit: int = 20) -> str:

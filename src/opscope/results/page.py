@@ -122,7 +122,7 @@ class Page:
         self._of_all = Reports(
             [*JOB_REPORTS, summed] if profiles > 1 else [name for name in JOB_REPORTS if name == asked_for]
         )
-        self._explainer = Explainer()
+        self._explainer = Explainer(has_all_files=profiles > 1)
         self._profiles: dict[Path | None, tuple[Data, bytes]] = {}
         share = _BYTES_OF_PROFILES / profiles
         self.summarize = _Summarizer(asked_for, sort_by, row_limit, share, self._of_all.summarize)

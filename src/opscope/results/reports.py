@@ -1,7 +1,7 @@
 """The list of all reports, which `opscope report --by`, `Profile.report` and the HTML page read.
 
 To add a report, write a function that turns a `Trace` into a `Section` (a table), and add a line to `REPORTS`:
-`"thread": Report(lambda: EachProfile(thread_section))`. The key is the name that `--by` takes.
+`"label": Report(lambda: EachProfile(label_section))`. The key is the name that `--by` takes.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -18,6 +18,7 @@ from opscope.analysis.ops.averages import Grouping
 from opscope.errors import ProfilerError
 from opscope.formats.section import Section
 from opscope.results.devices import by_device, by_idle_cause, by_kernel
+from opscope.results.endings import live_section, thread_section
 from opscope.results.gatherers import AcrossRanks, EachProfile, Gatherer, SummedOps
 from opscope.results.lines import by_line
 from opscope.results.memory import peak_section, role_section
@@ -66,6 +67,14 @@ def _has_stages(trace: Trace) -> bool:
     return find_inference(timetable, partial(Account.of_main_thread, timetable)) is not None
 
 
+def _has_shortage(trace: Trace) -> bool:
+    return bool(trace.info.status and trace.info.status.shortage)
+
+
+def _has_threads(trace: Trace) -> bool:
+    return bool(trace.info.status and trace.info.status.threads)
+
+
 def _from_rows(rows_of: Callable[[Trace], Any], takes_limit: bool = True) -> Callable[[], Gatherer]:
     """Like `EachProfile`, but for a function that returns `Rows`. Return the gatherer's factory."""
     return lambda: EachProfile(lambda trace: rows_of(trace).section(), takes_limit)
@@ -101,6 +110,10 @@ REPORTS = {
         lambda: EachProfile(role_section), is_on_page=_only_on_request, beside=("peak",), view="Memory"
     ),
     "peak": Report(lambda: EachProfile(peak_section), is_on_page=has_history, view="Memory"),
+    "live": Report(
+        lambda: EachProfile(live_section, takes_limit=True), is_on_page=_has_shortage, view="Memory"
+    ),
+    "thread": Report(lambda: EachProfile(thread_section), is_on_page=_has_threads),
     "rank": Report(AcrossRanks, view="Ranks"),
 }
 JOB_REPORTS = ("rank",)

@@ -10,6 +10,7 @@ from opscope.pickling import public
 from opscope.trace.context import Context
 from opscope.trace.identity import Owner
 from opscope.trace.records import EventKind, Frame, Signature, Track
+from opscope.trace.status import Status
 from opscope.trace.tables import (
     NONE,
     Allocations,
@@ -30,6 +31,8 @@ OPTION_FLAGS = (*_EXPORTED_OPTIONS, "with_lines")
 INFO_FLAGS = (*_EXPORTED_OPTIONS, "truncated")
 """The fields that a Chrome trace keeps. It has no place for lines."""
 MAX_RANK = 1 << 20
+SNAPSHOT = "CUDA memory snapshot"
+"""The `profiler` of a trace that was read from one."""
 TABLES: dict[str, type[Table]] = {
     table.__name__.lower(): table
     for table in (Spans, Allocations, Calls, Sightings, Marks, Samples, Readings, Shapes)
@@ -93,6 +96,10 @@ class TraceInfo:
     """The start and end of each period that remains, if the profile was cut to a label."""
     cut_ns: int = 0
     """How much of its start the profile has lost to an option such as `--time`."""
+    earlier_peaks: tuple[tuple[str, int], ...] = ()
+    """With `keep_last`, each device's peak of memory in the steps that were not kept."""
+    status: Status | None = None
+    """Where the job stood when it stalled or failed. Its layout is internal."""
 
     @property
     def gaps(self) -> tuple[str, ...]:

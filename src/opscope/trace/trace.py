@@ -131,6 +131,8 @@ def joined_info(infos: Sequence[TraceInfo]) -> TraceInfo:
         device_is_partial=any(info.device_is_partial for info in infos),
         device_records_lost=sum(info.device_records_lost for info in infos),
         left_out=tuple(dict.fromkeys(gap for info in infos for gap in info.left_out)),
+        earlier_peaks=infos[-1].earlier_peaks,
+        status=infos[-1].status,
         context=reduce(or_, (info.context for info in infos)),
     )
 

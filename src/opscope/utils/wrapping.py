@@ -11,8 +11,8 @@ def _nothing(*_: Any) -> None:
 
 def wrap(
     owner: Any, name: str, before: Callable[..., object] = _nothing, after: Callable[..., object] = _nothing
-) -> None:
-    """Make a function also call `before` and `after`, with its positional arguments."""
+) -> Callable[[], None]:
+    """Make a function also call `before` and `after`, with its positional arguments. The result undoes this."""
     original = getattr(owner, name)
 
     @functools.wraps(original)
@@ -23,4 +23,9 @@ def wrap(
         finally:
             after(*arguments)
 
+    def undo() -> None:
+        if getattr(owner, name) is wrapped:  # Otherwise someone has wrapped it again.
+            setattr(owner, name, original)
+
     setattr(owner, name, wrapped)
+    return undo

@@ -24,12 +24,17 @@ _OWN_FRAME = re.compile(r"(.*/)?opscope(_compat)?/[\w/]+\.py\(\d+\): ")
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 
+def import_roots() -> tuple[str, ...]:
+    """Return the folders from which files are named. Each comes before the folders around it."""
+    roots = [*site.getsitepackages(), *sys.path, str(Path(torch.__file__).parents[1])]
+    return tuple(sorted({os.path.join(os.path.abspath(root), "") for root in roots}, reverse=True))
+
+
 class FrameNames:
     """Names code as torch.profiler does: `path/from/import/root.py(first line): function`."""
 
     def __init__(self) -> None:
-        roots = [*site.getsitepackages(), *sys.path, str(Path(torch.__file__).parents[1])]
-        self._roots = tuple(sorted({os.path.join(os.path.abspath(root), "") for root in roots}, reverse=True))
+        self._roots = import_roots()
         self._short = cache(self._shorten)
 
     def _shorten(self, filename: str) -> str:

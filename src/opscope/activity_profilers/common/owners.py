@@ -142,7 +142,11 @@ class Owners:
         if len(roots) < min_roots:
             return
         living = [thing for thing in gc.get_objects() if issubclass(type(thing), torch.nn.Module)]
-        holder_of = {id(child): holder for holder in living for child in torch_internals.children_of(holder)}
+        holder_of = {
+            id(child): holder
+            for holder in living
+            for child in torch_internals.named_children_of(holder).values()
+        }
         for number, info in enumerate(list(self.infos)):
             thing = self._alive[number]()
             if thing is None or int(info.self_ptr) not in roots or id(thing) not in holder_of:

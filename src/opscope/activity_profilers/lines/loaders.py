@@ -3,7 +3,6 @@
 import gc
 import os
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 from torch.utils.data import DataLoader, dataloader
@@ -16,8 +15,12 @@ from opscope.utils.wrapping import wrap
 _living = WeakIdKeyDictionary()
 _settings: dict[Loader, None] = {}
 _workers: dict[int, tuple[int, ...]] = {}
-listeners: list[Callable[[], None]] = []
+listeners: dict[str, Callable[[], None]] = {}
 """These are called when the set of workers changes."""
+_undo_hooks: list[Callable[[], None]] = []
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_workers.clear)
 
 
 def forget_unused() -> None:
@@ -54,19 +57,27 @@ def _note_workers(iterator_id: int, ids: tuple[int, ...] = ()) -> None:
     _workers[iterator_id] = ids
     if not ids:
         del _workers[iterator_id]
-    for listener in listeners:
+    for listener in list(listeners.values()):
         listener()
 
 
-@cache
+def is_watching() -> bool:
+    return bool(_undo_hooks)
+
+
 def watch() -> None:
     """Add the hooks, once. They wrap only short calls, which rarely raise, to stay out of tracebacks."""
-    wrap(dataloader._BaseDataLoaderIter, "__init__", before=_note_loader)
-    wrap(signal_handling, "_set_worker_pids", before=_note_workers)
-    wrap(signal_handling, "_remove_worker_pids", before=_note_workers)
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=_workers.clear)
-    _find_existing()
+    if not _undo_hooks:
+        _undo_hooks.append(wrap(dataloader._BaseDataLoaderIter, "__init__", before=_note_loader))
+        _undo_hooks.append(wrap(signal_handling, "_set_worker_pids", before=_note_workers))
+        _undo_hooks.append(wrap(signal_handling, "_remove_worker_pids", before=_note_workers))
+        _find_existing()
+
+
+def stop_watching() -> None:
+    while _undo_hooks:
+        _undo_hooks.pop()()
+    _workers.clear()
 
 
 def _find_existing() -> None:

@@ -48,7 +48,7 @@ class Sampler:
             self._module.start(torch_internals.MODULE_CALL_CODE, self._config.files_without_lines)
         except RuntimeError as error:
             self.notes = [f"{_NOT_SAMPLED} {error}"]
-        loaders.listeners[:] = [self._watch_workers]
+        loaders.listeners["sampler"] = self._watch_workers
         self._watch_workers()
 
     def _watch_workers(self) -> None:
@@ -62,7 +62,7 @@ class Sampler:
     def stop(self) -> None:
         if self._module is not None:
             self._module.stop(self._recorded)
-            loaders.listeners.clear()
+            loaders.listeners.pop("sampler", None)
         if self._config.with_lines:
             self._context = Context(machines=(machine.describe(),), loaders=loaders.settings())
 

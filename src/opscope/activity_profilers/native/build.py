@@ -13,9 +13,12 @@ import shutil
 import sys
 import sysconfig
 import tempfile
+import threading
 import time
 import uuid
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -32,6 +35,7 @@ from opscope.utils import files
 _SOURCES = Path(__file__).parents[2] / "csrc"
 _HEADERS = Path(__file__).parents[2] / "include"
 SECONDS_TO_REMEMBER_A_FAILURE = 24 * 3600
+_may_compile = ContextVar("may_compile", default=True)
 
 
 class Part(NamedTuple):
@@ -45,6 +49,7 @@ OBSERVER = Part("opscope_native", "module.cpp")
 DEVICE_TRACER = Part("opscope_device", "device_module.cpp")
 SAMPLER = Part("opscope_sampler", "sampler_module.cpp")
 WATCHDOG = Part("opscope_watchdog", "watchdog.cpp")
+MONITOR = Part("opscope_monitor", "monitor_module.cpp")
 
 
 def cache_folder() -> Path:
@@ -240,7 +245,29 @@ def _load_once(part: Part) -> ModuleType | BuildError:
         return error
 
 
+def is_cached(part: Part) -> bool:
+    return any(cache_folder().glob(f"{_binary_stem(part)}.*.so"))
+
+
+def load_in_background(part: Part) -> None:
+    """Compile a part beside the one that the caller needs first. A later `load` waits for it."""
+    if not is_cached(part):
+        threading.Thread(target=_load_once, args=(part,), name="opscope build", daemon=True).start()
+
+
+@contextmanager
+def without_compiling() -> Iterator[None]:
+    """Make `load` refuse a part that is not in the cache, in this thread."""
+    token = _may_compile.set(False)
+    try:
+        yield
+    finally:
+        _may_compile.reset(token)
+
+
 def load(part: Part = OBSERVER) -> ModuleType:
+    if not (_may_compile.get() or is_cached(part)):
+        raise BuildError("It has not been compiled.")
     outcome = _load_once(part)
     if isinstance(outcome, BuildError):
         raise BuildError(str(outcome))

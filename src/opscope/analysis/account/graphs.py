@@ -6,6 +6,8 @@ from opscope.analysis.account.timetable import Timetable
 from opscope.analysis.account.vocabulary import Meaning
 from opscope.trace.tables import Array
 
+KEPT_GRAPH = "A tensor that is kept holds its whole graph. Keep loss.item() or tensor.detach() instead."
+
 
 def node_makers(timetable: Timetable) -> Array:
     """Return the main thread's forward ops that made a node.

@@ -1,7 +1,6 @@
 """Computes how much memory was live at each moment, by role and by module."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -11,9 +10,10 @@ import numpy as np
 from opscope.analysis.allocations.lifetimes import AFTER, BEFORE, find_blocks
 from opscope.errors import ProfilerError
 from opscope.pickling import public
+from opscope.trace.contents import SNAPSHOT
 from opscope.trace.identity import ModuleInfo, StorageId
 from opscope.trace.records import HOST_MEMORY, DeviceType, Role, device_number
-from opscope.trace.tables import NONE, Array, Sightings
+from opscope.trace.tables import NONE, Array
 from opscope.trace.trace import Trace
 
 ROLES = [role.name.lower() for role in Role]
@@ -67,23 +67,6 @@ def _outline(times: Array, totals: Array, most: int) -> Array:
     return np.unique(kept)
 
 
-def with_earlier_blocks(part: Trace, whole: Trace) -> Trace:
-    """Return a part of a trace, with sightings added for the blocks that were already live when the part began."""
-    if not has_history(whole):
-        return part
-    seen = part.sightings
-    for device_type in np.unique(whole.allocations.device_type).tolist():
-        for index in _indices_of(whole, device_type) or [NONE]:
-            blocks = find_blocks(whole, device_type, None if index == NONE else index)
-            for time in (part.info.start_ns, part.info.end_ns):
-                rows = np.flatnonzero((blocks.start < part.info.start_ns) & (blocks.end >= time))
-                columns = {key: getattr(blocks, key)[rows] for key in ("address", "bytes", "role", "owner")}
-                constants = {"time": time, "device_type": device_type, "device_index": index}
-                columns |= {key: np.full(len(rows), value) for key, value in constants.items()}
-                seen = seen.followed_by(Sightings(columns))
-    return replace(part, sightings=seen)
-
-
 def allocated_moments(trace: Trace, device: str, most: int) -> Moments:
     """Sample a profile that has no roles. Use the allocator's own total if it has one, or else sum the allocations."""
     name, _, index = device.partition(":")
@@ -99,6 +82,8 @@ def allocated_moments(trace: Trace, device: str, most: int) -> Moments:
 
 
 def missing_options(trace: Trace) -> list[str]:
+    if trace.info.profiler == SNAPSHOT:
+        return []
     return [name for name in NEEDED_OPTIONS if not getattr(trace.info, name)]
 
 
@@ -106,7 +91,7 @@ def has_history(trace: Trace) -> bool:
     return not missing_options(trace) and not trace.info.from_json
 
 
-def _indices_of(trace: Trace, device_type: int) -> list[int]:
+def indices_of(trace: Trace, device_type: int) -> list[int]:
     if device_type in HOST_MEMORY:
         return []
     tables = (trace.allocations, trace.sightings)
@@ -120,7 +105,7 @@ def memory_devices(trace: Trace, device_type: int | None = None) -> list[str]:
         numbers = np.unique(trace.allocations.device_type).tolist()
         device_type = max((member.value for member in DeviceType if member.value in numbers), default=0)
     name = DeviceType(device_type).name.lower()
-    indices = _indices_of(trace, device_type)
+    indices = indices_of(trace, device_type)
     return [f"{name}:{index}" for index in indices] if len(indices) > 1 else [name]
 
 
@@ -155,7 +140,7 @@ class MemoryHistory:
         number = device_number(name)
         if not index or number in HOST_MEMORY:
             return memory_devices(self._trace, number)
-        present = _indices_of(self._trace, number)
+        present = indices_of(self._trace, number)
         if int(index) not in present:
             others = ", ".join(f"{name}:{other}" for other in present)
             ending = f"; it has some on {others}" if others else f" or on any other {name} device"
@@ -234,6 +219,17 @@ class MemoryHistory:
     def peak(self) -> int:
         """The largest number of bytes that were live at one time."""
         return int(self._history[1].sum(axis=0).max())
+
+    @property
+    def peak_of_run(self) -> int:
+        """The same as `peak`, except with `keep_last`, where it includes the steps that were not kept."""
+        earlier = self._trace.info.earlier_peaks
+        return max(
+            [
+                self.peak,
+                *(peak for device, peak in earlier if self.device in (device, device.partition(":")[0])),
+            ]
+        )
 
     def peak_by_module(self) -> dict[ModuleInfo | None, dict[str, int]]:
         """Return the bytes that were live at the peak, by innermost module (or None) and role, the largest first."""

@@ -11,6 +11,9 @@ import numpy as np
 
 from opscope.analysis.ancestors import nearest_frame
 from opscope.analysis.attribution.call_paths import Attribution
+from opscope.analysis.endings.live import roles_of
+from opscope.analysis.endings.places import Places
+from opscope.trace.contents import SNAPSHOT
 from opscope.trace.identity import OptimizerInfo
 from opscope.trace.nesting import nearest_marked
 from opscope.trace.records import ALL_REDUCE_NAME, EventKind, Frame, Role
@@ -86,6 +89,9 @@ def find_blocks(trace: Trace, device_type: int, device_index: int | None = None)
 
     _take_slices_out(blocks, np.flatnonzero(is_new), np.flatnonzero(is_sighting[first]), time[first])
 
+    if trace.info.profiler == SNAPSHOT and trace.info.status:  # It has stacks, but neither ops nor modules.
+        blocks.role[:] = roles_of(Places(trace.info.status), "cuda")[made.frame[row[first]]]
+        return blocks
     undecided = ~is_new
     undecided[is_new] = _by_origin(trace, blocks, np.flatnonzero(is_new), row[first[is_new]])
     _by_sighting(trace, blocks, block[is_sighting], row[is_sighting], undecided)

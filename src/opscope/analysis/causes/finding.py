@@ -12,7 +12,7 @@ class Finding:
 
     `cause` is a name such as "data_loading". `share` is the part of the counted steps' wall time that the cause takes,
     from 0 to 1. `where` is a line, an op, a setting or a rank. `detail` is any other evidence.
-    A memory leak has a `share` of 0, and is the only finding that has `bytes_per_step`.
+    A hang, a leak and a lack of memory have a `share` of 0. Only a leak has `bytes_per_step`.
     `saving` is the part of the run's time that the advice should save, from 0 to 1, or None if that is not known.
     """
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from opscope.analysis.account.functions import Functions
-from opscope.analysis.account.graphs import unused_nodes
+from opscope.analysis.account.graphs import KEPT_GRAPH, unused_nodes
 from opscope.analysis.allocations.leaks import Leak, find_leak
 from opscope.analysis.allocations.resident import find_growth
 from opscope.analysis.causes.case import Case
@@ -11,8 +11,6 @@ from opscope.analysis.causes.cause import Cause, Diagnosis
 from opscope.trace.identity import ModuleInfo
 from opscope.trace.tables import NONE
 from opscope.units import format_memory
-
-_KEPT_GRAPH = "A tensor that is kept holds its whole graph. Keep loss.item() or tensor.detach() instead."
 
 
 class MemoryLeak(Cause):
@@ -40,7 +38,7 @@ class MemoryLeak(Cause):
             f"Resident memory grows by {format_memory(growth.bytes_per_step)} in each step, up to the last."
         )
         if keeper := _line_that_keeps_a_graph(case):
-            where, advice = keeper, _KEPT_GRAPH
+            where, advice = keeper, KEPT_GRAPH
         elif _may_be_a_decoders_cache(case):
             return None
         else:
@@ -97,11 +95,11 @@ def _among_tensors(case: Case, leak: Leak) -> Diagnosis:
     advice = "Find what keeps these tensors alive, such as a list of outputs. Store plain numbers instead."
     if keeper := _line_that_keeps_a_graph(case):
         detail += f" The graph grows at {keeper}."
-        advice = _KEPT_GRAPH
+        advice = KEPT_GRAPH
     elif np.isin(
         case.timetable.outermost_op[ops], case.timetable.outermost_op[unused_nodes(case.timetable)]
     ).any():
-        advice = _KEPT_GRAPH
+        advice = KEPT_GRAPH
     return Diagnosis(
         cost=0,
         saved_ns=None,

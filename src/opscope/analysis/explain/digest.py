@@ -1,7 +1,7 @@
 """Tests each cause on one profile, and reduces the profile to a digest that is small enough to keep."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from opscope.analysis.account.intervals import Intervals
 from opscope.analysis.account.latency import Latency, latency_rows
@@ -15,11 +15,13 @@ from opscope.analysis.causes import CAUSES
 from opscope.analysis.causes.case import Case
 from opscope.analysis.causes.cause import Diagnosis
 from opscope.analysis.causes.finding import Finding
+from opscope.analysis.endings.post_mortem import PostMortem, post_mortem_of
 from opscope.analysis.explain.summary import describe_device, describe_run, describe_steps
 from opscope.analysis.ranks.waits import Waits, waits_of
 from opscope.trace.context import Context
 from opscope.trace.processes import by_process
 from opscope.trace.trace import Trace
+from opscope.units import format_memory
 
 MUCH = 0.1
 _LINES_KEPT = 50
@@ -32,18 +34,19 @@ class Digest:
     """What `explain` needs of one process, or of one of its devices."""
 
     rank: int | None
-    device: str
+    device: str = ""
     """The name of the device, if the file has several."""
-    standing: tuple[bool, bool]
+    standing: tuple[bool, bool] = (False, False)
     """A DataLoader's worker, or a helper process without steps, stands below the processes of the job."""
-    findings: list[Finding]
-    hints: list[str]
-    steps: str
-    run: str
-    device_use: str
-    lines: list[Line]
-    stages: list[Latency]
-    waits: Waits | None
+    findings: list[Finding] = field(default_factory=list)
+    hints: list[str] = field(default_factory=list)
+    steps: str = ""
+    run: str = ""
+    device_use: str = ""
+    lines: list[Line] = field(default_factory=list)
+    stages: list[Latency] = field(default_factory=list)
+    waits: Waits | None = None
+    post_mortem: PostMortem | None = None
 
 
 def _claim(case: Case, cause: str, diagnosis: Diagnosis) -> Finding:
@@ -81,6 +84,9 @@ def findings_of(case: Case) -> list[Finding]:
 def _hints(case: Case) -> Iterator[str]:
     steps = case.steps
     info = case.trace.info
+    made = case.trace.allocations
+    if made.failed.any() and not (info.status and info.status.shortage):
+        yield f"Memory ran out: a request for {format_memory(int(made.bytes[made.failed][-1]))} failed."
     if case.lacks_steps:
         yield "To separate the steps from the start-up, put a record_function around each step, or use --step-on."
     if len(steps.timetable.device_work) and not steps.timetable.trace.tree.is_torch_range.any():
@@ -126,8 +132,7 @@ def _used_devices(timetable: Timetable) -> list[str]:
     return [device for device, time in busy.items() if time >= _LEAST_USE * max(busy.values())]
 
 
-def digests_of(trace: Trace, steps: Steps | None = None) -> list[Digest]:
-    """Return a digest for each process in the trace and each of its devices. `steps` saves finding them again."""
+def _digests_of_events(trace: Trace, steps: Steps | None) -> list[Digest]:
     digests = []
     processes = by_process(trace)
     for process in processes:
@@ -141,4 +146,14 @@ def digests_of(trace: Trace, steps: Steps | None = None) -> list[Digest]:
             digests.append(_digest(Steps(timetable.of_device(device)), device if len(devices) > 1 else ""))
             if process.info.rank is not None and device != devices[0]:
                 digests[-1].waits = None  # A rank takes part in the comparison once.
+    return digests
+
+
+def digests_of(trace: Trace, steps: Steps | None = None) -> list[Digest]:
+    """Return a digest for each process in the trace and each of its devices. `steps` saves finding them again."""
+    status = trace.info.status
+    if status is None:
+        return _digests_of_events(trace, steps)
+    digests = _digests_of_events(trace, steps) if len(trace.spans) else [Digest(trace.info.rank)]
+    digests[0].post_mortem = post_mortem_of(status)
     return digests

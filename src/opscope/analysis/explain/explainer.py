@@ -6,6 +6,7 @@ from typing import NamedTuple
 from opscope.analysis.causes import CAUSES, exposed_communication
 from opscope.analysis.causes.finding import Finding
 from opscope.analysis.explain.digest import MUCH, Digest, digests_of
+from opscope.analysis.explain.verdicts import Verdicts
 from opscope.analysis.ranks.stragglers import Stragglers
 from opscope.trace.trace import Trace
 
@@ -27,7 +28,9 @@ class _Found(NamedTuple):
 class Explainer:
     """Collects the findings of profiles, one file at a time. `first` describes the first of them."""
 
-    def __init__(self) -> None:
+    def __init__(self, has_all_files: bool = False) -> None:
+        """`has_all_files` says that a rank without a file has left none."""
+        self.verdicts = Verdicts(has_all_files)
         self.stragglers = Stragglers()
         self._files = 0
         self._standing = (False, False)
@@ -47,6 +50,8 @@ class Explainer:
         """Take in the digests of one file."""
         self._files += 1
         for digest in digests:
+            if digest.post_mortem:
+                self.verdicts.add(digest.post_mortem)
             if digest.waits:
                 self.stragglers.add(digest.waits, self._files)
             if digest.standing > self._standing:
@@ -110,7 +115,7 @@ class Explainer:
         )
 
     def findings_with_ranks(self) -> list[tuple[int | None, Finding]]:
-        """Return the findings, the largest saving first, each with the rank whose profile shows it most clearly."""
+        """Return why the job stopped, and then the largest savings. Each finding has the rank that shows it best."""
         findings: list[tuple[int | None, Finding]] = []
         for cause in CAUSES:
             findings += cause.find_across_ranks(self.stragglers)
@@ -118,4 +123,4 @@ class Explainer:
             rank, combined = self._combined(found)
             if not self._is_beside_the_point(found) and (finding := self._without_late_ranks(combined)):
                 findings.append((rank, finding))
-        return sorted(findings, key=lambda on_rank: -_weight(on_rank[1]))
+        return self.verdicts.findings() + sorted(findings, key=lambda on_rank: -_weight(on_rank[1]))

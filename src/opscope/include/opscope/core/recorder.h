@@ -153,6 +153,18 @@ class Recorder {
     return state_;
   }
 
+  std::vector<ThreadActivity> activities() {
+    std::lock_guard guard(*mutex_);
+    std::vector<ThreadActivity> threads;
+    for (size_t index = 0; recording_ != 0 && !budget_.spent_at() && index < used_logs_; ++index) {
+      threads.push_back((*logs_)[index].activity());
+    }
+    return threads;
+  }
+
+  // Set by `opscope run`.
+  std::atomic<MonitorLink*> monitor{nullptr};
+
   // The calling thread's seat; its log is null when nothing is being recorded.
   Seat seat() {
     const Seat mine = thread_seat();
@@ -203,6 +215,10 @@ class Recorder {
     }
 
     void report(void* block, int64_t bytes, size_t allocated, size_t reserved, c10::Device on, bool failed) {
+      if (const MonitorLink* monitor = Recorder::get().monitor; monitor != nullptr && !on.is_cpu()) {
+        monitor->on_device_memory(
+            {block, bytes, static_cast<int64_t>(allocated), static_cast<int64_t>(reserved), on, failed});
+      }
       // CUDA's allocator reports whether or not memory is being profiled.
       const Seat seat =
           memoryProfilingEnabled() && has_callback() ? Recorder::get().seat() : Seat{0, nullptr};

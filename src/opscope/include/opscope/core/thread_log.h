@@ -3,6 +3,7 @@
 
 #include <opscope/core/budget.h>
 #include <opscope/core/clock.h>
+#include <opscope/core/monitor_link.h>
 #include <opscope/core/sites.h>
 #include <pthread.h>
 
@@ -162,6 +163,15 @@ class alignas(64) ThreadLog {
       }
       events_.allocations.append(allocation);
     }
+  }
+
+  // Any thread may ask.
+  ThreadActivity activity() {
+    std::lock_guard guard(lock_);
+    const auto is_op = [](const OpenRange& range) { return !range.is_label; };
+    const auto outermost = std::find_if(open_.begin(), open_.end(), is_op);
+    const std::string op = outermost == open_.end() ? "" : sites_.signatures[outermost->signature].name;
+    return {events_.system_thread, static_cast<int64_t>(events_.spans.size()), op};
   }
 
   // The Python call path that the thread is in, kept up to date by the Python tracer.

@@ -1,0 +1,47 @@
+"""Combines the statuses of a job's processes into the findings `out_of_memory` and `hang`."""
+
+from opscope.analysis.causes.finding import Finding
+from opscope.analysis.endings.hangs import describe_ending, find_hang
+from opscope.analysis.endings.post_mortem import PostMortem
+from opscope.analysis.endings.process import Process
+from opscope.analysis.endings.wording import ranks_in_words, sentence
+
+HANG = "hang"
+OUT_OF_MEMORY = "out_of_memory"
+
+
+class Verdicts:
+    def __init__(self, has_all_files: bool) -> None:
+        self._has_all_files = has_all_files
+        self.processes: list[Process] = []
+        self.of_memory: PostMortem | None = None
+        """The process that ran out of memory first, or else the first snapshot."""
+        self._ranks_out_of_memory: list[int] = []
+
+    def add(self, post_mortem: PostMortem) -> None:
+        process = post_mortem.process
+        self.processes.append(process)
+        if post_mortem.out_of_memory and process.rank is not None:
+            self._ranks_out_of_memory.append(process.rank)
+        if post_mortem.live:
+            candidates = filter(None, (self.of_memory, post_mortem))
+            self.of_memory = min(
+                candidates, key=lambda known: (not known.out_of_memory, known.process.time_ns)
+            )
+
+    def findings(self) -> list[tuple[int | None, Finding]]:
+        """Return each finding with the rank that shows it."""
+        if self.of_memory and (verdict := self.of_memory.out_of_memory):
+            detail = verdict.detail
+            if ranks := self._ranks_out_of_memory:
+                first = f", first on rank {self.of_memory.process.rank}" if ranks[1:] else ""
+                detail += " " + sentence(f"memory ran out on {ranks_in_words(ranks)}{first}")
+            finding = Finding(OUT_OF_MEMORY, 0, verdict.where, verdict.advice, detail, verdict.bytes_per_step)
+            return [(self.of_memory.process.rank, finding)]  # If other ranks hang, they wait for this one.
+        if hang := find_hang(self.processes, self._has_all_files):
+            return [(hang.rank, Finding(HANG, 0, hang.where, hang.advice, hang.detail.strip()))]
+        return []
+
+    def ending(self) -> str:
+        """Say how the job ended, if it failed or stalled and no finding says so."""
+        return "" if self.findings() else describe_ending(self.processes)
