@@ -15,7 +15,9 @@ def main(address: str, attach_pid: int) -> None:
         try:
             from opscope.attach import guest
         except Exception as error:
-            connection.sendall(f"?{type(error).__name__}: {error}".encode(errors="replace"), _socket.MSG_NOSIGNAL)
+            connection.sendall(
+                f"?{type(error).__name__}: {error}".encode(errors="replace"), _socket.MSG_NOSIGNAL
+            )
         else:
             connection.sendall(b"!", _socket.MSG_NOSIGNAL)
             guest.serve(connection.detach())

@@ -21,7 +21,15 @@ def traces_of_a_visit():
     files = sorted(os.listdir("/proc/self/fd"))
     threads = len(os.listdir("/proc/self/task"))
     is_profiled = torch.autograd.profiler._is_profiler_enabled
-    return hooks, files, threads, is_profiled, list(gc.callbacks), sys.getprofile(), torch.get_rng_state().sum()
+    return (
+        hooks,
+        files,
+        threads,
+        is_profiled,
+        list(gc.callbacks),
+        sys.getprofile(),
+        torch.get_rng_state().sum(),
+    )
 
 
 def tokenize():
@@ -55,4 +63,6 @@ elif KIND == "profiled":
 else:
     train()
 time.sleep(0.3)
-print("unchanged" if traces_of_a_visit() == before else (before, traces_of_a_visit()), "opscope" in sys.modules)
+print(
+    "unchanged" if traces_of_a_visit() == before else (before, traces_of_a_visit()), "opscope" in sys.modules
+)

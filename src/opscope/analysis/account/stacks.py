@@ -10,7 +10,7 @@ from opscope.analysis.account.functions import Functions
 from opscope.analysis.account.intervals import Intervals
 from opscope.analysis.account.timetable import Timetable
 from opscope.trace.records import MODULE_PREFIX
-from opscope.trace.tables import NONE, Array
+from opscope.trace.tables import NONE, Array, Samples
 
 _BLOCKING_CALL = re.compile(
     r"<built-in (?:function|method) (?:sleep|acquire|select|poll|wait|waitpid|fsync|input|_?accept|recv\w*|connect"
@@ -62,6 +62,10 @@ class Stacks:
         """Return the glimpses of the thread with this system id. `track` is NONE if it ran no op."""
         if self.are_sampled:
             samples = self._trace.samples.take(self._sample_rows(thread))
+            if len(samples) and samples.time[0] > self._trace.samples.time[0] + _LONGEST_SILENCE_NS:
+                samples = Samples({"time": [self._trace.info.start_ns]}).followed_by(
+                    samples
+                )  # It began later.
             return Glimpses(samples.time, samples.line, ~samples.is_running)
         timetable = self._timetable
         calls = timetable.calls if track == timetable.main_track else timetable.calls_on(track)

@@ -11,6 +11,7 @@ from opscope.analysis.ancestors import enclosing_span
 from opscope.trace.device_records import impossible_work, lost_launches
 from opscope.trace.nesting import nearest_marked
 from opscope.trace.selection import caused_at
+from opscope.trace.short_threads import with_short_threads_joined
 from opscope.trace.tables import NONE, Array
 from opscope.trace.trace import Trace
 
@@ -23,7 +24,7 @@ class Timetable:
     """Answers when one trace was in ops, in the backward pass, waiting and so on. A row is the number of a span."""
 
     def __init__(self, trace: Trace) -> None:
-        self.trace = trace
+        trace = self.trace = with_short_threads_joined(trace)
         self.spans = trace.spans
         self._meanings = [meaning_of(signature) for signature in trace.signatures]
         self.meaning = trace.per_signature(self._meanings, np.int8)

@@ -123,4 +123,11 @@ class Explainer:
             rank, combined = self._combined(found)
             if not self._is_beside_the_point(found) and (finding := self._without_late_ranks(combined)):
                 findings.append((rank, finding))
-        return self.verdicts.findings() + sorted(findings, key=lambda on_rank: -_weight(on_rank[1]))
+        stops = self.verdicts.findings()
+        if stops:  # The wait for a rank that has stopped is no communication.
+            findings = [
+                on_rank
+                for on_rank in findings
+                if on_rank[1].cause != exposed_communication.ExposedCommunication.name
+            ]
+        return stops + sorted(findings, key=lambda on_rank: -_weight(on_rank[1]))
