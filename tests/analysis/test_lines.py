@@ -375,3 +375,24 @@ def test_the_tightest_cpu_quota_counts(monkeypatch):
     assert control_groups.cpu_quota() == 2.5
     files["/sys/fs/cgroup/cpu/old/cpu.cfs_quota_us"] = "50000\n"
     assert control_groups.cpu_quota() == 0.5
+
+
+def test_a_thread_for_each_request_counts_as_one_thread(native, one_thread):
+    def prepare():
+        end = time.perf_counter() + 0.03
+        while time.perf_counter() < end:
+            pass
+
+    def serve():
+        prepare()
+        torch.ones(8).exp()
+
+    with opscope.profile(with_lines=True, all_threads=True) as prof:
+        for _ in range(20):
+            thread = threading.Thread(target=serve)
+            thread.start()
+            thread.join()
+    top = prof.lines()[0]
+    assert top.where.endswith(": prepare") and not top.thread
+    assert len(prof.steps()) >= 15
+    assert sum(line.share for line in prof.lines() if line.where.endswith(": prepare")) <= 1

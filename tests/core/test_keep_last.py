@@ -38,3 +38,22 @@ def test_it_holds_a_bounded_number_of_events(native, x):
 def test_bad_options(options):
     with pytest.raises(ValueError, match="keep_last"):
         opscope.profile(**options)
+
+
+def test_memory_counts_what_earlier_steps_left_and_knows_their_peak(native, monkeypatch):
+    monkeypatch.setattr(last_steps, "_LEAST_EVENTS", 0)
+    model, kept, megabyte = torch.nn.Linear(512, 512, bias=False), [], 2**20
+    with opscope.profile(keep_last=2, profile_memory=True, record_shapes=True, with_stack=True) as prof:
+        for step in range(21):
+            with torch.no_grad():
+                kept.append(model(model.weight))
+            if step == 3:
+                torch.empty(50 * megabyte, dtype=torch.uint8)
+            if step == 9:
+                del kept[:5]
+            prof.step()
+    memory = prof.memory()
+    assert memory.peak == (1 + 16) * megabyte
+    assert next(iter(memory.peak_by_module().values()))["activation"] == 16 * megabyte
+    assert memory.peak_of_run == (1 + 4 + 50) * megabyte
+    assert "The peak of the whole run was 55.00 MB" in prof.report("memory")

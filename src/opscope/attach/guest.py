@@ -57,7 +57,8 @@ class Guest:
 
     def serve(self) -> None:
         if _is_profiled() or not _one_guest.acquire(blocking=False):
-            advice = " To make opscope run save now, send it SIGUSR2." if slot.hosts else ""
+            is_under_run = any(not isinstance(host, Guest) for host in slot.hosts)
+            advice = " To make opscope run save now, send it SIGUSR2." if is_under_run else ""
             self._channel.send(error=_ALREADY_PROFILED + advice)
             return
         with ExitStack() as undo:

@@ -9,7 +9,7 @@ import traceback
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from types import FrameType
 from typing import Any
 
@@ -34,23 +34,38 @@ _ADDS_TO = (
 )
 
 
-def modules_and_optimizer() -> tuple[tuple[Module, ...], bool]:
+def _frames(error: BaseException | None) -> list[FrameType]:
+    """Return the frames of the error's stack, or else those of the main thread."""
+    if error is not None:
+        calls = [call for link in chain_of(error) for call in traceback.walk_tb(link.__traceback__)]
+    else:
+        innermost = sys._current_frames().get(threading.main_thread().ident or 0)  # noqa: SLF001
+        calls = list(traceback.walk_stack(innermost)) if innermost else []
+    return list({frame.f_code: frame for frame, _ in calls}.values())
+
+
+def modules_and_optimizer(error: BaseException | None) -> tuple[tuple[Module, ...], bool]:
     """Return each module with its path inside its model, and whether there is an optimizer."""
+    # The collector does not list what the program has put aside with gc.freeze().
+    named = (value for frame in _frames(error) for _, value in _variables(frame, has_ended=error is not None))
     kinds = (torch.nn.Module, torch.optim.Optimizer)
-    things = [thing for thing in gc.get_objects() if issubclass(type(thing), kinds)]
+    things = [thing for thing in chain(gc.get_objects(), named) if issubclass(type(thing), kinds)]
     modules = [thing for thing in things if issubclass(type(thing), torch.nn.Module)]
-    children = {id(module): torch_internals.named_children_of(module) for module in modules}
-    has_parent = {id(child) for named in children.values() for child in named.values()}
+    has_optimizer = len(modules) < len(things)
+    children: dict[int, dict[str, Any]] = {}
+    for module in modules:  # The list grows meanwhile.
+        if id(module) not in children:
+            children[id(module)] = torch_internals.named_children_of(module)
+            modules += children[id(module)].values()
+    has_parent = {id(child) for inside in children.values() for child in inside.values()}
     found: dict[int, Module] = {}
     queue = deque(("", module) for module in modules if id(module) not in has_parent)
     while queue:
         path, module = queue.popleft()
         if id(module) not in found:
             found[id(module)] = Module(id(module), path, type(module).__name__)
-            queue += (
-                (f"{path}.{name}".lstrip("."), child) for name, child in children.get(id(module), {}).items()
-            )
-    return tuple(found.values()), len(modules) < len(things)
+            queue += ((f"{path}.{name}".lstrip("."), child) for name, child in children[id(module)].items())
+    return tuple(found.values()), has_optimizer
 
 
 def _last_items(container: Any, count: int) -> list[Any]:
@@ -104,7 +119,9 @@ def _what_it_keeps(value: Any) -> tuple[int, bool]:
     return length * sum(map(_bytes_of, leaves)), any(_graph_of(leaf) is not None for leaf in leaves)
 
 
-def _variables(frame: FrameType, reads_locals: bool) -> Iterator[tuple[str, Any]]:
+def _variables(frame: FrameType, has_ended: bool) -> Iterator[tuple[str, Any]]:
+    # Before Python 3.13, to read a running function's locals would keep their values alive.
+    reads_locals = has_ended or sys.version_info >= (3, 13)
     variables = frame.f_globals | (dict(frame.f_locals) if reads_locals else {})
     yield from variables.items()
     with suppress(AttributeError):
@@ -112,40 +129,29 @@ def _variables(frame: FrameType, reads_locals: bool) -> Iterator[tuple[str, Any]
         yield from ((f"self.{name}", value) for name, value in list(members.items()))
 
 
-def _line_that_adds(frame: FrameType, name: str) -> str | None:
-    """Of several lines in the frame's function, the one in the innermost loop is the most likely."""
+def _lines_that_add(frame: FrameType, name: str) -> tuple[str, ...]:
+    """Return the lines of the frame's function. One in the innermost loop is the most likely, and comes first."""
     code = frame.f_code
     source = linecache.getlines(code.co_filename)
     adds = re.compile("|".join(_ADDS_TO).format(rf"(?<![\w.]){re.escape(name)}\b"))
     numbers = {number for *_, number in code.co_lines() if number and number <= len(source)}
     found = [number for number in sorted(numbers) if adds.search(source[number - 1].partition("#")[0])]
-    if not found:
-        return None
-    deepest = max(
-        found, key=lambda number: (len(source[number - 1]) - len(source[number - 1].lstrip()), number)
-    )
-    return FrameNames().of_code(code, deepest)
+    found.sort(key=lambda number: len(source[number - 1].lstrip()) - len(source[number - 1]))
+    return tuple(FrameNames().of_code(code, number) for number in found)
 
 
 def keepers(error: BaseException | None) -> tuple[Keeper, ...]:
-    """Return the variables that collect tensors, in the error's stack or else in that of the main thread."""
-    if error is not None:
-        calls = [call for link in chain_of(error) for call in traceback.walk_tb(link.__traceback__)]
-    else:
-        innermost = sys._current_frames().get(threading.main_thread().ident or 0)  # noqa: SLF001
-        calls = list(traceback.walk_stack(innermost)) if innermost else []
-    # Before Python 3.13, to read a running function's locals would keep their values alive.
-    reads_locals = error is not None or sys.version_info >= (3, 13)
+    """Return the variables of the user's code that collect tensors."""
     found = []
     with (
         torch_internals.unobserved(),
         suppress(RuntimeError),
     ):  # The program may change a container meanwhile.
-        for frame in {frame.f_code: frame for frame, _ in calls}.values():
+        for frame in _frames(error):
             if frame.f_code.co_filename.startswith(library_files()):
                 continue
-            for name, value in _variables(frame, reads_locals):
+            for name, value in _variables(frame, has_ended=error is not None):
                 size, has_graph = _what_it_keeps(value)
-                if (size or has_graph) and (place := _line_that_adds(frame, str(name))):
-                    found.append(Keeper(name, place, size, has_graph))
+                if (size or has_graph) and (places := _lines_that_add(frame, str(name))):
+                    found.append(Keeper(name, places, size, has_graph))
     return tuple(found)

@@ -6,6 +6,7 @@ import signal
 import socket
 import sys
 import time
+import traceback
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -131,7 +132,7 @@ class Monitor:
         began = time.monotonic()
         if not self._knows_the_model:
             self._knows_the_model = self._has_stepped
-            modules, has_optimizer = inventory.modules_and_optimizer()
+            modules, has_optimizer = inventory.modules_and_optimizer(error)
             self.describe(modules=modules, has_optimizer=has_optimizer)
         self.describe(keepers=inventory.keepers(error))
         self._next_inventory = began + _PAUSE_PER_INVENTORY * (time.monotonic() - began)
@@ -188,6 +189,8 @@ class Monitor:
                 self._native.note_failure()
         self._knows_the_model = False
         self._take_inventory(error)
+        for link in ending.chain_of(error):  # The save needs the memory that the failed step holds.
+            traceback.clear_frames(link.__traceback__)
 
     def close(self, keeps_file: bool) -> None:
         if self._native:

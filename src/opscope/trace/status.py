@@ -100,12 +100,15 @@ class Module(NamedTuple):
 
 
 class Keeper(NamedTuple):
-    """A variable of the program that collects tensors, and the line that adds to it."""
+    """A variable of the program that collects tensors, and the lines that add to it."""
 
     name: str
-    place: str
+    places: tuple[str, ...]
     bytes: int
     has_graph: bool
+
+    def place(self, likely: str) -> str:
+        return likely if likely in self.places or not self.places else self.places[0]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,6 @@
 """Trains a stack of blocks until memory runs out in the way that the first argument names.
 
-The second is how many more megabytes of addresses it may use, or 0. The last line of output is the peak of tensors.
+The second is how many more megabytes of addresses it may use, or 0.
 """
 
 import resource

@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 import threading
-import time
 
 import torch
 import torch._dynamo  # Otherwise each rank would import it.
@@ -16,9 +15,7 @@ FAULTY_STEP = 6
 
 
 def read_shard():
-    if FAULT == "holds_the_gil":
-        ctypes.PyDLL(None).sleep(600)  # holds_the_gil
-    time.sleep(600)  # late
+    ctypes.PyDLL(None).sleep(600)  # holds_the_gil
 
 
 class Samples(torch.utils.data.Dataset):
@@ -26,7 +23,7 @@ class Samples(torch.utils.data.Dataset):
         self.is_faulty = is_faulty
 
     def __len__(self):
-        return 4000
+        return 48
 
     def __getitem__(self, index):
         if self.is_faulty and index == 4 * FAULTY_STEP:
@@ -35,20 +32,16 @@ class Samples(torch.utils.data.Dataset):
 
 
 def go_wrong(step):
-    if FAULT in ("late", "holds_the_gil"):
+    if FAULT == "holds_the_gil":
         read_shard()
     elif FAULT == "mismatch":
         dist.broadcast(torch.ones(1), 0)  # mismatch
     elif FAULT == "frozen":
         os.kill(os.getpid(), signal.SIGSTOP)
-    elif FAULT == "killed":
-        os.kill(os.getpid(), signal.SIGKILL)
     elif FAULT == "crash":
         ctypes.string_at(0)  # crash
     elif FAULT == "error":
         raise KeyError(step)  # error
-    elif FAULT == "pause":
-        time.sleep(2)
 
 
 def train(rank):
@@ -59,19 +52,16 @@ def train(rank):
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     workers = 2 if FAULT == "stuck_worker" else 0
     loader = torch.utils.data.DataLoader(Samples(workers and rank == 2), 4, num_workers=workers)
-    for step, batch in zip(range(FAULTY_STEP if FAULT == "fewer_batches" and rank == 2 else 12), loader):  # noqa: B905
+    for step, batch in enumerate(loader):
         if step == FAULTY_STEP and rank == 2:
             go_wrong(step)
-        model(batch).sum().backward()  # frozen, killed
+        model(batch).sum().backward()  # frozen
         optimizer.step()
 
 
-if "RANK" in os.environ:
-    train(int(os.environ["RANK"]))
-else:
-    fork = torch.multiprocessing.get_context("fork")
-    processes = [fork.Process(target=train, args=(rank,)) for rank in range(4)]
-    for process in processes:
-        process.start()
-    for process in processes:
-        process.join()
+fork = torch.multiprocessing.get_context("fork")
+processes = [fork.Process(target=train, args=(rank,)) for rank in range(4)]
+for process in processes:
+    process.start()
+for process in processes:
+    process.join()

@@ -1,4 +1,4 @@
-"""A job that runs until the file `stop` exists. The argument names its kind. It prints whether it was left as it was."""
+"""Runs until the file `stop` exists, in the way that the argument names. Prints whether it was left as it was."""
 
 import ctypes
 import gc
@@ -48,6 +48,8 @@ def train():
 
 
 step()
+if KIND == "with_workers":
+    batches = iter(dataloader.DataLoader(range(9), num_workers=1))
 before = traces_of_a_visit()
 print("ready", flush=True)
 if KIND == "threaded":

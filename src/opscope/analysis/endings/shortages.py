@@ -123,7 +123,7 @@ class _Case:
             return OutOfMemory(place, f"{detail} Most of it is allocated at this line.", advice)
         detail += f" Most of it is allocated at {place}, and `{keeper.name}` keeps it."
         advice = f"Do not collect tensors in `{keeper.name}`. Store plain numbers, or only the last few."
-        return OutOfMemory(keeper.place, detail, KEPT_GRAPH if keeper.has_graph else advice)
+        return OutOfMemory(keeper.place(place), detail, KEPT_GRAPH if keeper.has_graph else advice)
 
     def _leak_of_tensors(self) -> OutOfMemory | None:
         levels = self._shortage.levels
@@ -169,7 +169,9 @@ class _Case:
         detail = f"This is a leak outside torch's tensors: it grew by {format_memory(per_step)} in each step."
         advice = "Look for a list or a cache of arrays or Python objects that only grows."
         if keeper := self._keeper(growth):
-            return OutOfMemory(keeper.place, f"{detail} `{keeper.name}` keeps it.", advice, per_step)
+            return OutOfMemory(
+                keeper.place(self._place), f"{detail} `{keeper.name}` keeps it.", advice, per_step
+            )
         return OutOfMemory(
             self._place, f"{detail} The status cannot tell which line keeps it.", advice, per_step
         )

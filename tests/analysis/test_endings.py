@@ -1,0 +1,175 @@
+"""The verdicts on statuses that are written by hand, for cases that are slow or need a GPU to bring about."""
+
+import json
+from dataclasses import replace
+
+import msgspec
+import pytest
+
+import opscope
+from opscope.analysis.explain.explainer import Explainer
+from opscope.formats import status_file
+from opscope.job.ending import shortage_in_message
+from opscope.trace.records import Frame
+from opscope.trace.status import (
+    Collective,
+    Ending,
+    GroupLog,
+    Holding,
+    Level,
+    Progress,
+    Shortage,
+    Status,
+    Thread,
+)
+
+SECOND = 10**9
+MB = 2**20
+STALLED = Progress(
+    steps=9, thread=1, silent_ns=20 * SECOND, usual_ns=SECOND, limit_ns=5 * SECOND, without_ops_ns=20 * SECOND
+)
+WORKING = replace(STALLED, without_ops_ns=0, cpu_ns=20 * SECOND)
+IN_A_COLLECTIVE = "torch/distributed/distributed_c10d.py(9): all_reduce"
+
+
+def status(rank=None, *inner, progress=STALLED, groups=(), **facts):
+    names = [f"job.py({10 + (rank or 0)}): train", *inner]
+    lines = tuple(Frame(name, position - 1) for position, name in enumerate(names))
+    facts = {
+        "threads": (Thread(1, 1, len(lines) - 1, ""),),
+        "world_size": None if rank is None else 3,
+    } | facts
+    return Status(pid=1, rank=rank, lines=lines, progress=progress, groups=groups, **facts)
+
+
+def group(*sizes, name="0", ranks=(0, 1, 2)):
+    return GroupLog(
+        name, ranks, len(sizes), tuple(Collective("c10d::allreduce_", size, 0, 0) for size in sizes)
+    )
+
+
+def explained(*statuses, has_all_files=True):
+    explainer = Explainer(has_all_files)
+    for one in statuses:
+        explainer.add(status_file.as_trace(one))
+    return opscope.Explanation(explainer)
+
+
+def waiting(rank, *groups, **facts):
+    return status(rank, IN_A_COLLECTIVE, groups=groups or (group(4, 4),), **facts)
+
+
+def test_the_rank_at_the_root_of_a_chain_of_groups_is_to_blame():
+    pair = {"name": "1", "ranks": (1, 2)}
+    ranks = [waiting(0), waiting(1, group(4), group(4, **pair)), status(2, groups=(group(4), group(**pair)))]
+    assert explained(*ranks)[0].where == "rank 2 never entered all_reduce 2; it is at job.py(12): train"
+
+
+def test_ranks_that_wait_in_different_groups_are_mismatched():
+    pair = {"name": "1", "ranks": (1, 2)}
+    ranks = [waiting(0), waiting(1, group(4, 4), group(**pair)), waiting(2, group(4), group(4, **pair))]
+    [finding] = explained(*ranks)
+    assert finding.where.startswith("rank 2 never entered all_reduce 2") and "mismatched" in finding.detail
+
+
+def test_sizes_that_differ():
+    [finding] = explained(waiting(0), waiting(1, group(4, 8)), waiting(2))
+    assert finding.where == "rank 1 entered all_reduce 2 of 8 B at job.py(11): train"
+
+
+def test_a_rank_that_ran_out_of_batches():
+    lost = Ending(kind="error", error="RuntimeError", is_from_peer=True)
+    done = status(2, groups=(group(4),), threads=(), ending=Ending(kind="success"))
+    [finding] = explained(waiting(0, ending=lost), waiting(1, ending=lost), done)
+    assert (
+        "rank 2 is dead: it had reached the end" in finding.where
+        and "same number of batches" in finding.advice
+    )
+
+
+def test_one_file_of_a_job_does_not_make_the_other_ranks_dead():
+    [finding] = explained(waiting(0), has_all_files=False)
+    assert "rank 0 waited for other ranks" in finding.where and "files of all ranks" in finding.advice
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        [status(progress=WORKING)],
+        [status(None, "socketserver.py(2): serve_forever")],
+        [status(None, "torch/_dynamo/convert_frame.py(5): _compile")],
+        [status(progress=replace(STALLED, steps=0))],
+        [status(progress=replace(STALLED, longest_ns=19 * SECOND))],
+        [status(rank, progress=WORKING, groups=(group(*[4] * rank),)) for rank in range(3)],
+        [
+            waiting(
+                rank, progress=replace(STALLED, silent_ns=SECOND), ending=Ending(kind="signal", signal=15)
+            )
+            for rank in range(3)
+        ],
+    ],
+    ids=["evaluation", "server", "compiling", "no steps", "as before", "ranks evaluate", "preempted"],
+)
+def test_a_stall_that_may_be_healthy_is_described_but_is_no_hang(job):
+    explanation = explained(*job)
+    assert explanation == [] and " at job.py(10): train" in explanation.ending
+
+
+def out_of_memory(**facts):
+    shortage = Shortage(
+        **{"device": "cuda:0", "kind": "failure", "request": 100 * MB, "line": 0, "used": 1000 * MB} | facts
+    )
+    ending = Ending(kind="error", is_out_of_memory=True) if shortage.kind == "failure" else None
+    return explained(status(progress=Progress(), shortage=shortage, ending=ending, has_optimizer=True))
+
+
+@pytest.mark.parametrize(
+    ("facts", "words"),
+    [
+        ({"unused": 300 * MB}, "fragmentation"),
+        ({"unused": 50 * MB}, "too large"),
+        ({"request": 2000 * MB}, "this one request"),
+        ({"levels": tuple(Level(step, step * 70 * MB, 0) for step in range(1, 11))}, "leak"),
+        ({"levels": tuple(Level(step, min(step, 2) * 350 * MB, 0) for step in range(1, 11))}, "too large"),
+        ({"holdings": ()}, "cannot tell what holds"),
+        ({"device": "cpu", "kind": "near_limit", "limit": 1050 * MB}, "probably killed"),
+    ],
+)
+def test_the_cases_of_a_lack_of_memory(facts, words):
+    [finding] = out_of_memory(**{"holdings": (Holding(0, 700 * MB, 9, 600 * MB),)} | facts)
+    assert finding.cause == "out_of_memory" and words in finding.detail
+
+
+def test_a_job_that_only_lives_near_its_limit_has_not_run_out():
+    assert out_of_memory(device="cpu", kind="near_limit", limit=1250 * MB) == []
+
+
+def test_the_figures_in_cudas_error():
+    error = RuntimeError(
+        "CUDA out of memory. Tried to allocate 2.00 GiB. GPU 1 has a total capacity of 79.15 GiB of which 1.06 GiB is "
+        "free. Of the allocated memory 60.00 GiB is allocated by PyTorch, and 512.00 MiB is reserved by PyTorch but "
+        "unallocated."
+    )
+    found = shortage_in_message(error)
+    assert (found.device, found.request, found.used, found.unused) == (
+        "cuda:1",
+        2048 * MB,
+        61952 * MB,
+        512 * MB,
+    )
+
+
+def test_a_status_file_opens_and_a_damaged_one_is_refused(tmp_path):
+    members = {"opscope_status": 1} | msgspec.to_builtins(status())
+    path = tmp_path / "job.opscope"
+    path.write_text(text := json.dumps(members))
+    assert opscope.load(path).explain()[0].where == "job.py(10): train"
+    opscope.load(path).export_html(tmp_path / "page.html")
+    for damaged in (
+        text[:-9],
+        json.dumps(members | {"lines": [["f", 0, -1]]}),
+        json.dumps(members | {"opscope_status": 2}),
+    ):
+        path.write_text(damaged)
+        with pytest.raises(opscope.FormatError, match=r"damaged|newer"):
+            opscope.load(path)

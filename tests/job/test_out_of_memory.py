@@ -1,0 +1,96 @@
+"""Real jobs that run out of memory under `opscope run`."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import opscope
+from job_programs import PROGRAMS, marked
+from opscope.utils import control_groups
+from support import python, quick_only
+
+pytestmark = pytest.mark.usefixtures("native", "quick_start")
+PROGRAM = PROGRAMS / "memory.py"
+RUN = ("-m", "opscope", "run", "-o", "job.opscope")
+
+
+def verdict(folder):
+    finding = opscope.load(folder / "job.opscope").explain()[0]
+    assert finding.cause == "out_of_memory"
+    return finding
+
+
+@pytest.mark.parametrize("fault", quick_only(lambda fault: fault == "list", ["list", "graph", "arrays"]))
+def test_a_leak(fault, tmp_path):
+    printed = python(*RUN, PROGRAM, fault, 220, cwd=tmp_path, status=1).stderr
+    finding = verdict(tmp_path)
+    assert finding.where.startswith(marked("memory.py", fault))
+    assert "This is a leak" in finding.detail
+    assert finding.bytes_per_step == pytest.approx(5 << 20 if fault == "graph" else 8 << 20, rel=0.25)
+    assert all(text in printed for text in (finding.detail, "by role", "by line")), printed
+
+
+@pytest.mark.slow
+def test_a_large_batch_and_what_checkpointing_saves(tmp_path):
+    python(*RUN, PROGRAM, "large_batch", 220, cwd=tmp_path, status=1)
+    finding = verdict(tmp_path)
+    assert finding.where.startswith(marked("memory.py", "large_batch"))
+    assert "The step is too large" in finding.detail and "the 8 Block modules (blocks.*)" in finding.detail
+    assert "blocks.*.mlp.1 (GELU)" in opscope.load(tmp_path / "job.opscope").report("live")
+    peaks = []
+    for form in ("large_batch", "checkpointed"):
+        python(*RUN, "--all", PROGRAM, form, 0, cwd=tmp_path)
+        peaks.append(opscope.load(tmp_path / "job.opscope").memory().peak)
+    predicted = float(re.search(r"by about ([\d.]+) MB", finding.advice)[1]) * 2**20
+    assert predicted == pytest.approx(peaks[0] - peaks[1], rel=0.15)
+
+
+@pytest.fixture
+def small_control_group():
+    """A group below our own, which the kernel limits to 700 MB."""
+    own = next(
+        (folder for folder in control_groups.folders("memory") if (folder / "memory.stat").exists()), None
+    )
+    group = own and own / f"opscope-test-{os.getpid()}"
+    try:
+        group.mkdir()
+    except (OSError, AttributeError):
+        pytest.skip("needs the right to make a control group")
+    try:
+        if not (limits := [*group.glob("memory.max"), *group.glob("memory.limit_in_bytes")]):
+            pytest.skip("the control group cannot limit memory")
+        limits[0].write_text(str(700 << 20))
+        yield group
+    finally:
+        group.rmdir()
+
+
+@pytest.mark.slow
+def test_a_status_is_on_disk_before_the_kernel_kills_the_job(small_control_group, tmp_path):
+    if re.search(r"SwapTotal: *[1-9]", open("/proc/meminfo").read()):  # noqa: SIM115
+        pytest.skip("the job would swap")
+    python("-m", "opscope", "build")
+    done = subprocess.run(
+        [sys.executable, *RUN, PROGRAM, "list", "0"],
+        cwd=tmp_path,
+        preexec_fn=lambda: (small_control_group / "cgroup.procs").write_text("0"),
+    )
+    finding = verdict(tmp_path)
+    assert done.returncode == -signal.SIGKILL
+    assert finding.where.startswith(marked("memory.py", "list"))
+    assert "the kernel probably killed it. This is a leak" in finding.detail
+
+
+@pytest.mark.slow
+def test_an_error_that_the_program_handles_is_no_finding(tmp_path):
+    code = "import torch\ntry:\n    torch.empty(2**55)\nexcept RuntimeError:\n    pass\nraise KeyError('private')"
+    (tmp_path / "job.py").write_text(code)
+    python(*RUN, "job.py", cwd=tmp_path, status=1)
+    profile = opscope.load(tmp_path / "job.opscope")
+    assert "out_of_memory" not in [finding.cause for finding in profile.explain()]
+    assert profile.explain().ending == "The program failed with KeyError at job.py(6): <module>."
+    assert "private" not in repr(profile.trace.info)
