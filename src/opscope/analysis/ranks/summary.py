@@ -16,7 +16,6 @@ from opscope.trace.step_labels import step_rows
 from opscope.trace.tables import Array
 from opscope.trace.trace import Trace
 
-_MOST_DURATIONS = 8192
 _POINT_TO_POINT = re.compile(r":(send|recv)\w*$")
 
 
@@ -33,12 +32,6 @@ class Rank:
     """The part of `collectives` that was spent waiting for a later rank to arrive."""
     durations: dict[str, Array] = field(default_factory=dict, repr=False)
     """The lengths of the collectives of each name, in order."""
-    merged: int = field(default=1, repr=False)
-    """The number of neighbouring collectives whose sum is one element of `durations`."""
-
-
-def _sums(lengths: Array, count: int) -> Array:
-    return np.asarray(np.add.reduceat(lengths, np.arange(0, len(lengths), count)), np.float32)
 
 
 def _summary(timetable: Timetable, rank: int) -> Rank:
@@ -56,15 +49,13 @@ def _summary(timetable: Timetable, rank: int) -> Rank:
     kinds = [_POINT_TO_POINT.sub(":send and receive", op.name) for op in trace.signatures]
     names = np.array(kinds, object)[spans.signature[collectives]]
     lengths = (spans.end[collectives] - spans.start[collectives]) / 1000
-    merged = 1 << (len(lengths) // _MOST_DURATIONS).bit_length()
     return Rank(
         rank=rank,
         host=trace.info.host,
         wall=(trace.info.end_ns - trace.info.start_ns) / 1000,
         compute=timetable.during(computing).total / 1000,
         collectives=timetable.during(collectives).total / 1000,
-        durations={name: _sums(lengths[names == name], merged) for name in set(names)},
-        merged=merged,
+        durations={name: lengths[names == name].astype(np.float32) for name in set(names)},
     )
 
 
@@ -74,10 +65,9 @@ def _with_waiting(ranks: list[Rank]) -> list[Rank]:
     A collective ends for all ranks at once, so any time beyond that of the fastest rank is waiting.
     """
     ranks = [replace(rank) for rank in ranks]
-    merged = max(rank.merged for rank in ranks)
     for name in sorted({name for rank in ranks for name in rank.durations}):
         having = [rank for rank in ranks if name in rank.durations]
-        durations = [_sums(rank.durations[name], merged // rank.merged) for rank in having]
+        durations = [rank.durations[name] for rank in having]
         shortest = np.full(max(map(len, durations)), np.inf, np.float32)
         for lengths in durations:  # A rank whose records end early must not shorten the others'.
             shortest[: len(lengths)] = np.minimum(shortest[: len(lengths)], lengths)
