@@ -7,7 +7,7 @@ import { basename, dirname, join } from "node:path";
 import js from "@eslint/js";
 
 // ESLint's whole list has `name`, `top`, `length` and the like, which would hide mistakes.
-const BROWSER_GLOBALS = ["devicePixelRatio", "document", "getComputedStyle", "matchMedia", "ResizeObserver"];
+const BROWSER_GLOBALS = ["devicePixelRatio", "document", "getComputedStyle", "matchMedia", "ResizeObserver", "window"];
 
 function otherScripts(path) {
   const names = readdirSync(dirname(path)).filter((name) => name.endsWith(".js") && name !== basename(path));

@@ -113,6 +113,11 @@ def get_include() -> str:
     return str(Path(__file__).parent / "include")
 
 
+def load_ipython_extension(shell: Any) -> None:
+    """Add `%%opscope`. IPython calls this for `%load_ext opscope`."""
+    shell.register_magics(importlib.import_module("opscope.magic").OpscopeMagics)
+
+
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:

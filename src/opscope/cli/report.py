@@ -35,6 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--limit", type=int, metavar="N", help=limit_help)
     add("--format", choices=RENDERERS, default="text", help="Print in this format. The default is text.")
     add("--html", metavar="FILE", help="Write the HTML report instead of printing a table.")
+    add(
+        "--no-source", action="store_true", help="Leave the lines of your source code out of the HTML report."
+    )
     add("--trace", metavar="FILE", help="Also write one valid Chrome trace, with a process for each file.")
     cuts.add_arguments(parser)
     reading.add_arguments(parser)
@@ -87,7 +90,9 @@ def run(arguments: argparse.Namespace) -> int:
     output: Page | Printout
     if arguments.html:
         row_limit = -1 if arguments.limit is None else arguments.limit
-        output = Page(arguments.by, len(paths), arguments.sort, row_limit)
+        output = Page(
+            arguments.by, len(paths), arguments.sort, row_limit, with_source=not arguments.no_source
+        )
     else:
         output = Printout(arguments.by, arguments.format, arguments.limit, is_job)
     files.notes += _ignored_options(arguments)

@@ -18,6 +18,7 @@ import msgspec
 
 from opscope import torch_internals
 from opscope.activity_profilers.common.frame_names import import_roots, library_files
+from opscope.activity_profilers.common.source_files import name_imported_files, sources_of
 from opscope.activity_profilers.lines import loaders
 from opscope.activity_profilers.native import build
 from opscope.analysis.endings.hangs import is_a_hang
@@ -117,9 +118,18 @@ class Monitor:
                 self._shortage_seen_ns = shortage_ns
                 self._take_inventory(None)
                 self._native.write_now()
+            if (stalled_ns or shortage_ns) and "sources" not in self._facts:
+                self._note_sources()
+                self._native.write_now()
             if stalled_ns > self._next_message_ns:
                 self._next_message_ns = 2 * stalled_ns
                 self._tell_of_stall()
+
+    def _note_sources(self) -> None:
+        status = self._status()
+        name_imported_files()
+        names = [*(line.name for line in status.lines), *(status.ending.stack if status.ending else ())]
+        self.describe(sources=sources_of(names))
 
     def _read_room(self) -> None:
         assert self._native is not None
@@ -159,7 +169,13 @@ class Monitor:
         if not (is_failure or self._signal):
             status = self._status()
             ended = replace(
-                status, threads=(), shortage=None, modules=(), keepers=(), ending=Ending(kind="success")
+                status,
+                threads=(),
+                shortage=None,
+                modules=(),
+                keepers=(),
+                sources=(),
+                ending=Ending(kind="success"),
             )
             return ended if status.groups else None
         if isinstance(error, KeyboardInterrupt):
@@ -175,6 +191,7 @@ class Monitor:
             self._signal = 0
             return self.finish(False, None, 0)
         self.describe(ending=how)
+        self._note_sources()
         if self._native:
             self._native.write_now()
         return self._status()

@@ -1,120 +1,158 @@
 """The data of the page's charts. Each chart must fit in a number of bytes, and says what it leaves out."""
 
-from collections.abc import Callable
-from functools import cached_property, partial
+from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from opscope.analysis.account.account import PHASES
 from opscope.analysis.account.steps import Steps
-from opscope.analysis.allocations.history import MemoryHistory, allocated_moments, has_history, memory_devices
-from opscope.analysis.attribution.call_paths import module_names
-from opscope.analysis.charts.flame import Flame, device_flame, host_flame
-from opscope.analysis.charts.timeline import Timeline, typical_and_slowest
+from opscope.analysis.allocations.history import (
+    MemoryHistory,
+    Moments,
+    allocated_moments,
+    has_history,
+    memory_devices,
+)
+from opscope.analysis.attribution.call_paths import module_names, with_class
+from opscope.analysis.charts.flame import Flame, flames_of
+from opscope.analysis.charts.timeline import Scene, Timeline, one_of_each_kind, typical_and_slowest
 from opscope.formats.html.tables import as_bytes, page_text
 from opscope.trace.numbering import Numbering
 
 Data = dict[str, Any]
 _MOST_BARS = 300
+_BYTES_OF_A_BAR = 220
 _MOST_OWNERS = 10
 _MOST_MOMENTS = 3000
+_MARGIN = 0.85
 
 
 def _fitted(make: Callable[[int], Data], bytes_each: int, most_bytes: float) -> Data:
     """Call `make` with fewer and fewer items until its data fits. Names vary, so `bytes_each` is a guess."""
     count = max(1, int(most_bytes / bytes_each))
-    while len(as_bytes(data := make(count))) > most_bytes and count > 1:
-        count //= 2
+    while (size := len(as_bytes(data := make(count)))) > most_bytes and count > 1:
+        count = max(int(count * _MARGIN * most_bytes / size), 1)
     return data
 
 
 class Charts:
-    def __init__(self, steps: Steps) -> None:
-        self._steps, self._timetable, self._trace = steps, steps.timetable, steps.timetable.trace
+    def __init__(self, steps: Steps, steps_of_findings: Collection[int | None]) -> None:
+        self._steps = steps
+        self._trace = steps.timetable.trace
+        self._key_steps = one_of_each_kind(steps) | {
+            position for position in steps_of_findings if position is not None and position < len(steps)
+        }
 
     def within(self, most_bytes: float) -> Data:
+        """The timeline gets the bytes that the other charts leave."""
         devices = memory_devices(self._trace) if len(self._trace.allocations) else []
-        return {
-            "steps": _fitted(self._bars, 120, 0.05 * most_bytes),
-            "timeline": _fitted(self._timeline, 36, 0.5 * most_bytes),
+        flames = flames_of(self._steps)
+        shown = self._shown_steps(int(0.05 * most_bytes / _BYTES_OF_A_BAR))
+        data = {
+            "steps": self._bars(shown),
             "flames": [
-                _fitted(partial(self._flame, title), 60, 0.2 * most_bytes / len(self._flames))
-                for title in self._flames
+                _fitted(partial(self._flame, *titled), 70, 0.15 * most_bytes / len(flames))
+                for titled in flames.items()
             ],
             "memory": [
-                _fitted(partial(self._memory, name), 200, 0.25 * most_bytes / len(devices))
-                for name in devices
+                _fitted(self._memory_chart(name), 200, 0.2 * most_bytes / len(devices)) for name in devices
             ],
         }
+        scenes = self._scenes(shown)
+        timeline = partial(self._timeline, Timeline(self._steps, list(scenes.values())), scenes)
+        return data | {"timeline": _fitted(timeline, 42, most_bytes - len(as_bytes(data)))}
 
-    def _bars(self, most: int) -> Data:
-        """Return the bars of the steps. If there are too many, keep the slowest of each group of neighbours."""
-        steps, rows = self._steps, self._steps.rows()
+    def _us(self, time_ns: int) -> float:
+        return int(time_ns - self._trace.info.start_ns) / 1000
+
+    def _shown_steps(self, most: int) -> list[int]:
+        """If there are too many steps, keep the slowest of each group of neighbours."""
+        steps = self._steps
+        runs = np.array_split(np.arange(len(steps)), max(min(len(steps), most, _MOST_BARS), 1))
+        return sorted(self._key_steps.union(int(run[steps.wall[run].argmax()]) for run in runs))
+
+    def _bars(self, shown: list[int]) -> Data:
+        steps = self._steps
         typical, slowest = typical_and_slowest(steps)
-        runs = np.array_split(np.arange(len(steps)), min(len(steps), most, _MOST_BARS))
-        bars = []
-        for index in sorted({typical, slowest, *(int(run[steps.wall[run].argmax()]) for run in runs)}):
-            step = rows[index]
-            device_end = (steps.on_device[1].item(index) - self._trace.info.start_ns) / 1000
-            bars.append(
-                {
-                    "at": index,
-                    "step": step.step,
-                    "kind": step.kind,
-                    "from": step.start_us,
-                    "to": device_end,
-                    "wall": step.wall_us,
-                    "parts": [getattr(step, f"{phase}_us") for phase in PHASES],
-                }
-            )
+        phases = np.stack([steps.each(steps.account.phases[phase]) for phase in PHASES], axis=1) / 1000
+        bars = [
+            {
+                "at": position,
+                "step": steps.numbers.item(position),
+                "kind": steps.kinds[position],
+                "stage": steps.stages[position],
+                "wall": steps.wall.item(position) / 1000,
+                "parts": phases[position].tolist(),
+            }
+            for position in shown
+        ]
         return {"phases": PHASES, "bars": bars, "count": len(steps), "typical": typical, "slowest": slowest}
 
-    @cached_property
-    def _all_events(self) -> Timeline:
-        return Timeline(self._steps)
+    def _scenes(self, shown: list[int]) -> dict[int | str, Scene]:
+        """A step's scene lasts until the next step, so that no moment of the run is in none."""
+        steps = self._steps
+        info = self._trace.info
+        edges = np.maximum.accumulate(np.append(steps.start, steps.end[-1])).tolist()
+        scenes: dict[int | str, Scene] = {}
+        if info.start_ns < edges[0]:
+            scenes["before"] = Scene(info.start_ns, edges[0], is_key=True)
+        scenes |= {at: Scene(edges[at], edges[at + 1], at in self._key_steps) for at in shown}
+        if edges[-1] < info.end_ns:
+            scenes["after"] = Scene(edges[-1], info.end_ns + 1, is_key=True)
+        return scenes
 
-    def _timeline(self, most: int) -> Data:
-        layout = self._all_events.layout(most)
+    def _timeline(self, timeline: Timeline, scenes: dict[int | str, Scene], most: int) -> Data:
+        layout = timeline.layout(most)
+        described = []
+        for (at, scene), left_out in zip(scenes.items(), layout.left_out, strict=True):
+            end = scene.end if isinstance(at, str) else self._steps.on_device[1].item(at)
+            times = {
+                "from": self._us(scene.start),
+                "to": self._us(end),
+                "until": self._us(max(end, scene.end)),
+            }
+            described.append({"at": at, **times, "leftOut": left_out})
+        texts = Numbering[str]()
+        details = [[texts[text] for text in own] for own in layout.details]
         return {
+            "scenes": described,
             "lanes": [{"kind": lane.kind, "title": page_text(lane.title)} for lane in layout.lanes],
-            "names": [page_text(name) for name in layout.names],
+            "names": list(map(page_text, layout.names)),
+            "texts": list(map(page_text, texts)),
+            "details": details,
             "slices": layout.slices,
-            "steps": layout.steps,
-            "leftOut": layout.left_out,
         }
 
-    @cached_property
-    def _flames(self) -> dict[str, Flame]:
-        flames = {}
-        if len(self._trace.calls):
-            flames["Python and ops"] = host_flame(self._timetable, with_python=True)
-        flames["Labels and ops"] = host_flame(self._timetable, with_python=False)
-        if len(self._timetable.device_work):
-            flames["Kernels"] = device_flame(self._timetable)
-        return flames
-
-    def _flame(self, title: str, most: int) -> Data:
-        flame, names = self._flames[title], Numbering[str]()
-        nodes = [(parent, names[name], time, calls) for parent, name, time, calls in flame.largest(most)]
+    @staticmethod
+    def _flame(title: str, flame: Flame, most: int) -> Data:
+        names = Numbering[str]()
+        nodes = [(parent, names[name], *figures) for parent, name, *figures in flame.largest(most)]
         return {
             "title": title,
             "nodes": nodes,
-            "names": [page_text(name) for name in names],
-            "total": int(flame.time_ns[flame.parent < 0].sum()) / 1000,
+            "names": list(map(page_text, names)),
+            "totals": flame.totals_us(),
             "leftOut": len(flame) - len(nodes),
         }
 
-    def _memory(self, device: str, most: int) -> Data:
-        trace, most = self._trace, min(most, _MOST_MOMENTS)
-        if has_history(trace):
-            moments = MemoryHistory(trace, device).moments(most, _MOST_OWNERS)
-        else:
-            moments = allocated_moments(trace, device, most)
+    def _memory_chart(self, device: str) -> Callable[[int], Data]:
+        if not has_history(self._trace):
+            return partial(self._memory, device, partial(allocated_moments, self._trace, device))
+        history = MemoryHistory(self._trace, device)
+        return partial(self._memory, device, partial(history.moments, most_owners=_MOST_OWNERS))
+
+    def _memory(self, device: str, moments_of: Callable[[int], Moments], most: int) -> Data:
+        moments = moments_of(min(most, _MOST_MOMENTS))
         roles = {role: sizes.tolist() for role, sizes in moments.bytes_by_role.items() if sizes.any()}
-        names, modules, role_numbers = module_names(trace), Numbering[str](), list(roles)
+        names = module_names(self._trace)
+        modules = Numbering[str]()
         owners = [
-            [(modules[names[module]], role_numbers.index(role), size) for module, role, size in largest]
+            [
+                (modules[with_class(names[module], module)], *(sizes[role] for role in roles))
+                for module, sizes in largest
+            ]
             for largest in moments.owners
         ]
         return {
@@ -122,6 +160,6 @@ class Charts:
             "times": moments.time_us.tolist(),
             "roles": roles,
             "owners": owners,
-            "modules": [page_text(name) for name in modules],
+            "modules": list(map(page_text, modules)),
             "changes": moments.changes,
         }

@@ -111,10 +111,9 @@ def _live_parts(live: LiveSummary) -> list[Section]:
 def _positions(processes: Sequence[Process]) -> Section:
     """Ranks that stand at the same place share a row."""
     ranks = defaultdict(list)
-    for process in processes:
-        if process.rank is not None:
-            entered = ", ".join(format_count(group.entered) for _, group in sorted(process.groups.items()))
-            ranks[process.place, process.op, entered].append(process.rank)
+    for process in [process for process in processes if process.rank is not None] or processes:
+        entered = ", ".join(format_count(group.entered) for _, group in sorted(process.groups.items()))
+        ranks[process.place, process.op, entered].append(process.rank or 0)
     columns = (
         Column("ranks", "Ranks", is_text=True),
         Column("where", "Line", is_text=True),
@@ -125,14 +124,14 @@ def _positions(processes: Sequence[Process]) -> Section:
         {"ranks": as_ranges(sorted(alike)), "where": place, "op": op, "collectives": entered}
         for (place, op, entered), alike in sorted(ranks.items(), key=lambda row: len(row[1]))
     ]
-    return Section(name="positions", title="Where the ranks were", columns=columns, rows=rows).limited(
+    return Section(name="positions", title="Where each process stood", columns=columns, rows=rows).limited(
         _MOST_ROWS
     )
 
 
-def evidence_of(verdicts: Verdicts) -> list[Section]:
-    """Return the tables that `explain` prints under the findings."""
+def evidence_of(verdicts: Verdicts, has_room: bool = False) -> list[Section]:
+    """Return the tables that go with the findings. With room, one process gets a table too."""
     if verdicts.of_memory and verdicts.of_memory.live:
         return _live_parts(verdicts.of_memory.live)
-    has_hung = any(finding.cause == HANG for _, finding in verdicts.findings())
-    return [_positions(verdicts.processes)] if has_hung and len(verdicts.processes) > 1 else []
+    has_hung = any(found.finding.cause == HANG for found in verdicts.found())
+    return [_positions(verdicts.processes)] if has_hung and (has_room or len(verdicts.processes) > 1) else []

@@ -1,8 +1,10 @@
 """The result of `explain()`."""
 
+import html
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
+from typing import Any
 
 from opscope.analysis.account.latency import Latency
 from opscope.analysis.account.lines import NO_LINE, Line
@@ -10,8 +12,10 @@ from opscope.analysis.causes.finding import Finding
 from opscope.analysis.explain.explainer import Explainer
 from opscope.analysis.explain.verdicts import HANG, OUT_OF_MEMORY
 from opscope.formats.renderers import as_text
+from opscope.formats.section import Column, Section
 from opscope.formats.table import gap_lines, one_line
 from opscope.pickling import public
+from opscope.results import notebook
 from opscope.results.endings import evidence_of
 from opscope.results.lines import in_brief
 from opscope.results.steps import stages_in_brief
@@ -57,7 +61,7 @@ class Explanation(list[Finding]):
     _uses_device = False
 
     def __init__(self, explainer: Explainer, gaps: Iterable[str] = ()) -> None:
-        super().__init__(finding for _, finding in explainer.findings_with_ranks())
+        super().__init__(found.finding for found in explainer.found())
         self.steps = ""
         if first := explainer.first:
             self.run = first.run
@@ -112,6 +116,33 @@ class Explanation(list[Finding]):
         hints = "".join(f"Hint: {hint}\n" for hint in self.hints)
         return f"{self.findings_as_text()}\n{self.account_as_text()}{hints}{gap_lines(self.gaps)}".lstrip(
             "\n"
+        )
+
+    def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
+        printer.text(str(self))
+
+    def _repr_html_(self) -> str:
+        columns = [
+            Column(key, key.capitalize(), is_text=True) for key in ("cause", "share", "where", "advice")
+        ]
+        rows = [
+            vars(finding)
+            | {
+                "share": share_in_words(finding),
+                "advice": f"{finding.detail} {finding.advice} {saving_in_words(finding)}",
+            }
+            for finding in self
+        ]
+        findings = Section(
+            name="findings", title="Findings", columns=columns, rows=rows, when_empty=NO_FINDINGS
+        )
+        remarks = "".join(f"Hint: {hint}\n" for hint in self.hints) + gap_lines(self.gaps)
+        account = f"<pre>{html.escape(self.account_as_text())}</pre>"
+        return (
+            notebook.paragraphs(self.ending)
+            + notebook.table(findings)
+            + account
+            + notebook.paragraphs(remarks)
         )
 
     def to_json(self) -> str:

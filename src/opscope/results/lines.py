@@ -8,7 +8,6 @@ from opscope.analysis.account.account import PHASES
 from opscope.analysis.account.functions import NO_FUNCTION
 from opscope.analysis.account.lines import Line, line_rows
 from opscope.analysis.account.steps import Steps
-from opscope.analysis.account.timetable import Timetable
 from opscope.formats.data_frames import Placement
 from opscope.formats.section import Column, Section
 from opscope.results.rows import Rows
@@ -42,7 +41,7 @@ _IN_BRIEF = ("where", "share", "device_us", "thread", "ops", "modules")
 
 
 def by_line(trace: Trace) -> Rows[Line]:
-    return Rows(line_rows(Steps(Timetable(trace))), _LINES, trace.info.gaps)
+    return Rows(line_rows(Steps.of(trace)), _LINES, trace.info.gaps)
 
 
 def in_brief(lines: list[Line]) -> str:
@@ -53,7 +52,7 @@ def in_brief(lines: list[Line]) -> str:
 
 def placement(trace: Trace) -> Placement:
     """A device's work has the step, the phase and the line of its launch."""
-    steps = Steps(Timetable(trace))
+    steps = Steps.of(trace)
     account = steps.account
     time = caused_at(trace)
     position = steps.start.searchsorted(time, "right") - 1

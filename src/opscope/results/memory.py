@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from opscope.analysis.allocations.history import ROLES, MemoryHistory, memory_devices
 from opscope.analysis.attribution.call_paths import module_names
@@ -63,6 +64,9 @@ class Memory(MemoryHistory):
         return text + gap_lines(self._trace.info.gaps)
 
     __str__ = table
+
+    def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
+        printer.text(self.table())
 
 
 def _for_each_device(trace: Trace, section_of: Callable[[Memory], Section]) -> Section:

@@ -8,6 +8,7 @@ from opscope.formats.renderers import as_text
 from opscope.formats.section import Column, Section
 from opscope.formats.table import gap_lines
 from opscope.pickling import public
+from opscope.results.notebook import Displayed
 from opscope.trace.trace import Trace
 from opscope.units import format_count, format_memory, format_time
 
@@ -31,7 +32,7 @@ def _cells(row: ModuleRow) -> dict[str, Any]:
 
 
 @public
-class ModuleRows(list[ModuleRow]):
+class ModuleRows(Displayed, list[ModuleRow]):
     """A list of `ModuleRow` objects, as `Profile.modules()` returns it. `gaps` says what a partial profile lacks."""
 
     gaps: tuple[str, ...] = ()

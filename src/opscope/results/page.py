@@ -8,27 +8,28 @@ from typing import NamedTuple
 import msgspec
 
 from opscope.analysis.account.steps import Steps
-from opscope.analysis.account.timetable import Timetable
 from opscope.analysis.explain.digest import Digest, digests_of
 from opscope.analysis.explain.explainer import Explainer
 from opscope.errors import ProfilerError
-from opscope.formats.html import write_page
+from opscope.formats.html import as_html
 from opscope.formats.html.tables import as_bytes, page_text, table_of
 from opscope.formats.section import Section
 from opscope.results.charts import Charts, Data
-from opscope.results.explanation import NO_FINDINGS, Explanation, saving_in_words, share_in_words
 from opscope.results.gatherers import AcrossRanks, SummedOps
+from opscope.results.page_findings import Origin, findings_data
 from opscope.results.reports import JOB_REPORTS, REPORTS, Reports, Summary, how_to_record
 from opscope.trace.trace import Trace
 from opscope.units import format_count, format_time
-from opscope.utils.files import StrPath
+from opscope.utils.files import StrPath, replacing
 
 _BYTES_OF_PROFILES = 3_400_000
+_BYTES_OF_A_SINGLE_PROFILE = 4_300_000
 _BYTES_OF_THE_JOB = 500_000
 _BYTES_OF_THE_LATEST_RANK = 600_000
 """The rank that waits least may be the straggler, so it gets this much however many ranks there are."""
 _LEAST_BYTES = 12_000
 _MOST_REMARKS = 100
+_MOST_DEVICES = 8
 
 
 def _tables(sections: Sequence[tuple[str, Section]], most_bytes: float) -> list[Data]:
@@ -49,9 +50,13 @@ def _remarks(texts: Sequence[str]) -> list[str]:
 class _Details:
     """The parts of the page that come from one trace."""
 
-    def __init__(self, steps: Steps, asked_for: str | None, sort_by: str | None, row_limit: int) -> None:
-        self._trace = steps.timetable.trace
-        self._charts = Charts(steps)
+    def __init__(
+        self, trace: Trace, digests: list[Digest], asked_for: str | None, sort_by: str | None, row_limit: int
+    ) -> None:
+        self._trace = trace
+        self._digests = digests
+        steps_of_findings = {found.evidence.step for digest in digests for found in digest.findings}
+        self._charts = Charts(Steps.of(trace), steps_of_findings)
         self._sections: list[tuple[str, Section]] = []
         self._lacking: dict[str, str] = {}
         for name, report in REPORTS.items():
@@ -65,9 +70,12 @@ class _Details:
             self._sections += [(name, section) for section in gathered.sections(sort_by)]
 
     def within(self, most_bytes: float) -> Data:
-        tables = _tables(self._sections, 0.4 * most_bytes)
-        charts = self._charts.within(min(most_bytes - len(as_bytes(tables)), 0.75 * most_bytes))
-        return {"tables": tables, "lacking": self._lacking, **charts}
+        tables = _tables(self._sections, 0.3 * most_bytes)
+        first = self._digests[0]
+        sentences = [first.run, first.steps, *(digest.device_use for digest in self._digests[:_MOST_DEVICES])]
+        summary = page_text("\n".join(filter(None, sentences)))
+        charts = self._charts.within(most_bytes - len(as_bytes([tables, summary])))
+        return {"tables": tables, "lacking": self._lacking, "summary": summary, **charts}
 
 
 def _identity(trace: Trace, source: Path | None) -> Data:
@@ -83,7 +91,7 @@ def _identity(trace: Trace, source: Path | None) -> Data:
 
 
 class _Summary(NamedTuple):
-    source: Path | None
+    origin: Origin
     identity: Data
     details: bytes
     digests: list[Digest]
@@ -101,19 +109,26 @@ class _Summarizer:
     for_all: Callable[[Trace, Path | None], Summary]
 
     def __call__(self, trace: Trace, source: Path | None = None) -> _Summary:
-        steps = Steps(Timetable(trace))
+        digests = digests_of(trace, with_evidence=True)
         details = b"null"
         if self.most_bytes >= _LEAST_BYTES:
-            details = as_bytes(
-                _Details(steps, self.asked_for, self.sort_by, self.row_limit).within(self.most_bytes)
-            )
-        digests = digests_of(trace, steps)
-        return _Summary(source, _identity(trace, source), details, digests, self.for_all(trace, source))
+            parts = _Details(trace, digests, self.asked_for, self.sort_by, self.row_limit)
+            details = as_bytes(parts.within(self.most_bytes))
+        info = trace.info
+        origin = Origin(
+            source, info.rank, info.context.sources + (info.status.sources if info.status else ())
+        )
+        return _Summary(origin, _identity(trace, source), details, digests, self.for_all(trace, source))
 
 
 class Page:
     def __init__(
-        self, asked_for: str | None = None, profiles: int = 1, sort_by: str | None = None, row_limit: int = -1
+        self,
+        asked_for: str | None = None,
+        profiles: int = 1,
+        sort_by: str | None = None,
+        row_limit: int = -1,
+        with_source: bool = True,
     ) -> None:
         """Start a page for this number of `profiles`, which share its bytes equally."""
         self._asked_for = asked_for
@@ -123,63 +138,58 @@ class Page:
             [*JOB_REPORTS, summed] if profiles > 1 else [name for name in JOB_REPORTS if name == asked_for]
         )
         self._explainer = Explainer(has_all_files=profiles > 1)
-        self._profiles: dict[Path | None, tuple[Data, bytes]] = {}
-        share = _BYTES_OF_PROFILES / profiles
+        self._with_source = with_source
+        self._origins: list[Origin] = []
+        self._profiles: list[tuple[Data, bytes]] = []
+        share = _BYTES_OF_PROFILES / profiles if profiles > 1 else _BYTES_OF_A_SINGLE_PROFILE
         self.summarize = _Summarizer(asked_for, sort_by, row_limit, share, self._of_all.summarize)
         self.summarize_in_full = replace(self.summarize, most_bytes=_BYTES_OF_THE_LATEST_RANK)
 
     def combine(self, summary: _Summary) -> None:
         self._explainer.combine(summary.digests)
         self._of_all.combine(summary.of_all)
-        self._profiles[summary.source] = (summary.identity, summary.details)
+        self._origins.append(summary.origin)
+        self._profiles.append((summary.identity, summary.details))
 
     def wants_more_of(self) -> Path | None:
         """Return the file of the rank that waits least, if its share of the page is small. Call this last."""
         if self.summarize.most_bytes >= _BYTES_OF_THE_LATEST_RANK:
             return None
-        rank = self._explainer.stragglers.least_waiting_rank()
-        sources = [source for source, (identity, _) in self._profiles.items() if identity["rank"] == rank]
-        return next(iter(sources or self._profiles))
+        stops = self._explainer.verdicts.found()
+        rank = stops[0].rank if stops else self._explainer.stragglers.least_waiting_rank()
+        return next((origin for origin in self._origins if origin.rank == rank), self._origins[0]).path
 
     def add_more(self, source: Path, summary: _Summary | None) -> None:
         """Take in the result of `summarize_in_full`, unless the file could not be read a second time."""
         if summary is not None:
-            self._profiles[source] = (summary.identity, summary.details)
+            position = [origin.path for origin in self._origins].index(source)
+            self._profiles[position] = (summary.identity, summary.details)
 
     def set_gaps(self, gaps: list[str]) -> None:
         """Replace the profiles' own list of what is missing. A command also knows about missing files."""
         self._of_all.gaps = gaps
 
-    def _findings(self) -> Data:
-        explanation = Explanation(self._explainer)
-        listed = [
-            {
-                "cause": finding.cause,
-                "where": page_text(finding.where),
-                "detail": page_text(finding.detail),
-                "advice": page_text(f"{finding.advice} {saving_in_words(finding)}"),
-                "share": finding.share,
-                "shareInWords": share_in_words(finding),
-                "rank": rank,
-            }
-            for rank, finding in self._explainer.findings_with_ranks()
-        ]
-        return {
-            "listed": listed,
-            "whenEmpty": NO_FINDINGS,
-            "hints": explanation.hints,
-            "steps": page_text(f"{explanation.run}\n{explanation.steps}".strip()),
-        }
-
     def _ordered_profiles(self) -> list[Data]:
         """Return the data of each profile, with the stragglers first."""
         late = [straggler.rank for straggler in self._explainer.stragglers.found()]
         rows = []
-        for identity, packed in self._profiles.values():
-            rows.append(identity | {"isStraggler": identity["rank"] in late, "details": msgspec.Raw(packed)})
+        for position, (identity, packed) in enumerate(self._profiles):
+            rows.append(
+                identity
+                | {
+                    "position": position,
+                    "isStraggler": identity["rank"] in late,
+                    "details": msgspec.Raw(packed),
+                }
+            )
         return sorted(rows, key=lambda row: late.index(row["rank"]) if row["isStraggler"] else len(late))
 
     def write(self, path: StrPath, title: str, notes: Sequence[str] = ()) -> None:
+        text = self.as_text(title, notes)
+        with replacing(path) as file:
+            file.write(text.encode(errors="replace"))
+
+    def as_text(self, title: str, notes: Sequence[str] = ()) -> str:
         of_all = []
         for name, gatherer in self._of_all.gatherers.items():
             for section in gatherer.sections(*self._order):
@@ -191,9 +201,15 @@ class Page:
         data = {
             "gaps": _remarks(self._of_all.gaps),
             "notes": _remarks(notes),
-            "findings": self._findings(),
+            "findings": findings_data(self._explainer, self._origins, self._with_source),
             "tables": _tables(of_all, _BYTES_OF_THE_JOB),
             "profiles": self._ordered_profiles(),
             "opensAt": None if self._asked_for == "op" else self._asked_for,
         }
-        write_page(path, title, data)
+        return as_html(title, data)
+
+
+def page_of(trace: Trace, with_source: bool) -> Page:
+    page = Page(with_source=with_source)
+    page.combine(page.summarize(trace))
+    return page

@@ -8,6 +8,7 @@ from typing import Any
 from opscope.analysis.account.devices import Device
 from opscope.analysis.account.lines import Line
 from opscope.analysis.account.steps import Step
+from opscope.analysis.allocations.carrying import part_within
 from opscope.analysis.explain.explainer import Explainer
 from opscope.analysis.ops.averages import Average, Grouping
 from opscope.analysis.ops.python_time import with_calls_as_ops
@@ -24,13 +25,13 @@ from opscope.results.explanation import Explanation
 from opscope.results.lines import by_line, placement
 from opscope.results.memory import Memory
 from opscope.results.modules import ModuleRows, by_module
-from opscope.results.page import Page
+from opscope.results.notebook import Text
+from opscope.results.page import page_of
 from opscope.results.printout import Printout
 from opscope.results.rows import Rows
 from opscope.results.steps import by_step
 from opscope.results.tabular import Tabular
 from opscope.trace.records import EventKind
-from opscope.trace.selection import within_label
 from opscope.trace.trace import Trace
 from opscope.utils.files import MAX_BYTES, StrPath
 
@@ -114,7 +115,7 @@ class Profile(Tabular):
 
         A `*` at the end of `label` matches any text. If nothing matches, this raises `ProfilerError`.
         """
-        return Profile(within_label(self.trace, label))
+        return Profile(part_within(self.trace, label))
 
     def total_average(self) -> Average:
         """Return one row, named "Total", with the sums over all events."""
@@ -138,7 +139,7 @@ class Profile(Tabular):
         printout = Printout(by, format, row_limit)
         printout.combine(printout.summarize(self.trace))
         warn_of_gaps(printout.unsaid_gaps)
-        return printout.render(sort_by)
+        return Text(printout.render(sort_by))
 
     def export_chrome_trace(
         self,
@@ -159,11 +160,12 @@ class Profile(Tabular):
         """Write folded stacks for a flame graph, with self CPU or device time. This needs `with_stack=True`."""
         write_stacks(self.trace, path, metric)
 
-    def export_html(self, path: StrPath) -> None:
-        """Write the findings, reports and charts as one HTML page that works offline."""
-        page = Page()
-        page.combine(page.summarize(self.trace))
-        page.write(path, Path(path).stem)
+    def export_html(self, path: StrPath, with_source: bool = True) -> None:
+        """Write the findings, reports and charts as one HTML page that works offline.
+
+        The page shows a few lines of your code around each finding, unless `with_source` is false.
+        """
+        page_of(self.trace, with_source).write(path, Path(path).stem)
 
     def save(self, path: StrPath) -> Path:
         """Save the whole profile for `opscope.load`, and return the path of the file.

@@ -10,9 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from opscope.analysis.account.account import Account
-from opscope.analysis.account.inference import find_inference
-from opscope.analysis.account.timetable import Timetable
+from opscope.analysis.account.steps import Steps
 from opscope.analysis.allocations.history import has_history
 from opscope.analysis.ops.averages import Grouping
 from opscope.errors import ProfilerError
@@ -63,8 +61,7 @@ def _only_on_request(trace: Trace) -> bool:
 
 
 def _has_stages(trace: Trace) -> bool:
-    timetable = Timetable(trace)
-    return find_inference(timetable, partial(Account.of_main_thread, timetable)) is not None
+    return Steps.of(trace).has_stages
 
 
 def _has_shortage(trace: Trace) -> bool:

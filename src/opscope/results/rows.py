@@ -8,12 +8,13 @@ from opscope.formats.renderers import as_text
 from opscope.formats.section import Section
 from opscope.formats.table import gap_lines
 from opscope.pickling import public
+from opscope.results.notebook import Displayed
 
 Record = TypeVar("Record")
 
 
 @public
-class Rows(list[Record]):
+class Rows(Displayed, list[Record]):
     """A list of records, such as `Step` or `Device`, that prints as a table. `gaps` says what the profile lacks."""
 
     def __init__(self, records: Iterable[Record], layout: Section, gaps: tuple[str, ...] = ()) -> None:

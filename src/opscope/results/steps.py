@@ -7,7 +7,6 @@ from itertools import groupby
 from opscope.analysis.account.latency import Latency, latency_rows
 from opscope.analysis.account.python_calls import FunctionRow, function_rows
 from opscope.analysis.account.steps import Step, Steps
-from opscope.analysis.account.timetable import Timetable
 from opscope.analysis.explain.summary import describe_steps
 from opscope.formats.section import Column, Section
 from opscope.results.rows import Rows
@@ -81,7 +80,7 @@ _FUNCTIONS = Section(
 
 def by_step(trace: Trace) -> Rows[Step]:
     first, *others = by_process(trace)
-    steps = Steps(Timetable(first))
+    steps = Steps.of(first)
     summary = describe_steps(steps)
     if others:
         summary += f"\nThe file has {1 + len(others)} processes. These are the steps of the first."
@@ -90,7 +89,7 @@ def by_step(trace: Trace) -> Rows[Step]:
 
 
 def by_stage(trace: Trace) -> Rows[Latency]:
-    return Rows(latency_rows(Steps(Timetable(by_process(trace)[0]))), _STAGES, trace.info.gaps)
+    return Rows(latency_rows(Steps.of(by_process(trace)[0])), _STAGES, trace.info.gaps)
 
 
 def stages_in_brief(rows: Sequence[Latency]) -> str:
@@ -107,4 +106,4 @@ def stages_in_brief(rows: Sequence[Latency]) -> str:
 
 
 def by_function(trace: Trace) -> Rows[FunctionRow]:
-    return Rows(function_rows(Timetable(trace)), _FUNCTIONS, trace.info.gaps)
+    return Rows(function_rows(Steps.of(trace).timetable), _FUNCTIONS, trace.info.gaps)

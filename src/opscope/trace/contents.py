@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,6 +44,15 @@ _NO_SAMPLES = Samples()
 _NO_READINGS = Readings()
 _NO_SHAPES = Shapes()
 _NO_CONTEXT = Context()
+
+
+class KeptSteps(NamedTuple):
+    """The steps of a part of a profile, as they were found in the whole."""
+
+    definition: str
+    are_guessed: bool
+    bounds: tuple[tuple[int, int, int], ...]
+    """The start, the end and the number of each."""
 
 
 @public
@@ -96,6 +105,8 @@ class TraceInfo:
     """The start and end of each period that remains, if the profile was cut to a label."""
     cut_ns: int = 0
     """How much of its start the profile has lost to an option such as `--time`."""
+    kept_steps: KeptSteps | None = None
+    """After such a cut, the steps that remain, with their numbers."""
     earlier_peaks: tuple[tuple[str, int], ...] = ()
     """With `keep_last`, each device's peak of memory in the steps that were not kept."""
     status: Status | None = None

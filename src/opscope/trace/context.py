@@ -100,6 +100,16 @@ class Totals(NamedTuple):
     """How many more bytes malloc had handed out at the stop. This needs `profile_memory`."""
 
 
+class SourceFile(NamedTuple):
+    """A file of the user's own code. A report shows its lines only if their digest is still the same."""
+
+    name: str
+    """As the frames name it."""
+    path: str
+    """From the folder in which the program ran."""
+    digest: str
+
+
 @dataclass(frozen=True)
 class Context:
     pauses: tuple[Pause, ...] = ()
@@ -120,6 +130,7 @@ class Context:
     totals: tuple[Totals, ...] = ()
     versions: tuple[tuple[str, str], ...] = ()
     """The names and versions of Python, of torch, and of the well-known libraries that were imported."""
+    sources: tuple[SourceFile, ...] = ()
 
     def __or__(self, other: "Context") -> "Context":
         def joined(name: str) -> Any:

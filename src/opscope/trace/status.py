@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from opscope.trace.context import SourceFile
 from opscope.trace.records import Frame
 
 
@@ -147,6 +148,7 @@ class Status:
     modules: tuple[Module, ...] = ()
     has_optimizer: bool = False
     keepers: tuple[Keeper, ...] = ()
+    sources: tuple[SourceFile, ...] = ()
     ending: Ending | None = None
     """None if the job was still running, or was killed without notice."""
 

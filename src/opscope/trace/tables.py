@@ -163,6 +163,8 @@ class Sightings(Table):
     device_index: Array = column("int8", -1)
     role: Array = column("int8", Role.INPUT.value)
     owner: Array = reference("owners")
+    change: Array = column("int8")
+    """In a profile that is cut to a label, 1 or -1 if the block begins or ends here, outside the label."""
 
 
 class Samples(Table):

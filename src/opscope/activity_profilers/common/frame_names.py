@@ -22,6 +22,8 @@ from opscope.trace.trace import Trace
 
 _OWN_FRAME = re.compile(r"(.*/)?opscope(_compat)?/[\w/]+\.py\(\d+\): ")
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+users_files: dict[str, set[str]] = {}
+"""The paths of the user's own files that have been named so far, by their short names."""
 
 
 def import_roots() -> tuple[str, ...]:
@@ -38,7 +40,10 @@ class FrameNames:
         self._short = cache(self._shorten)
 
     def _shorten(self, filename: str) -> str:
-        return filename.removeprefix(next((root for root in self._roots if filename.startswith(root)), ""))
+        short = filename.removeprefix(next((root for root in self._roots if filename.startswith(root)), ""))
+        if not filename.startswith(library_files()):
+            users_files.setdefault(short, set()).add(filename)
+        return short
 
     def of_code(self, code: CodeType, line: int) -> str:
         return self.of_place(code.co_filename, line or code.co_firstlineno, code.co_name)

@@ -14,6 +14,7 @@ import numpy as np
 from opscope import torch_internals
 from opscope.activity_profilers.common import compilations, heap
 from opscope.activity_profilers.common.frame_names import libraries_among
+from opscope.activity_profilers.common.source_files import sources_of
 from opscope.config import ProfilerConfig
 from opscope.trace.context import Compilation, Context, Group, OptimizerCall, Origin, Pause, Totals
 from opscope.trace.trace import Trace
@@ -126,5 +127,6 @@ class Surroundings:
             optimizer_calls=tuple(self.optimizer_calls),
             libraries=libraries_among([*trace.frames, *trace.lines]),
             totals=self._totals,
+            sources=sources_of(frame.name for frame in (*trace.frames, *trace.lines)),
             versions=_versions(),
         )

@@ -37,6 +37,13 @@ def _is_a_number(text: str) -> bool:
     return text.isdecimal() and len(text) <= _MOST_DIGITS
 
 
+def _by_cut(timetable: Timetable) -> Bounds | None:
+    if not (kept := timetable.trace.info.kept_steps) or not kept.bounds:
+        return None
+    start, end, numbers = np.array(kept.bounds, np.int64).T
+    return Bounds(kept.definition, start, end, numbers, kept.are_guessed)
+
+
 def _by_step_labels(timetable: Timetable) -> Bounds | None:
     rows = timetable.rows(Meaning.STEP)
     if not len(rows):
@@ -223,6 +230,7 @@ def _by_inference(timetable: Timetable, inference: Inference | None) -> Bounds |
 
 def find_bounds(timetable: Timetable, inference: Inference | None) -> Bounds:
     finders = (
+        _by_cut,
         _by_step_labels,
         _by_step_calls,
         _by_optimizer,

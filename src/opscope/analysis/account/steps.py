@@ -16,6 +16,7 @@ from opscope.analysis.account.timetable import Timetable
 from opscope.analysis.account.usage import Usage
 from opscope.pickling import public
 from opscope.trace.tables import Array
+from opscope.trace.trace import Trace
 
 START_UP = "start-up"
 OUTLIER = "outlier"
@@ -86,6 +87,15 @@ class Steps:
         self.wall = self.each(timetable.whole)
         self.kinds = self._kinds()
         self.counted = np.flatnonzero(~np.isin(self.kinds, _NOT_COUNTED))
+
+    @classmethod
+    def of(cls, trace: Trace) -> "Steps":
+        """Return the steps of a trace. All reports share them, until the trace is released."""
+        views = trace.tree.views
+        if (cls, 0) not in views:
+            views[cls, 0] = cls(Timetable(trace))
+        steps: Steps = views[cls, 0]
+        return steps
 
     def __len__(self) -> int:
         return len(self.start)

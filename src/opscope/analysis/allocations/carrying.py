@@ -8,6 +8,7 @@ import numpy as np
 from opscope.analysis.allocations.history import has_history, indices_of
 from opscope.analysis.allocations.lifetimes import AFTER, BEFORE, Blocks, find_blocks
 from opscope.trace.records import DeviceType
+from opscope.trace.selection import within_label
 from opscope.trace.tables import NONE, Array, Sightings
 from opscope.trace.trace import Trace, concatenate
 
@@ -36,6 +37,33 @@ def with_earlier_blocks(part: Trace, whole: Trace) -> Trace:
         for time in (part.info.start_ns, part.info.end_ns):
             is_live = (blocks.start < part.info.start_ns) & (blocks.end >= time)
             seen = seen.followed_by(_seen_at(time, device_type, index, blocks, is_live))
+    return replace(part, sightings=seen)
+
+
+def part_within(trace: Trace, label: str) -> Trace:
+    """Return what ran during a label. Its memory has each block that was live then, wherever it began or ended."""
+    part = within_label(trace, label)
+    if not has_history(trace):
+        return part
+    starts, ends = np.array(part.info.windows).T
+    seen = Sightings()
+    for device_type, index, blocks in _blocks_by_device(trace):
+        first = ends.searchsorted(blocks.start)
+        last = starts.searchsorted(blocks.end, "right") - 1
+        is_live = first <= last
+        first = first.clip(max=len(starts) - 1)
+        began_inside = blocks.start >= starts[first]
+        events = (
+            (is_live, np.maximum(blocks.start, starts[first]), ~began_inside),
+            (
+                is_live & (blocks.end > ends[last]) & (blocks.end != AFTER),
+                ends[last] + 1,
+                np.full(len(last), -1),
+            ),
+        )
+        for chosen, time, change in events:
+            sightings = _seen_at(0, device_type, index, blocks, chosen)
+            seen = seen.followed_by(sightings.with_columns(time=time[chosen], change=change[chosen]))
     return replace(part, sightings=seen)
 
 

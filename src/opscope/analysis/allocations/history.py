@@ -50,7 +50,9 @@ class Moments(NamedTuple):
 
     time_us: Array
     bytes_by_role: dict[str, Array]
-    owners: list[list[tuple[ModuleInfo | None, str, int]]]  # the largest (module, role, bytes) at each time
+    owners: list[
+        list[tuple[ModuleInfo | None, dict[str, int]]]
+    ]  # at each time the largest, with bytes by role
     changes: int  # how many changes there were in all
 
 
@@ -74,7 +76,8 @@ def allocated_moments(trace: Trace, device: str, most: int) -> Moments:
     is_here = (made.device_type == device_number(name)) & ~made.failed
     rows = np.flatnonzero(is_here & (made.device_index == int(index)) if index else is_here)
     rows = rows[np.argsort(made.time[rows], kind="stable")]
-    has_total = device_number(name) not in HOST_MEMORY and made.total_allocated[rows].any()
+    is_a_part = bool(trace.info.windows or trace.info.cut_ns)  # Its allocations and frees do not match.
+    has_total = (device_number(name) not in HOST_MEMORY or is_a_part) and made.total_allocated[rows].any()
     totals = made.total_allocated[rows] if has_total else np.maximum(np.cumsum(made.bytes[rows]), 0)
     kept = _outline(made.time[rows], totals, most)
     time_us = (made.time[rows[kept]] - trace.info.start_ns) / 1000
@@ -192,22 +195,26 @@ class MemoryHistory:
         blocks = self._blocks
         times, live = self._history
         kept = _outline(times, live.sum(axis=0), most)
-        # A holder is a pair of a module and a role. Replay the allocations and frees up to each kept time.
-        pairs = (blocks.owner.astype(np.int64) + 1) * len(ROLES) + blocks.role
-        distinct, holder = np.unique(pairs, return_inverse=True)
-        holders = [
-            (self._module(pair // len(ROLES) - 1), ROLES[pair % len(ROLES)]) for pair in distinct.tolist()
-        ]
+        # Sum the allocations and frees between each two kept times, by owner and role, and replay those sums.
+        cells = (len(self._trace.owners) + 1) * len(ROLES)
+        cell = (blocks.owner.astype(np.int64) + 1) * len(ROLES) + blocks.role
         moment = times[kept].searchsorted(np.append(blocks.start, blocks.end))
-        order = np.argsort(moment, kind="stable")
-        holder = np.tile(holder, 2)[order]
-        change = np.append(blocks.bytes, -blocks.bytes)[order]
-        held = np.zeros(len(holders), np.int64)
-        owners: list[list[tuple[ModuleInfo | None, str, int]]] = []
-        for first, after in pairwise(moment[order].searchsorted(np.arange(len(kept) + 1))):
-            np.add.at(held, holder[first:after], change[first:after])
-            largest: list[int] = np.argsort(-held, kind="stable")[:most_owners].tolist()
-            owners.append([(*holders[index], held.item(index)) for index in largest if held[index] > 0])
+        is_lasting = np.tile(moment[: len(cell)] != moment[len(cell) :], 2)
+        keys, key = np.unique((moment * cells + np.tile(cell, 2))[is_lasting], return_inverse=True)
+        change = np.bincount(key, np.append(blocks.bytes, -blocks.bytes)[is_lasting]).astype(np.int64)
+        held = np.zeros((cells // len(ROLES), len(ROLES)), np.int64)
+        owners = []
+        for first, after in pairwise(keys.searchsorted(np.arange(len(kept) + 1) * cells)):
+            held.reshape(-1)[keys[first:after] % cells] += change[first:after]
+            totals = held.sum(axis=1)
+            largest: list[int] = np.argsort(-totals, kind="stable")[:most_owners].tolist()
+            owners.append(
+                [
+                    (self._module(at - 1), dict(zip(ROLES, held[at].tolist(), strict=True)))
+                    for at in largest
+                    if totals[at] > 0
+                ]
+            )
         time_us = (times[kept] - self._trace.info.start_ns) / 1000
         return Moments(time_us, dict(zip(ROLES, live[:, kept], strict=True)), owners, len(times))
 

@@ -63,8 +63,10 @@ def find_blocks(trace: Trace, device_type: int, device_index: int | None = None)
     row = np.concatenate([np.flatnonzero(is_made), np.flatnonzero(is_seen)])[order]
     is_sighting = order >= np.count_nonzero(is_made)
     is_allocation = ~is_sighting & (size > 0)
-    is_free = ~is_sighting & (size < 0)
-    begins = is_allocation.copy()
+    change = np.zeros(len(row), np.int8)
+    change[is_sighting] = seen.change[row[is_sighting]]
+    is_free = (~is_sighting & (size < 0)) | (change < 0)
+    begins = is_allocation | (change > 0)
     begins[:1] = True
     begins[1:] |= (address[1:] != address[:-1]) | is_free[:-1]
     block = np.cumsum(begins) - 1
@@ -74,7 +76,7 @@ def find_blocks(trace: Trace, device_type: int, device_index: int | None = None)
     is_new = is_allocation[first]
     blocks = Blocks(
         address=address[first],
-        start=np.where(is_new, time[first], BEFORE),
+        start=np.where(is_new | (change[first] > 0), time[first], BEFORE),
         end=np.where(is_free[last], time[last], AFTER),
         bytes=np.abs(size[first]),
         role=np.full(len(first), Role.UNKNOWN.value, np.int8),
@@ -87,11 +89,14 @@ def find_blocks(trace: Trace, device_type: int, device_index: int | None = None)
     in_old = is_sighting & ~is_new[block]
     np.maximum.at(blocks.bytes, block[in_old], size[in_old])
 
-    _take_slices_out(blocks, np.flatnonzero(is_new), np.flatnonzero(is_sighting[first]), time[first])
-
     if trace.info.profiler == SNAPSHOT and trace.info.status:  # It has stacks, but neither ops nor modules.
         blocks.role[:] = roles_of(Places(trace.info.status), "cuda")[made.frame[row[first]]]
         return blocks
+    if seen.change.any():  # The sightings have what was found in the whole profile.
+        blocks.role[block[is_sighting]] = seen.role[row[is_sighting]]
+        blocks.owner[block[is_sighting]] = seen.owner[row[is_sighting]]
+        return blocks
+    _take_slices_out(blocks, np.flatnonzero(is_new), np.flatnonzero(is_sighting[first]), time[first])
     undecided = ~is_new
     undecided[is_new] = _by_origin(trace, blocks, np.flatnonzero(is_new), row[first[is_new]])
     _by_sighting(trace, blocks, block[is_sighting], row[is_sighting], undecided)

@@ -48,6 +48,10 @@ def module_names(trace: Trace) -> dict[ModuleInfo | None, str]:
     return names | {None: "(no module)"}
 
 
+def with_class(name: str, module: ModuleInfo | None) -> str:
+    return name if module is None or name == module.cls_name else f"{name} ({module.cls_name})"
+
+
 def _common_start(paths: list[list[str]]) -> list[str]:
     return [names[0] for names in takewhile(lambda names: len(set(names)) == 1, zip(*paths, strict=False))]
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, NamedTuple
 
 from opscope.analysis.account.intervals import Intervals
 from opscope.analysis.causes.case import Case
+from opscope.analysis.causes.evidence import Evidence
 from opscope.analysis.causes.finding import Finding
 from opscope.analysis.ranks.stragglers import Stragglers
 
@@ -22,6 +23,19 @@ class Diagnosis:
     advice: str
     detail: str = ""
     bytes_per_step: int | None = None
+    evidence: Evidence | None = None
+    """A cause needs this only if its figure is not the time of `cost`."""
+
+
+class Found(NamedTuple):
+    """A finding, with the profile that shows it best."""
+
+    finding: Finding
+    evidence: Evidence = Evidence()
+    rank: int | None = None
+    file: int | None = None
+    """The position among the files that were explained. If it is None, `rank` says which file is meant."""
+    device: str = ""
 
 
 class Cause:
@@ -46,6 +60,6 @@ class Cause:
         """Look again, after all causes have claimed their time, if `find` has found nothing."""
         return None
 
-    def find_across_ranks(self, stragglers: Stragglers) -> Iterable[tuple[int | None, Finding]]:
-        """Look for the cause by comparing ranks. Return each finding with the rank that shows it."""
+    def find_across_ranks(self, stragglers: Stragglers) -> Iterable[Found]:
+        """Look for the cause by comparing ranks."""
         return ()

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from opscope.analysis.causes.cause import Cause
+from opscope.analysis.causes.cause import Cause, Found
+from opscope.analysis.causes.evidence import Breakdown, Evidence, Part
 from opscope.analysis.causes.finding import Finding
 from opscope.analysis.ranks.stragglers import Stragglers
 from opscope.analysis.ranks.wording import names_of
@@ -27,7 +28,7 @@ class Imbalance(Cause):
                     torch.distributed.all_reduce(torch.ones(8))
     """
 
-    def find_across_ranks(self, stragglers: Stragglers) -> Iterable[tuple[int | None, Finding]]:
+    def find_across_ranks(self, stragglers: Stragglers) -> Iterable[Found]:
         for cluster in stragglers.clusters:
             # With equal work, each rank would need the mean time, and not the longest.
             lost = cluster.waiting.mean(axis=0) - cluster.waiting.min(axis=0)
@@ -45,7 +46,15 @@ class Imbalance(Cause):
             advice = (
                 "Give the ranks equal work in each step, for example by batching samples of similar length."
             )
-            yield (
-                None,
-                Finding(self.name, share, f"{len(cluster.members)} ranks", advice, detail, saving=share),
+            ranks = len(cluster.members)
+            waits = (cluster.waiting - cluster.waiting.min(axis=0)).sum(axis=1).tolist()
+            parts = [
+                Part(rank.name, "waiting", wait) for rank, wait in zip(cluster.members, waits, strict=True)
+            ]
+            breakdown = Breakdown.of(
+                "Each rank's wait for the latest", "ns", parts, ranks * float(cluster.wall.sum())
+            )
+            yield Found(
+                Finding(self.name, share, f"{ranks} ranks", advice, detail, saving=share),
+                Evidence(breakdowns=[breakdown]),
             )

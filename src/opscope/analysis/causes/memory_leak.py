@@ -1,5 +1,7 @@
 """Memory grows in every step."""
 
+from collections import Counter
+
 import numpy as np
 
 from opscope.analysis.account.functions import Functions
@@ -8,9 +10,12 @@ from opscope.analysis.allocations.leaks import Leak, find_leak
 from opscope.analysis.allocations.resident import find_growth
 from opscope.analysis.causes.case import Case
 from opscope.analysis.causes.cause import Cause, Diagnosis
+from opscope.analysis.causes.evidence import Breakdown, Evidence, Part
 from opscope.trace.identity import ModuleInfo
-from opscope.trace.tables import NONE
+from opscope.trace.tables import NONE, Allocations, Array
 from opscope.units import format_memory
+
+_POINTS_OF_A_CURVE = 100
 
 
 class MemoryLeak(Cause):
@@ -37,13 +42,14 @@ class MemoryLeak(Cause):
         detail = (
             f"Resident memory grows by {format_memory(growth.bytes_per_step)} in each step, up to the last."
         )
+        frames = case.functions.place[case.account.frames_at(growth.times)]
+        by_line = case.functions.by_name(frames, growth.amounts)
         if keeper := _line_that_keeps_a_graph(case):
             where, advice = keeper, KEPT_GRAPH
         elif _may_be_a_decoders_cache(case):
             return None
         else:
-            frames = case.account.frames_at(growth.times)
-            where = case.functions.largest(case.functions.place[frames], growth.amounts) or "the process"
+            where = case.functions.largest(frames, growth.amounts) or "the process"
             detail += " Most new memory is first used at this line, but another line may keep it."
             advice = "Look for a list or a cache that only grows."
             if case.trace.info.profile_memory:
@@ -57,7 +63,40 @@ class MemoryLeak(Cause):
             detail=detail,
             advice=advice,
             bytes_per_step=growth.bytes_per_step,
+            evidence=_evidence(case, by_line, growth.bytes_per_step, growth.times, growth.amounts),
         )
+
+
+def _evidence(
+    case: Case, by_line: Counter[str], bytes_per_step: int, times: Array, amounts: Array
+) -> Evidence:
+    parts = [
+        Part(line, "", bytes_per_step * size / max(by_line.total(), 1)) for line, size in by_line.items()
+    ]
+    order = np.argsort(times, kind="stable")
+    curve = np.stack([times[order] - case.trace.info.start_ns, np.cumsum(amounts[order])], axis=1)
+    points = np.linspace(0, len(curve) - 1, min(len(curve), _POINTS_OF_A_CURVE)).astype(np.intp)
+    growth = [(time, size) for time, size in curve[points].tolist()]
+    return Evidence(breakdowns=[Breakdown.of("The growth in each step", "bytes", parts)], growth=growth)
+
+
+def _by_line(case: Case, made: Allocations, ops: Array) -> Counter[str]:
+    """Sum the blocks by the line that allocated them, or else by their function or their op."""
+    functions = Functions.of_calls(case.trace)
+    op_frames = np.append(case.account.stacks.of_spans, [NONE])[ops]
+    op_names = np.append(case.timetable.name, [NONE])[case.timetable.outermost_op[ops]]
+    keys = np.stack(
+        [made.place, functions.users[made.frame], case.functions.place[op_frames], op_names], axis=1
+    )
+    tables = (case.trace.texts, functions.names, case.functions.names, case.timetable.names)
+    distinct, key = np.unique(keys, axis=0, return_inverse=True)
+    sizes: Counter[str] = Counter()
+    for positions, size in zip(distinct.tolist(), np.bincount(key.ravel(), made.bytes).tolist(), strict=True):
+        known = (
+            table[position] for table, position in zip(tables, positions, strict=True) if position != NONE
+        )
+        sizes[next(known, "outside any op")] += int(size)
+    return sizes
 
 
 def _may_be_a_decoders_cache(case: Case) -> bool:
@@ -79,13 +118,9 @@ def _line_that_keeps_a_graph(case: Case) -> str | None:
 def _among_tensors(case: Case, leak: Leak) -> Diagnosis:
     trace = case.trace
     made = trace.allocations.take(leak.allocations)
-    functions = Functions.of_calls(trace)
     ops = trace.tree.innermost(made.time, made.track)
-    line = int(np.bincount(made.place + 1, made.bytes).argmax()) - 1
-    where = trace.texts[line] if line != NONE else functions.largest(functions.users[made.frame], made.bytes)
+    by_line = _by_line(case, made, ops)
     op = case.largest_op(case.timetable.outermost_op[ops], made.bytes)
-    if where is None and (ops != NONE).any():
-        where, _ = case.place_of_ops(ops[ops != NONE], made.bytes[ops != NONE])
     origin = f" by {op}" if op else ""
     module = int(np.bincount(trace.tree.module_of_frame[made.frame] + 1, made.bytes).argmax()) - 1
     if module != NONE and isinstance(owner := trace.owners[module], ModuleInfo):
@@ -103,8 +138,9 @@ def _among_tensors(case: Case, leak: Leak) -> Diagnosis:
     return Diagnosis(
         cost=0,
         saved_ns=None,
-        where=where or "outside any op",
+        where=by_line.most_common(1)[0][0],
         detail=detail,
         advice=advice,
         bytes_per_step=leak.bytes_per_step,
+        evidence=_evidence(case, by_line, leak.bytes_per_step, made.time, made.bytes),
     )

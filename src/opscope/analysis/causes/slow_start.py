@@ -5,6 +5,7 @@ from opscope.analysis.account.intervals import Intervals
 from opscope.analysis.account.segments import State
 from opscope.analysis.causes.case import Case
 from opscope.analysis.causes.cause import Cause, Diagnosis
+from opscope.analysis.causes.evidence import Breakdown, Evidence, Part
 from opscope.units import format_time
 
 _LEAST_NS = 1_000_000_000
@@ -47,8 +48,10 @@ class SlowStart(Cause):
         lengths = (
             f"{format_time(time_ns / 1000)}, and the rest of the run takes {format_time(run.total / 1000)}"
         )
+        parts = [Part(line, "", time) for line, time in lines.items()]
         return Diagnosis(
             cost=0,
+            evidence=Evidence(breakdowns=[Breakdown.of("The set-up", "ns", parts)]),
             saved_ns=None,
             where=where,
             detail=f"Before the first step, this line takes {lengths}.",

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 
-from opscope.analysis.causes.cause import Cause
+from opscope.analysis.causes.cause import Cause, Found
+from opscope.analysis.causes.evidence import Breakdown, Evidence, Part
 from opscope.analysis.causes.finding import Finding
 from opscope.analysis.ranks.stragglers import Straggler as LateRank
 from opscope.analysis.ranks.stragglers import Stragglers
 from opscope.analysis.ranks.waits import KERNELS
-from opscope.analysis.ranks.wording import describe_straggler
+from opscope.analysis.ranks.wording import ACTIVITIES, describe_straggler
 
 
 class Straggler(Cause):
@@ -25,13 +26,26 @@ class Straggler(Cause):
                     torch.distributed.all_reduce(torch.ones(8))
     """
 
-    def find_across_ranks(self, stragglers: Stragglers) -> Iterable[tuple[int | None, Finding]]:
+    def find_across_ranks(self, stragglers: Stragglers) -> Iterable[Found]:
         for late in stragglers.found():
-            detail = describe_straggler(late)
-            yield (
-                late.rank,
-                Finding(self.name, late.share, late.where, _advice(late), detail, saving=late.share),
+            finding = Finding(
+                self.name, late.share, late.where, _advice(late), describe_straggler(late), saving=late.share
             )
+            yield Found(finding, _evidence(late), late.rank)
+
+
+def _evidence(late: LateRank) -> Evidence:
+    lead_ns = 1000 * late.lead_us * late.steps
+    parts = []
+    if excess := late.excess:
+        amount = min(1000 * excess.us_per_step * late.late_steps, lead_ns)
+        parts.append(
+            Part(excess.place or "many places", f"longer {ACTIVITIES.get(excess.activity, '')}", amount)
+        )
+    parts.append(Part("all else that it does", "", lead_ns - sum(part.amount for part in parts)))
+    return Evidence(
+        breakdowns=[Breakdown.of("How much longer the other ranks wait", "ns", parts, lead_ns / late.share)]
+    )
 
 
 def _advice(late: LateRank) -> str:

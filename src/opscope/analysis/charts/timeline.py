@@ -1,14 +1,30 @@
-"""Lays out events in the lanes of the timeline. If there are too many events, it keeps only two steps."""
+"""Lays out events in the lanes of the timeline. If there are too many, each scene keeps only its longest."""
 
+from collections.abc import Collection, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from opscope.analysis.account.steps import INCOMPLETE, Steps
 from opscope.analysis.account.vocabulary import DEVICE_WORK, Meaning
+from opscope.analysis.charts.event_details import Details, details_of
 from opscope.trace.numbering import Numbering
 from opscope.trace.selection import caused_at
 from opscope.trace.tables import NONE, Array
+
+_LANE_ORDER = ("thread", "stream", "python", "beside", "interpreter")
+_WEIGHT_OF_A_KEY_SCENE = 40
+_SHARE_FOR_MERGED = 1 / 8
+
+
+class Scene(NamedTuple):
+    """A period that the timeline can show: a step, or the time before or after all steps."""
+
+    start: int
+    end: int
+    is_key: bool
+    """Whether it should be complete before the others are."""
 
 
 class Slice(NamedTuple):
@@ -19,6 +35,7 @@ class Slice(NamedTuple):
     name: int
     cause: int
     """The index of the slice whose op launched this kernel, or -1."""
+    details: int
 
 
 class Lane(NamedTuple):
@@ -30,119 +47,207 @@ class Lane(NamedTuple):
 class Layout(NamedTuple):
     lanes: list[Lane]
     names: list[str]
+    details: list[Details]
     slices: list[Slice]
-    steps: list[int] | None
-    """The positions of the steps in the layout, or None if it has all steps."""
-    left_out: int
-    """How many of the shortest events of those steps are left out."""
+    left_out: list[int]
+    """How many of the shortest events each scene lacks."""
 
 
 def typical_and_slowest(steps: Steps) -> tuple[int, int]:
+    """The slowest is a counted step, if any of those stands out."""
     by_time = steps.counted[np.argsort(steps.wall[steps.counted], kind="stable")]
-    return int(by_time[len(by_time) // 2]), int(np.where(steps.kinds == INCOMPLETE, -1, steps.wall).argmax())
+    is_later = (steps.kinds != INCOMPLETE) & (np.arange(len(steps)) >= steps.counted[0])
+    return int(by_time[len(by_time) // 2]), int(np.where(is_later, steps.wall, -1).argmax())
+
+
+def one_of_each_kind(steps: Steps) -> set[int]:
+    """Return the typical step, and the longest of each kind and stage."""
+    longest: dict[tuple[str, str], int] = {}
+    for position in np.argsort(-steps.wall, kind="stable").tolist():
+        longest.setdefault((steps.kinds[position], steps.stages[position]), position)
+    return {*longest.values(), *typical_and_slowest(steps)}
+
+
+def _shares(counts: Array, weights: Array, most: int) -> Array:
+    """Split `most` by the weights. What a scene does not need goes to the others."""
+    shares = np.zeros(len(counts), np.int64)
+    weight_left = weights.sum()
+    for scene in np.argsort(counts / weights, kind="stable").tolist():
+        shares[scene] = min(counts[scene], max(most * weights[scene] // weight_left, 1))
+        most -= shares[scene]
+        weight_left -= weights[scene]
+    return shares
 
 
 class Timeline:
-    """All events of a profile in one list: first the spans, then the Python calls, then the GC pauses."""
+    """Numbers the events of a profile: first the spans, then the Python calls, then the GC pauses."""
 
-    def __init__(self, steps: Steps) -> None:
-        self._steps, self._trace = steps, steps.timetable.trace
-        trace, pauses = self._trace, np.array(self._trace.info.context.pauses, np.int64).reshape(-1, 2)
-        self._start = np.concatenate([trace.spans.start, trace.calls.start, pauses[:, 0]])
-        self._end = np.concatenate([trace.spans.end, trace.calls.end, pauses[:, 1]])
-        self._is_hidden = np.zeros(len(self._start), bool)
-        self._is_hidden[: len(trace.spans)] = trace.tree.folded | trace.per_signature(
-            signature.category == "Trace" for signature in trace.signatures
+    def __init__(self, steps: Steps, scenes: Sequence[Scene]) -> None:
+        """The scenes must be in order, and must not overlap."""
+        self._steps = steps
+        self._timetable = steps.timetable
+        self._trace = trace = steps.timetable.trace
+        self._scenes = scenes
+        pauses = np.array(trace.info.context.pauses, np.int64).reshape(-1, 2)
+        is_hidden = trace.tree.folded | trace.per_signature(op.category == "Trace" for op in trace.signatures)
+        tables = (
+            (trace.spans.start, trace.spans.end, caused_at(trace), is_hidden),
+            (trace.calls.start, trace.calls.end, trace.calls.start, np.False_),
+            (pauses[:, 0], pauses[:, 1], pauses[:, 0], np.False_),
         )
+        first_event = 0
+        parts = []
+        for start, end, caused, hidden in tables:
+            rows = self._touching_a_scene(start, end, caused, hidden)
+            parts.append((rows + first_event, start[rows], end[rows], caused[rows]))
+            first_event += len(start)
+        self._event, self._start, self._end, self._caused = map(np.concatenate, zip(*parts, strict=True))
+        self._longest_first = self._by_scene()
+        self._lane_of = cache(self._lane)
 
-    def _in_step(self, index: int) -> Array:
-        first, after = self._steps.start[index], self._steps.end[index]
-        is_inside = (self._start < after) & (self._end > first)
-        caused = caused_at(self._trace)
-        is_inside[: len(caused)] |= (caused >= first) & (caused < after)
-        return np.flatnonzero(is_inside & ~self._is_hidden)
+    def _touching_a_scene(
+        self, start: Array, end: Array, caused: Array, is_hidden: Array | np.bool_
+    ) -> Array:
+        starts = np.array([scene.start for scene in self._scenes] + [np.iinfo(np.int64).max])
+        ends = np.array([scene.end for scene in self._scenes])
+        following = starts[ends.searchsorted(np.minimum(start, caused), "right")]
+        return np.flatnonzero((following <= end) & ~is_hidden)
 
-    def _longest(self, events: Array, most: int) -> Array:
-        """Return about `most` of the longest events, and the op that launched each kernel among them."""
-        if len(events) <= most:
-            return events
-        kept = events[np.argsort(self._start[events] - self._end[events], kind="stable")[: most * 3 // 4]]
-        causes = self._trace.tree.link[kept[kept < len(self._trace.spans)]]
-        return np.union1d(kept, causes[causes != NONE])
+    def _by_scene(self) -> list[Array]:
+        """Return each scene's events, the longest first. A kernel also belongs to the scene that launched it."""
+        order = np.argsort(self._caused, kind="stable")
+        ends = np.array([scene.end for scene in self._scenes])
+        caused = self._caused[order]
+        home = ends.searchsorted(self._caused, "right").clip(max=len(ends) - 1)
+        starts = np.array([scene.start for scene in self._scenes])
+        crossing = np.flatnonzero((self._end > ends[home]) | (self._caused < starts[home]))
+        result = []
+        for scene in self._scenes:
+            own = order[slice(*caused.searchsorted((scene.start, scene.end)))]
+            is_passing = (self._caused[crossing] < scene.start) & (self._end[crossing] > scene.start)
+            events = np.append(own, crossing[is_passing & (self._start[crossing] < scene.end)])
+            result.append(events[np.argsort(self._start[events] - self._end[events], kind="stable")])
+        return result
 
     def layout(self, most: int) -> Layout:
-        if len(self._start) <= most:
-            return self._laid_out(np.flatnonzero(~self._is_hidden), None, 0)
-        chosen = sorted(set(typical_and_slowest(self._steps)))
-        each = [self._in_step(index) for index in chosen]
-        smaller = min(map(len, each)) if len(each) > 1 else 0
+        counts = np.array(list(map(len, self._longest_first)))
+        weights = np.array([_WEIGHT_OF_A_KEY_SCENE if scene.is_key else 1 for scene in self._scenes])
+        shares = _shares(counts, weights, most)
+        merged = np.where(shares < counts, np.ceil(shares * _SHARE_FOR_MERGED).astype(np.int64), 0)
+        shares = np.maximum(shares - merged, np.minimum(counts, 1))
         kept = np.unique(
-            np.concatenate([self._longest(step, max(most // len(each), most - smaller)) for step in each])
+            np.concatenate([own[:share] for own, share in zip(self._longest_first, shares, strict=True)])
         )
-        dropped = np.setdiff1d(np.concatenate(each), kept)
-        return self._with_merged(self._laid_out(kept, chosen, len(dropped)), dropped, most // 8)
-
-    def _with_merged(self, layout: Layout, dropped: Array, most: int) -> Layout:
-        """Add lanes that merge the dropped events. Otherwise a stream of short kernels would look idle."""
-        spans, origin = self._trace.spans, self._trace.info.start_ns
-        dropped = dropped[dropped < len(spans)]
-        tracks = np.unique(spans.track[dropped]).tolist()
-        for track in tracks[:most]:
-            rows = dropped[spans.track[dropped] == track]
-            busy, starts = self._steps.timetable.during(rows), np.sort(spans.start[rows])
-            if not len(busy):
-                continue
-            widest_gaps = np.sort(np.argsort(busy.end[:-1] - busy.start[1:])[: most // len(tracks)])
-            lane = self._lane_and_name(rows[0])[0]
-            layout.lanes.append(Lane("merged", f"{lane.title}: short events, merged"))
-            for start, end in zip(
-                busy.start[np.append([0], widest_gaps + 1)],
-                busy.end[np.append(widest_gaps, [-1])],
-                strict=True,
-            ):
-                layout.names.append(f"{starts.searchsorted(end) - starts.searchsorted(start):,} short events")
-                times = int(start - origin) / 1000, int(end - start) / 1000
-                layout.slices.append(Slice(len(layout.lanes) - 1, 0, *times, len(layout.names) - 1, NONE))
+        kept = self._with_causes(kept)
+        is_kept = np.zeros(len(self._event), bool)
+        is_kept[kept] = True
+        dropped = [own[~is_kept[own]] for own in self._longest_first]
+        layout = self._laid_out(kept, list(map(len, dropped)))
+        self._add_merged(layout, dropped, merged.tolist())
         return layout
 
-    def _lane_and_name(self, event: int) -> tuple[Lane, str]:
-        trace, timetable = self._trace, self._steps.timetable
-        call = event - len(trace.spans)
-        if call >= len(trace.calls):
-            return Lane("interpreter", "Garbage collector"), "garbage collection"
-        track = trace.tracks[trace.calls.track[call] if call >= 0 else trace.spans.track[event]]
-        thread = track.name.strip() or (
-            f"thread {track.tid}" if isinstance(track.tid, int) else track.tid or str(track.pid)
-        )
-        if call >= 0:
-            return Lane("python", f"{thread}, Python"), trace.frames[trace.calls.frame[call]].name
-        name = trace.signatures[trace.spans.signature[event]].name
-        if trace.tree.on_device[event]:
-            stream = f"{trace.info.device or 'device'}:{track.pid}, stream {track.tid}"
-            is_work = timetable.meaning[event] in DEVICE_WORK
-            return Lane("stream", stream) if is_work else Lane("beside", f"{stream}, labels"), name
-        is_beside = trace.spans.is_async[event] or timetable.meaning[event] == Meaning.OTHER
-        return Lane("beside", f"{thread}, other ranges") if is_beside else Lane("thread", thread), name
+    def _with_causes(self, kept: Array) -> Array:
+        events = self._event[kept]
+        causes = self._trace.tree.link[events[events < len(self._trace.spans)]]
+        at = self._event.searchsorted(causes).clip(max=len(self._event) - 1)
+        return np.union1d(kept, at[self._event[at] == causes]) if len(causes) else kept
 
-    def _laid_out(self, events: Array, steps: list[int] | None, left_out: int) -> Layout:
+    def _add_merged(self, layout: Layout, dropped: Sequence[Array], counts: Collection[int]) -> None:
+        """Add lanes that merge the dropped events. Otherwise a stream of short kernels would look idle."""
+        spans = self._trace.spans
+        origin = self._trace.info.start_ns
+        lanes = Numbering[Lane]({lane: number for number, lane in enumerate(layout.lanes)})
+        names = Numbering[str]({name: number for number, name in enumerate(layout.names)})
+        for events, most in zip(dropped, counts, strict=True):
+            rows = self._event[events]
+            rows = rows[rows < len(spans)]
+            tracks = np.unique(spans.track[rows]).tolist()
+            for track in tracks[:most]:
+                own = rows[spans.track[rows] == track]
+                if not len(busy := self._timetable.during(own)):
+                    continue
+                starts = np.sort(spans.start[own])
+                gaps = np.sort(np.argsort(busy.end[:-1] - busy.start[1:])[: most // len(tracks)])
+                title = self._lane_of(track, False, bool(self._trace.tree.on_device[own[0]]), True).title
+                lane = lanes[Lane("merged", f"{title}: short events, merged")]
+                for start, end in zip(
+                    busy.start[np.append([0], gaps + 1)], busy.end[np.append(gaps, [-1])], strict=True
+                ):
+                    name = names[f"{starts.searchsorted(end) - starts.searchsorted(start):,} short events"]
+                    layout.slices.append(
+                        Slice(lane, 0, int(start - origin) / 1000, int(end - start) / 1000, name, NONE, 0)
+                    )
+        layout.lanes[:] = lanes
+        layout.names[:] = names
+
+    def _lane(self, track_number: int, is_call: bool, is_on_device: bool, is_work: bool) -> Lane:
+        track = self._trace.tracks[track_number]
+        if is_on_device:
+            stream = f"{self._trace.info.device or 'device'}:{track.pid}, stream {track.tid}"
+            return Lane("stream", stream) if is_work else Lane("beside", f"{stream}, labels")
+        unnamed = f"thread {track.tid}" if isinstance(track.tid, int) else track.tid or str(track.pid)
+        thread = track.name.strip() or unnamed
+        if is_call:
+            return Lane("python", f"{thread}, Python")
+        return Lane("thread", thread) if is_work else Lane("beside", f"{thread}, other ranges")
+
+    def _described(self, events: Array) -> list[tuple[Lane, str, int, Details]]:
+        """Return the lane, the name, the cause and the details of events, which must be in order."""
         trace = self._trace
-        events = events[np.lexsort((-self._end[events], self._start[events]))]
-        position = {event: index for index, event in enumerate(events.tolist())}
-        described = [self._lane_and_name(event) for event in position]
-        order = ("thread", "stream", "python", "beside", "interpreter")
+        first_pause = len(trace.spans) + len(trace.calls)
+        rows, call_events, pauses = np.split(events, events.searchsorted((len(trace.spans), first_pause)))
+        calls = trace.calls.take(call_events - len(trace.spans))
+        meaning = self._timetable.meaning[rows]
+        on_device = trace.tree.on_device[rows]
+        is_beside = trace.spans.is_async[rows] | (meaning == Meaning.OTHER)
+        is_work = np.where(on_device, np.isin(meaning, DEVICE_WORK), ~is_beside)
+        causes = np.where(on_device & is_work, trace.tree.link[rows], NONE)
+        columns = (trace.spans.track[rows], on_device, is_work, trace.spans.signature[rows], causes)
+        described = [
+            (self._lane_of(track, False, device, work), trace.signatures[signature].name, cause, details)
+            for track, device, work, signature, cause, details in zip(
+                *(column.tolist() for column in columns), details_of(self._steps, rows), strict=True
+            )
+        ]
+        for track, frame in zip(calls.track.tolist(), calls.frame.tolist(), strict=True):
+            described.append(
+                (self._lane_of(track, True, False, False), trace.frames[frame].name, NONE, Details())
+            )
+        pause = (Lane("interpreter", "Garbage collector"), "garbage collection", NONE, Details())
+        return described + [pause] * len(pauses)
 
-        def lane_order(lane: Lane) -> tuple[int, int, str]:
-            return order.index(lane.kind), len(lane.title), lane.title
-
-        lanes = sorted(dict.fromkeys(lane for lane, _ in described), key=lane_order)
-        number, names, slices = {lane: index for index, lane in enumerate(lanes)}, Numbering[str](), []
+    def _laid_out(self, kept: Array, left_out: list[int]) -> Layout:
+        described = self._described(self._event[kept])
+        order = np.lexsort((-self._end[kept], self._start[kept]))
+        kept = kept[order]
+        position = {event: index for index, event in enumerate(self._event[kept].tolist())}
+        lanes = sorted(
+            {lane for lane, *_ in described},
+            key=lambda lane: (_LANE_ORDER.index(lane.kind), len(lane.title), lane.title),
+        )
+        number = {lane: index for index, lane in enumerate(lanes)}
+        names = Numbering[str]()
+        all_details = Numbering[Details]({Details(): 0})
+        slices = []
         open_ends: dict[Lane, list[int]] = {lane: [] for lane in lanes}
-        for event, (lane, name) in zip(position, described, strict=True):
-            start, end, ends = self._start.item(event), self._end.item(event), open_ends[lane]
+        origin = self._trace.info.start_ns
+        for at, start, end in zip(
+            order.tolist(), self._start[kept].tolist(), self._end[kept].tolist(), strict=True
+        ):
+            lane, name, cause, details = described[at]
+            ends = open_ends[lane]
             while ends and ends[-1] <= start:
                 ends.pop()
-            cause = position.get(trace.tree.link.item(event), NONE) if lane.kind == "stream" else NONE
-            times = (start - trace.info.start_ns) / 1000, (end - start) / 1000
-            slices.append(Slice(number[lane], len(ends), *times, names[name], cause))
+            times = (start - origin) / 1000, (end - start) / 1000
+            slices.append(
+                Slice(
+                    number[lane],
+                    len(ends),
+                    *times,
+                    names[name],
+                    position.get(cause, NONE),
+                    all_details[details],
+                )
+            )
             ends.append(end)
-        return Layout(lanes, list(names), slices, steps, left_out)
+        return Layout(lanes, list(names), list(all_details), slices, left_out)

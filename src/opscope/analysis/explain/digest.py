@@ -13,9 +13,11 @@ from opscope.analysis.account.vocabulary import Meaning
 from opscope.analysis.allocations.leaks import LEAST_STEPS
 from opscope.analysis.causes import CAUSES
 from opscope.analysis.causes.case import Case
-from opscope.analysis.causes.cause import Diagnosis
+from opscope.analysis.causes.cause import Diagnosis, Found
+from opscope.analysis.causes.evidence import Evidence
 from opscope.analysis.causes.finding import Finding
 from opscope.analysis.endings.post_mortem import PostMortem, post_mortem_of
+from opscope.analysis.explain.breakdowns import evidence_of
 from opscope.analysis.explain.summary import describe_device, describe_run, describe_steps
 from opscope.analysis.ranks.waits import Waits, waits_of
 from opscope.trace.context import Context
@@ -38,7 +40,8 @@ class Digest:
     """The name of the device, if the file has several."""
     standing: tuple[bool, bool] = (False, False)
     """A DataLoader's worker, or a helper process without steps, stands below the processes of the job."""
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[Found] = field(default_factory=list)
+    counted_ns: int = 0
     hints: list[str] = field(default_factory=list)
     steps: str = ""
     run: str = ""
@@ -69,16 +72,20 @@ def _claim(case: Case, cause: str, diagnosis: Diagnosis) -> Finding:
     )
 
 
-def findings_of(case: Case) -> list[Finding]:
+def _diagnoses(case: Case) -> list[tuple[Finding, Diagnosis]]:
     causes = [cause for cause in CAUSES if not (cause.needs_steps and case.lacks_steps)]
     findings = {}
     for cause in causes:
         if diagnosis := cause.find(case):
-            findings[cause.name] = _claim(case, cause.name, diagnosis)
+            findings[cause.name] = (_claim(case, cause.name, diagnosis), diagnosis)
     for cause in causes:
         if cause.name not in findings and (diagnosis := cause.find_in_the_rest(case)):
-            findings[cause.name] = _claim(case, cause.name, diagnosis)
+            findings[cause.name] = (_claim(case, cause.name, diagnosis), diagnosis)
     return list(findings.values())
+
+
+def findings_of(case: Case) -> list[Finding]:
+    return [finding for finding, _ in _diagnoses(case)]
 
 
 def _hints(case: Case) -> Iterator[str]:
@@ -108,7 +115,7 @@ def _hints(case: Case) -> Iterator[str]:
         yield "To see why the device is idle, record its kernels too."
 
 
-def _digest(steps: Steps, device: str) -> Digest:
+def _digest(steps: Steps, device: str, with_evidence: bool) -> Digest:
     info = steps.timetable.trace.info
     case = Case(steps)
     is_a_peer = info.rank is not None or (device and len(steps.timetable.rows(Meaning.COLLECTIVE_KERNEL)))
@@ -116,7 +123,16 @@ def _digest(steps: Steps, device: str) -> Digest:
         rank=info.rank,
         device=device,
         standing=(not info.is_data_worker, info.rank is not None or len(steps) > 1),
-        findings=findings_of(case),
+        findings=[
+            Found(
+                finding,
+                evidence_of(case, diagnosis) if with_evidence else Evidence(),
+                info.rank,
+                device=device,
+            )
+            for finding, diagnosis in _diagnoses(case)
+        ],
+        counted_ns=case.time.total,
         hints=list(_hints(case)),
         steps=describe_steps(steps),
         run=describe_run(case),
@@ -132,28 +148,31 @@ def _used_devices(timetable: Timetable) -> list[str]:
     return [device for device, time in busy.items() if time >= _LEAST_USE * max(busy.values())]
 
 
-def _digests_of_events(trace: Trace, steps: Steps | None) -> list[Digest]:
+def _digests_of_events(trace: Trace, with_evidence: bool) -> list[Digest]:
     digests = []
     processes = by_process(trace)
     for process in processes:
-        whole = steps if steps is not None and process is trace else Steps(Timetable(process))
+        whole = Steps.of(process)
         timetable = whole.timetable
         if len(timetable.devices) < 2:
-            digests.append(_digest(whole, "".join(timetable.devices) if len(processes) > 1 else ""))
+            digests.append(
+                _digest(whole, "".join(timetable.devices) if len(processes) > 1 else "", with_evidence)
+            )
             continue
         devices = _used_devices(timetable)
         for device in devices:
-            digests.append(_digest(Steps(timetable.of_device(device)), device if len(devices) > 1 else ""))
+            steps = Steps(timetable.of_device(device))
+            digests.append(_digest(steps, device if len(devices) > 1 else "", with_evidence))
             if process.info.rank is not None and device != devices[0]:
                 digests[-1].waits = None  # A rank takes part in the comparison once.
     return digests
 
 
-def digests_of(trace: Trace, steps: Steps | None = None) -> list[Digest]:
-    """Return a digest for each process in the trace and each of its devices. `steps` saves finding them again."""
+def digests_of(trace: Trace, with_evidence: bool = False) -> list[Digest]:
+    """Return a digest for each process in the trace and each of its devices."""
     status = trace.info.status
     if status is None:
-        return _digests_of_events(trace, steps)
-    digests = _digests_of_events(trace, steps) if len(trace.spans) else [Digest(trace.info.rank)]
+        return _digests_of_events(trace, with_evidence)
+    digests = _digests_of_events(trace, with_evidence) if len(trace.spans) else [Digest(trace.info.rank)]
     digests[0].post_mortem = post_mortem_of(status)
     return digests

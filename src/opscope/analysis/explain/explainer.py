@@ -1,9 +1,10 @@
 """Combines the digests of one or more profiles into the findings for a job."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 from opscope.analysis.causes import CAUSES, exposed_communication
+from opscope.analysis.causes.cause import Found
+from opscope.analysis.causes.evidence import Breakdown, Part
 from opscope.analysis.causes.finding import Finding
 from opscope.analysis.explain.digest import MUCH, Digest, digests_of
 from opscope.analysis.explain.verdicts import Verdicts
@@ -11,6 +12,7 @@ from opscope.analysis.ranks.stragglers import Stragglers
 from opscope.trace.trace import Trace
 
 _MOST_DEVICES_DESCRIBED = 8
+_COMMUNICATION = exposed_communication.ExposedCommunication.name
 
 
 def _weight(finding: Finding) -> float:
@@ -19,10 +21,10 @@ def _weight(finding: Finding) -> float:
     return finding.share if finding.saving is None else finding.saving
 
 
-class _Found(NamedTuple):
-    rank: int | None
-    device: str
-    finding: Finding
+def _name_of(found: Found) -> str:
+    if found.rank is not None:
+        return f"rank {found.rank}"
+    return found.device or f"file {(found.file or 0) + 1}"
 
 
 class Explainer:
@@ -38,10 +40,11 @@ class Explainer:
 
     def _forget_profiles(self) -> None:
         self.profiles = 0
+        self._counted_ns = 0
         self.first: Digest | None = None
         self.device_use: list[str] = []
         self.hints: dict[str, None] = {}
-        self._by_cause: dict[str, list[_Found]] = {}
+        self._by_cause: dict[str, list[Found]] = {}
 
     def add(self, trace: Trace) -> None:
         self.combine(digests_of(trace))
@@ -51,7 +54,7 @@ class Explainer:
         self._files += 1
         for digest in digests:
             if digest.post_mortem:
-                self.verdicts.add(digest.post_mortem)
+                self.verdicts.add(digest.post_mortem, self._files - 1)
             if digest.waits:
                 self.stragglers.add(digest.waits, self._files)
             if digest.standing > self._standing:
@@ -68,42 +71,63 @@ class Explainer:
         if is_described and len(self.device_use) < _MOST_DEVICES_DESCRIBED:
             self.device_use.append(digest.device_use)
         self.hints |= dict.fromkeys(digest.hints)
-        for finding in digest.findings:
-            self._by_cause.setdefault(finding.cause, []).append(_Found(digest.rank, digest.device, finding))
+        self._counted_ns += digest.counted_ns
+        for found in digest.findings:
+            self._by_cause.setdefault(found.finding.cause, []).append(found._replace(file=self._files - 1))
 
-    def _combined(self, found: list[_Found]) -> tuple[int | None, Finding]:
+    def _combined(self, found: list[Found]) -> Found:
         """Return the largest finding of one cause, with the means over all profiles."""
-        rank, device, finding = max(
-            reversed(found), key=lambda on: (on.finding.share, on.finding.bytes_per_step or 0)
-        )
+        largest = max(reversed(found), key=lambda on: (on.finding.share, on.finding.bytes_per_step or 0))
+        finding, evidence, rank, _, device = largest
         if self.profiles == 1:
-            return rank, finding
+            return largest
         parts = "devices" if device else "profiles"
         detail = f"{finding.detail} This was found in {len(found)} of {self.profiles} {parts}.".lstrip()
         if rank is not None or device:
-            detail += f" It is largest on {device if rank is None else f'rank {rank}'}."
+            detail += f" It is largest on {_name_of(largest)}."
         share = sum(on.finding.share for on in found) / self.profiles
         saving = finding.saving and sum(on.finding.saving or 0 for on in found) / self.profiles
         for late in self.stragglers.found():  # What a straggler saves, all ranks save.
             if saving and finding.saving and rank is not None and late.rank == rank:
                 saving = max(saving, min(finding.saving, late.share))
-        return rank, replace(finding, share=share, saving=saving, detail=detail)
+        breakdowns = [
+            own._replace(title=f"{own.title}, on {_name_of(largest)} alone") for own in evidence.breakdowns
+        ]
+        if share:
+            each = [
+                Part(_name_of(on), on.finding.where, on.finding.share * self._counted_ns / self.profiles)
+                for on in found
+            ]
+            breakdowns.insert(
+                0, Breakdown.of(f"Its time on each of the {parts}", "ns", each, self._counted_ns)
+            )
+        finding = replace(finding, share=share, saving=saving, detail=detail)
+        return largest._replace(finding=finding, evidence=replace(evidence, breakdowns=breakdowns))
 
-    def _without_late_ranks(self, finding: Finding) -> Finding | None:
+    def _without_late_ranks(self, found: Found) -> Found | None:
         """The wait for a late rank must not count as communication too. Overlapping cannot shorten it."""
-        if finding.cause != exposed_communication.ExposedCommunication.name:
-            return finding
+        finding = found.finding
+        if finding.cause != _COMMUNICATION:
+            return found
         # In a balanced pipeline, the stages wait for each other by design.
         clusters = (
             cluster for cluster in self.stragglers.clusters if cluster.straggler or not cluster.is_a_pipeline
         )
-        waiting = sum(cluster.waiting_for_late_ranks for cluster in clusters)
-        share = finding.share - waiting / self.profiles
-        if waiting and share < exposed_communication.LEAST_SHARE:
+        waiting = sum(cluster.waiting_for_late_ranks for cluster in clusters) / self.profiles
+        if not waiting:
+            return found
+        if (share := finding.share - waiting) < exposed_communication.LEAST_SHARE:
             return None
-        return replace(finding, share=share, saving=finding.saving and finding.saving * share / finding.share)
+        breakdowns = list(found.evidence.breakdowns)
+        if breakdowns and (whole := breakdowns[0].whole):
+            less = Part("less the wait for late ranks", "", -waiting * whole)
+            breakdowns[0] = breakdowns[0]._replace(parts=[*breakdowns[0].parts, less])
+        finding = replace(
+            finding, share=share, saving=finding.saving and finding.saving * share / finding.share
+        )
+        return found._replace(finding=finding, evidence=replace(found.evidence, breakdowns=breakdowns))
 
-    def _is_beside_the_point(self, found: list[_Found]) -> bool:
+    def _is_beside_the_point(self, found: list[Found]) -> bool:
         """Making a few ranks faster saves nothing if they then wait for a straggler."""
         late = {straggler.rank for straggler in self.stragglers.found()} - {None}
         costs_time = not found[0].finding.bytes_per_step
@@ -114,20 +138,14 @@ class Explainer:
             and late.isdisjoint(on.rank for on in found)
         )
 
-    def findings_with_ranks(self) -> list[tuple[int | None, Finding]]:
-        """Return why the job stopped, and then the largest savings. Each finding has the rank that shows it best."""
-        findings: list[tuple[int | None, Finding]] = []
-        for cause in CAUSES:
-            findings += cause.find_across_ranks(self.stragglers)
-        for found in self._by_cause.values():
-            rank, combined = self._combined(found)
-            if not self._is_beside_the_point(found) and (finding := self._without_late_ranks(combined)):
-                findings.append((rank, finding))
-        stops = self.verdicts.findings()
-        if stops:  # The wait for a rank that has stopped is no communication.
-            findings = [
-                on_rank
-                for on_rank in findings
-                if on_rank[1].cause != exposed_communication.ExposedCommunication.name
-            ]
-        return stops + sorted(findings, key=lambda on_rank: -_weight(on_rank[1]))
+    def found(self) -> list[Found]:
+        """Return why the job stopped, and then the other findings, the largest saving first."""
+        stops = self.verdicts.found()
+        results = [found for cause in CAUSES for found in cause.find_across_ranks(self.stragglers)]
+        for cause, found in self._by_cause.items():
+            is_a_wait_for_a_stopped_rank = bool(stops) and cause == _COMMUNICATION
+            if is_a_wait_for_a_stopped_rank or self._is_beside_the_point(found):
+                continue
+            if combined := self._without_late_ranks(self._combined(found)):
+                results.append(combined)
+        return stops + sorted(results, key=lambda found: -_weight(found.finding))

@@ -1,5 +1,6 @@
 """Combines the statuses of a job's processes into the findings `out_of_memory` and `hang`."""
 
+from opscope.analysis.causes.cause import Found
 from opscope.analysis.causes.finding import Finding
 from opscope.analysis.endings.hangs import describe_ending, find_hang
 from opscope.analysis.endings.post_mortem import PostMortem
@@ -17,10 +18,12 @@ class Verdicts:
         self.of_memory: PostMortem | None = None
         """The process that ran out of memory first, or else the first snapshot."""
         self._ranks_out_of_memory: list[int] = []
+        self._files: dict[int | None, int] = {}
 
-    def add(self, post_mortem: PostMortem) -> None:
+    def add(self, post_mortem: PostMortem, file: int) -> None:
         process = post_mortem.process
         self.processes.append(process)
+        self._files.setdefault(process.rank, file)
         if post_mortem.out_of_memory and process.rank is not None:
             self._ranks_out_of_memory.append(process.rank)
         if post_mortem.live:
@@ -29,19 +32,24 @@ class Verdicts:
                 candidates, key=lambda known: (not known.out_of_memory, known.process.time_ns)
             )
 
-    def findings(self) -> list[tuple[int | None, Finding]]:
-        """Return each finding with the rank that shows it."""
+    def found(self) -> list[Found]:
         if self.of_memory and (verdict := self.of_memory.out_of_memory):
             detail = verdict.detail
             if ranks := self._ranks_out_of_memory:
                 first = f", first on rank {self.of_memory.process.rank}" if ranks[1:] else ""
                 detail += " " + sentence(f"memory ran out on {ranks_in_words(ranks)}{first}")
             finding = Finding(OUT_OF_MEMORY, 0, verdict.where, verdict.advice, detail, verdict.bytes_per_step)
-            return [(self.of_memory.process.rank, finding)]  # If other ranks hang, they wait for this one.
+            return [
+                self._on(self.of_memory.process.rank, finding)
+            ]  # If other ranks hang, they wait for this one.
         if hang := find_hang(self.processes, self._has_all_files):
-            return [(hang.rank, Finding(HANG, 0, hang.where, hang.advice, hang.detail.strip()))]
+            return [self._on(hang.rank, Finding(HANG, 0, hang.where, hang.advice, hang.detail.strip()))]
         return []
+
+    def _on(self, rank: int | None, finding: Finding) -> Found:
+        """A rank that died may have no file."""
+        return Found(finding, rank=rank, file=self._files.get(rank, min(self._files.values())))
 
     def ending(self) -> str:
         """Say how the job ended, if it failed or stalled and no finding says so."""
-        return "" if self.findings() else describe_ending(self.processes)
+        return "" if self.found() else describe_ending(self.processes)

@@ -88,11 +88,11 @@ class Capture(NamedTuple):
 
 
 def capture_of(trace: Trace, rank: int) -> Capture:
-    timetable = Timetable(trace)
+    steps = Steps.of(trace)
     first_step = next(iter(step_rows(trace)), None)
     world_size = max(trace.info.world_size or 0, rank + 1)
     return Capture(
-        trace.info.start_ns, first_step, world_size, _summary(timetable, rank), waits_of(Steps(timetable))
+        trace.info.start_ns, first_step, world_size, _summary(steps.timetable, rank), waits_of(steps)
     )
 
 

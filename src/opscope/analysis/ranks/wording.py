@@ -6,7 +6,7 @@ from opscope.analysis.ranks.stragglers import Straggler
 from opscope.analysis.ranks.waits import KERNELS, Waits
 from opscope.units import format_time
 
-_ACTIVITIES = {
+ACTIVITIES = {
     KERNELS: "in kernels",
     "copies": "in copies on its device",
     "compile": "compiling",
@@ -46,11 +46,11 @@ def describe_straggler(late: Straggler) -> str:
     sentences = [f"The other ranks wait {format_time(late.lead_us)} longer than this rank in each step."]
     if late.late_steps < 0.9 * late.steps:
         sentences.append(f"That is the mean: it is late in {late.late_steps:,} of {late.steps:,} steps.")
-    if late.excess and late.excess.activity in _ACTIVITIES:
+    if late.excess and late.excess.activity in ACTIVITIES:
         activity, place, us_per_step = late.excess
         mostly = f", mostly at {place}" if place else ""
         sentences.append(
-            f"In a late step, it spends {format_time(us_per_step)} more than they do {_ACTIVITIES[activity]}{mostly}."
+            f"In a late step, it spends {format_time(us_per_step)} more than they do {ACTIVITIES[activity]}{mostly}."
         )
     else:
         sentences.append("Its profile does not show what it does in that time.")

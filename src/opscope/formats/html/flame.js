@@ -6,10 +6,18 @@ class FlameGraph {
   constructor(section, flames) {
     this.flames = flames;
     const controls = add(section, "div", { className: "controls" });
-    this.choice = addChoice(controls, "Time of", flames.map((flame) => flame.title), (at) => this.load(flames[at]));
+    if (!kept.has("flame")) kept.set("flame", { isWhole: false, path: [] });
+    this.choices = kept.get("flame");
+    const choose = (choice) => {
+      Object.assign(this.choices, choice, { path: [] });
+      this.load();
+    };
+    this.choice = addChoice(controls, "Time of", flames.map((flame) => flame.title), (at) => choose({ title: flames[at].title }));
+    this.period = addChoice(controls, "In", ["the counted steps", "the whole profile"], (at) => choose({ isWhole: at === 1 }));
     addButton(controls, "Back", () => this.back());
     addButton(controls, "Reset", () => this.zoom(this.root));
-    this.search = addSearch(controls, "the flame graph", () => this.showMatches());
+    this.search = addSearch(controls, "the flame graph", () => this.find());
+    onKeys(this.search, { Enter: () => this.showMatch(this.matches.indexOf(this.chosen) + 1) });
     this.box = add(section, "div", { className: "frames", tabIndex: 0, role: "application", ariaLabel: "Flame graph" });
     const sibling = (step) => this.chosen.parent?.children[this.chosen.parent.children.indexOf(this.chosen) + step];
     onKeys(this.box, {
@@ -23,26 +31,32 @@ class FlameGraph {
     });
     this.readout = addReadout(section);
     this.remarks = addFaint(section, "");
-    this.load(flames[0]);
+    this.load();
   }
 
-  load({ title, nodes, names, total, leftOut }) {
-    this.root = { name: "all", us: total, depth: 0, children: [] };
+  load() {
+    const { isWhole, path } = this.choices;
+    this.choice.selectedIndex = Math.max(this.flames.findIndex((flame) => flame.title === this.choices.title), 0);
+    this.period.selectedIndex = Number(isWhole);
+    const { title, nodes, names, totals, leftOut } = this.flames[this.choice.selectedIndex];
+    this.root = { name: "all", us: totals[Number(isWhole)], depth: 0, children: [] };
     this.nodes = [];
-    for (const [parentAt, name, us, calls] of nodes) {
+    for (const [parentAt, name, ...figures] of nodes) {
       const parent = this.nodes[parentAt] ?? this.root;
+      const [us, calls] = figures.slice(isWhole ? 2 : 0);
       this.nodes.push({ name: names[name], us, calls, parent, depth: parent.depth + 1, children: [] });
-      parent.children.push(this.nodes.at(-1));
+      if (us > 0) parent.children.push(this.nodes.at(-1));
     }
     for (const node of [this.root, ...this.nodes]) node.children.sort((a, b) => b.us - a.us);
-    this.isWhole = !leftOut;
+    this.isComplete = !leftOut;
     this.hasKernels = title === "Kernels";
     this.history = [];
-    this.focus = this.chosen = this.root;
+    this.focus = path.reduce((node, name) => node.children.find((child) => child.name === name) ?? node, this.root);
+    this.chosen = this.focus;
     this.remarks.textContent =
       "Click a box to zoom in and see narrower paths. The arrow keys select a box, Enter zooms in, and Backspace goes back." +
       (leftOut ? ` ${count(leftOut)} small paths are not in this file. Their time is included in their callers.` : "");
-    this.showMatches();
+    this.find();
   }
 
   describe(node) {
@@ -53,7 +67,10 @@ class FlameGraph {
   choose(node) {
     if (!node) return;
     this.chosen = node;
-    if (!this.elements.has(node)) this.focus = node;
+    if (!this.elements.has(node)) {
+      this.history.push(this.focus);
+      this.focus = node;
+    }
     this.draw();
     this.readout.textContent = this.describe(node);
     const top = node.depth * FRAME_HEIGHT;
@@ -71,32 +88,31 @@ class FlameGraph {
     this.choose(this.focus);
   }
 
-  // Returns the outermost matches, whose times can be added up.
-  showMatches() {
-    const wanted = this.search.value;
-    const outermost = [];
+  // Only the outermost matches are listed, so that their times can be added up. The largest comes first.
+  find() {
+    const wanted = this.search.value.trim();
     for (const node of this.nodes) {
-      node.isMatch = wanted !== "" && contains(node.name, wanted);
+      node.isMatch = wanted !== "" && isFound(node.name, wanted);
       node.isInMatch = node.isMatch || node.parent.isInMatch;
-      if (node.isMatch && !node.parent.isInMatch) outermost.push(node);
     }
+    this.matches = this.nodes.filter((node) => node.isMatch && node.us > 0 && !node.parent.isInMatch).sort((a, b) => b.us - a.us);
     this.draw();
-    const us = sum(outermost.map((node) => node.us));
-    const result = `${count(outermost.length)} paths match: ${time(us)}, ${share(us, this.root.us)} of the total.`;
-    const caveat = this.isWhole ? "" : " More may match among the small paths that are not in this file.";
-    this.readout.textContent = wanted ? result + caveat : this.describe(this.chosen);
-    const largest = outermost.reduce((best, node) => (node.us > best.us ? node : best), outermost[0]);
-    if (largest) this.box.scrollTop = largest.depth * FRAME_HEIGHT - this.box.clientHeight / 2;
-    return outermost;
+    if (this.matches.length) return this.showMatch(0);
+    const elsewhere = this.nodes.some((node) => node.isMatch) ? " Some match in the whole profile." : "";
+    this.readout.textContent = wanted ? `No path matches.${elsewhere}${this.caveat()}` : this.describe(this.chosen);
   }
 
-  find(text) {
-    this.search.value = text;
-    return this.flames.some((flame, at) => {
-      this.choice.selectedIndex = at;
-      this.load(flame);
-      return this.showMatches().length > 0;
-    });
+  caveat() {
+    return this.isComplete ? "" : " More may match among the small paths that are not in this file.";
+  }
+
+  showMatch(wanted) {
+    const at = wanted % this.matches.length;
+    if (!this.matches[at]) return;
+    this.choose(this.matches[at]);
+    const us = sum(this.matches.map((node) => node.us));
+    const all = `${count(this.matches.length)} paths match: ${time(us)}, ${share(us, this.root.us)} of the total.`;
+    this.readout.append(`\n${all} This is match ${at + 1}. Press Enter in the search box for the next.${this.caveat()}`);
   }
 
   addFrame(node, left, width) {
@@ -105,7 +121,7 @@ class FlameGraph {
     const background = node.parent ? colourOf(node.name, this.hasKernels && !node.children.length) : "#d7dbe3";
     Object.assign(element.style, { top: `${node.depth * FRAME_HEIGHT}px`, left: `${left}%`, width: `${width}%`, background });
     element.classList.toggle("chosen", node === this.chosen);
-    element.classList.toggle("unmatched", this.search.value !== "" && !node.isMatch);
+    element.classList.toggle("unmatched", this.search.value.trim() !== "" && !node.isMatch);
     this.elements.set(node, element);
   }
 
@@ -122,6 +138,8 @@ class FlameGraph {
   draw() {
     this.box.replaceChildren();
     this.elements = new Map();
+    this.choices.path = [];
+    for (let node = this.focus; node.parent; node = node.parent) this.choices.path.unshift(node.name);
     for (let node = this.focus.parent; node; node = node.parent) this.addFrame(node, 0, 100);
     this.addSubtree(this.focus, 0, 100);
     this.box.style.height = `${(largestOf([...this.elements.keys()].map((node) => node.depth)) + 1) * FRAME_HEIGHT}px`;

@@ -35,9 +35,10 @@ class MemoryChart {
         p: toPeak,
       },
     });
+    this.leakLegend = add(section, "ul", { className: "legend leak" });
     this.readout = add(section, "p", { className: "moment", ariaLive: "polite" });
     this.legend = add(section, "ul", { className: "legend roles" });
-    this.owners = add(section, "ul", { className: "legend owners faint" });
+    this.owners = add(section, "ul", { className: "owners" });
     const sentences = ["Click a moment, or move with the arrow keys (faster with Shift). P goes to the peak, + and − zoom, and 0 resets."];
     if (memory.times.length < memory.changes) {
       sentences.push(`The chart shows ${count(memory.times.length)} of ${count(memory.changes)} changes: the high and low of each interval.`);
@@ -55,12 +56,23 @@ class MemoryChart {
     this.legend.replaceChildren();
     for (const role of this.roles) addLegendEntry(this.legend, ROLE_COLOURS[role], `${role} ${size(roles[role][at])}`);
     this.owners.replaceChildren();
-    for (const [module, role, bytes] of owners[at] ?? []) {
-      addLegendEntry(this.owners, ROLE_COLOURS[this.roles[role]], `${modules[module]}: ${this.roles[role]} ${size(bytes)}`);
+    for (const [module, ...sizes] of owners[at] ?? []) {
+      const entry = add(this.owners, "li");
+      add(entry, "strong", size(sum(sizes)));
+      entry.append(` ${modules[module]} `);
+      const parts = this.roles.flatMap((role, position) => (sizes[position] ? `${role} ${size(sizes[position])}` : []));
+      add(entry, "span", { className: "faint", textContent: parts.join(", ") });
     }
-    const rest = owners[at] ? total - sum(owners[at].map(([, , bytes]) => bytes)) : 0;
-    if (rest > 0) add(this.owners, "li", `all smaller owners: ${size(rest)}`);
+    const rest = owners[at] ? total - sum(owners[at].flatMap(([, ...sizes]) => sizes)) : 0;
+    if (rest > 0) add(add(this.owners, "li"), "strong", size(rest)).after(" all smaller owners");
     this.view.bringIntoView(times[at]);
+  }
+
+  markLeak(growth) {
+    this.growth = growth;
+    addLegendEntry(this.leakLegend, themeColour("alarm"), `The line shows what has leaked: ${size(growth.at(-1)[1])} by its end.`);
+    this.leakLegend.replaceChildren(this.leakLegend.lastChild);
+    this.choose(this.memory.times.findLastIndex((moment) => moment <= growth.at(-1)[0]));
   }
 
   draw(pen) {
@@ -81,6 +93,10 @@ class MemoryChart {
       pen.fill();
       tops = tops.map((bytes, at) => bytes - roles[role][at]);
     }
+    pen.beginPath();
+    for (const [us, bytes] of this.growth ?? []) pen.lineTo(this.view.x(us), y(bytes));
+    Object.assign(pen, { strokeStyle: themeColour("alarm"), lineWidth: 3 });
+    pen.stroke();
     pen.fillStyle = themeColour("faint");
     pen.fillRect(0, y(this.peak), this.view.width, 0.5);
     pen.fillText(`peak ${size(this.peak)}`, 4, y(this.peak) - 8);

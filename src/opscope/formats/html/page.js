@@ -1,11 +1,10 @@
 // Puts the views together: first those of the whole job, then those of the chosen profile.
 
-const VIEWS = ["Steps", "Timeline", "Devices", "Flame graph", "Ops", "Python", "Modules", "Memory"];
+const VIEWS = ["Summary", "Steps", "Timeline", "Devices", "Flame graph", "Ops", "Python", "Modules", "Memory"];
 const byId = (id) => document.getElementById(id);
 const viewId = (title) => title.toLowerCase().replaceAll(" ", "-");
 const isJob = data.profiles.length > 1;
-// The targets that a finding can lead to, by a table's name or a view's title. Each has an element, and may have a search.
-const targets = new Map();
+let shownProfile = null;
 
 function addView(parent, title) {
   const section = add(parent, "section", { id: viewId(title), tabIndex: -1 });
@@ -17,24 +16,36 @@ function addView(parent, title) {
 function addTables(section, tables) {
   for (const table of tables.filter(({ rowCount }) => rowCount)) {
     const shown = new Table(section, table, table.title !== section.firstChild.textContent);
-    const find = (text) => table.rows.some((row) => row.texts.includes(text)) && (shown.find(text), true);
-    targets.set(table.name, { element: shown.scroller, find });
+    targets.set(table.name, { element: shown.scroller });
   }
   if (section.children.length === 1 && tables.length) addFaint(section, tables[0].whenEmpty || "There are no rows.");
 }
 
+function addSummary(section, profile) {
+  if (isJob) add(section, "h3", profileTitle(profile));
+  const facts = add(section, "dl");
+  for (const [term, value] of Object.entries(profile.facts)) {
+    const pair = add(facts, "div");
+    add(pair, "dt", term);
+    add(pair, "dd", value);
+  }
+  add(section, "p", profile.details?.summary ?? `This report has too many profiles to show them all. Make a report of ${profile.file} alone.`);
+}
+
 function addCharts(sections, profile) {
   const { steps, timeline, flames, memory, lacking } = profile.details;
-  const markStep = showSteps(sections.Steps, steps, (bar) => shown?.showStep(bar));
+  const markStep = showSteps(sections.Steps, steps, (at) => shown?.showScene(at));
   const shown = timeline.slices.length ? new Timeline(sections.Timeline, timeline, steps, markStep) : null;
-  if (shown) targets.get("Timeline").find = (text) => shown.findLongest(text);
-  else addFaint(sections.Timeline, "No events were recorded.");
+  if (!shown) addFaint(sections.Timeline, "No events were recorded.");
+  targets.get("Timeline").view = shown;
 
-  const flame = new FlameGraph(sections["Flame graph"], flames);
-  targets.get("Flame graph").find = (text) => flame.find(text);
-  if (lacking.Python) addFaint(sections["Flame graph"], `Python functions are not shown. ${lacking.Python}`);
+  new FlameGraph(sections["Flame graph"], flames);
+  if (flames[0].title === "Labels and ops" && lacking.Python) {
+    addFaint(sections["Flame graph"], `Python functions are not shown. ${lacking.Python}`);
+  }
 
-  for (const device of memory.filter(({ times }) => times.length)) new MemoryChart(sections.Memory, device);
+  const charts = memory.filter(({ times }) => times.length).map((device) => new MemoryChart(sections.Memory, device));
+  targets.get("Memory").view = charts[0];
   if (!memory.some(({ owners }) => owners.length)) {
     const options = "profile_memory=True, record_shapes=True and with_stack=True, or opscope run --all";
     const saved = profile.isFromJson ? " It also needs a saved profile, not a Chrome trace." : "";
@@ -42,45 +53,32 @@ function addCharts(sections, profile) {
   }
 }
 
+function addDetails(box, profile) {
+  const { tables, lacking } = profile.details;
+  const titles = [...new Set([...VIEWS, ...tables.map((table) => table.view)])];
+  const sections = Object.fromEntries(titles.map((title) => [title, addView(box, title)]));
+  addSummary(sections.Summary, profile);
+  addCharts(sections, profile);
+  for (const title of titles) {
+    addTables(sections[title], tables.filter((table) => table.view === title));
+    if (lacking[title]) addFaint(sections[title], lacking[title]);
+  }
+}
+
 function showProfile(profile) {
+  if (profile === shownProfile) return;
+  shownProfile = profile;
+  if (chooser) chooser.selectedIndex = data.profiles.indexOf(profile);
   const box = byId("profile");
+  // The view at the top of the window stays there.
+  const anchor = [...box.children].find((section) => section.getBoundingClientRect().bottom > 100);
+  const anchorTop = anchor?.getBoundingClientRect().top;
   for (const [name, { element }] of targets) if (box.contains(element)) targets.delete(name);
   box.replaceChildren();
-  byId("facts").replaceChildren();
-  for (const [term, value] of Object.entries(profile.facts)) {
-    const pair = add(byId("facts"), "div");
-    add(pair, "dt", term);
-    add(pair, "dd", value);
-  }
-  if (!profile.details) {
-    add(addView(box, "Details"), "p", `This report has too many profiles to show them all. Make a report of ${profile.file} alone.`);
-  } else {
-    const { tables, lacking } = profile.details;
-    const titles = [...new Set([...VIEWS, ...tables.map((table) => table.view)])];
-    const sections = Object.fromEntries(titles.map((title) => [title, addView(box, title)]));
-    addCharts(sections, profile);
-    for (const title of titles) {
-      addTables(sections[title], tables.filter((table) => table.view === title));
-      if (lacking[title]) addFaint(sections[title], lacking[title]);
-    }
-  }
-  const nav = document.querySelector("nav");
-  nav.replaceChildren();
-  for (const section of document.querySelectorAll("section")) {
-    add(nav, "a", { href: `#${section.id}`, textContent: section.firstChild.textContent });
-  }
-}
-
-function goTo(element) {
-  (element.closest(".table") ?? element).scrollIntoView();
-  element.focus({ preventScroll: true });
-}
-
-function goToEvidence(rank, candidates) {
-  const at = data.profiles.findIndex((profile) => profile.rank === rank);
-  if (isJob && at >= 0 && at !== chooser.selectedIndex) showProfile(data.profiles[(chooser.selectedIndex = at)]);
-  const best = candidates.find(([name, text]) => targets.has(name) && (!text || targets.get(name).find?.(text)));
-  goTo(targets.get(best?.[0] ?? "Steps")?.element ?? byId("details"));
+  if (profile.details) addDetails(box, profile);
+  else addSummary(addView(box, "Summary"), profile);
+  showNavigation();
+  if (anchor && byId(anchor.id)) window.scrollBy(0, byId(anchor.id).getBoundingClientRect().top - anchorTop);
 }
 
 function profileTitle({ rank, file, isStraggler }) {
@@ -93,14 +91,13 @@ function showJob() {
   const box = byId("job");
   const remarks = [...data.gaps.map((gap) => `Partial profile: ${gap}`), ...data.notes.map((note) => `Note: ${note}`)];
   if (remarks.length) add(box, "p", { className: "warning", role: "note", textContent: remarks.join("\n") });
-  showFindings(addView(box, "Findings"), data.findings, goToEvidence);
+  showFindings(addView(box, "Findings"), data.findings);
   for (const table of data.tables) addTables(addView(table.report === "rank" ? box : byId("sums"), table.title), [table]);
 }
 
 showJob();
 const chooser =
   isJob && addChoice(byId("chooser"), "Details of", data.profiles.map(profileTitle), (at) => showProfile(data.profiles[at]));
-add(byId("chooser"), "dl", { id: "facts" });
 showProfile(data.profiles[0]);
 const askedFor = [...data.tables, ...(data.profiles[0].details?.tables ?? [])].find((table) => table.report === data.opensAt);
 if (askedFor) goTo((targets.get(askedFor.name) ?? targets.get(askedFor.view)).element);

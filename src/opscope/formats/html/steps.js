@@ -4,11 +4,11 @@ const PHASE_COLOURS = ["#e3b93c", "#4c86e8", "#f08a4b", "#9b72d9", "#e0608f", "#
 const isNotCounted = (bar) => bar.kind !== "" && bar.kind !== "slow";
 
 function stepTitle(bar, { typical, slowest, count: stepCount }) {
-  const remarks = stepCount > 1 ? [bar.at === typical && "typical", bar.at === slowest && "slowest", bar.kind] : [];
+  const remarks = stepCount > 1 ? [bar.at === typical && "typical", bar.at === slowest && "slowest", bar.kind, bar.stage] : [];
   return [`Step ${bar.step}`, ...remarks.filter(Boolean)].join(", ");
 }
 
-// Returns a function that marks a bar as the chosen one.
+// Returns a function that marks the bar of a step as the chosen one.
 function showSteps(section, steps, onChoice) {
   const { bars, phases } = steps;
   // A few long steps must not flatten all the others.
@@ -46,7 +46,7 @@ function showSteps(section, steps, onChoice) {
     });
     if (isByUser) {
       buttons[chosen].focus();
-      onChoice(bar);
+      onChoice(bar.at);
     }
   }
 
@@ -62,5 +62,5 @@ function showSteps(section, steps, onChoice) {
   if (bars.length < steps.count) sentences.push(`There are ${count(steps.count)} steps, so each bar shows the slowest of several.`);
   addFaint(section, sentences.join(" "));
   choose(bars.findIndex((bar) => bar.at === steps.typical), false);
-  return (bar) => choose(bars.indexOf(bar), false);
+  return (at) => choose(bars.findIndex((bar) => bar.at === at), false);
 }

@@ -1,7 +1,36 @@
 // A table that the user can sort and search. A flat table is handled as a tree in which no row has children.
 
 const ROWS_AT_A_TIME = 200;
-const searches = new Map(); // The search text of each table, which is kept when the user picks another rank.
+
+// Returns the value of a full bar in each column. Columns with the same unit share it.
+function barScales({ columns, rows }) {
+  const measured = rows.filter((row) => row.tag !== "label on the device"); // Its span includes idle time.
+  const largest = columns.map((_, at) => largestOf(measured.map((row) => row.numbers[at])));
+  return columns.map(({ scale }) => largestOf(largest.filter((_, at) => columns[at].scale === scale)));
+}
+
+function addCells(line, { columns }, row, largest) {
+  row.texts.forEach((text, at) => {
+    const cell = add(line, "td", text);
+    if (at === 0 || columns[at].isText) Object.assign(cell, { className: "text", title: text });
+    if (columns[at].scale !== null) {
+      cell.className = "bar";
+      cell.style.setProperty("--share", share(clamp(row.numbers[at], 0, largest[at]), largest[at]));
+    }
+  });
+}
+
+// A few rows, with nothing to sort or search.
+function addPlainTable(parent, table) {
+  const element = add(add(parent, "div", { className: "scroll whole" }), "table");
+  add(element, "caption", table.title);
+  const head = add(add(element, "thead"), "tr");
+  table.columns.forEach(({ title, isText }) => add(head, "th", { scope: "col", className: isText ? "text" : "", textContent: title }));
+  const body = add(element, "tbody");
+  const largest = barScales(table);
+  for (const row of table.rows) addCells(add(body, "tr"), table, row, largest);
+  if (table.conclusion) add(parent, "p", { className: "total", textContent: table.conclusion });
+}
 
 class Table {
   constructor(parent, table, showsTitle) {
@@ -9,10 +38,10 @@ class Table {
     this.box = add(parent, "div", { className: "table", id: `table-${table.name}` });
     this.box.dataset.report = table.report;
     this.roots = this.asTree(table.rows);
-    const measured = table.rows.filter((row) => row.tag !== "label on the device"); // Its span includes idle time.
-    this.largest = table.columns.map((_, at) => largestOf(measured.map((row) => row.numbers[at])));
+    this.largest = barScales(table);
     this.isNumeric = table.columns.map((_, at) => table.rows.some((row) => row.numbers[at] !== null));
-    this.sorted = { at: table.columns.findIndex((column) => column.isSorted), isDescending: true };
+    if (!kept.has(this.box.id)) kept.set(this.box.id, { sortedBy: table.columns.find((column) => column.isSorted)?.title, isDescending: true });
+    this.choices = kept.get(this.box.id);
     this.limit = ROWS_AT_A_TIME;
     this.addControls(showsTitle);
     if (table.conclusion) add(this.box, "p", table.conclusion);
@@ -26,21 +55,31 @@ class Table {
       if (this.more.hidden) this.scroller.focus();
     });
     this.status = addFaint(this.box, "");
-    this.find(searches.get(table.name) ?? "");
+    this.draw();
     this.scrollToSortedColumn();
   }
 
+  get sortedAt() {
+    return this.table.columns.findIndex((column) => column.title === this.choices.sortedBy);
+  }
+
+  get wanted() {
+    return this.search.value.trim();
+  }
+
   scrollToSortedColumn() {
-    const head = this.heads[this.sorted.at]?.getBoundingClientRect();
+    const head = this.heads[this.sortedAt]?.getBoundingClientRect();
     if (head) this.scroller.scrollLeft = head.right - this.scroller.getBoundingClientRect().left - this.scroller.clientWidth;
   }
 
   asTree(rows) {
     const open = [{ children: [] }];
+    this.nodes = [];
     const foldedFrom = [3, 2, 1].find((depth) => rows.filter((row) => (row.depth ?? 0) <= depth).length <= ROWS_AT_A_TIME) ?? 1;
     for (const row of rows) {
       const depth = this.table.isTree ? (row.depth ?? 0) : 0;
-      const node = { row, depth, children: [], isFolded: depth >= foldedFrom };
+      const node = { row, depth, parent: open[depth], children: [], isFolded: depth >= foldedFrom };
+      this.nodes.push(node);
       open[depth].children.push(node);
       open[depth + 1] = node;
     }
@@ -55,19 +94,32 @@ class Table {
     const controls = add(this.box, "div", { className: "controls" });
     if (showsTitle) add(controls, "h3", this.table.title);
     const hasLongNames = this.table.rows.some((row) => row.texts.some((text) => text.length > 18));
-    if (hasLongNames) {
-      const label = add(controls, "label", { className: "faint" });
-      add(label, "input", { type: "checkbox", onchange: () => this.box.classList.toggle("whole") });
-      label.append(" Show full names");
-    }
+    if (hasLongNames) addCheckbox(controls, "Show full names", false, (isOn) => this.box.classList.toggle("whole", isOn));
+    if (this.table.isTree) this.addTreeControls(controls);
     this.search = addSearch(controls, this.table.title, () => this.drawFromTop());
-    controls.hidden = this.table.rows.length < 2 && !showsTitle && !searches.get(this.table.name);
+    controls.hidden = this.table.rows.length < 2 && !showsTitle && !this.wanted;
+  }
+
+  addTreeControls(controls) {
+    const foldAll = (isFolded) => {
+      for (const node of this.nodes) node.isFolded = isFolded && node.depth > 0;
+      if (!isFolded) this.limit = Infinity;
+      this.drawFromTop();
+    };
+    addButton(controls, "Unfold all", () => foldAll(false));
+    addButton(controls, "Fold all", () => foldAll(true));
+    addCheckbox(controls, "Rank the innermost layers", this.choices.showsLeaves, (isOn) => {
+      this.choices.showsLeaves = isOn;
+      if (this.sortedAt < 1) this.choices.sortedBy = this.table.columns.findLast((column) => column.scale !== null && column.title !== "Backward").title;
+      this.drawFromTop();
+    });
   }
 
   addHead(line, column, at) {
     const cell = add(line, "th", { scope: "col", className: this.isText(at) ? "text" : "" });
     addButton(cell, column.title, () => {
-      this.sorted = { at, isDescending: this.sorted.at === at ? !this.sorted.isDescending : !this.isText(at) };
+      this.choices.isDescending = this.sortedAt === at ? !this.choices.isDescending : !this.isText(at);
+      this.choices.sortedBy = column.title;
       this.drawFromTop();
     });
     return cell;
@@ -75,17 +127,17 @@ class Table {
 
   find(text) {
     this.search.value = text;
-    this.drawFromTop();
+    this.search.oninput();
   }
 
   drawFromTop() {
-    searches.set(this.table.name, this.search.value);
     this.draw();
     this.scroller.scrollTop = 0;
   }
 
   inOrder(nodes) {
-    const { at, isDescending } = this.sorted;
+    const at = this.sortedAt;
+    const { isDescending } = this.choices;
     if (at < 0) return nodes;
     const value = ({ row }) => (this.isNumeric[at] ? (row.numbers[at] ?? -Infinity) : row.texts[at]);
     return [...nodes].sort((a, b) => ((value(a) > value(b)) - (value(a) < value(b))) * (isDescending ? -1 : 1));
@@ -93,32 +145,27 @@ class Table {
 
   // A search shows each matching row with its ancestors, even if they are folded.
   visible(nodes, shown = []) {
-    const wanted = this.search.value;
+    const { wanted } = this;
     for (const node of this.inOrder(nodes)) {
       const length = shown.push(node);
       if (wanted || !node.isFolded) this.visible(node.children, shown);
       const texts = [node.row.tag ?? "", ...node.row.texts.filter((_, at) => this.isText(at))];
-      if (shown.length === length && !texts.some((text) => contains(text, wanted))) shown.pop();
+      if (shown.length === length && !texts.some((text) => isFound(text, wanted))) shown.pop();
     }
     return shown;
   }
 
   addRow(node) {
     const line = add(this.body, "tr");
-    node.row.texts.forEach((text, at) => {
-      const cell = add(line, "td", text);
-      if (this.isText(at)) Object.assign(cell, { className: "text", title: text });
-      if (this.table.columns[at].hasBars) {
-        cell.className = "bar";
-        cell.style.setProperty("--share", share(Math.min(node.row.numbers[at], this.largest[at]), this.largest[at]));
-      }
-    });
+    addCells(line, this.table, node.row, this.largest);
     if (node.row.tag) line.firstChild.dataset.tag = node.row.tag;
-    if (this.table.isTree) this.addFolding(line.firstChild, node);
+    if (this.table.isTree && !this.choices.showsLeaves) this.addFolding(line.firstChild, node);
   }
 
   addFolding(cell, node) {
-    const canFold = node.children.length > 0 && !this.search.value;
+    const pathOfParent = `${node.parent.row?.texts[0].replace(/ \([^(]*\)$/, "")}.`;
+    if (cell.textContent.startsWith(pathOfParent)) cell.textContent = cell.textContent.slice(pathOfParent.length);
+    const canFold = node.children.length > 0 && !this.wanted;
     cell.style.paddingLeft = `calc(${node.depth} * min(14px, 1.5vw) + ${canFold ? 4 : 22}px)`;
     if (!canFold) return;
     node.button = addButton(cell, node.isFolded ? "▸" : "▾", () => {
@@ -131,15 +178,15 @@ class Table {
 
   draw() {
     const { rows, rowCount, report, hint } = this.table;
-    const nodes = this.visible(this.roots);
+    const nodes = this.visible(this.choices.showsLeaves ? this.nodes.filter((node) => !node.children.length) : this.roots);
     this.heads.forEach((cell, at) => {
-      cell.ariaSort = at !== this.sorted.at ? null : this.sorted.isDescending ? "descending" : "ascending";
+      cell.ariaSort = at !== this.sortedAt ? null : this.choices.isDescending ? "descending" : "ascending";
     });
     this.body.replaceChildren();
     nodes.slice(0, this.limit).forEach((node) => this.addRow(node));
     this.more.hidden = nodes.length <= this.limit;
     const sentences = [`The table shows ${count(Math.min(nodes.length, this.limit))} of ${count(rowCount)} rows.`, hint];
-    if (this.search.value) sentences.unshift(`The search keeps ${count(nodes.length)} of the rows.`);
+    if (this.wanted) sentences.unshift(`The search keeps ${count(nodes.length)} of the rows.`);
     if (rows.length < rowCount) {
       sentences.push(`${count(rowCount - rows.length)} rows are not in this file, so the search cannot find them.`);
       sentences.push(`To see all rows, run opscope report with --by ${report} --limit -1.`);

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from opscope.formats.section import Column, Figure, Row, Section
+from opscope.trace.numbering import Numbering
 
 _LONGEST_TEXT = 4000
 _ENCODER = msgspec.json.Encoder(enc_hook=np.generic.item)  # The hook turns NumPy's scalars into Python's.
@@ -54,6 +55,7 @@ def _by_importance(section: Section, columns: list[Column]) -> list[int]:
 def table_of(section: Section, most_bytes: float) -> dict[str, Any]:
     shown = section.as_in_text() if section.as_in_text else section
     columns = shown.shown_columns()
+    scales = Numbering[object]()  # Columns with the same unit share a scale.
     kept: dict[int, dict[str, Any]] = {}
     for index in _by_importance(shown, columns):
         cells = _cells(shown.rows[index], columns)
@@ -70,7 +72,7 @@ def table_of(section: Section, most_bytes: float) -> dict[str, Any]:
         "columns": [
             {
                 "title": column.title,
-                "hasBars": column.has_bars,
+                "scale": scales[column.show] if column.has_bars else None,
                 "isText": column.is_text,
                 "isSorted": column.key == shown.sorted_by,
             }

@@ -1,21 +1,32 @@
-// One step's events on their threads and streams.
+// The events of one scene on their threads and streams. A scene is a step, or the time before or after all steps.
 
 const SLICE_HEIGHT = 17;
+const MOST_LINKS_DRAWN = 40;
+const OUTER_SCENES = { before: "Before the first step", after: "After the last step" };
+
+function describeSlice(slice) {
+  const [shapes, line, module] = slice.details;
+  const facts = [shapes && `Shapes: ${shapes}`, line && `Line: ${line}`, module && `Module: ${module}`].filter(Boolean);
+  const times = `${time(slice.length)} long, starting at ${time(slice.start)}, on ${slice.lane.title}.`;
+  return { name: slice.name, times, facts };
+}
 
 class Timeline {
   constructor(section, timeline, steps, onStep) {
-    Object.assign(this, { steps, onStep, matches: [] });
-    this.bars = steps.bars.filter((bar) => timeline.steps?.includes(bar.at) ?? true);
+    Object.assign(this, { steps, onStep, scenes: timeline.scenes, matches: [], moments: [] });
+    const earlier = kept.get("timeline");
     this.layOut(timeline);
     const controls = add(section, "div", { className: "controls" });
-    const titles = this.bars.map((bar) => stepTitle(bar, steps));
-    this.choice = addChoice(controls, "Show", titles, (at) => this.showStep(this.bars[at]));
+    for (const scene of this.scenes) scene.bar = steps.bars.find(({ at }) => at === scene.at);
+    const titles = this.scenes.map(({ at, bar }) => OUTER_SCENES[at] ?? stepTitle(bar, steps));
+    this.choice = addChoice(controls, "Show", titles, (position) => this.showScene(this.scenes[position].at));
     this.scroller = add(section, "div", { className: "lanes" });
     this.view = new TimeCanvas(this.scroller, controls, {
       label: "Timeline",
       height: this.height,
       draw: (pen) => this.draw(pen),
-      onPick: (us, y) => this.pick(us, y),
+      onPick: (us, y) => this.choose(this.sliceAt(us, y)),
+      onHover: (event) => this.hover(event),
       anchor: () => this.chosen && this.chosen.start + this.chosen.length / 2,
       keys: {
         ArrowLeft: () => this.moveAlong(-1),
@@ -24,39 +35,66 @@ class Timeline {
         ArrowDown: () => this.moveAcross(1),
         Enter: () => this.zoomToChosen(),
         l: () => this.followLink(),
+        n: () => this.nextKernel(),
       },
     });
     this.view.canvas.ondblclick = () => this.zoomToChosen();
-    this.link = addButton(controls, "Go to its kernel or op", () => this.followLink());
-    this.link.hidden = !this.slices.some((slice) => slice.cause);
-    this.search = addSearch(controls, "the timeline", () => this.find(this.search.value));
+    if (this.slices.some((slice) => slice.cause)) {
+      addButton(controls, "Go to its kernel or op", () => this.followLink());
+      addButton(controls, "Next kernel", () => this.nextKernel());
+    }
+    this.search = addSearch(controls, "the timeline", () => this.find());
     onKeys(this.search, { Enter: () => this.showMatch(this.matches.indexOf(this.chosen) + 1) });
+    this.tooltip = add(section, "p", { className: "tooltip", hidden: true });
     this.readout = addReadout(section);
-    addFaint(section, this.remarks(timeline));
-    this.showStep(this.bars.find((bar) => bar.at === steps.typical));
+    this.remarks = addFaint(section, "");
+    this.restore(earlier);
   }
 
-  remarks({ steps, leftOut }) {
+  get wanted() {
+    return this.search.value.trim();
+  }
+
+  // Shows the step and the zoom that the user had for another rank.
+  restore(earlier) {
+    const scene = earlier && this.scenes.find(({ at, bar }) => (bar?.step ?? at) === earlier.step);
+    this.showScene(scene?.at ?? this.steps.typical);
+    if (scene && earlier.zoom) this.view.show(...earlier.zoom.map((us) => scene.from + us));
+    this.listMatches();
+  }
+
+  keepChoices() {
+    const { scene, view } = this;
+    const isZoomed = Math.abs(view.from - scene.from) + Math.abs(view.to - scene.to) > 0.02;
+    kept.set("timeline", { step: scene.bar?.step ?? scene.at, zoom: isZoomed && [view.from - scene.from, view.to - scene.from] });
+  }
+
+  sceneRemarks({ leftOut, bar }) {
     const sentences = ["Drag to pan. To zoom, hold Ctrl and turn the wheel, or press + or −. Press 0 to reset."];
-    sentences.push("The arrow keys select an event, Enter zooms to it, and L jumps between a kernel and its op.");
-    if (steps && steps.length < this.steps.count) sentences.push("This file holds only a typical step and the slowest step.");
-    if (!steps && this.bars.length < this.steps.count) sentences.push("You can select only the steps in the chart above.");
-    if (leftOut) sentences.push(`${count(leftOut)} of the shortest events are left out, or merged in the last lanes.`);
-    if (steps) sentences.push("To see all events, write a trace with opscope report --trace and open it in Perfetto.");
+    sentences.push("The arrow keys select an event, and Enter zooms to it. L jumps between an op and its kernel, and N goes to the next kernel.");
+    if (leftOut) sentences.push(`Here, ${count(leftOut)} of the shortest events are left out, or merged in the last lanes.`);
+    if (this.steps.bars.length < this.steps.count) sentences.push("You can select only the steps in the chart above.");
+    if (bar && (leftOut || this.steps.bars.length < this.steps.count)) {
+      sentences.push(`For all events of a step, make a report with an option such as --steps ${bar.step}:${bar.step + 1}.`);
+    }
     return sentences.join(" ");
   }
 
-  layOut({ lanes, names, slices }) {
+  layOut({ lanes, names, slices, details, texts }) {
     this.lanes = lanes.map((lane) => ({ ...lane, rows: [] }));
-    this.slices = slices.map(([lane, depth, start, length, name]) => {
-      const row = (this.lanes[lane].rows[depth] ??= { slices: [] });
-      const slice = { lane: this.lanes[lane], row, start, length, name: names[name], launched: [] };
+    const allDetails = details.map((positions) => positions.map((at) => texts[at]));
+    this.slices = slices.map(([laneAt, depth, start, length, name, , own]) => {
+      const lane = this.lanes[laneAt];
+      const row = (lane.rows[depth] ??= { slices: [] });
+      const parent = lane.rows[depth - 1]?.slices.at(-1);
+      const slice = { lane, row, parent, start, length, name: names[name], details: allDetails[own], launched: [] };
       row.slices.push(slice);
       return slice;
     });
     slices.forEach(([, , , , , cause], at) => {
-      this.slices[at].cause = this.slices[cause];
-      this.slices[cause]?.launched.push(this.slices[at]);
+      const kernel = this.slices[at];
+      kernel.cause = this.slices[cause];
+      for (let op = kernel.cause; op; op = op.parent) op.launched.push(kernel);
     });
     this.height = 20;
     for (const lane of this.lanes) {
@@ -67,21 +105,32 @@ class Timeline {
     this.rows = this.lanes.flatMap((lane) => lane.rows);
   }
 
-  showStep(bar) {
-    if (!this.bars.includes(bar)) {
-      this.readout.textContent = `Step ${bar.step} is not in this file. The timeline still shows step ${this.bar.step}.`;
-      return;
-    }
-    this.bar = bar;
-    this.onStep(bar);
-    this.choice.selectedIndex = this.bars.indexOf(bar);
+  showScene(at) {
+    this.scene = this.scenes.find((scene) => scene.at === at);
+    if (this.scene.bar) this.onStep(at);
+    this.choice.selectedIndex = this.scenes.indexOf(this.scene);
     this.chosen = null;
-    this.readout.textContent = "Select an event to see its time.";
-    this.view.setWhole(bar.from, bar.to);
+    this.moments = [];
+    this.readout.textContent = "Select an event to see its details.";
+    this.remarks.textContent = this.sceneRemarks(this.scene);
+    this.view.setWhole(this.scene.from, this.scene.until);
+    this.view.show(this.scene.from, this.scene.to);
+  }
+
+  showFinding({ step, moments, cause }) {
+    this.showScene(step);
+    this.moments = moments;
+    const total = time(sum(moments.map(([from, to]) => to - from)));
+    this.readout.textContent = `The red bands mark where ${cause} takes ${total} of step ${this.scene.bar.step}.`;
+    this.view.draw();
+  }
+
+  isIn(scene, slice) {
+    return slice.start <= scene.until && slice.start + slice.length >= scene.from;
   }
 
   isInStep(slice) {
-    return slice.start <= this.bar.to && slice.start + slice.length >= this.bar.from;
+    return this.isIn(this.scene, slice);
   }
 
   choose(slice) {
@@ -91,13 +140,19 @@ class Timeline {
     // A kernel's op may lie in an earlier step.
     if (!this.isInStep(slice)) this.view.whole = [Math.min(from, slice.start), Math.max(to, slice.start + slice.length)];
     this.chosen = slice;
-    const sentences = [`${slice.name}\n${time(slice.length)} long, starting at ${time(slice.start)}, on ${slice.lane.title}.`];
-    if (slice.cause) sentences.push(`Launched by ${slice.cause.name}.`);
-    if (slice.launched.length) {
-      const total = time(sum(slice.launched.map((kernel) => kernel.length)));
-      sentences.push(`Its kernels and copies (${count(slice.launched.length)}) took ${total}.`);
+    // The op whose kernels the user goes through.
+    if (!slice.cause) this.launcher = slice;
+    else if (!this.launcher?.launched.includes(slice)) this.launcher = slice.cause;
+    const { name, times, facts } = describeSlice(slice);
+    const sentences = [times];
+    const { launched } = this.launcher;
+    if (slice.cause) {
+      sentences.push(`Launched by ${slice.cause.name}.`);
+      if (launched.length > 1) sentences.push(`It is ${launched.indexOf(slice) + 1} of the ${count(launched.length)} kernels of ${this.launcher.name}.`);
+    } else if (launched.length) {
+      sentences.push(`Its kernels and copies (${count(launched.length)}) took ${time(sum(launched.map((kernel) => kernel.length)))}.`);
     }
-    this.readout.textContent = sentences.join(" ");
+    this.readout.textContent = [name, sentences.join(" "), facts.join(" · ")].filter(Boolean).join("\n");
     const { scrollTop, clientHeight } = this.scroller;
     this.scroller.scrollTop = clamp(scrollTop, slice.row.y + SLICE_HEIGHT - clientHeight, slice.row.y - 2 * SLICE_HEIGHT);
     const isInView = slice.start <= this.view.to && slice.start + slice.length >= this.view.from;
@@ -110,11 +165,24 @@ class Timeline {
     return candidates.reduce((best, slice) => (distance(slice) < distance(best) ? slice : best), candidates[0]);
   }
 
-  pick(us, y) {
+  sliceAt(us, y) {
     const row = this.rows.find(({ y: top }) => y >= top && y < top + SLICE_HEIGHT);
     const slice = row && this.nearest(row, us);
     const reach = this.view.timeAt(4) - this.view.from;
-    if (slice && us >= slice.start - reach && us <= slice.start + slice.length + reach) this.choose(slice);
+    return slice && us >= slice.start - reach && us <= slice.start + slice.length + reach ? slice : null;
+  }
+
+  hover(event) {
+    const slice = event && this.sliceAt(this.view.timeAt(event.offsetX), event.offsetY);
+    this.tooltip.hidden = !slice;
+    if (!slice) return;
+    const { name, facts } = describeSlice(slice);
+    this.tooltip.textContent = [name.slice(0, 200), time(slice.length), ...facts].join("\n");
+    this.tooltip.style.left = "0";
+    const { clientWidth, clientHeight } = document.documentElement;
+    const { width, height } = this.tooltip.getBoundingClientRect();
+    const top = event.clientY + height + 24 < clientHeight ? event.clientY + 10 : event.clientY - height - 16;
+    Object.assign(this.tooltip.style, { left: `${clamp(event.clientX + 12, 0, clientWidth - width - 4)}px`, top: `${top}px` });
   }
 
   moveAlong(direction) {
@@ -133,7 +201,12 @@ class Timeline {
   }
 
   followLink() {
-    this.choose(this.chosen?.cause ?? this.chosen?.launched[0]);
+    if (this.chosen) this.choose(this.chosen.cause ? this.launcher : this.chosen.launched[0]);
+  }
+
+  nextKernel() {
+    const launched = this.chosen ? this.launcher.launched : [];
+    this.choose(launched[(launched.indexOf(this.chosen) + 1) % launched.length]);
   }
 
   zoomToChosen() {
@@ -141,65 +214,75 @@ class Timeline {
     if (this.chosen) this.view.show(start - length / 4, start + 1.25 * length);
   }
 
-  barOf(slice) {
-    return this.bars.find((bar) => slice.start >= bar.from && slice.start <= bar.to);
-  }
-
-  // The matches in the current step come first. Within each group, the longest comes first.
-  find(text) {
-    const matches = this.slices.filter((slice) => text && contains(slice.name, text) && (this.isInStep(slice) || this.barOf(slice)));
+  // The matches in the current scene come first. Within each group, the longest comes first.
+  listMatches() {
+    const { wanted } = this;
+    const byName = new Map();
+    for (const slice of this.slices) {
+      if (!byName.has(slice.name)) byName.set(slice.name, isFound(slice.name, wanted));
+      slice.isDimmed = !byName.get(slice.name);
+    }
+    const matches = wanted ? this.slices.filter((slice) => !slice.isDimmed) : [];
     this.matches = matches.sort((a, b) => this.isInStep(b) - this.isInStep(a) || b.length - a.length);
-    if (matches.length) this.showMatch(0);
-    else if (text) this.readout.textContent = "No event in this file has such a name.";
     this.view.draw();
   }
 
-  findLongest(text) {
-    this.find((this.search.value = text));
-    this.matches.sort((a, b) => b.length - a.length);
-    this.showMatch(0);
-    return this.matches.length > 0;
+  find() {
+    this.listMatches();
+    if (this.matches.length) return this.showMatch(0);
+    const isComplete = this.steps.bars.length === this.steps.count && !this.scenes.some(({ leftOut }) => leftOut);
+    const nothing = isComplete ? "No event has such a name." : "No event in this file has such a name, but the file leaves some events out.";
+    this.readout.textContent = this.wanted ? nothing : "";
   }
 
   showMatch(wanted) {
     const at = wanted % this.matches.length;
     const slice = this.matches[at];
     if (!slice) return;
-    if (!this.isInStep(slice)) this.showStep(this.barOf(slice));
+    const home = this.scenes.findLast((scene) => scene.from <= slice.start && this.isIn(scene, slice));
+    if (!this.isInStep(slice) && home) this.showScene(home.at);
     this.choose(slice);
-    this.readout.append(` This is match ${count(at + 1)} of ${count(this.matches.length)}. Press Enter in the search box for the next.`);
+    this.readout.append(`\nThis is match ${count(at + 1)} of ${count(this.matches.length)}. Press Enter in the search box for the next.`);
   }
 
-  drawRow(pen, lane, row, textColour) {
+  drawRow(pen, lane, row, colours) {
     const { view } = this;
     let drawnUntil = -1;
     for (const slice of row.slices) {
       const [left, right] = [Math.max(0, view.x(slice.start)), Math.min(view.width, view.x(slice.start + slice.length))];
       if (right < left || right < drawnUntil) continue;
       drawnUntil = Math.max(right, left + 1);
-      pen.globalAlpha = contains(slice.name, this.search?.value ?? "") ? 1 : 0.3;
-      pen.fillStyle = slice.colour ??= lane.kind === "merged" ? "#b9c1cf" : colourOf(slice.name, lane.kind === "stream");
+      slice.colour ??= lane.kind === "merged" ? "#b9c1cf" : colourOf(slice.name, lane.kind === "stream");
+      pen.fillStyle = slice.isDimmed ? colours.dimmed : slice.colour;
       pen.fillRect(left, row.y, Math.max(1, right - left - 0.5), SLICE_HEIGHT - 1);
       const letters = Math.floor((right - left - 6) / 6.2);
       if (letters < 3) continue;
       const name = shortName(slice.name);
-      pen.fillStyle = textColour;
+      pen.fillStyle = slice.isDimmed ? colours.text : colours.onColour;
       pen.fillText(name.length > letters ? `${name.slice(0, letters - 1)}…` : name, left + 3, row.y + 8.5, right - left - 6);
     }
-    pen.globalAlpha = 1;
   }
 
   draw(pen) {
-    const [onColour, text] = [themeColour("on-colour"), themeColour("text")];
+    this.keepChoices();
+    const colours = { onColour: themeColour("on-colour"), text: themeColour("text"), dimmed: themeColour("line") };
+    const x = (us) => clamp(this.view.x(us), -1e4, 1e4);
+    pen.fillStyle = themeColour("alarm");
+    for (const [from, to] of this.moments) {
+      const width = Math.max(1, x(to) - x(from));
+      pen.globalAlpha = 0.18;
+      pen.fillRect(x(from), 16, width, this.height);
+      pen.globalAlpha = 1;
+      pen.fillRect(x(from), 16, width, 4);
+    }
     for (const lane of this.lanes) {
-      pen.fillStyle = text;
+      pen.fillStyle = colours.text;
       pen.fillText(lane.title, 4, lane.y + 9);
-      lane.rows.forEach((row) => this.drawRow(pen, lane, row, onColour));
+      lane.rows.forEach((row) => this.drawRow(pen, lane, row, colours));
     }
     if (!this.chosen) return;
-    Object.assign(pen, { strokeStyle: text, lineWidth: 1.5 });
-    const x = (us) => clamp(this.view.x(us), -1e4, 1e4);
-    const linked = this.chosen.cause ? [this.chosen.cause] : this.chosen.launched;
+    Object.assign(pen, { strokeStyle: colours.text, lineWidth: 1.5 });
+    const linked = this.chosen.cause ? [this.chosen.cause] : this.chosen.launched.slice(0, MOST_LINKS_DRAWN);
     for (const { start, length, row } of [this.chosen, ...linked]) {
       pen.strokeRect(x(start), row.y, Math.max(1, x(start + length) - x(start)), SLICE_HEIGHT - 1);
       pen.moveTo(x(this.chosen.start), this.chosen.row.y + 8);
