@@ -62,7 +62,11 @@ def waiting(rank, *groups, **facts):
 def test_the_rank_at_the_root_of_a_chain_of_groups_is_to_blame():
     pair = {"name": "1", "ranks": (1, 2)}
     ranks = [waiting(0), waiting(1, group(4), group(4, **pair)), status(2, groups=(group(4), group(**pair)))]
-    assert explained(*ranks)[0].where == "rank 2 never entered all_reduce 2; it is at job.py(12): train"
+    assert (
+        explained(*ranks)[0].where
+        == "rank 2 never entered all_reduce 1 of the group of ranks 1-2; it is at job.py(12): train"
+    )
+    assert "only a pause" in explained(*ranks)[0].detail
 
 
 def test_ranks_that_wait_in_different_groups_are_mismatched():
@@ -70,6 +74,11 @@ def test_ranks_that_wait_in_different_groups_are_mismatched():
     ranks = [waiting(0), waiting(1, group(4, 4), group(**pair)), waiting(2, group(4), group(4, **pair))]
     [finding] = explained(*ranks)
     assert finding.where.startswith("rank 2 never entered all_reduce 2") and "mismatched" in finding.detail
+
+
+def test_ranks_that_wait_for_each_other_in_a_receive():
+    [finding] = explained(waiting(0), waiting(1, group(4)), waiting(2, group(4)))
+    assert finding.where.startswith("ranks 1-2 waited in a send or a receive")
 
 
 def test_sizes_that_differ():
@@ -141,7 +150,14 @@ def test_the_cases_of_a_lack_of_memory(facts, words):
 
 
 def test_a_job_that_only_lives_near_its_limit_has_not_run_out():
-    assert out_of_memory(device="cpu", kind="near_limit", limit=1250 * MB) == []
+    explanation = out_of_memory(device="cpu", kind="near_limit", limit=1250 * MB)
+    assert explanation == [] and str(explanation).startswith("The program was last seen at job.py(10)")
+
+
+def test_a_worker_that_the_kernel_killed():
+    ending = Ending(kind="error", is_out_of_memory=True, has_lost_a_worker=True)
+    [finding] = explained(status(ending=ending, shortage=Shortage(device="cpu", kind="failure")))
+    assert finding.cause == "out_of_memory" and "killed a worker" in finding.detail
 
 
 def test_the_figures_in_cudas_error():

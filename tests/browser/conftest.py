@@ -70,14 +70,18 @@ def open_report(browser, tmp_path):
     """The test fails if the page logs anything, raises, or asks for another file."""
     pages, problems = [], []
 
-    def open_report(*arguments, width=1280, scheme="light"):
+    def open_report(*arguments, width=1280, height=900, scheme="light"):
         path = tmp_path / f"report{len(pages)}.html"
         assert main(["report", *map(str, arguments), "--html", str(path)]) == 0
-        pages.append(page := browser.new_page(viewport={"width": width, "height": 900}, color_scheme=scheme))
+        pages.append(
+            page := browser.new_page(viewport={"width": width, "height": height}, color_scheme=scheme)
+        )
         page.set_default_timeout(20_000)
         for event in ("console", "pageerror", "dialog"):
             page.on(event, lambda problem: problems.append(str(problem)))
-        page.on("request", lambda request: request.url == path.as_uri() or problems.append(request.url))
+        page.on(
+            "request", lambda request: request.url.startswith(path.as_uri()) or problems.append(request.url)
+        )
         page.goto(path.as_uri())
         return page
 

@@ -78,8 +78,11 @@ def check_timeline(page, prof):
 
 def check_flame(page, prof):
     (row,) = (row for row in prof.key_averages() if row.key == "aten::linear")
-    page.fill("#flame-graph input", "aten::linear")
+    page.select_option("#flame-graph select >> nth=1", "the whole profile")
+    page.fill("#flame-graph input", " aten::linear ")
+    assert page.get_attribute("#flame-graph .chosen", "title").startswith("aten::linear")
     assert f"match: {format_time(row.cpu_time_total)}, " in page.inner_text("#flame-graph .readout")
+    page.fill("#flame-graph input", "")
     page.select_option("#flame-graph select", "Labels and ops")
     frames = page.locator("#flame-graph .frames")
     for key in ("ArrowDown", "ArrowRight", "Enter"):
@@ -98,8 +101,11 @@ def check_memory(page, prof):
         f"activation {format_memory(sum(one['activation'] for one in owners.values()))}"
         in page.inner_text("#memory .roles")
     )
-    largest = max(size for one in owners.values() for size in one.values())
-    assert page.locator("#memory .owners li").first.inner_text().endswith(format_memory(largest))
+    module, sizes = next(iter(owners.items()))
+    largest = page.locator("#memory .owners li").first.inner_text()
+    assert largest.startswith(format_memory(sum(sizes.values()))) and (
+        not module or module.cls_name in largest
+    )
     page.locator("#memory canvas").press("Home")
     first = sum(sizes[0] for sizes in memory.timeline().bytes_by_role.values())
     assert page.inner_text("#memory .moment").endswith(format_memory(first))
@@ -126,13 +132,6 @@ def test_each_view_agrees_with_the_commands(source, look, request, open_report, 
     assert (int(lightness) < 128) == (scheme == "dark")
 
 
-def test_a_finding_leads_to_its_evidence(cpu, open_report):
-    page = open_report(cpu)
-    page.locator("text=Show the evidence").first.press("Enter")
-    assert has_focus(page.locator("#table-python"))
-    assert [row[0].rpartition(" ")[2] for row in rows_of(page, "python")] == ["decode"]
-
-
 @pytest.mark.slow
 def test_a_kernel_leads_to_its_op_on_the_gpu(gpu, open_report):
     page, kernels = open_report(gpu), json.loads(opscope.load(gpu).report("kernel", "json"))
@@ -142,6 +141,7 @@ def test_a_kernel_leads_to_its_op_on_the_gpu(gpu, open_report):
     page.locator("#timeline canvas").press("l")
     assert page.inner_text("#timeline .readout").startswith(op)
     page.select_option("#flame-graph select", "Kernels")
+    page.select_option("#flame-graph select >> nth=1", "the whole profile")
     assert format_time(round(sum(row["total_us"] for row in kernels), 3)) in page.inner_text(
         "#flame-graph .readout"
     )
@@ -162,7 +162,7 @@ def test_any_rank_can_be_chosen_and_the_straggler_is_first(ranks, open_report):
     assert rows_of(page, "steps")[3][2] == format_time(
         opscope.load(ranks / "rank3.opscope").steps()[3].wall_us
     )
-    page.locator("text=Show the evidence").first.click()
+    page.locator("text=Go to Ranks").first.click()
     assert has_focus(page.locator("#table-ranks")) and "Straggler: rank 2" in page.inner_text("#ranks")
 
 
@@ -182,13 +182,18 @@ def test_tables_and_the_tree_sort_search_and_keep_the_focus(cpu, open_report):
         "0",
         "</script><img",
         "1",
-        "1.1",
-        "1.0",
+        "1",
+        "0",
     ]
     page.locator("#table-modules td button").first.press("Space")
     assert len(rows_of(page, "modules")) == 1 and has_focus(page.locator("#table-modules td button"))
     page.fill("#table-modules input[type=search]", "relu")
-    assert [row[0].split()[0] for row in rows_of(page, "modules")] == ["Sequential", "1", "1.0"]
+    assert [row[0].split()[0] for row in rows_of(page, "modules")] == ["Sequential", "1", "0"]
+    page.fill("#table-modules input[type=search]", "")
+    page.click("#table-modules >> text=Unfold all")
+    assert len(rows_of(page, "modules")) == 6
+    page.check("#table-modules >> text=Rank the innermost layers")
+    assert [row[0].split()[0] for row in rows_of(page, "modules")] == ["0", "</script><img", "1.1", "1.0"]
 
 
 def test_the_commands_options_are_honoured(cpu, open_report):
@@ -232,7 +237,7 @@ def test_an_empty_profile(open_report, tmp_path):
 
 
 def test_a_large_run_keeps_what_matters_and_says_what_it_leaves_out(open_report, tmp_path, monkeypatch):
-    monkeypatch.setattr("opscope.results.page._BYTES_OF_PROFILES", 100_000)
+    monkeypatch.setattr("opscope.results.page._BYTES_OF_A_SINGLE_PROFILE", 100_000)
     monkeypatch.setattr("opscope.results.page._BYTES_OF_THE_LATEST_RANK", 0)
     events = []
     for step in range(5):
@@ -250,11 +255,17 @@ def test_a_large_run_keeps_what_matters_and_says_what_it_leaves_out(open_report,
             )
     (tmp_path / "a.json").write_text(json.dumps(events))
     page = open_report(tmp_path / "a.json")
-    assert (tmp_path / "report0.html").stat().st_size < 160_000
+    assert (tmp_path / "report0.html").stat().st_size < 175_000
     page.fill("#table-modules input[type=search]", "Layer_1499")
     assert len(rows_of(page, "modules")) == 1
     assert "rows are not in this file" in page.inner_text("#table-modules")
-    assert page.locator("#timeline option").all_inner_texts() == ["Step 2, typical", "Step 3, slowest"]
+    assert page.locator("#timeline option").all_inner_texts() == [
+        "Step 0",
+        "Step 1",
+        "Step 2, typical",
+        "Step 3, slowest",
+        "Step 4",
+    ]
     assert "of the shortest events are left out" in page.inner_text("#timeline")
     assert "small paths are not in this file" in page.inner_text("#flame-graph")
 

@@ -94,3 +94,21 @@ def test_an_error_that_the_program_handles_is_no_finding(tmp_path):
     assert "out_of_memory" not in [finding.cause for finding in profile.explain()]
     assert profile.explain().ending == "The program failed with KeyError at job.py(6): <module>."
     assert "private" not in repr(profile.trace.info)
+
+
+@pytest.mark.slow
+def test_the_verdict_survives_a_save_that_fails(tmp_path):
+    code = """
+import torch
+from opscope.activity_profilers.native.recorder import NativeSession
+
+def fail(_):
+    raise MemoryError
+
+NativeSession.stop = fail
+torch.empty(2**55)
+"""
+    (tmp_path / "job.py").write_text(code)
+    printed = python(*RUN, "job.py", cwd=tmp_path, status=1).stderr
+    assert "1. out_of_memory: job.py(9)" in printed and "Exception ignored" not in printed
+    assert verdict(tmp_path).where == "job.py(9): <module>"

@@ -67,7 +67,10 @@ class _Gdb:
         except queue.Empty:
             answer = '^error,msg="It does not answer."'
         if failure := re.match(r'\^error,msg="((?:[^"\\]|\\.)*)', answer):
-            raise ProfilerError(f"gdb cannot attach to process {self._pid}: {failure[1]}")
+            if "already traced" in failure[1]:
+                raise ProfilerError(f"Process {self._pid} already has a debugger, or another opscope attach.")
+            cause = failure[1].replace("\\n", " ")
+            raise ProfilerError(f"gdb cannot attach to process {self._pid}: {cause}")
         return answer
 
     def run(self, command: str) -> None:

@@ -56,6 +56,11 @@ class Guest:
         self._has_left = threading.Event()
 
     def serve(self) -> None:
+        if torch_hooks.is_data_worker():
+            self._channel.send(
+                error=f"is a DataLoader's worker. Attach to its job, which is process {os.getppid()}."
+            )
+            return
         if _is_profiled() or not _one_guest.acquire(blocking=False):
             is_under_run = any(not isinstance(host, Guest) for host in slot.hosts)
             advice = " To make opscope run save now, send it SIGUSR2." if is_under_run else ""

@@ -10,6 +10,7 @@ from opscope.cli.output import show
 from opscope.cli.values import percent
 from opscope.errors import ProfilerError
 from opscope.results.diff import Verdict
+from opscope.trace.contents import SNAPSHOT
 from opscope.trace.trace import Trace
 
 
@@ -42,6 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _costs(trace: Trace, path: Path) -> Costs:
+    if trace.info.status is not None and trace.info.profiler in ("", SNAPSHOT):
+        raise ProfilerError(f"{path} is a memory snapshot or a job's status, so it has no times to compare.")
     return costs_of(trace)
 
 

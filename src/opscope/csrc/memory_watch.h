@@ -4,6 +4,8 @@
 #include "progress.h"
 #include "shortage.h"
 
+#include <sys/mman.h>
+
 namespace opscope::python {
 
 class MemoryWatch {
@@ -47,6 +49,9 @@ class MemoryWatch {
 
   // `bytes` is 0 if the allocation was not torch's.
   void on_host_failure(int64_t bytes) {
+    if (void* reserve = reserve_.exchange(MAP_FAILED); reserve != MAP_FAILED) {
+      munmap(reserve, kReserveBytes);
+    }
     note({c10::kCPU, true, bytes, stacks_.of_this_thread(), resident_bytes(), unused_heap_bytes()});
   }
 
@@ -64,12 +69,13 @@ class MemoryWatch {
   // The monitor's thread calls this regularly. Returns whether there is a new shortage.
   bool look() {
     constexpr int64_t kShortageLastsNs = 20 * kSecondNs;
-    if (nearness_ > 0 && steady_ns() > near_at_ns_ + kShortageLastsNs) {
+    if (steady_ns() > near_at_ns_ + kShortageLastsNs) {
       nearness_ = 0;
+    }
+    if (const auto known = shortage();
+        known && read_clock(CLOCK_REALTIME) > known->time_ns + kShortageLastsNs) {
       std::lock_guard guard(mutex_);
-      if (shortage_ && !shortage_->has_failed) {
-        shortage_.reset();
-      }
+      shortage_ = shortage_ == known ? nullptr : shortage_;
     }
     // Unless memory has grown further, the line of an allocation says more than this thread can.
     return nearness(read_resident()) > nearness_ && note_nearness(0, LineTree::kNoLine);
@@ -77,6 +83,7 @@ class MemoryWatch {
 
  private:
   static constexpr int kMostNearness = 7;
+  static constexpr size_t kReserveBytes = 16 << 20;
 
   int64_t read_resident() {
     const int64_t bytes = resident_bytes();
@@ -135,6 +142,9 @@ class MemoryWatch {
   SharedLines& stacks_;
   Progress& progress_;
   Ledger ledger_;
+  // Addresses for the status, after the program has reached `ulimit -v`. They take no real memory.
+  std::atomic<void*> reserve_{
+      mmap(nullptr, kReserveBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)};
   std::atomic<int64_t> limit_{0};
   std::atomic<int64_t> beside_tensors_{resident_bytes()};
   std::atomic<int> nearness_{0};

@@ -138,7 +138,7 @@ class Monitor {
 
   void look(bool is_asked) {
     constexpr int64_t kLongestRenewalNs = 30 * kSecondNs;
-    const bool has_new_shortage = memory.look();
+    const bool has_new_shortage = !has_ended() && memory.look();
     progress.look(activities());
     const int64_t stall = progress.stalled_ns();
     const int64_t now = steady_ns();

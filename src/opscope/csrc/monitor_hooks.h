@@ -40,7 +40,10 @@ class NotingAllocator final : public c10::Allocator {
     try {
       block = inner_->allocate(size);
     } catch (...) {
-      tell_monitor([&](Monitor& told) { told.memory.on_host_failure(bytes); });
+      tell_monitor([&](Monitor& told) {
+        told.memory.on_host_failure(bytes);
+        told.write_now(); // Python may have no memory left to do it.
+      });
       throw;
     }
     static_cast<void>(block.compare_exchange_deleter(inner_release_, &release));

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, fields, is_dataclass
+from functools import partial
 from itertools import chain
 from typing import Any, BinaryIO
 
@@ -22,11 +23,14 @@ from opscope.trace.records import DeviceType, Frame, Signature, Track
 from opscope.trace.tables import NONE, Array, Table, blocks
 from opscope.trace.trace import Trace
 from opscope.utils.files import StrPath, replacing
+from opscope.utils.threads import results_of
 
 FORMAT_VERSION = 4
 _HEADER_NAME = "opscope.json"
 _STORED_AS_DIFFERENCES = ("start", "time", "parent", "sequence", "correlation", "record_id")
 _LARGEST_PLAIN_MEMBER = 1 << 30
+_BYTES_WORTH_THREADS = 100 << 20
+_ROWS_IN_THE_CACHE = 1 << 15
 _LATEST_NS = 9 * 10**18
 _ZIP_END_RECORD_BYTES = 22
 _ZIP_MEMBER_COUNT = slice(10, 12)
@@ -210,23 +214,29 @@ def _check_lengths(archive: zipfile.ZipFile) -> None:
                     raise _damaged(f"{member} has the wrong length")
 
 
+def _read_column(archive: zipfile.ZipFile, table_name: str, name: str) -> Array:
+    member = f"{table_name}/{name}"
+    with _parsing():
+        data = np.frombuffer(archive.read(member), np.uint8)
+    dtype = np.dtype(TABLES[table_name].schema()[name].dtype).newbyteorder("<")
+    if len(data) != archive.getinfo(member).file_size:
+        raise _damaged(f"{member} has the wrong length")
+    planes = data.reshape(dtype.itemsize, -1)
+    values = np.empty(planes.shape[1], dtype)
+    by_row = values.view(np.uint8).reshape(-1, dtype.itemsize)
+    for rows in blocks(len(values), _ROWS_IN_THE_CACHE):
+        for position, plane in enumerate(planes):
+            by_row[rows, position] = plane[rows]
+    return np.cumsum(values, dtype=dtype, out=values) if name in _STORED_AS_DIFFERENCES else values
+
+
 def _read_table(archive: zipfile.ZipFile, table_name: str) -> Table:
-    columns: dict[str, Array] = {}
-    for name, column in TABLES[table_name].schema().items():
-        if (member := f"{table_name}/{name}") not in archive.namelist():
-            continue
-        with _parsing():
-            data = np.frombuffer(archive.read(member), np.uint8)
-        dtype = np.dtype(column.dtype).newbyteorder("<")
-        if len(data) != archive.getinfo(member).file_size:
-            raise _damaged(f"{member} has the wrong length")
-        row_count = len(data) // dtype.itemsize
-        columns[name] = np.stack(list(data.reshape(dtype.itemsize, row_count)), axis=1).view(dtype).ravel()
-        del data  # This lowers the peak memory.
-        if name == "end":
-            columns[name] += columns.get("start", 0)
-        elif name in _STORED_AS_DIFFERENCES:
-            np.cumsum(columns[name], dtype=column.dtype, out=columns[name])
+    names = [name for name in TABLES[table_name].schema() if f"{table_name}/{name}" in archive.namelist()]
+    is_large = sum(member.file_size for member in archive.infolist()) > _BYTES_WORTH_THREADS
+    readers = [partial(_read_column, archive, table_name, name) for name in names]
+    columns = dict(zip(names, results_of(readers, in_threads=is_large), strict=True))
+    if "end" in columns:
+        columns["end"] += columns.get("start", 0)
     return TABLES[table_name](columns)
 
 

@@ -12,7 +12,7 @@ from opscope.trace.trace import Trace
 
 MAGIC = b'{"opscope_status":'
 _VERSION = 1
-_NO_EVENTS = "The job had not saved its events, so there is only its status."
+_NO_EVENTS = "The job had not saved its events, so there is only its status, which opscope explain shows."
 
 
 def beside(profile: Path) -> Path:

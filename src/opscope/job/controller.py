@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from enum import Enum, auto
 from typing import Any
 
@@ -105,13 +105,18 @@ class Controller:
             except (ProfilerError, ProfilerWarning) as error:  # Our errors must not end the program.
                 say(f"error: {error}")
             except MemoryError:
-                self.state = State.FINISHED
-                self._steps.stop(waits_for_device=False)
-                say("error: There is not enough memory to save the profile, so the recording has stopped.")
+                self._give_up()
             finally:
                 self._busy_on = None
         while self._deferred:
             self._deferred.pop(0)()
+
+    def _give_up(self) -> None:
+        self.state = State.FINISHED
+        with suppress(MemoryError):
+            self._steps.stop(waits_for_device=False)
+        self._record.pieces = []
+        say("error: There is not enough memory to save the profile, so the recording has stopped.")
 
     @property
     def _is_free(self) -> bool:
@@ -336,13 +341,16 @@ class Controller:
                 return
             self._has_finished = True
             error = exit_status.cause_of_failure() if is_failure and not signal_number else None
-            status = self._record.status = self._monitor.finish(is_failure, error, signal_number)
             trace = None
             try:
+                self._record.status = self._monitor.finish(is_failure, error, signal_number)
                 if self.state is not State.FINISHED:
                     trace = self._save_at_end(began, is_failure, signal_number)
+            except MemoryError:
+                self._give_up()
             finally:
                 self._monitor.close(keeps_file=is_failure and not self._output.has_saved_status)
+            status = self._record.status
             if trace is None and status is not None and status.ending and status.ending.is_out_of_memory:
                 trace = status_file.as_trace(status)
             if trace is not None and not signal_number:

@@ -44,10 +44,6 @@ def _failed_allocation(error: BaseException | None) -> BaseException | None:
     return None
 
 
-def is_failed_allocation(error: BaseException | None) -> bool:
-    return _failed_allocation(error) is not None
-
-
 def shortage_in_message(error: BaseException | None) -> Shortage | None:
     """Read the figures in the error of a device's allocator."""
     failure = _failed_allocation(error)
@@ -70,7 +66,11 @@ def shortage_in_message(error: BaseException | None) -> Shortage | None:
 
 
 def of(
-    is_failure: bool, error: BaseException | None, signal_number: int, shortage: Shortage | None
+    is_failure: bool,
+    error: BaseException | None,
+    signal_number: int,
+    shortage: Shortage | None,
+    has_kernel_killed: bool,
 ) -> Ending:
     if signal_number:
         return Ending(kind="signal", signal=signal_number)
@@ -84,7 +84,7 @@ def of(
     calls = traceback.walk_tb((failure or error).__traceback__)
     stack = tuple(names.of_code(frame.f_code, line) for frame, line in calls)
     links = list(chain_of(error))
-    has_lost_a_worker = any(_KILLED_WORKER.search(_message(link)) for link in links)
+    has_lost_a_worker = has_kernel_killed and any(_KILLED_WORKER.search(_message(link)) for link in links)
     return Ending(
         kind="error",
         error=type(error).__name__,
@@ -95,5 +95,6 @@ def of(
             or (isinstance(link, RuntimeError) and _FROM_A_PEER.search(_message(link)))
             for link in links
         ),
-        is_out_of_memory=failure is not None or (has_lost_a_worker and shortage is not None),
+        is_out_of_memory=failure is not None or has_lost_a_worker,
+        has_lost_a_worker=has_lost_a_worker,
     )

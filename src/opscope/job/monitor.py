@@ -52,6 +52,7 @@ class Monitor:
         self._shortage_seen_ns = 0
         self._next_reading = self._next_inventory = 0.0
         self._next_message_ns = (settings.stall or _SECONDS_BEFORE_A_MESSAGE) * 1e9
+        self._earlier_kills = resources.kills_for_memory()
         self._reserve = resources.Reserve()
         if sys.platform == "linux" and sys.version_info < (3, 15):
             self._start()
@@ -180,8 +181,10 @@ class Monitor:
             return ended if status.groups else None
         if isinstance(error, KeyboardInterrupt):
             self._signal = signal.SIGINT
-        how = ending.of(is_failure, error, signal_number, self._status().shortage)
+        has_kernel_killed = resources.kills_for_memory() > self._earlier_kills
+        how = ending.of(is_failure, error, signal_number, self._status().shortage, has_kernel_killed)
         if how.is_out_of_memory:
+            self.describe(ending=how)
             self._note_out_of_memory(error)
         stalled = self._native and self._native.status_of_stall()
         if self._signal and not signal_number and stalled and not how.is_out_of_memory:
@@ -202,7 +205,7 @@ class Monitor:
         if known is None or known.kind != "failure" or (told and told.device != known.device):
             if told:
                 self.describe(shortage=told)
-            elif self._native and ending.is_failed_allocation(error):
+            elif self._native:
                 self._native.note_failure()
         self._knows_the_model = False
         self._take_inventory(error)

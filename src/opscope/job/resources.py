@@ -36,6 +36,11 @@ def available_bytes() -> int:
     return min([on_machine or sys.maxsize, *_room_in_groups()])
 
 
+def kills_for_memory() -> int:
+    """Return how many processes the kernel has killed for lack of memory."""
+    return _sum_of(("oom_kill",), control_groups.text_of(Path("/proc/vmstat")))
+
+
 class Reserve:
     """Addresses that a save can use after the program has reached `ulimit -v`. They take no real memory."""
 

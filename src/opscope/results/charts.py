@@ -20,8 +20,10 @@ from opscope.analysis.charts.flame import Flame, flames_of
 from opscope.analysis.charts.timeline import Scene, Timeline, one_of_each_kind, typical_and_slowest
 from opscope.formats.html.tables import as_bytes, page_text
 from opscope.trace.numbering import Numbering
+from opscope.utils.threads import results_of
 
 Data = dict[str, Any]
+EVENTS_WORTH_THREADS = 1_000_000
 _MOST_BARS = 300
 _BYTES_OF_A_BAR = 220
 _MOST_OWNERS = 10
@@ -41,6 +43,7 @@ class Charts:
     def __init__(self, steps: Steps, steps_of_findings: Collection[int | None]) -> None:
         self._steps = steps
         self._trace = steps.timetable.trace
+        self._flames = flames_of(steps)
         self._key_steps = one_of_each_kind(steps) | {
             position for position in steps_of_findings if position is not None and position < len(steps)
         }
@@ -48,21 +51,27 @@ class Charts:
     def within(self, most_bytes: float) -> Data:
         """The timeline gets the bytes that the other charts leave."""
         devices = memory_devices(self._trace) if len(self._trace.allocations) else []
-        flames = flames_of(self._steps)
+        flames = self._flames
         shown = self._shown_steps(int(0.05 * most_bytes / _BYTES_OF_A_BAR))
-        data = {
-            "steps": self._bars(shown),
-            "flames": [
-                _fitted(partial(self._flame, *titled), 70, 0.15 * most_bytes / len(flames))
-                for titled in flames.items()
-            ],
-            "memory": [
-                _fitted(self._memory_chart(name), 200, 0.2 * most_bytes / len(devices)) for name in devices
-            ],
-        }
         scenes = self._scenes(shown)
-        timeline = partial(self._timeline, Timeline(self._steps, list(scenes.values())), scenes)
-        return data | {"timeline": _fitted(timeline, 42, most_bytes - len(as_bytes(data)))}
+
+        def other_charts() -> Data:
+            flame_bytes = 0.15 * most_bytes / len(flames)
+            return {
+                "steps": self._bars(shown),
+                "flames": [
+                    _fitted(partial(self._flame, *titled), 70, flame_bytes) for titled in flames.items()
+                ],
+                "memory": [
+                    _fitted(self._memory_chart(name), 300, 0.2 * most_bytes / len(devices))
+                    for name in devices
+                ],
+            }
+
+        tasks: list[Callable[[], Any]] = [other_charts, partial(Timeline, self._steps, list(scenes.values()))]
+        data, timeline = results_of(tasks, in_threads=len(self._trace) > EVENTS_WORTH_THREADS)
+        bytes_left = most_bytes - len(as_bytes(data))
+        return {**data, "timeline": _fitted(partial(self._timeline, timeline, scenes), 44, bytes_left)}
 
     def _us(self, time_ns: int) -> float:
         return int(time_ns - self._trace.info.start_ns) / 1000

@@ -112,7 +112,12 @@ def _positions(processes: Sequence[Process]) -> Section:
     """Ranks that stand at the same place share a row."""
     ranks = defaultdict(list)
     for process in [process for process in processes if process.rank is not None] or processes:
-        entered = ", ".join(format_count(group.entered) for _, group in sorted(process.groups.items()))
+        groups = [group for _, group in sorted(process.groups.items())]
+        counts = (
+            f"{group.entered:,}" + (f" with {as_ranges(sorted(group.ranks))}" if groups[1:] else "")
+            for group in groups
+        )
+        entered = "; ".join(counts)
         ranks[process.place, process.op, entered].append(process.rank or 0)
     columns = (
         Column("ranks", "Ranks", is_text=True),

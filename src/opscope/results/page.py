@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -14,13 +15,14 @@ from opscope.errors import ProfilerError
 from opscope.formats.html import as_html
 from opscope.formats.html.tables import as_bytes, page_text, table_of
 from opscope.formats.section import Section
-from opscope.results.charts import Charts, Data
+from opscope.results.charts import EVENTS_WORTH_THREADS, Charts, Data
 from opscope.results.gatherers import AcrossRanks, SummedOps
 from opscope.results.page_findings import Origin, findings_data
 from opscope.results.reports import JOB_REPORTS, REPORTS, Reports, Summary, how_to_record
 from opscope.trace.trace import Trace
 from opscope.units import format_count, format_time
 from opscope.utils.files import StrPath, replacing
+from opscope.utils.threads import Result, results_of
 
 _BYTES_OF_PROFILES = 3_400_000
 _BYTES_OF_A_SINGLE_PROFILE = 4_300_000
@@ -50,29 +52,49 @@ def _remarks(texts: Sequence[str]) -> list[str]:
 class _Details:
     """The parts of the page that come from one trace."""
 
-    def __init__(
-        self, trace: Trace, digests: list[Digest], asked_for: str | None, sort_by: str | None, row_limit: int
-    ) -> None:
+    def __init__(self, trace: Trace, asked_for: str | None, sort_by: str | None, row_limit: int) -> None:
         self._trace = trace
-        self._digests = digests
-        steps_of_findings = {found.evidence.step for digest in digests for found in digest.findings}
-        self._charts = Charts(Steps.of(trace), steps_of_findings)
-        self._sections: list[tuple[str, Section]] = []
+        self._order = (sort_by, row_limit)
         self._lacking: dict[str, str] = {}
+        names = []
         for name, report in REPORTS.items():
-            if name in JOB_REPORTS or not (name == asked_for or report.is_on_page(self._trace)):
+            if name in JOB_REPORTS or not (name == asked_for or report.is_on_page(trace)):
                 continue
-            if name != asked_for and (missing := report.missing_options(self._trace)):
+            if name != asked_for and (missing := report.missing_options(trace)):
                 self._lacking[report.view] = how_to_record(missing)
-                continue
-            gathered = Reports([name], row_limit)
-            gathered.combine(gathered.summarize(self._trace))
-            self._sections += [(name, section) for section in gathered.sections(sort_by)]
+            else:
+                names.append(name)
+        steps = Steps.of(trace)
+        early = [name for name in names if not REPORTS[name].reads_account]
+        late = [name for name in names if name not in early]
+        self.digests, sections = self._with_reports(partial(digests_of, trace, with_evidence=True), early)
+        steps_of_findings = {found.evidence.step for digest in self.digests for found in digest.findings}
+        self._charts, later_sections = self._with_reports(partial(Charts, steps, steps_of_findings), late)
+        sections |= later_sections
+        self._sections = [(name, section) for name in names for section in sections[name]]
+
+    def _with_reports(
+        self, task: Callable[[], Result], names: list[str]
+    ) -> tuple[Result, dict[str, list[Section]]]:
+        """Run a task, and meanwhile make some reports."""
+        sort_by, row_limit = self._order
+
+        def make_reports() -> dict[str, list[Section]]:
+            sections = {}
+            for name in names:
+                gathered = Reports([name], row_limit)
+                gathered.combine(gathered.summarize(self._trace))
+                sections[name] = gathered.sections(sort_by)
+            return sections
+
+        tasks: list[Callable[[], Any]] = [task, make_reports]
+        result, sections = results_of(tasks, in_threads=len(self._trace) > EVENTS_WORTH_THREADS)
+        return result, sections
 
     def within(self, most_bytes: float) -> Data:
         tables = _tables(self._sections, 0.3 * most_bytes)
-        first = self._digests[0]
-        sentences = [first.run, first.steps, *(digest.device_use for digest in self._digests[:_MOST_DEVICES])]
+        first = self.digests[0]
+        sentences = [first.run, first.steps, *(digest.device_use for digest in self.digests[:_MOST_DEVICES])]
         summary = page_text("\n".join(filter(None, sentences)))
         charts = self._charts.within(most_bytes - len(as_bytes([tables, summary])))
         return {"tables": tables, "lacking": self._lacking, "summary": summary, **charts}
@@ -109,11 +131,13 @@ class _Summarizer:
     for_all: Callable[[Trace, Path | None], Summary]
 
     def __call__(self, trace: Trace, source: Path | None = None) -> _Summary:
-        digests = digests_of(trace, with_evidence=True)
-        details = b"null"
         if self.most_bytes >= _LEAST_BYTES:
-            parts = _Details(trace, digests, self.asked_for, self.sort_by, self.row_limit)
+            parts = _Details(trace, self.asked_for, self.sort_by, self.row_limit)
+            digests = parts.digests
             details = as_bytes(parts.within(self.most_bytes))
+        else:
+            digests = digests_of(trace, with_evidence=True)
+            details = b"null"
         info = trace.info
         origin = Origin(
             source, info.rank, info.context.sources + (info.status.sources if info.status else ())

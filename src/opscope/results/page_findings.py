@@ -28,23 +28,30 @@ class Origin(NamedTuple):
     sources: Sequence[SourceFile]
 
 
-def _section(breakdown: Breakdown) -> Section:
-    def shown(amount: float) -> str:
-        return format_time(amount / 1000) if breakdown.unit == "ns" else format_memory(round(amount))
+_AMOUNTS = {
+    "ns": Column("amount", "Time", lambda time_ns: format_time(time_ns / 1000), has_bars=True),
+    "bytes": Column("amount", "Size", lambda size: format_memory(round(size)), has_bars=True),
+    "share": Column("amount", "Share", format_fraction, has_bars=True),
+}
 
-    whole = breakdown.whole
+
+def _section(breakdown: Breakdown) -> Section:
+    amount = _AMOUNTS[breakdown.unit]
     columns = [
         Column("where", "Where", is_text=True),
         Column("what", "Mostly", is_text=True, is_optional=True),
-        Column("amount", "Time" if breakdown.unit == "ns" else "Size", shown, has_bars=True),
-        *([Column("share", "Share", format_fraction)] if whole else []),
+        amount,
     ]
+    rows = [part._asdict() for part in breakdown.parts]
     total = sum(part.amount for part in breakdown.parts)
-    conclusion = f"In all, {shown(total)}" + (
-        f" of {shown(whole)}, or {format_fraction(total / whole)}." if whole else "."
+    conclusion = f"In all, {amount.show(total)}"
+    if (whole := breakdown.whole) and breakdown.unit != "share":
+        columns.append(Column("share", "Share", format_fraction))
+        rows = [row | {"share": row["amount"] / whole} for row in rows]
+        conclusion += f" of {amount.show(whole)}, or {format_fraction(total / whole)}"
+    return Section(
+        name="evidence", title=breakdown.title, columns=columns, rows=rows, conclusion=f"{conclusion}."
     )
-    rows = [part._asdict() | {"share": part.amount / (whole or 1)} for part in breakdown.parts]
-    return Section(name="evidence", title=breakdown.title, columns=columns, rows=rows, conclusion=conclusion)
 
 
 def _file_of(found: Found, origins: Sequence[Origin]) -> int | None:

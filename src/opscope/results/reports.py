@@ -45,6 +45,8 @@ class Report:
     """The names of other reports that the text format prints after this one."""
     view: str = ""
     """The part of the HTML page that shows the report. By default the report gets a part of its own."""
+    reads_account: bool = False
+    """Whether the page must make it after the findings, whose account it shares."""
 
     def missing_options(self, trace: Trace) -> list[str]:
         return [option for option in self.needs if not getattr(trace.info, option)]
@@ -91,9 +93,11 @@ REPORTS = {
         is_on_page=_only_on_request,
         view="Ops",
     ),
-    "step": Report(_from_rows(by_step), view="Steps"),
+    "step": Report(_from_rows(by_step), view="Steps", reads_account=True),
     "stage": Report(_from_rows(by_stage, takes_limit=False), is_on_page=_has_stages, view="Steps"),
-    "line": Report(_from_rows(by_line), is_on_page=lambda trace: bool(trace.lines), view="Python"),
+    "line": Report(
+        _from_rows(by_line), is_on_page=lambda trace: bool(trace.lines), view="Python", reads_account=True
+    ),
     "python": Report(_from_rows(by_function), needs=("with_stack",), view="Python"),
     "device": Report(
         _from_rows(by_device, takes_limit=False), beside=("idle", "kernel-class", "kernel"), view="Devices"

@@ -40,6 +40,23 @@ def previous_reaching(end: Array, needed: Array) -> Array:
     return guess
 
 
+def latest_started(start: Array, track: Array, is_eligible: Array, times: Array, time_tracks: Array) -> Array:
+    """Return, for each of the `times`, the eligible row on its track that started last, or NONE."""
+    found = np.full(len(times), NONE, np.int32)
+    rows = np.flatnonzero(is_eligible).astype(np.int32)
+    rows = rows[np.argsort(track[rows], kind="stable")]
+    asking = np.argsort(time_tracks, kind="stable")
+    track_of_row = track[rows]
+    for own in np.split(asking, np.flatnonzero(np.diff(time_tracks[asking])) + 1) if len(times) else ():
+        number = time_tracks[own[0]].astype(track_of_row.dtype)
+        candidates = rows[track_of_row.searchsorted(number) : track_of_row.searchsorted(number, "right")]
+        candidates = candidates[np.argsort(start[candidates], kind="stable")]
+        found[own] = np.append(candidates, np.int32(NONE))[
+            start[candidates].searchsorted(times[own], "right") - 1
+        ]
+    return found
+
+
 def enclosing(start: Array, end: Array, track: Array, times: Array, time_tracks: Array) -> Array:
     """Return, for each of the `times`, the innermost interval that contains it on its track."""
     starts = np.concatenate([start, times])

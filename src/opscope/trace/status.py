@@ -127,6 +127,8 @@ class Ending:
     is_from_peer: bool = False
     """Whether the error says that another rank did not answer."""
     is_out_of_memory: bool = False
+    has_lost_a_worker: bool = False
+    """Whether the kernel killed a DataLoader's worker for lack of memory."""
 
 
 @dataclass(frozen=True, kw_only=True)

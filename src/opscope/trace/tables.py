@@ -39,6 +39,15 @@ def blocks(length: int, rows: int = 1 << 13) -> Iterator[slice]:
     return (slice(start, min(start + rows, length)) for start in range(0, length, rows))
 
 
+def distinct(keys: Array, limit: int) -> tuple[Array, Array]:
+    """Work like `np.unique` with an inverse, for keys from 0 to below `limit`. A small limit saves the sort."""
+    if limit > 4 * len(keys):
+        return np.unique(keys, return_inverse=True)
+    is_present = np.zeros(limit, bool)
+    is_present[keys] = True
+    return np.flatnonzero(is_present), (np.cumsum(is_present) - 1)[keys]
+
+
 def look_up(values: Array, positions: Array) -> Array:
     """Return `values[positions]`, with NONE where the position is NONE."""
     return np.append(values, [NONE])[positions]

@@ -1,18 +1,20 @@
 """The tree of ops, and each op's time and memory. Each is computed from the columns on first use."""
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from opscope.trace.contents import Contents
 from opscope.trace.identity import ModuleInfo, OptimizerInfo
-from opscope.trace.nesting import enclosing, merge_repeats, nearest_marked, subtree_sums
+from opscope.trace.nesting import latest_started, merge_repeats, nearest_marked, subtree_sums
 from opscope.trace.numbering import Numbering
 from opscope.trace.records import BACKWARD_SCOPE, ENGINE_PREFIX, HOST_MEMORY, LAUNCH_CATEGORIES, EventKind
 from opscope.trace.tables import NONE, Array, look_up, positions_in
 
+Shared = TypeVar("Shared")
 _THREAD_BITS = 16
 
 
@@ -45,7 +47,16 @@ class Tree:
         names: Numbering[str] = Numbering()
         name_numbers = np.array([names[signature.key] for signature in trace.signatures], np.int32)
         self.parent, self.folded = merge_repeats(self.spans.parent, self.spans.signature, name_numbers)
-        self.views: dict[tuple[type, int], Any] = {}
+        self.views: dict[tuple[type, Hashable], Any] = {}
+        self._locks: dict[object, threading.RLock] = {}
+
+    def shared(self, kind: type[Shared], key: Hashable, make: Callable[[], Shared]) -> Shared:
+        """Return a result that several reports need. It is made once, even if threads ask at the same time."""
+        with self._locks.setdefault((kind, key), threading.RLock()):
+            if (kind, key) not in self.views:
+                self.views[kind, key] = make()
+        result: Shared = self.views[kind, key]
+        return result
 
     def _surviving(self, rows: Array) -> Array:
         """Replace each folded row with the row that it was folded into."""
@@ -86,8 +97,16 @@ class Tree:
     def innermost(self, times: Array, tracks: Array) -> Array:
         """Return the op or label that was running on each track at each time."""
         spans = self.spans
-        rows = np.flatnonzero(self.is_torch_range & ~spans.is_async & ~self.folded)
-        return look_up(rows, enclosing(spans.start[rows], spans.end[rows], spans.track[rows], times, tracks))
+        is_eligible = self.is_torch_range & ~spans.is_async & ~self.folded
+        found = latest_started(spans.start, spans.track, is_eligible, times, tracks)
+        # What contains the time is the span that started last, or one of its ancestors.
+        unsure = np.flatnonzero(found != NONE)
+        while len(unsure):
+            rows = found[unsure]
+            unsure = unsure.compress((spans.end[rows] <= times[unsure]) | ~is_eligible[rows])
+            found[unsure] = spans.parent[found[unsure]]
+            unsure = unsure.compress(found[unsure] != NONE)
+        return found
 
     @cached_property
     def allocation_owner(self) -> Array:

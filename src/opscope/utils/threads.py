@@ -1,7 +1,13 @@
-"""Identifies threads without making Python list those that it did not start."""
+"""Identifies threads without making Python list those that it did not start, and runs tasks in threads."""
 
+import os
 import threading
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
+Result = TypeVar("Result")
+_MOST_THREADS = 4
+"""Each needs memory for its own temporary arrays."""
 _own = threading.local()
 
 
@@ -30,3 +36,13 @@ def this_thread() -> Thread:
 
 def is_main_thread() -> bool:
     return threading.get_ident() == threading.main_thread().ident
+
+
+def results_of(tasks: Sequence[Callable[[], Result]], in_threads: bool) -> list[Result]:
+    """Run the tasks. Threads help with large arrays, because NumPy and zlib release the GIL."""
+    if not in_threads:
+        return [task() for task in tasks]
+    from concurrent.futures import ThreadPoolExecutor  # A job imports this module before its first line.
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+        return list(pool.map(lambda task: task(), tasks))

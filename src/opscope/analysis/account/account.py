@@ -152,15 +152,26 @@ class Account:
 
     # Sums.
 
+    def _touched(self, moments: Intervals) -> tuple[slice, Array]:
+        """Return the segments from the first moment to the last, and how many nanoseconds lie in each."""
+        edges = self.segments.edges
+        if not len(moments):
+            return slice(0), np.zeros(0, np.int64)
+        first = max(int(edges.searchsorted(moments.start[0], "right")) - 1, 0)
+        last = min(int(edges.searchsorted(moments.end[-1])), len(edges) - 1)
+        return slice(first, last), np.diff(moments.before(edges[first : last + 1]))
+
     def lengths(self, moments: Intervals) -> Array:
         """Return how many nanoseconds of `moments` lie in each segment."""
-        edges = self.segments.edges
-        return np.diff(moments.before(edges)) if len(moments) else np.zeros(len(edges) - 1, np.int64)
+        lengths = np.zeros(len(self.segments.frame), np.int64)
+        touched, in_each = self._touched(moments)
+        lengths[touched] = in_each
+        return lengths
 
     def by_frame(self, moments: Intervals) -> Array:
         """Return the time at each frame, with a last element for NONE."""
-        count = len(self.functions.names)
-        return np.bincount(self.segments.frame % count, self.lengths(moments), count)
+        touched, lengths = self._touched(moments)
+        return np.roll(np.bincount(self.segments.frame[touched] + 1, lengths, len(self.functions.names)), -1)
 
     def by_line(self, moments: Intervals) -> Counter[str]:
         return self.functions.by_name(self.functions.place, self.by_frame(moments))

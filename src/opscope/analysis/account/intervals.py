@@ -6,10 +6,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from opscope.trace.tables import NONE, Array
+from opscope.trace.tables import NONE, Array, blocks
 
 Name = TypeVar("Name")
 _NEVER = np.iinfo(np.int64).max
+_LONG = 1 << 14
 
 
 class Intervals:
@@ -62,7 +63,7 @@ class Intervals:
             return self
         return self & Intervals(np.append(-_NEVER, other.end), np.append(other.start, _NEVER))
 
-    def take(self, chosen: Array) -> "Intervals":
+    def take(self, chosen: Array | slice) -> "Intervals":
         return Intervals(self.start[chosen], self.end[chosen])
 
     def longer_than(self, length_ns: float) -> "Intervals":
@@ -76,11 +77,27 @@ class Intervals:
     def _running_total(self) -> Array:
         return np.append([0], np.cumsum(self.end - self.start))
 
+    @cached_property
+    def _end_of_earlier(self) -> Array:
+        return np.append([0], self.end)
+
     def before(self, times: Array) -> Array:
         """Return how many nanoseconds of the set lie before each time."""
+        if len(times) > _LONG:
+            return self._before_many(times)
         begun = self.start.searchsorted(times)
-        not_yet_passed = np.maximum(np.append([0], self.end)[begun] - times, 0) * (begun > 0)
+        not_yet_passed = np.maximum(self._end_of_earlier[begun] - times, 0) * (begun > 0)
         return np.asarray(self._running_total[begun] - not_yet_passed)
+
+    def _before_many(self, times: Array) -> Array:
+        """Work in blocks that stay in the CPU's cache. Times are mostly in order, so a block meets few intervals."""
+        result = np.empty(len(times), np.int64)
+        for block in blocks(len(times), _LONG):
+            own = times[block]
+            first = max(int(self.start.searchsorted(own.min())) - 1, 0)
+            near = self.take(slice(first, int(self.start.searchsorted(own.max()))))
+            result[block] = self._running_total[first] + near.before(own)
+        return result
 
     def between(self, start: Array, end: Array) -> Array:
         return np.asarray(self.before(end) - self.before(start))

@@ -14,7 +14,7 @@ from opscope.analysis.account.steps import Steps
 from opscope.pickling import public
 from opscope.trace.numbering import Numbering
 from opscope.trace.records import ENGINE_PREFIX, MODULE_PREFIX
-from opscope.trace.tables import NONE, Array
+from opscope.trace.tables import NONE, Array, distinct
 
 NO_LINE = "(no line)"
 _MOST_NAMED = 3
@@ -50,10 +50,11 @@ class Line:
 def _main_parts(line: Array, part: Array, names: list[str], amounts: Array) -> dict[int, str]:
     """Return, for each line, the names of the parts that have most of its amount."""
     is_known = (part != NONE) & (amounts > 0)
-    pairs, pair = np.unique(line[is_known].astype(np.int64) << 32 | part[is_known], return_inverse=True)
+    keys = line[is_known].astype(np.int64) * len(names) + part[is_known]
+    pairs, pair = distinct(keys, (int(line.max(initial=0)) + 1) * len(names))
     totals: dict[int, Counter[str]] = defaultdict(Counter)
     for packed, amount in zip(pairs.tolist(), np.bincount(pair, amounts[is_known]).tolist(), strict=True):
-        totals[packed >> 32][names[packed & 0xFFFFFFFF]] += amount
+        totals[packed // len(names)][names[packed % len(names)]] += amount
     return {
         number: ", ".join(
             name

@@ -91,11 +91,7 @@ class Steps:
     @classmethod
     def of(cls, trace: Trace) -> "Steps":
         """Return the steps of a trace. All reports share them, until the trace is released."""
-        views = trace.tree.views
-        if (cls, 0) not in views:
-            views[cls, 0] = cls(Timetable(trace))
-        steps: Steps = views[cls, 0]
-        return steps
+        return trace.tree.shared(cls, None, lambda: cls(Timetable(trace)))
 
     def __len__(self) -> int:
         return len(self.start)

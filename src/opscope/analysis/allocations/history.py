@@ -1,13 +1,13 @@
 """Computes how much memory was live at each moment, by role and by module."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from opscope.analysis.allocations.lifetimes import AFTER, BEFORE, find_blocks
+from opscope.analysis.allocations.lifetimes import AFTER, BEFORE, Blocks, find_blocks
 from opscope.errors import ProfilerError
 from opscope.pickling import public
 from opscope.trace.contents import SNAPSHOT
@@ -127,7 +127,8 @@ class MemoryHistory:
         if len(self.devices) > 1:
             self.device = max(self.devices, key=lambda name: MemoryHistory(trace, name).peak)
         name, _, index = self.device.partition(":")
-        self._blocks = find_blocks(trace, device_number(name), int(index) if index else None)
+        find = partial(find_blocks, trace, device_number(name), int(index) if index else None)
+        self._blocks = trace.tree.shared(Blocks, self.device, find)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Open a pickle from the first release, which did not store the device's name."""
@@ -170,6 +171,9 @@ class MemoryHistory:
     @cached_property
     def _history(self) -> tuple[Array, Array]:
         """The times at which memory changed, and a matrix of the live bytes of each role after each change."""
+        return self._trace.tree.shared(tuple, self.device, self._replay)
+
+    def _replay(self) -> tuple[Array, Array]:
         blocks = self._blocks
         origin = self._trace.info.start_ns
         freed = blocks.end != AFTER

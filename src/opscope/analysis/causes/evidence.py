@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from typing_extensions import Self
 
 _MOST_PARTS = 8
+Unit = Literal["ns", "bytes", "share"]
 
 
 class Part(NamedTuple):
@@ -17,15 +18,13 @@ class Part(NamedTuple):
 
 class Breakdown(NamedTuple):
     title: str
-    unit: Literal["ns", "bytes"]
+    unit: Unit
     parts: list[Part]
     whole: float | None
     """The amount of which the parts are shares. Their shares add up to the finding's."""
 
     @classmethod
-    def of(
-        cls, title: str, unit: Literal["ns", "bytes"], parts: list[Part], whole: float | None = None
-    ) -> Self:
+    def of(cls, title: str, unit: Unit, parts: list[Part], whole: float | None = None) -> Self:
         """Keep the largest parts, and sum the others."""
         parts = sorted((part for part in parts if part.amount), key=lambda part: -abs(part.amount))
         if len(parts) > _MOST_PARTS + 1:

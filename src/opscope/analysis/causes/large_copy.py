@@ -48,7 +48,7 @@ class LargeCopy(Cause):
     def find(self, case: Case) -> Diagnosis | None:
         copies = case.timetable.named(*(f"aten::{name}" for name in _CASTS + _JOINS + _OTHERS))
         rows = copies[case.op_ns[copies] >= _LEAST_NS]
-        rows = rows[np.isin(rows, case.forward_ops)]
+        rows = rows[np.isin(rows, case.forward_ops, kind="table")]
         # The user cannot remove a copy inside one of torch's own layers.
         frames = case.frames_of(rows)
         rows = rows[

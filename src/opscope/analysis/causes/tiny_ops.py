@@ -79,9 +79,8 @@ def _least_repeats(case: Case, rows: Array) -> int:
     """A short loop may be over the layers of a model, unless the user's code takes a tensor apart."""
     frames = case.account.stacks.of_spans
     is_own = np.append(case.functions.is_users, False)
-    selects, splits = (
-        np.intersect1d(rows, case.timetable.named(name)) for name in ("aten::select", "aten::unbind")
-    )
+    named = (case.timetable.named(name) for name in ("aten::select", "aten::unbind"))
+    selects, splits = (own[np.isin(own, rows, kind="table")] for own in named)
     picks_samples = (_repeating(case, selects, _LEAST_SAMPLES) & is_own).any()
     iterates = np.count_nonzero(case.functions.inside("): __iter__")[frames[splits]] != NONE)
     return _LEAST_SAMPLES if picks_samples or 2 * iterates >= case.step_count else _LEAST_REPEATS

@@ -10,23 +10,13 @@ from opscope.analysis.account.steps import Steps
 from opscope.analysis.account.vocabulary import Meaning
 from opscope.trace.nesting import nearest_marked
 from opscope.trace.numbering import Numbering
-from opscope.trace.tables import NONE, Array, blocks
+from opscope.trace.tables import NONE, Array, blocks, distinct
 
 _MAX_DEPTH = 200
 _UNREACHED = -2
 _PLUMBING = (": _call_impl", ": _wrapped_call_impl")
-_LARGEST_TABLE = 1 << 22
 _FIGURES = 4
 """A node has its time and its calls in the counted steps, and then the same in the whole profile."""
-
-
-def _distinct(keys: Array, limit: int) -> tuple[Array, Array]:
-    """Work like `np.unique` with an inverse, but without a sort if the keys lie below a small limit."""
-    if limit > _LARGEST_TABLE:
-        return np.unique(keys, return_inverse=True)
-    is_present = np.zeros(limit, bool)
-    is_present[keys] = True
-    return np.flatnonzero(is_present), (np.cumsum(is_present) - 1)[keys]
 
 
 def _figures(group: Array, groups: int, start: Array, end: Array, counted: Intervals) -> Array:
@@ -65,7 +55,7 @@ class Flame:
     def _add(self, parent: Array, name: Array) -> Array:
         """Add a node for each distinct pair of parent and name. Return the node of each row."""
         names = max(len(self._names), 1)
-        paths, path = _distinct((parent.astype(np.int64) + 1) * names + name, (len(self._parent) + 1) * names)
+        paths, path = distinct((parent.astype(np.int64) + 1) * names + name, (len(self._parent) + 1) * names)
         first = len(self._parent)
         self._parent = np.append(self._parent, paths // names - 1)
         self._name = np.append(self._name, paths % names)

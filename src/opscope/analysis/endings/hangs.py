@@ -1,9 +1,11 @@
 """Finds the process that a stalled job waits for."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from opscope.analysis.endings.places import UNKNOWN_LINE
 from opscope.analysis.endings.process import Doing, Entered, Group, Process
 from opscope.analysis.endings.wording import activity, how_it_ended, ranks_in_words, sentence, silence
 from opscope.units import format_memory, format_time
@@ -11,6 +13,7 @@ from opscope.units import format_memory, format_time
 _NEED_EQUAL_SIZES = ("all_reduce", "broadcast", "reduce")
 _LONGEST_RENEWAL_NS = 60 * 10**9
 """A stalled process writes its status more often than this, even if the machines' clocks differ a little."""
+_SURELY_NO_PAUSE_NS = 600 * 10**9
 _SAME_ORDER = (
     "All ranks of a group must call the same collectives, in the same order and with the same sizes. Look for a "
     "condition or an exception that differs between ranks."
@@ -26,6 +29,8 @@ class Hang(NamedTuple):
     where: str
     detail: str
     advice: str
+    may_end: bool = False
+    """Whether a long pause would look the same."""
 
 
 class _Missed(NamedTuple):
@@ -54,9 +59,11 @@ def _on_its_own(process: Process) -> Hang:
         advice = "If this is long work, such as an evaluation, the job may go on. If not, look for an endless loop."
     elif process.is_blocked:
         advice = "Find what this line waits for, and give it a timeout."
+    elif process.op:
+        advice = "Check the size of this op's inputs. If it waits for a device, look at the work before it."
     else:
-        advice = "Look for an endless loop at this line, or for a wait on a device that never finishes."
-    return Hang(process.rank, process.place, activity(process), advice)
+        advice = "Look for an endless loop at this line."
+    return Hang(process.rank, process.place, activity(process), advice, may_end=True)
 
 
 def is_a_hang(process: Process) -> bool:
@@ -88,6 +95,7 @@ class _Job:
             for name, group in process.groups.items():
                 self._groups[name][rank] = group
         self._missed: dict[int, _Missed] = {}
+        self._size_of_missed: dict[int, int] = {}
         self._ahead: set[int] = set()
         for members in self._groups.values():
             self._compare_counts(members)
@@ -110,8 +118,11 @@ class _Job:
                 entered = next(filter(None, (members[other].collective(number) for other in ahead)), None)
                 missed = _Missed(self._name(members, number, entered), ahead, entered and entered.place)
                 by_count[group.entered] = missed if ahead else None
-            if (first := by_count[group.entered]) is not None:
-                self._missed.setdefault(rank, first)
+            first = by_count[group.entered]
+            # A rank that waits in a smaller group is what keeps the larger one waiting.
+            if first is not None and len(group.ranks) < self._size_of_missed.get(rank, math.inf):
+                self._size_of_missed[rank] = len(group.ranks)
+                self._missed[rank] = first
 
     def find(self) -> Hang | None:
         if not self._waiting:
@@ -276,7 +287,7 @@ class _Job:
         advice = own.advice
         if process.is_working:
             advice = "Let all ranks share this work, or raise the group's timeout. If it never ends, look for a loop."
-        return Hang(rank, where, f"{own.detail} {self._who_waits(rank)}{also}", advice)
+        return Hang(rank, where, f"{own.detail} {self._who_waits(rank)}{also}", advice, may_end=True)
 
     def _is_late(self, rank: int) -> bool:
         process = self._ranks[rank]
@@ -311,6 +322,13 @@ class _Job:
         if not waiting or self._is_a_usual_wait(processes):
             return None
         first = processes[0]
+        if exchanging := [rank for rank in waiting if rank in self._missed and rank not in self._ahead]:
+            place = self._ranks[exchanging[0]].place
+            where = f"{ranks_in_words(exchanging)} waited in a send or a receive at {place}"
+            detail = f"{sentence(self._never_entered(exchanging[0]))} {self._who_waits(exchanging[0])}"
+            return Hang(
+                exchanging[0], where, detail, "Check that each send has its receive, and in the same order."
+            )
         if crossed := [rank for rank in waiting if rank in self._missed]:
             rank = min(crossed, key=lambda rank: -len(self._missed[rank].waiting))
             where = f"{self._never_entered(rank)}; it waits for other ranks at {self._ranks[rank].place}"
@@ -329,8 +347,7 @@ class _Job:
         )
 
 
-def find_hang(processes: Sequence[Process], has_all_files: bool) -> Hang | None:
-    """`has_all_files` says that a rank without a file has left none."""
+def _find_hang(processes: Sequence[Process], has_all_files: bool) -> Hang | None:
     ranks = {process.rank: process for process in processes if process.rank is not None}
     if ranks and any(
         process.groups or process.doing is Doing.WAITING_FOR_PEERS for process in ranks.values()
@@ -347,6 +364,17 @@ def find_hang(processes: Sequence[Process], has_all_files: bool) -> Hang | None:
     return None
 
 
+def find_hang(processes: Sequence[Process], has_all_files: bool) -> Hang | None:
+    """`has_all_files` says that a rank without a file has left none."""
+    hang = _find_hang(processes, has_all_files)
+    is_short = all(process.progress.silent_ns < _SURELY_NO_PAUSE_NS for process in processes)
+    if hang is None or not hang.may_end or not is_short or any(process.ending for process in processes):
+        return hang
+    return hang._replace(
+        detail=f"{hang.detail} If this line is slow by nature, this is only a pause, and the job may go on."
+    )
+
+
 def describe_ending(processes: Sequence[Process]) -> str:
     """Say how a job ended, or where it stood, if that was neither a success nor a hang."""
 
@@ -360,7 +388,14 @@ def describe_ending(processes: Sequence[Process]) -> str:
         return f"{subject(first)} {how_it_ended(first)}.{unfinished}"
     silent = [process for process in processes if process.is_silent]
     if not silent:
-        return ""
+        unended = (process for process in processes if not process.ending and process.place != UNKNOWN_LINE)
+        return next(
+            (
+                f"{subject(process)} {how_it_ended(process)}, and has saved no final profile."
+                for process in unended
+            ),
+            "",
+        )
     first = min(silent, key=lambda process: (process.rank is None, not process.is_working))
     reason = "The status cannot tell whether this is a hang."
     if first.is_like_an_earlier_pause:

@@ -14,6 +14,7 @@ from opscope.units import format_memory
 
 _SMALLER_BATCH = "Use a smaller batch, and accumulate gradients to keep its effect."
 _LEAST_ROOM_TO_SURVIVE = 1 / 32
+_SECOND_NS = 10**9
 _LEAST_LEAK = 0.05
 _LARGE_LEAK = 0.25
 _LEAST_PASSES = 5
@@ -35,13 +36,11 @@ def has_run_out(status: Status, process: Process) -> bool:
         return False
     if status.ending is not None:
         return status.ending.is_out_of_memory
+    if shortage.kind == "failure":  # The status is renewed if the program goes on.
+        return status.time_ns < shortage.time_ns + _SECOND_NS
     room = shortage.limit - shortage.used - shortage.request
     is_blocked_for_long = process.is_stuck and process.is_blocked
-    return (
-        shortage.kind == "near_limit"
-        and room < _LEAST_ROOM_TO_SURVIVE * shortage.limit
-        and not is_blocked_for_long
-    )
+    return room < _LEAST_ROOM_TO_SURVIVE * shortage.limit and not is_blocked_for_long
 
 
 def _steady_growth(steps: Sequence[int], levels: Sequence[int]) -> tuple[int, int]:
@@ -75,7 +74,9 @@ class _Case:
 
     def find(self) -> OutOfMemory:
         finders = (self._leak_of_tensors, self._pile, self._fragmentation, self._leak_outside_torch)
-        verdict = next(filter(None, (find() for find in finders)), None) or self._too_large()
+        verdict = next(filter(None, (find() for find in finders)), None) or self._with_earlier_steps(
+            self._too_large()
+        )
         return verdict._replace(detail=f"{self._event()} {verdict.detail}")
 
     def _event(self) -> str:
@@ -194,6 +195,12 @@ class _Case:
             )
         return OutOfMemory(self._place, detail, advice)
 
+    def _with_earlier_steps(self, verdict: OutOfMemory) -> OutOfMemory:
+        if (steps := self._shortage.steps) < _LEAST_PASSES:
+            return verdict
+        advice = f"The first {steps:,} steps fitted, so check first whether this batch is larger than those."
+        return verdict._replace(advice=f"{advice} {verdict.advice}")
+
     def _too_large(self) -> OutOfMemory:
         shortage = self._shortage
         in_use = shortage.used - shortage.unused
@@ -213,7 +220,9 @@ class _Case:
         model = sum(roles.get(role, 0) for role in ("parameter", "gradient", "optimizer_state"))
         held = f"of the {format_memory(self._tensors)} in tensors"
         if model > max(roles.get("activation", 0), self._tensors / 2):
-            detail = f"The step is too large: the model and its optimizer take {format_memory(model)} {held}."
+            detail = (
+                f"The step is too large for any batch: the model's state takes {format_memory(model)} {held}."
+            )
             advice = "Shard the model, as FSDP does, or use 16-bit weights or an optimizer with less state."
             return OutOfMemory(self._place, detail, advice)
         [(line, size), *_] = bytes_by(self._live, lambda part: part.place)
@@ -237,4 +246,10 @@ class _Case:
 def find_out_of_memory(status: Status, process: Process) -> OutOfMemory | None:
     if status.shortage is None or not has_run_out(status, process):
         return None
+    if status.ending and status.ending.has_lost_a_worker:
+        return OutOfMemory(
+            process.place,
+            "The kernel killed a worker of the DataLoader for lack of memory. The status cannot tell what it held.",
+            "Look for a cache in the dataset, since each worker has its own. Or use fewer workers, or prefetch less.",
+        )
     return _Case(status, status.shortage, process).find()

@@ -12,7 +12,7 @@ from opscope.analysis.causes.case import Case
 from opscope.analysis.causes.cause import Diagnosis
 from opscope.analysis.causes.evidence import Breakdown, Evidence, Part
 from opscope.trace.records import ENGINE_PREFIX
-from opscope.trace.tables import NONE, Array
+from opscope.trace.tables import NONE, Array, distinct
 
 _MOST_MOMENTS = 300
 _STATES = {
@@ -26,11 +26,12 @@ _STATES = {
 def _parts(case: Case, frames: Array, doing: Array, names: list[str], amounts: Array) -> list[Part]:
     """Sum the amounts by line. Without lines, sum them by what is being done."""
     functions = case.functions
-    pairs, pair = np.unique((functions.place[frames].astype(np.int64) + 1) << 32 | doing, return_inverse=True)
+    keys = (functions.place[frames].astype(np.int64) + 1) * len(names) + doing
+    pairs, pair = distinct(keys, len(functions.names) * len(names))
     totals: dict[str, Counter[str]] = defaultdict(Counter)
     for packed, amount in zip(pairs.tolist(), np.bincount(pair, amounts).tolist(), strict=True):
-        line = functions.names[(packed >> 32) - 1]
-        what = names[packed & 0xFFFFFFFF].removeprefix(ENGINE_PREFIX)
+        line = functions.names[packed // len(names) - 1]
+        what = names[packed % len(names)].removeprefix(ENGINE_PREFIX)
         if line == NO_FUNCTION:
             line = NO_LINE if case.account.stacks.are_known else what
         totals[line][what] += amount

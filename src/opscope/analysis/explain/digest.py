@@ -41,7 +41,6 @@ class Digest:
     standing: tuple[bool, bool] = (False, False)
     """A DataLoader's worker, or a helper process without steps, stands below the processes of the job."""
     findings: list[Found] = field(default_factory=list)
-    counted_ns: int = 0
     hints: list[str] = field(default_factory=list)
     steps: str = ""
     run: str = ""
@@ -132,7 +131,6 @@ def _digest(steps: Steps, device: str, with_evidence: bool) -> Digest:
             )
             for finding, diagnosis in _diagnoses(case)
         ],
-        counted_ns=case.time.total,
         hints=list(_hints(case)),
         steps=describe_steps(steps),
         run=describe_run(case),

@@ -13,6 +13,8 @@ from opscope.trace.trace import Trace
 
 _MOST_DEVICES_DESCRIBED = 8
 _COMMUNICATION = exposed_communication.ExposedCommunication.name
+_MISLEADING_AFTER_A_STOP = (_COMMUNICATION, "straggler", "imbalance", "allocator")
+"""These would blame another rank, or advise what needs more memory."""
 
 
 def _weight(finding: Finding) -> float:
@@ -40,7 +42,6 @@ class Explainer:
 
     def _forget_profiles(self) -> None:
         self.profiles = 0
-        self._counted_ns = 0
         self.first: Digest | None = None
         self.device_use: list[str] = []
         self.hints: dict[str, None] = {}
@@ -71,7 +72,6 @@ class Explainer:
         if is_described and len(self.device_use) < _MOST_DEVICES_DESCRIBED:
             self.device_use.append(digest.device_use)
         self.hints |= dict.fromkeys(digest.hints)
-        self._counted_ns += digest.counted_ns
         for found in digest.findings:
             self._by_cause.setdefault(found.finding.cause, []).append(found._replace(file=self._files - 1))
 
@@ -94,12 +94,9 @@ class Explainer:
             own._replace(title=f"{own.title}, on {_name_of(largest)} alone") for own in evidence.breakdowns
         ]
         if share:
-            each = [
-                Part(_name_of(on), on.finding.where, on.finding.share * self._counted_ns / self.profiles)
-                for on in found
-            ]
+            each = [Part(_name_of(on), on.finding.where, on.finding.share / self.profiles) for on in found]
             breakdowns.insert(
-                0, Breakdown.of(f"Its time on each of the {parts}", "ns", each, self._counted_ns)
+                0, Breakdown.of(f"Its share of the time of all {self.profiles} {parts}", "share", each, 1)
             )
         finding = replace(finding, share=share, saving=saving, detail=detail)
         return largest._replace(finding=finding, evidence=replace(evidence, breakdowns=breakdowns))
@@ -142,10 +139,11 @@ class Explainer:
         """Return why the job stopped, and then the other findings, the largest saving first."""
         stops = self.verdicts.found()
         results = [found for cause in CAUSES for found in cause.find_across_ranks(self.stragglers)]
-        for cause, found in self._by_cause.items():
-            is_a_wait_for_a_stopped_rank = bool(stops) and cause == _COMMUNICATION
-            if is_a_wait_for_a_stopped_rank or self._is_beside_the_point(found):
-                continue
-            if combined := self._without_late_ranks(self._combined(found)):
+        for found in self._by_cause.values():
+            if not self._is_beside_the_point(found) and (
+                combined := self._without_late_ranks(self._combined(found))
+            ):
                 results.append(combined)
+        if stops:
+            results = [found for found in results if found.finding.cause not in _MISLEADING_AFTER_A_STOP]
         return stops + sorted(results, key=lambda found: -_weight(found.finding))

@@ -42,6 +42,8 @@ def _cells(row: Row, columns: list[Column]) -> dict[str, Any]:
 def _by_importance(section: Section, columns: list[Column]) -> list[int]:
     """Return the rows' indices, the most important first. A row is as important as any row below it in a tree."""
     keys = [column.key for column in columns if column.has_bars]
+    if section.sorted_by:
+        return list(range(len(section.rows)))
     weights = [sum(_number(row[key]) or 0 for key in keys) for row in section.rows]
     if section.is_tree:
         below: dict[int, float] = {}
@@ -49,7 +51,7 @@ def _by_importance(section: Section, columns: list[Column]) -> list[int]:
             depth = section.rows[index]["depth"]
             weights[index] = max(weights[index], below.pop(depth + 1, -math.inf))
             below[depth] = max(below.get(depth, -math.inf), weights[index])
-    return sorted(range(len(weights)), key=lambda index: 0 if section.sorted_by else -weights[index])
+    return sorted(range(len(weights)), key=lambda index: -weights[index])
 
 
 def table_of(section: Section, most_bytes: float) -> dict[str, Any]:
