@@ -1,11 +1,13 @@
 """Runs programs in the form of `Cause.example`, each in a fork of this process, so that torch is imported only once.
 
 As a script, it prints the findings for the slow and the fixed form of each cause's example, as JSON.
+The profiles of the slow forms stay in the current folder, in a folder for each cause.
 """
 
 import json
 import multiprocessing
 import os
+import shutil
 import sys
 import tempfile
 import textwrap
@@ -45,15 +47,16 @@ def compute_on_host(microseconds):
         pass
 
 
-def _run(program, is_slow, is_profiled, rank, folder):
+def _run(is_slow, is_profiled, rank, folder):
     torch.set_num_threads(1)
     if rank is not None:
         os.environ["GLOO_SOCKET_IFNAME"] = "lo"
         torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
     os.chdir(folder)
+    sys.path.insert(0, os.getcwd())
     names = {"torch": torch, "nn": nn, "time": time, "launch": launch, "compute_on_host": compute_on_host}
     names |= {"SLOW": is_slow, "__name__": "example"}
-    exec(compile(textwrap.dedent(program), FILE_NAME, "exec"), names)
+    exec(compile(Path(FILE_NAME).read_text(), os.path.abspath(FILE_NAME), "exec"), names)
     on_device = "cuda" in sys.argv
     with ExitStack() as stack:
         if on_device:
@@ -69,8 +72,9 @@ def _run(program, is_slow, is_profiled, rank, folder):
 
 
 def _in_forks(program, needs, is_slow, is_profiled, folder):
+    Path(folder, FILE_NAME).write_text(textwrap.dedent(program))
     ranks = (0, 1) if needs == "ranks" else (None,)
-    forks = [FORK.Process(target=_run, args=(program, is_slow, is_profiled, rank, folder)) for rank in ranks]
+    forks = [FORK.Process(target=_run, args=(is_slow, is_profiled, rank, folder)) for rank in ranks]
     for fork in forks:
         fork.start()
     for fork in forks:
@@ -78,13 +82,14 @@ def _in_forks(program, needs, is_slow, is_profiled, folder):
         assert fork.exitcode == 0, program
 
 
-def explained(program, needs, is_slow):
-
+def explained(program, needs, is_slow, keep_in=None):
     explainer = Explainer()
     with tempfile.TemporaryDirectory() as folder:
         _in_forks(program, needs, is_slow, True, folder)
         for path in sorted(Path(folder).glob("*.opscope")):
             explainer.add(opscope.load(path).trace)
+        if keep_in:
+            shutil.copytree(folder, keep_in)
     return opscope.Explanation(explainer)
 
 
@@ -102,7 +107,8 @@ def can_run(needs):
 def main():
     findings = {
         cause.name: [
-            list(map(asdict, explained(cause.example, cause.example_needs, slow))) for slow in (True, False)
+            list(map(asdict, explained(cause.example, cause.example_needs, slow, slow and cause.name)))
+            for slow in (True, False)
         ]
         for cause in CAUSES
         if can_run(cause.example_needs)

@@ -1,11 +1,15 @@
 import compileall
 import gc
+import json
 import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from simulated_gpu.build import cupti_headers
+from support import python, torch_is_at_least
 
 pytest.register_assert_rewrite("gpu_support")
 # torch's and NumPy's threads would spin while they wait, beside other tests.
@@ -74,3 +78,24 @@ def four_ranks(tmp_path_factory):
         for rank in ranks:
             rank.kill()
     return folder
+
+
+def _examples_of_causes(folder, *arguments, **environment):
+    printed = python(
+        Path(__file__).with_name("cause_programs.py"), *arguments, cwd=folder, **environment
+    ).stdout
+    return folder, json.loads(printed.splitlines()[-1])
+
+
+@pytest.fixture(scope="session")
+def cpu_causes(tmp_path_factory):
+    """A folder with each cause's slow profile, and the findings for its slow and its fixed example."""
+    return _examples_of_causes(tmp_path_factory.mktemp("causes"), OPSCOPE_PROFILER="native")
+
+
+@pytest.fixture(scope="session")
+def gpu_causes(tmp_path_factory):
+    if not (cupti_headers() and torch_is_at_least("2.14")):
+        pytest.skip("the simulated GPU needs a CUDA 13 build of torch 2.14 or later")
+    environment = {"PYTHONPATH": Path(__file__).parent, "OPSCOPE_PROFILER": ""}
+    return _examples_of_causes(tmp_path_factory.mktemp("causes"), "cuda", **environment)

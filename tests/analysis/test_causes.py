@@ -29,8 +29,9 @@ def check_example(cause, slow, fixed):
         ), fixed
 
 
-def test_each_cause_is_found_in_its_slow_example_and_not_in_the_fixed_one():
-    findings = json.loads(python(ROOT / "tests/cause_programs.py").stdout.splitlines()[-1])
+@pytest.mark.xdist_group("causes")
+def test_each_cause_is_found_in_its_slow_example_and_not_in_the_fixed_one(cpu_causes):
+    _, findings = cpu_causes
     on_a_cpu = [cause for cause in CAUSES if cause.example_needs != "cuda"]
     assert list(findings) == [cause.name for cause in on_a_cpu]
     for cause in on_a_cpu:

@@ -1,6 +1,5 @@
 """Runs each `on_gpu_*.py` in a process of its own, since the simulated GPU must be loaded before torch."""
 
-import json
 import textwrap
 from pathlib import Path
 
@@ -139,10 +138,9 @@ print(prof.trace.profiler)
 
 
 @pytest.mark.slow
-def test_the_examples_of_the_causes_that_need_a_device():
-    findings = json.loads(
-        python(ROOT / "tests/cause_programs.py", "cuda", **WITH_GPU).stdout.splitlines()[-1]
-    )
+@pytest.mark.xdist_group("causes")
+def test_the_examples_of_the_causes_that_need_a_device(gpu_causes):
+    _, findings = gpu_causes
     assert findings.keys() == {"host_sync", "launch_bound", "idle_device"}
     for cause, (slow, fixed) in findings.items():
         assert cause in [finding["cause"] for finding in slow]

@@ -48,6 +48,7 @@ class Monitor:
         self._facts: dict[str, Any] = {}
         self._signal = 0
         self._has_stepped = False
+        self._had_status = False
         self._knows_the_model = False
         self._shortage_seen_ns = 0
         self._next_reading = self._next_inventory = 0.0
@@ -119,9 +120,11 @@ class Monitor:
                 self._shortage_seen_ns = shortage_ns
                 self._take_inventory(None)
                 self._native.write_now()
-            if (stalled_ns or shortage_ns) and "sources" not in self._facts:
+            has_status = bool(stalled_ns or shortage_ns)
+            if has_status and not self._had_status:
                 self._note_sources()
                 self._native.write_now()
+            self._had_status = has_status
             if stalled_ns > self._next_message_ns:
                 self._next_message_ns = 2 * stalled_ns
                 self._tell_of_stall()

@@ -16,6 +16,8 @@ from opscope.trace.context import SourceFile
 from opscope.utils.source_text import digest_of, lines_of
 
 _START_TIME_FIELD = 19  # in /proc/self/stat, after the name
+_SECONDS_TO_START = 0.05
+"""The start is known only roughly, and Python reads no program earlier than this."""
 
 
 @cache
@@ -50,7 +52,7 @@ def _is_what_runs(path: str, text: str) -> bool:
 def _digest(path: str, changed_at: float) -> str | None:
     """A user may edit a file while the job runs."""
     lines = lines_of(path)
-    is_unchanged = changed_at <= _process_start() or _is_what_runs(path, "".join(lines))
+    is_unchanged = changed_at <= _process_start() + _SECONDS_TO_START or _is_what_runs(path, "".join(lines))
     return digest_of(lines) if lines and is_unchanged else None
 
 
