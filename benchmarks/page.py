@@ -52,7 +52,12 @@ def main(scratch):
     ):
         folder = scratch / f"{ops}-{ranks}"
         in_new_process(__file__, "save", folder, ops, ranks)
-        results.limit(f"{name}: writing", in_new_process(__file__, "write_page", folder), "s")
+        results.limit(
+            f"{name}: writing",
+            in_new_process(__file__, "write_page", folder),
+            "s",
+            at_most=10 if ops == 10**7 else None,
+        )
         page = Path(f"{folder}.html")
         results.limit(f"{name}: size", page.stat().st_size / 1e6, "MB", at_most=5)
         results.limit(f"{name}: drawing", seconds_to_draw(page), "s", at_most=2)

@@ -4,6 +4,7 @@ import ast
 import html
 from typing import Any
 
+from IPython.core.error import UsageError
 from IPython.core.magic import Magics, cell_magic, magics_class, no_var_expand
 from IPython.core.magic_arguments import argument, magic_arguments, parse_argstring
 from IPython.display import display
@@ -34,7 +35,11 @@ class OpscopeMagics(Magics):
         arguments = parse_argstring(self.opscope, line)
         shell: Any = self.shell
         source = "\n" + shell.transform_cell(cell)  # The magic's own line is line 1.
-        file = shell.compile.cache(source, shell.execution_count)
+        if arguments.name and not arguments.name.isidentifier():
+            raise UsageError(f"{arguments.name!r} is not the name of a variable.")
+        if shell.should_run_async(cell, transformed_cell=source):
+            raise UsageError("A cell with await cannot be profiled. Use `with opscope.profile():` in it.")
+        file = shell.compile.cache(source, shell.displayhook.prompt_count)
         statements = shell.transform_ast(shell.compile.ast_parse(source, file))
         last = (
             statements.body.pop() if statements.body and isinstance(statements.body[-1], ast.Expr) else None
@@ -55,4 +60,4 @@ class OpscopeMagics(Magics):
                 shell.user_ns[arguments.name] = prof
             page = page_of(prof.trace, with_source=not arguments.no_source).as_text("This cell")
             display({"text/html": _framed(page), "text/plain": str(prof.explain())}, raw=True)
-        return value
+        return None if shell.displayhook.semicolon_at_end_of_expression(source) else value

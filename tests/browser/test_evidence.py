@@ -48,7 +48,7 @@ def follow_links(page, item):
                 rf"The red bands mark where \w+ takes [\d.]+\w+ of {step[1]}\.",
                 page.inner_text("#timeline .readout"),
             )
-        if "memory" in text:
+        if "in the memory" in text:
             assert "what has leaked" in page.inner_text("#memory .leak")
         page.go_back()
         page.wait_for_function("before => Math.abs(scrollY - before) < 2", arg=before)
@@ -159,5 +159,6 @@ def test_a_hang_and_a_lack_of_memory(tmp_path, open_report, capsys):
                 status.exists() and all(part in status.read_text() for part in ("example.py(3)", '"sources"'))
             )
         )
+    assert open_report(tmp_path / "hang").locator("h2").all_inner_texts() == ["Findings", "Threads"]
     for name, cause, look in (("hang", "hang", LOOKS[1]), ("full", "out_of_memory", LOOKS[2])):
         assert check_findings(open_report(tmp_path / name, **look), [tmp_path / name], capsys)[0] == cause

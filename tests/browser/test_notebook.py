@@ -69,3 +69,9 @@ def test_results_display_as_tables_and_text(run):
         _, [shown] = run(f"prof.{call}")
         assert shown["text/html"].startswith(("<table>", "<pre>")) and "<img" not in shown["text/html"]
         assert "-----" in shown["text/plain"] and "\\n" not in shown["text/plain"]
+
+
+def test_a_semicolon_hides_the_value_and_a_bad_name_is_refused(run):
+    status, shown = run("%%opscope\ntorch.ones(3);")
+    assert (status, len(shown)) == ("ok", 1)
+    assert run("%%opscope m.x\n1") == run("%%opscope\nawait other()") == ("error", [])

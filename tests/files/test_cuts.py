@@ -1,12 +1,15 @@
 """A part of a profile has the same step numbers and the same memory as the whole."""
 
 import json
+import time
 
 import numpy as np
 import pytest
 import torch
 
 import opscope
+from opscope.analysis.account.steps import Steps
+from opscope.analysis.charts.flame import flames_of
 from opscope.cli import main
 
 
@@ -50,3 +53,15 @@ def test_the_memory_within_a_label_is_that_of_the_whole_at_those_times(training,
     )
     assert part.memory().peak == peak
     assert part.memory().peak_by_role()["parameter"] == training.memory().peak_by_role()["parameter"]
+
+
+@pytest.mark.parametrize("option", ["with_stack", "with_lines"])
+def test_each_flame_graph_within_a_label_has_the_time_of_the_label(option):
+    with opscope.profile(**{option: True}) as prof:
+        for _ in range(5):
+            with opscope.record_function("inside"):
+                time.sleep(0.02)
+            time.sleep(0.05)
+    flames = flames_of(Steps.of(prof.within("inside").trace))
+    label_us = flames.pop("Labels and ops").totals_us()[1]
+    assert [flame.totals_us()[1] for flame in flames.values()] == [pytest.approx(label_us, rel=0.3)]

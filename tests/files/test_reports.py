@@ -17,6 +17,7 @@ from opscope.trace.builder import TraceBuilder
 from opscope.trace.contents import TraceInfo
 from opscope.trace.identity import ClassId, InstanceId, ModuleInfo
 from opscope.trace.records import EventKind, Frame, Signature, Track
+from support import python
 
 KINDS = [(), ("op",), ("label",), ("allocation",), ("python_call",), ("label", "allocation", "python_call")]
 ATTRIBUTES = [
@@ -54,8 +55,18 @@ def served(tmp_path):
     return trace.save(tmp_path / "server.json")
 
 
+@pytest.fixture(scope="module")
+def out_of_memory(tmp_path_factory):
+    code = "import torch\nkept = torch.ones(2**20)\ntorch.empty(2**55)"
+    folder = tmp_path_factory.mktemp("full")
+    (folder / "job.py").write_text(code)
+    python("-m", "opscope", "run", "job.py", cwd=folder, status=1)
+    return folder / "job.opscope"
+
+
 @pytest.mark.parametrize("by", REPORTS)
-def test_every_report_comes_in_every_format(by, saved, with_kernels, served, tmp_path):
+def test_every_report_comes_in_every_format(by, saved, with_kernels, served, tmp_path, request):
+    saved = request.getfixturevalue("out_of_memory") if by in ("live", "thread") else saved
     saved = served if by == "stage" else saved
     saved = with_kernels if REPORTS[by].view == "Devices" else saved
     prof = opscope.load(saved)
@@ -70,9 +81,9 @@ def test_every_report_comes_in_every_format(by, saved, with_kernels, served, tmp
 def test_one_entry_adds_a_report_or_a_format(saved, tmp_path, monkeypatch, capsys):
     def threads(trace):
         rows = [{"thread": track.thread + 700} for track in trace.tracks]
-        return Section(name="threads", title="Threads", columns=[Column("thread", "Number")], rows=rows)
+        return Section(name="busy_threads", title="Threads", columns=[Column("thread", "Number")], rows=rows)
 
-    monkeypatch.setitem(REPORTS, "thread", Report(lambda: EachProfile(threads)))
+    monkeypatch.setitem(REPORTS, "busy", Report(lambda: EachProfile(threads)))
     monkeypatch.setitem(RENDERERS, "title", Renderer(lambda sections: sections[0].title))
     for form, expected in {
         "text": "Number",
@@ -80,10 +91,10 @@ def test_one_entry_adds_a_report_or_a_format(saved, tmp_path, monkeypatch, capsy
         "json": '"thread": 7',
         "title": "Threads",
     }.items():
-        assert main(["report", str(saved), "--by", "thread", "--format", form]) == 0
+        assert main(["report", str(saved), "--by", "busy", "--format", form]) == 0
         assert expected in capsys.readouterr().out
     opscope.load(saved).export_html(tmp_path / "page.html")
-    assert "threads" in tables_on(tmp_path / "page.html")
+    assert "busy_threads" in tables_on(tmp_path / "page.html")
 
 
 def test_unknown_reports_and_missing_options_are_named(recorded):

@@ -482,8 +482,9 @@ def test_a_later_save_only_adds_to_the_file_and_is_partial(tmp_path):
 def test_the_recording_ends_before_the_machine_runs_out_of_memory(tmp_path):
     code = """
         from opscope.job import resources
+        import zipfile
         resources.available_bytes = lambda: 1_000_000
-        while not os.path.exists("job.opscope"):
+        while not zipfile.is_zipfile("job.opscope"):  # The job's status may have that name first.
             weight.data.neg_()
         print("went on")
     """

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import pytest
 
 import opscope
+from opscope.formats import status_file
 from opscope.job.signals import DEADLINE_SECONDS
 from support import write
 
@@ -184,7 +185,7 @@ def test_a_job_does_the_same(name, tmp_path):
     assert seconds < plain_seconds + 2 * DEADLINE_SECONDS
     saved = tmp_path / "run/cwd/job.opscope"
     if job.profile == UNSAVED:
-        assert not saved.exists()
+        assert not saved.exists() or saved.read_bytes().startswith(status_file.MAGIC)
     else:
         prof = opscope.load(saved)
         assert prof.trace.info.has_failed == (job.profile == FAILED)

@@ -47,6 +47,7 @@ class Monitor:
         self._link: object = None
         self._facts: dict[str, Any] = {}
         self._signal = 0
+        self._interrupted_stall = b""
         self._has_stepped = False
         self._had_status = False
         self._knows_the_model = False
@@ -96,6 +97,9 @@ class Monitor:
     def note_step(self) -> None:
         self._has_stepped = True
         if self._native:
+            # Ctrl-C also closes the label of the step that hangs, which ends the stall before the job ends.
+            is_interrupted = isinstance(sys.exc_info()[1], KeyboardInterrupt | SystemExit)
+            self._interrupted_stall = self._native.status_of_stall() if is_interrupted else b""
             self._native.note_step()
 
     def note_group(self, group: Any, ranks: Mapping[int, int]) -> None:
@@ -189,7 +193,7 @@ class Monitor:
         if how.is_out_of_memory:
             self.describe(ending=how)
             self._note_out_of_memory(error)
-        stalled = self._native and self._native.status_of_stall()
+        stalled = self._interrupted_stall or (self._native and self._native.status_of_stall())
         if self._signal and not signal_number and stalled and not how.is_out_of_memory:
             # The program has unwound its stack by now, and its workers may be gone.
             return replace(status_file.parse(stalled), ending=Ending(kind="signal", signal=int(self._signal)))

@@ -109,7 +109,13 @@ def _identity(trace: Trace, source: Path | None) -> Data:
     if info.host:
         facts["Host"] = page_text(info.host)
     file = page_text(source.name) if source else ""
-    return {"rank": info.rank, "file": file, "facts": facts, "isFromJson": info.from_json}
+    return {
+        "rank": info.rank,
+        "file": file,
+        "facts": facts,
+        "isFromJson": info.from_json,
+        "hasOnlyStatus": info.status is not None and not len(trace),
+    }
 
 
 class _Summary(NamedTuple):
@@ -170,7 +176,7 @@ class Page:
         self.summarize_in_full = replace(self.summarize, most_bytes=_BYTES_OF_THE_LATEST_RANK)
 
     def combine(self, summary: _Summary) -> None:
-        self._explainer.combine(summary.digests)
+        self._explainer.combine(summary.digests, summary.identity["file"])
         self._of_all.combine(summary.of_all)
         self._origins.append(summary.origin)
         self._profiles.append((summary.identity, summary.details))

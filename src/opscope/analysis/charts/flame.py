@@ -120,7 +120,9 @@ class Flame:
         node = node[account.segments.frame]
         in_op = account.op != NONE
         node[in_op] = self._add(node[in_op], account.op[in_op])
-        own = _figures(node + 1, len(self._parent) + 1, edges[:-1], edges[1:], self._steps.counted_time)[1:]
+        start = edges[:-1]
+        end = start + self._timetable.whole.between(start, edges[1:])  # A cut leaves some segments out.
+        own = _figures(node + 1, len(self._parent) + 1, start, end, self._steps.counted_time)[1:]
         own[:, 1::2] = 0
         self._figures = _with_descendants(self._parent.tolist(), own)
 
@@ -134,6 +136,13 @@ class Flame:
         counted = self._steps.counted_time
         self._figures += _figures(node[added], len(self._parent), start, start + tree.cpu_ns[added], counted)
         return node
+
+    def widen_callers(self) -> None:
+        """Give each node at least its children's time. A cut to a label has dropped the calls around the label."""
+        inside = np.zeros((len(self._parent) + 1, 2))
+        for node in reversed(range(len(self._parent))):
+            self._figures[node, ::2] = np.maximum(self._figures[node, ::2], inside[node])
+            inside[self._parent[node]] += self._figures[node, ::2]
 
     def count_kernels_only(self, node_of_span: Array) -> None:
         timetable = self._timetable
@@ -190,6 +199,8 @@ def flames_of(steps: Steps) -> dict[str, Flame]:
     flames = {}
     if has_calls := len(trace.calls) > 0:
         flames["Python and ops"] = _with_ops(steps, with_python=True)[0]
+        if trace.info.windows:
+            flames["Python and ops"].widen_callers()
     elif trace.lines:
         flames["Lines and ops"] = Flame(steps)
         flames["Lines and ops"].add_lines()

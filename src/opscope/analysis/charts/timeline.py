@@ -183,10 +183,11 @@ class Timeline:
     def _lane(self, track_number: int, is_call: bool, is_on_device: bool, is_work: bool) -> Lane:
         track = self._trace.tracks[track_number]
         if is_on_device:
-            stream = f"{self._trace.info.device or 'device'}:{track.pid}, stream {track.tid}"
+            number = str(track.tid).removeprefix("stream ")
+            stream = f"{self._trace.info.device or 'device'}:{track.pid}, stream {number}"
             return Lane("stream", stream) if is_work else Lane("beside", f"{stream}, labels")
         unnamed = f"thread {track.tid}" if isinstance(track.tid, int) else track.tid or str(track.pid)
-        thread = track.name.strip() or unnamed
+        thread = track.name.strip() or unnamed.strip() or "unnamed thread"
         if is_call:
             return Lane("python", f"{thread}, Python")
         return Lane("thread", thread) if is_work else Lane("beside", f"{thread}, other ranges")

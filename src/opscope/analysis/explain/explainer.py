@@ -23,12 +23,6 @@ def _weight(finding: Finding) -> float:
     return finding.share if finding.saving is None else finding.saving
 
 
-def _name_of(found: Found) -> str:
-    if found.rank is not None:
-        return f"rank {found.rank}"
-    return found.device or f"file {(found.file or 0) + 1}"
-
-
 class Explainer:
     """Collects the findings of profiles, one file at a time. `first` describes the first of them."""
 
@@ -37,6 +31,7 @@ class Explainer:
         self.verdicts = Verdicts(has_all_files)
         self.stragglers = Stragglers()
         self._files = 0
+        self._file_names: list[str] = []
         self._standing = (False, False)
         self._forget_profiles()
 
@@ -50,9 +45,10 @@ class Explainer:
     def add(self, trace: Trace) -> None:
         self.combine(digests_of(trace))
 
-    def combine(self, digests: list[Digest]) -> None:
+    def combine(self, digests: list[Digest], file_name: str = "") -> None:
         """Take in the digests of one file."""
         self._files += 1
+        self._file_names.append(file_name or f"file {self._files}")
         for digest in digests:
             if digest.post_mortem:
                 self.verdicts.add(digest.post_mortem, self._files - 1)
@@ -75,6 +71,11 @@ class Explainer:
         for found in digest.findings:
             self._by_cause.setdefault(found.finding.cause, []).append(found._replace(file=self._files - 1))
 
+    def _name_of(self, found: Found) -> str:
+        if found.rank is not None:
+            return f"rank {found.rank}"
+        return found.device or self._file_names[found.file or 0]
+
     def _combined(self, found: list[Found]) -> Found:
         """Return the largest finding of one cause, with the means over all profiles."""
         largest = max(reversed(found), key=lambda on: (on.finding.share, on.finding.bytes_per_step or 0))
@@ -84,17 +85,20 @@ class Explainer:
         parts = "devices" if device else "profiles"
         detail = f"{finding.detail} This was found in {len(found)} of {self.profiles} {parts}.".lstrip()
         if rank is not None or device:
-            detail += f" It is largest on {_name_of(largest)}."
+            detail += f" It is largest on {self._name_of(largest)}."
         share = sum(on.finding.share for on in found) / self.profiles
         saving = finding.saving and sum(on.finding.saving or 0 for on in found) / self.profiles
         for late in self.stragglers.found():  # What a straggler saves, all ranks save.
             if saving and finding.saving and rank is not None and late.rank == rank:
                 saving = max(saving, min(finding.saving, late.share))
         breakdowns = [
-            own._replace(title=f"{own.title}, on {_name_of(largest)} alone") for own in evidence.breakdowns
+            own._replace(title=f"{own.title}, on {self._name_of(largest)} alone")
+            for own in evidence.breakdowns
         ]
         if share:
-            each = [Part(_name_of(on), on.finding.where, on.finding.share / self.profiles) for on in found]
+            each = [
+                Part(self._name_of(on), on.finding.where, on.finding.share / self.profiles) for on in found
+            ]
             breakdowns.insert(
                 0, Breakdown.of(f"Its share of the time of all {self.profiles} {parts}", "share", each, 1)
             )

@@ -55,6 +55,11 @@ function addCharts(sections, profile) {
 
 function addDetails(box, profile) {
   const { tables, lacking } = profile.details;
+  if (profile.hasOnlyStatus) {
+    const filled = tables.filter(({ report }) => ["thread", "live"].includes(report));
+    for (const table of filled) addTables(addView(box, table.view), [table]);
+    return;
+  }
   const titles = [...new Set([...VIEWS, ...tables.map((table) => table.view)])];
   const sections = Object.fromEntries(titles.map((title) => [title, addView(box, title)]));
   addSummary(sections.Summary, profile);
