@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -141,12 +142,17 @@ def after_many_attaches():
     with (
         started("twin", stdout=subprocess.PIPE) as (visited, folder),
         started("twin", stdout=subprocess.PIPE) as (alone, _),
+        ThreadPoolExecutor(1) as pool,
     ):
+        steps = 0
         for _ in range(ATTACHES):
-            ask(visited, 500)
-            assert "ran no op" not in attach(visited, folder, "--seconds", "0.1")
-            answer(visited)
-        ask(alone, ATTACHES * 500)
+            visit = pool.submit(attach, visited, folder, "--seconds", "0.1")
+            while not visit.done():  # The job must be at work for as long as the command takes.
+                ask(visited, 10)
+                answer(visited)
+                steps += 10
+            assert "ran no op" not in visit.result()
+        ask(alone, steps)
         answer(alone)
         ratios = []
         for _ in range(TURNS):
