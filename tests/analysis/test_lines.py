@@ -157,11 +157,13 @@ def test_another_thread_has_its_lines_and_is_named_when_it_is_waited_for():
         for _ in range(12):
             compute(0.02)
             batches.put(torch.ones(8))
+            batches.join()  # Otherwise the main thread also waits for the GIL, which is another cause.
 
     with opscope.profile(with_lines=True, all_threads=True) as prof:
         threading.Thread(target=produce).start()
         for _ in range(12):
             (batches.get() * weight).sum().backward()
+            batches.task_done()
     assert any(row.where.endswith(": compute") and row.thread for row in prof.lines())
     (finding,) = (finding for finding in prof.explain() if finding.cause != "cpu_contention")
     assert finding.cause == "waiting" and finding.saving is None
