@@ -18,7 +18,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("native")]
 START = "import os, signal, sys, threading, time\n"
 WORK = "import torch\ntorch.ones(2).sum()\n"
 STOP_ME = 'print("stop me", flush=True)\n'
-FAILED, SUCCEEDED, UNSAVED = "failed", "succeeded", "unsaved"
+FAILED, SUCCEEDED, UNSAVED, ONLY_STATUS = "failed", "succeeded", "unsaved", "only status"
 
 
 class Job(NamedTuple):
@@ -42,7 +42,9 @@ JOBS = {
     "Ctrl-C": Job(
         "signal.signal(2, signal.default_int_handler); os.kill(os.getpid(), 2); time.sleep(9)", FAILED
     ),
-    "an abort": Job("import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); os.abort()", UNSAVED),
+    "an abort": Job(
+        "import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); os.abort()", ONLY_STATUS
+    ),
     "SIGTERM while asleep": Job(STOP_ME + "time.sleep(99)", FAILED),
     "SIGTERM with the GIL held": Job(STOP_ME + "sum(range(10**14))", UNSAVED),
     "SIGTERM in a collective": Job(
@@ -185,7 +187,9 @@ def test_a_job_does_the_same(name, tmp_path):
     assert seconds < plain_seconds + 2 * DEADLINE_SECONDS
     saved = tmp_path / "run/cwd/job.opscope"
     if job.profile == UNSAVED:
-        assert not saved.exists() or saved.read_bytes().startswith(status_file.MAGIC)
+        assert not saved.exists()
+    elif job.profile == ONLY_STATUS:
+        assert saved.read_bytes().startswith(status_file.MAGIC)
     else:
         prof = opscope.load(saved)
         assert prof.trace.info.has_failed == (job.profile == FAILED)

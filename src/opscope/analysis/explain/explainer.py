@@ -30,10 +30,13 @@ class Explainer:
         """`has_all_files` says that a rank without a file has left none."""
         self.verdicts = Verdicts(has_all_files)
         self.stragglers = Stragglers()
-        self._files = 0
         self._file_names: list[str] = []
         self._standing = (False, False)
         self._forget_profiles()
+
+    @property
+    def _files(self) -> int:
+        return len(self._file_names)
 
     def _forget_profiles(self) -> None:
         self.profiles = 0
@@ -47,8 +50,7 @@ class Explainer:
 
     def combine(self, digests: list[Digest], file_name: str = "") -> None:
         """Take in the digests of one file."""
-        self._files += 1
-        self._file_names.append(file_name or f"file {self._files}")
+        self._file_names.append(file_name or f"file {self._files + 1}")
         for digest in digests:
             if digest.post_mortem:
                 self.verdicts.add(digest.post_mortem, self._files - 1)
