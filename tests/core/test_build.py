@@ -14,7 +14,7 @@ import pytest
 from support import python, run_code
 
 pytestmark = [pytest.mark.xdist_group("build"), pytest.mark.usefixtures("quick_start")]
-ONLY_THE_RECORDER = 'case "$*" in *device_module*|*sampler_module*|*watchdog.cpp*) exit 1;; esac'
+ONLY_THE_RECORDER = 'case "$*" in *csrc/module.cpp*) ;; *) exit 1;; esac'
 CACHING_COMPILER = f"""#!/bin/sh
 {ONLY_THE_RECORDER}
 [ -e "{{result}}" ] || c++ "$@" || exit
@@ -134,7 +134,7 @@ def test_a_thread_that_outlives_the_main_one_can_profile(compiles_once):
 
 # Stands in for a machine's compiler: in a moment, it makes a module that needs that machine's runtime.
 MACHINE_COMPILER = """#!/bin/sh
-case "$*" in *device_module*|*sampler_module*|*watchdog.cpp*) exit 1;; esac
+{only_the_recorder}
 echo >> "{folder}/compiles"
 while [ -e "{folder}/hold" ]; do sleep 0.05; done
 while [ "$1" != -o ]; do shift; done
@@ -158,7 +158,11 @@ class Machine:
             ["cc", "-shared", "-fPIC", "runtime.c", "-o", f"lib{folder.name}.so"], cwd=folder, check=True
         )
         include = sysconfig.get_path("include")
-        compiler.write_text(MACHINE_COMPILER.format(folder=folder, name=folder.name, include=include))
+        compiler.write_text(
+            MACHINE_COMPILER.format(
+                only_the_recorder=ONLY_THE_RECORDER, folder=folder, name=folder.name, include=include
+            )
+        )
         compiler.chmod(0o755)
         (folder / "compiles").touch()
         self.without_runtime = {"CXX": str(compiler)}
