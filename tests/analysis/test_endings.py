@@ -7,6 +7,7 @@ import msgspec
 import pytest
 
 import opscope
+from opscope.analysis.endings.post_mortem import post_mortem_of
 from opscope.analysis.explain.explainer import Explainer
 from opscope.formats import status_file
 from opscope.job.ending import shortage_in_message
@@ -16,6 +17,7 @@ from opscope.trace.status import (
     Ending,
     GroupLog,
     Holding,
+    Keeper,
     Level,
     Progress,
     Shortage,
@@ -147,6 +149,34 @@ def out_of_memory(**facts):
 def test_the_cases_of_a_lack_of_memory(facts, words):
     [finding] = out_of_memory(**{"holdings": (Holding(0, 700 * MB, 9, 600 * MB),)} | facts)
     assert finding.cause == "out_of_memory" and words in finding.detail
+
+
+@pytest.mark.parametrize(
+    ("recorded", "where", "doubt"),
+    [
+        ([3], 3, ""),
+        ([2, 3], 2, " It may also grow at job.py(3): train."),
+        ([], 2, " It may also grow at job.py(3): train."),
+    ],
+)
+def test_of_the_lines_that_add_to_a_list_one_that_has_run_is_named(recorded, where, doubt):
+    levels = tuple(Level(step, 0, step * 70 * MB) for step in range(1, 11))
+    job = status(
+        progress=Progress(),
+        shortage=Shortage(device="cpu", kind="failure", request=MB, line=0, used=1000 * MB, levels=levels),
+        ending=Ending(kind="error", is_out_of_memory=True),
+        keepers=(Keeper("kept", ("job.py(2): train", "job.py(3): train"), 630 * MB, False),),
+    )
+    verdict = post_mortem_of(job, [Frame(f"job.py({line}): train", -1) for line in recorded]).out_of_memory
+    assert verdict.where == f"job.py({where}): train" and verdict.detail.endswith(f"`kept` keeps it.{doubt}")
+
+
+def test_among_several_jobs_a_verdict_names_its_file():
+    shortage = Shortage(device="cpu", kind="failure", request=MB, line=0, used=MB)
+    failed = status(shortage=shortage, ending=Ending(kind="error", is_out_of_memory=True))
+    for stopped in (failed, status()):
+        assert explained(status(progress=Progress()), stopped)[0].detail.endswith("This is in file 2.")
+    assert "This is in" not in explained(failed)[0].detail
 
 
 def test_a_job_that_only_lives_near_its_limit_has_not_run_out():

@@ -36,6 +36,20 @@ def test_a_rank_that_alone_is_late_in_some_steps(explain, world_size, steps, eve
     assert [finding["cause"] for finding in others] == ["data_loading"]
 
 
+def test_a_saving_above_the_share_says_why(tmp_path, capsys):
+    for rank in range(4):
+        trace = data_parallel(rank, 4, lambda *_: 100, lambda rank, step: 9000 * (rank == 1))
+        trace.events = [event for event in trace.events if "DataLoader" not in event["name"]]
+        for step in range(20 * (rank == 1)):
+            for launch in range(180):
+                trace.kernel(9500 * step + 50 * launch, 9500 * step + 50 * launch + 8, 3, device=1)
+        trace.save(tmp_path / f"{rank}.json")
+    assert main(["explain", str(tmp_path), "--format", "json"]) == 0
+    _, on_that_rank = json.loads(capsys.readouterr().out)["findings"]
+    assert on_that_rank["saving"] > on_that_rank["share"]
+    assert on_that_rank["detail"].endswith("so a fix saves their time too.")
+
+
 def test_a_rank_that_is_late_once_is_no_straggler(explain):
     assert explain(4, lambda rank, step: 900_000 if (rank, step) == (2, 9) else 10_000) == []
 

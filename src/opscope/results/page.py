@@ -182,11 +182,12 @@ class Page:
         self._profiles.append((summary.identity, summary.details))
 
     def wants_more_of(self) -> Path | None:
-        """Return the file of the rank that waits least, if its share of the page is small. Call this last."""
+        """Return the file that is most to blame, if its share of the page is small. Call this last."""
         if self.summarize.most_bytes >= _BYTES_OF_THE_LATEST_RANK:
             return None
-        stops = self._explainer.verdicts.found()
-        rank = stops[0].rank if stops else self._explainer.stragglers.least_waiting_rank()
+        if stops := self._explainer.verdicts.found():
+            return self._origins[stops[0].file or 0].path
+        rank = self._explainer.stragglers.least_waiting_rank()
         return next((origin for origin in self._origins if origin.rank == rank), self._origins[0]).path
 
     def add_more(self, source: Path, summary: _Summary | None) -> None:

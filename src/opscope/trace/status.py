@@ -108,9 +108,6 @@ class Keeper(NamedTuple):
     bytes: int
     has_graph: bool
 
-    def place(self, likely: str) -> str:
-        return likely if likely in self.places or not self.places else self.places[0]
-
 
 @dataclass(frozen=True, kw_only=True)
 class Ending:

@@ -1,11 +1,13 @@
 """What `explain` keeps of one status."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from opscope.analysis.endings.live import NO_MODULE, bytes_by, live_in
 from opscope.analysis.endings.places import Places
 from opscope.analysis.endings.process import Process, process_of
 from opscope.analysis.endings.shortages import OutOfMemory, find_out_of_memory
+from opscope.trace.records import Frame
 from opscope.trace.status import Status
 
 _MOST_PARTS = 5
@@ -28,9 +30,9 @@ class PostMortem(NamedTuple):
     live: LiveSummary | None
 
 
-def post_mortem_of(status: Status) -> PostMortem:
+def post_mortem_of(status: Status, recorded_lines: Sequence[Frame]) -> PostMortem:
     process = process_of(status)
-    verdict = find_out_of_memory(status, process)
+    verdict = find_out_of_memory(status, process, recorded_lines)
     shortage = status.shortage
     if shortage is None or not (verdict or shortage.kind == "peak"):
         return PostMortem(process, None, None)

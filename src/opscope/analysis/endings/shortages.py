@@ -8,6 +8,7 @@ from opscope.analysis.endings.checkpointing import best_plan
 from opscope.analysis.endings.live import Live, bytes_by, live_in
 from opscope.analysis.endings.places import UNKNOWN_LINE, Places
 from opscope.analysis.endings.process import Process
+from opscope.trace.records import Frame
 from opscope.trace.status import Keeper, Shortage, Status
 from opscope.trace.tables import NONE
 from opscope.units import format_memory
@@ -60,8 +61,11 @@ def _steady_growth(steps: Sequence[int], levels: Sequence[int]) -> tuple[int, in
 class _Case:
     """Each finder returns a verdict or None, and the first that finds one is right."""
 
-    def __init__(self, status: Status, shortage: Shortage, process: Process) -> None:
+    def __init__(
+        self, status: Status, shortage: Shortage, process: Process, recorded: Sequence[Frame]
+    ) -> None:
         self._status = status
+        self._have_run = {line.name for line in (*status.lines, *recorded)}
         self._shortage = shortage
         self._places = Places(status)
         self._live = live_in(status, shortage, self._places)
@@ -112,6 +116,13 @@ class _Case:
         of_that_size = (keeper for keeper in keepers if leaked / 2 <= keeper.bytes <= 2 * leaked)
         return next(of_that_size, None) or next((keeper for keeper in keepers if keeper.has_graph), None)
 
+    def _line_that_adds(self, keeper: Keeper, likely: str) -> tuple[str, str]:
+        """Choose among the lines that add to a variable. Also return a sentence on any others that may be right."""
+        if likely in keeper.places or not keeper.places:
+            return likely, ""
+        first, *others = [place for place in keeper.places if place in self._have_run] or keeper.places
+        return first, f" It may also grow at {' and '.join(others)}." if others else ""
+
     def _leak(self, parts: Sequence[Live], leaked: int, detail: str) -> OutOfMemory:
         [(place, _), *_] = bytes_by(parts, lambda part: part.place)
         keeper = self._keeper(leaked)
@@ -122,9 +133,10 @@ class _Case:
             if all(part.role == "activation" for part in parts[:1]):
                 advice += f" {KEPT_GRAPH}"
             return OutOfMemory(place, f"{detail} Most of it is allocated at this line.", advice)
-        detail += f" Most of it is allocated at {place}, and `{keeper.name}` keeps it."
+        where, doubt = self._line_that_adds(keeper, place)
+        detail += f" Most of it is allocated at {place}, and `{keeper.name}` keeps it.{doubt}"
         advice = f"Do not collect tensors in `{keeper.name}`. Store plain numbers, or only the last few."
-        return OutOfMemory(keeper.place(place), detail, KEPT_GRAPH if keeper.has_graph else advice)
+        return OutOfMemory(where, detail, KEPT_GRAPH if keeper.has_graph else advice)
 
     def _leak_of_tensors(self) -> OutOfMemory | None:
         levels = self._shortage.levels
@@ -170,9 +182,8 @@ class _Case:
         detail = f"This is a leak outside torch's tensors: it grew by {format_memory(per_step)} in each step."
         advice = "Look for a list or a cache of arrays or Python objects that only grows."
         if keeper := self._keeper(growth):
-            return OutOfMemory(
-                keeper.place(self._place), f"{detail} `{keeper.name}` keeps it.", advice, per_step
-            )
+            where, doubt = self._line_that_adds(keeper, self._place)
+            return OutOfMemory(where, f"{detail} `{keeper.name}` keeps it.{doubt}", advice, per_step)
         return OutOfMemory(
             self._place, f"{detail} The status cannot tell which line keeps it.", advice, per_step
         )
@@ -243,7 +254,8 @@ class _Case:
         return OutOfMemory(self._place, detail, f"{advice} {plan.how} Or use a smaller batch.")
 
 
-def find_out_of_memory(status: Status, process: Process) -> OutOfMemory | None:
+def find_out_of_memory(status: Status, process: Process, recorded: Sequence[Frame]) -> OutOfMemory | None:
+    """`recorded` has the lines that the profile saw."""
     if status.shortage is None or not has_run_out(status, process):
         return None
     if status.ending and status.ending.has_lost_a_worker:
@@ -252,4 +264,4 @@ def find_out_of_memory(status: Status, process: Process) -> OutOfMemory | None:
             "The kernel killed a worker of the DataLoader for lack of memory. The status cannot tell what it held.",
             "Look for a cache in the dataset, since each worker has its own. Or use fewer workers, or prefetch less.",
         )
-    return _Case(status, status.shortage, process).find()
+    return _Case(status, status.shortage, process, recorded).find()

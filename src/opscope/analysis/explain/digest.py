@@ -172,5 +172,5 @@ def digests_of(trace: Trace, with_evidence: bool = False) -> list[Digest]:
     if status is None:
         return _digests_of_events(trace, with_evidence)
     digests = _digests_of_events(trace, with_evidence) if len(trace.spans) else [Digest(trace.info.rank)]
-    digests[0].post_mortem = post_mortem_of(status)
+    digests[0].post_mortem = post_mortem_of(status, trace.lines)
     return digests

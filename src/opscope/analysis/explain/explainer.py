@@ -91,8 +91,10 @@ class Explainer:
         share = sum(on.finding.share for on in found) / self.profiles
         saving = finding.saving and sum(on.finding.saving or 0 for on in found) / self.profiles
         for late in self.stragglers.found():  # What a straggler saves, all ranks save.
-            if saving and finding.saving and rank is not None and late.rank == rank:
-                saving = max(saving, min(finding.saving, late.share))
+            for_all = min(finding.saving or 0, late.share)
+            if saving and rank is not None and late.rank == rank and for_all > saving:
+                saving = for_all
+                detail += " The other ranks wait for that one, so a fix saves their time too."
         breakdowns = [
             own._replace(title=f"{own.title}, on {self._name_of(largest)} alone")
             for own in evidence.breakdowns
@@ -141,9 +143,16 @@ class Explainer:
             and late.isdisjoint(on.rank for on in found)
         )
 
+    def _with_its_file(self, stop: Found) -> Found:
+        """Among several files without ranks, a verdict must say which job it is on."""
+        if self._files == 1 or stop.rank is not None:
+            return stop
+        detail = f"{stop.finding.detail} This is in {self._name_of(stop)}."
+        return stop._replace(finding=replace(stop.finding, detail=detail))
+
     def found(self) -> list[Found]:
         """Return why the job stopped, and then the other findings, the largest saving first."""
-        stops = self.verdicts.found()
+        stops = list(map(self._with_its_file, self.verdicts.found()))
         results = [found for cause in CAUSES for found in cause.find_across_ranks(self.stragglers)]
         for found in self._by_cause.values():
             if not self._is_beside_the_point(found) and (

@@ -2,7 +2,7 @@
 
 from opscope.analysis.causes.cause import Found
 from opscope.analysis.causes.finding import Finding
-from opscope.analysis.endings.hangs import describe_ending, find_hang
+from opscope.analysis.endings.hangs import describe_ending, find_hang, is_a_hang
 from opscope.analysis.endings.post_mortem import PostMortem
 from opscope.analysis.endings.process import Process
 from opscope.analysis.endings.wording import ranks_in_words, sentence
@@ -18,12 +18,12 @@ class Verdicts:
         self.of_memory: PostMortem | None = None
         """The process that ran out of memory first, or else the first snapshot."""
         self._ranks_out_of_memory: list[int] = []
-        self._files: dict[int | None, int] = {}
+        self._files: list[int] = []  # of each process
 
     def add(self, post_mortem: PostMortem, file: int) -> None:
         process = post_mortem.process
         self.processes.append(process)
-        self._files.setdefault(process.rank, file)
+        self._files.append(file)
         if post_mortem.out_of_memory and process.rank is not None:
             self._ranks_out_of_memory.append(process.rank)
         if post_mortem.live:
@@ -39,16 +39,18 @@ class Verdicts:
                 first = f", first on rank {self.of_memory.process.rank}" if ranks[1:] else ""
                 detail += " " + sentence(f"memory ran out on {ranks_in_words(ranks)}{first}")
             finding = Finding(OUT_OF_MEMORY, 0, verdict.where, verdict.advice, detail, verdict.bytes_per_step)
-            return [
-                self._on(self.of_memory.process.rank, finding)
-            ]  # If other ranks hang, they wait for this one.
+            process = self.of_memory.process  # If other ranks hang, they wait for this one.
+            return [Found(finding, rank=process.rank, file=self._file_of([process]))]
         if hang := find_hang(self.processes, self._has_all_files):
-            return [self._on(hang.rank, Finding(HANG, 0, hang.where, hang.advice, hang.detail.strip()))]
+            finding = Finding(HANG, 0, hang.where, hang.advice, hang.detail.strip())
+            culprits = [process for process in self.processes if process.rank == hang.rank]
+            stuck = list(filter(is_a_hang, culprits))
+            return [Found(finding, rank=hang.rank, file=self._file_of(stuck or culprits))]
         return []
 
-    def _on(self, rank: int | None, finding: Finding) -> Found:
-        """A rank that died may have no file."""
-        return Found(finding, rank=rank, file=self._files.get(rank, min(self._files.values())))
+    def _file_of(self, processes: list[Process]) -> int:
+        """Return the file of the first. A rank that died may have none, and then gets the job's first file."""
+        return self._files[self.processes.index(processes[0]) if processes else 0]
 
     def ending(self) -> str:
         """Say how the job ended, if it failed or stalled and no finding says so."""
