@@ -300,6 +300,8 @@ KNOWN_CAUSES = {
 def test_a_real_trace_gets_its_known_answer(path):
     prof = opscope.load(path)
     assert causes(prof) == KNOWN_CAUSES[path.name]
+    if "v100" in path.name:
+        assert prof.explain()[0].where == "resnet50_profiler_api.py(42): <module>"
     if "lags" in path.name:
         assert [round(step.device_busy_us) for step in prof.steps()] == [18_888, 18_901, 18_446]
     if "prefill" in path.name:

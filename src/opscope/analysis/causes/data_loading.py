@@ -99,12 +99,13 @@ def _work_from(case: Case, times: Array, blocked_ns: float) -> _Work:
         return _Work(None, None, 0, 0, 0)
     is_transform = functions.marked(lambda name: "transforms" in name.partition("(")[0])
     inner = np.maximum(functions.place, functions.nearest(is_transform))
-    inner = np.where(inner > functions.inside(_FETCH), inner, functions.with_source)
+    fetch = functions.inside(_FETCH)
+    inner = np.where(inner > fetch, inner, functions.with_source)
     by_function = Counter[str]()
     for name, time in functions.by_name(inner, times).items():
         by_function[f"{function_of(name)} of {name.partition('(')[0]}"] += time
     function, time = by_function.most_common(1)[0]
-    is_dataset = functions.users > functions.inside(_FETCH)
+    is_dataset = (fetch != NONE) & (functions.users > fetch)
     where = functions.largest(np.where(is_dataset, functions.users, NONE), times)
     return _Work(where, function, time / times.sum(), blocked_ns / times.sum(), times.sum())
 
