@@ -65,10 +65,19 @@ def test_a_cell_that_fails_gets_its_report_and_still_fails(run):
 
 def test_results_display_as_tables_and_text(run):
     run(CELL.format(name="prof", label=MARKUP))
-    for call in ("explain()", "steps()", "lines()", "report()"):
+    for call in ("explain()", "steps()", "steps()[:2]", "lines()", "report()"):
         _, [shown] = run(f"prof.{call}")
         assert shown["text/html"].startswith(("<table>", "<pre>")) and "<img" not in shown["text/html"]
         assert "-----" in shown["text/plain"] and "\\n" not in shown["text/plain"]
+
+
+def test_a_place_is_a_line_of_a_cell(run):
+    run("def count():\n    return sum(number * number for number in range(3_000_000))")
+    _, [number] = run("len(In) - 2")
+    _, [report] = run("%%opscope prof\ntorch.ones(1)\ncount();")
+    _, [where] = run("prof.lines()[0].where")
+    assert where["text/plain"] == f"'In[{number['text/plain']}](2): count'"
+    assert "range(3_000_000)" in report["text/html"]
 
 
 def test_a_semicolon_hides_the_value_and_a_bad_name_is_refused(run):

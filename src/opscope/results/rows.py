@@ -25,6 +25,10 @@ class Rows(Displayed, list[Record]):
     def __reduce__(self) -> tuple[Any, ...]:
         return Rows, (list(self), self._layout, self.gaps)
 
+    def __getitem__(self, index: Any) -> Any:
+        chosen = super().__getitem__(index)
+        return Rows(chosen, self._layout, self.gaps) if isinstance(index, slice) else chosen
+
     def section(self) -> Section:
         """Return the columns and rows in the form that the report formats take."""
         return replace(self._layout, rows=[vars(record) for record in self])

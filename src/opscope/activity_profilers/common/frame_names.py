@@ -1,5 +1,6 @@
 """Names Python frames in the same way for both built-in recorders."""
 
+import linecache
 import os
 import re
 import site
@@ -7,6 +8,7 @@ import sys
 import sysconfig
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -32,15 +34,26 @@ def import_roots() -> tuple[str, ...]:
     return tuple(sorted({os.path.join(os.path.abspath(root), "") for root in roots}, reverse=True))
 
 
+def _cell_name(filename: str) -> str | None:
+    """Return `In[3]` for the temporary file that stands for a cell of IPython."""
+    with suppress(KeyError, AttributeError, TypeError):
+        _, name = sys.modules["IPython"].get_ipython().compile.format_code_name(filename)
+        # The cell that calls a magic has the same number as the code below the magic's line.
+        calls_a_magic = linecache.getline(filename, 1).startswith("get_ipython().run_cell_magic(")
+        return f"{name}'s magic" if calls_a_magic else str(name)
+    return None
+
+
 class FrameNames:
-    """Names code as torch.profiler does: `path/from/import/root.py(first line): function`."""
+    """Names code as torch.profiler does: `path/from/import/root.py(first line): function`. A cell has its number."""
 
     def __init__(self) -> None:
         self._roots = import_roots()
         self._short = cache(self._shorten)
 
     def _shorten(self, filename: str) -> str:
-        short = filename.removeprefix(next((root for root in self._roots if filename.startswith(root)), ""))
+        root = next((root for root in self._roots if filename.startswith(root)), "")
+        short = _cell_name(filename) or filename.removeprefix(root)
         if not filename.startswith(library_files()):
             users_files.setdefault(short, set()).add(filename)
         return short
