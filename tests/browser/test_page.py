@@ -55,6 +55,9 @@ def check_tables(page, text_by):
 
 def check_steps(page, prof):
     page.locator("#steps .bars button").first.click()
+    assert has_focus(page.locator("#timeline"))
+    page.go_back()
+    page.wait_for_function("document.activeElement.matches('#steps .bars button')")
     page.keyboard.press("ArrowRight")
     step = prof.steps()[1]
     assert has_focus(page.locator("#steps .bars button").nth(1))

@@ -38,6 +38,7 @@ def test_each_step_and_the_work_around_the_steps(budget, checkpointing, open_rep
     page = open_report(checkpointing)
     page.click("#steps .bars button[title^='Step 10,']")
     assert page.input_value("#timeline select") == "Step 10, slowest, slow"
+    assert page.locator("#timeline canvas").bounding_box()["y"] < page.viewport_size["height"] / 2
     assert "left out" not in page.inner_text("#timeline")
     page.fill("#timeline input", "save")
     assert page.input_value("#timeline select").startswith("Step 10") and "20.000ms" in readout(page)

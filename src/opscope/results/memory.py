@@ -47,6 +47,20 @@ class Memory(MemoryHistory):
             facts={"Peak memory": peak},
         )
 
+    def owner_section(self) -> Section:
+        """Return the table of the peak with each module's class and total, as the reports show it."""
+        section = self.peak_section()
+        name, *roles = section.columns
+        more = [
+            Column("class", "Class", is_text=True, is_optional=True),
+            Column("total", "Total", format_memory, has_bars=True),
+        ]
+        rows = [
+            {**row, "class": module.cls_name if module else "", "total": sum(sizes.values())}
+            for row, (module, sizes) in zip(section.rows, self.peak_by_module().items(), strict=True)
+        ]
+        return replace(section, columns=[name, *more, *roles], rows=rows)
+
     def _earlier_peak(self) -> str:
         if self.peak_of_run <= _ABOUT_EQUAL * self.peak:
             return ""
@@ -90,4 +104,4 @@ def role_section(trace: Trace) -> Section:
 
 
 def peak_section(trace: Trace) -> Section:
-    return _for_each_device(trace, Memory.peak_section)
+    return _for_each_device(trace, Memory.owner_section)

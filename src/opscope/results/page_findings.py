@@ -28,8 +28,12 @@ class Origin(NamedTuple):
     sources: Sequence[SourceFile]
 
 
+def _signed_time(time_ns: float) -> str:
+    return ("-" if time_ns < 0 else "") + format_time(abs(time_ns) / 1000)
+
+
 _AMOUNTS = {
-    "ns": Column("amount", "Time", lambda time_ns: format_time(time_ns / 1000), has_bars=True),
+    "ns": Column("amount", "Time", _signed_time, has_bars=True),
     "bytes": Column("amount", "Size", lambda size: format_memory(round(size)), has_bars=True),
     "share": Column("amount", "Share", format_fraction, has_bars=True),
 }

@@ -35,17 +35,19 @@ class Straggler(Cause):
 
 
 def _evidence(late: LateRank) -> Evidence:
-    lead_ns = 1000 * late.lead_us * late.steps
-    parts = []
-    if excess := late.excess:
-        amount = min(1000 * excess.us_per_step * late.late_steps, lead_ns)
-        parts.append(
-            Part(excess.place or "many places", f"longer {ACTIVITIES.get(excess.activity, '')}", amount)
-        )
-    parts.append(Part("all else that it does", "", lead_ns - sum(part.amount for part in parts)))
-    return Evidence(
-        breakdowns=[Breakdown.of("How much longer the other ranks wait", "ns", parts, lead_ns / late.share)]
-    )
+    lead_ns = 1000 * late.lead_us
+    own_ns = 1000 * late.own_wait_us
+    waits = [
+        Part("the median of the other ranks", "", own_ns + lead_ns),
+        Part(f"less {late.where}", "", -own_ns),
+    ]
+    breakdowns = [Breakdown("The wait in collectives, in a mean step", "ns", waits, lead_ns / late.share)]
+    if late.excess and late.excess.activity in ACTIVITIES:
+        activity, place, us_per_step = late.excess
+        part = Part(place or "no single line", ACTIVITIES[activity], 1000 * us_per_step)
+        title = f"What takes {late.where} longer than the other ranks, in a late step"
+        breakdowns.append(Breakdown(title, "ns", [part], None))
+    return Evidence(breakdowns=breakdowns)
 
 
 def _advice(late: LateRank) -> str:

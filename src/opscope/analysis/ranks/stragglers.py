@@ -41,6 +41,7 @@ class Straggler(NamedTuple):
     where: str
     share: float  # how much longer the other ranks wait, as a share of the steps' time
     lead_us: float  # the same, as the mean time in one step
+    own_wait_us: float  # how long the rank itself waits in one step
     late_steps: int
     steps: int
     excess: Excess | None
@@ -184,6 +185,7 @@ class Cluster:
             where=rank.name,
             share=self.share(lead),
             lead_us=float(lead.sum() / self.steps.sum()) / 1000,
+            own_wait_us=float(self.waiting[late[0]].sum() / self.steps.sum()) / 1000,
             late_steps=int(self.steps[is_late].sum()),
             steps=int(self.steps.sum()),
             excess=excess,

@@ -15,14 +15,18 @@ function showSteps(section, steps, onChoice) {
   const walls = bars.map((bar) => bar.wall).sort((a, b) => a - b);
   const tallestWhole = walls.findLast((wall) => wall <= 4 * walls[Math.floor((walls.length - 1) / 2)]);
   const top = Math.min(walls.at(-1), 1.25 * tallestWhole) || 1;
-  const chart = add(section, "div", { className: "bars", role: "group", ariaLabel: "Steps. The arrow keys select a step." });
+  const chart = add(section, "div", { className: "bars", role: "group", ariaLabel: "Steps. The arrow keys select a step, and Enter shows it on the timeline." });
   const heading = add(section, "p", { ariaLive: "polite" });
   const legend = add(section, "ul", { className: "legend" });
   let chosen = 0;
 
   const buttons = bars.map((bar, at) => {
     const title = `${stepTitle(bar, steps)}: ${time(bar.wall)}`;
-    const button = add(chart, "button", { title, ariaLabel: title, onclick: () => choose(at, true) });
+    const button = add(chart, "button", { title, ariaLabel: title });
+    button.onclick = () => {
+      choose(at, true);
+      navigate("Timeline");
+    };
     button.classList.toggle("apart", isNotCounted(bar));
     button.classList.toggle("cut", bar.wall > top);
     bar.parts.forEach((us, part) => {
@@ -56,7 +60,7 @@ function showSteps(section, steps, onChoice) {
     Home: () => choose(0, true),
     End: () => choose(bars.length, true),
   });
-  const sentences = [`The top of the chart is at ${time(top)}.`];
+  const sentences = ["Click a step to see it on the timeline.", `The top of the chart is at ${time(top)}.`];
   if (bars.some((bar) => bar.wall > top)) sentences.push("A bar that fades out at the top is longer than that.");
   if (bars.some(isNotCounted)) sentences.push("Pale steps are not counted in the findings.");
   if (bars.length < steps.count) sentences.push(`There are ${count(steps.count)} steps, so each bar shows the slowest of several.`);

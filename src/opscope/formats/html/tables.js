@@ -23,7 +23,7 @@ function addCells(line, { columns }, row, largest) {
 // A few rows, with nothing to sort or search.
 function addPlainTable(parent, table) {
   const element = add(add(parent, "div", { className: "scroll whole" }), "table");
-  add(element, "caption", table.title);
+  if (table.title !== table.columns[0].title) add(element, "caption", table.title);
   const head = add(add(element, "thead"), "tr");
   table.columns.forEach(({ title, isText }) => add(head, "th", { scope: "col", className: isText ? "text" : "", textContent: title }));
   const body = add(element, "tbody");
