@@ -2,6 +2,7 @@ import compileall
 import gc
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,8 @@ from support import python, torch_is_at_least
 pytest.register_assert_rewrite("gpu_support")
 # torch's and NumPy's threads would spin while they wait, beside other tests.
 os.environ.update(OMP_WAIT_POLICY="PASSIVE", OPENBLAS_NUM_THREADS="1")
+# A shell starts a background job with Ctrl-C ignored, and the tests' children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_configure(config):
