@@ -22,6 +22,7 @@ from opscope.results.page import Page
 from opscope.results.printout import ROWS_FOR_PEOPLE, Printout
 from opscope.results.reports import REPORTS
 from opscope.trace.trace import Trace
+from opscope.utils.malloc import keep_freed_memory
 
 _NAMES_IN_TITLE = 3
 
@@ -89,6 +90,8 @@ def run(arguments: argparse.Namespace) -> int:
     is_job = len(paths) > 1
     output: Page | Printout
     if arguments.html:
+        if arguments.owns_process:
+            keep_freed_memory()
         row_limit = -1 if arguments.limit is None else arguments.limit
         output = Page(
             arguments.by, len(paths), arguments.sort, row_limit, with_source=not arguments.no_source

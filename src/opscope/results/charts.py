@@ -16,7 +16,7 @@ from opscope.analysis.allocations.history import (
     memory_devices,
 )
 from opscope.analysis.attribution.call_paths import module_names, with_class
-from opscope.analysis.charts.flame import Flame, flames_of
+from opscope.analysis.charts.flame import Flame
 from opscope.analysis.charts.timeline import Scene, Timeline, one_of_each_kind, typical_and_slowest
 from opscope.formats.html.tables import as_bytes, page_text
 from opscope.trace.numbering import Numbering
@@ -40,10 +40,12 @@ def _fitted(make: Callable[[int], Data], bytes_each: int, most_bytes: float) -> 
 
 
 class Charts:
-    def __init__(self, steps: Steps, steps_of_findings: Collection[int | None]) -> None:
+    def __init__(
+        self, steps: Steps, flames: dict[str, Flame], steps_of_findings: Collection[int | None]
+    ) -> None:
         self._steps = steps
         self._trace = steps.timetable.trace
-        self._flames = flames_of(steps)
+        self._flames = flames
         self._key_steps = one_of_each_kind(steps) | {
             position for position in steps_of_findings if position is not None and position < len(steps)
         }

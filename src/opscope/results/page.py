@@ -1,5 +1,6 @@
 """Gathers the data of the HTML report, within a limit on its size: the findings, the tables and the charts."""
 
+from collections import ChainMap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from opscope.analysis.account.steps import Steps
+from opscope.analysis.charts.flame import flames_of
 from opscope.analysis.explain.digest import Digest, digests_of
 from opscope.analysis.explain.explainer import Explainer
 from opscope.errors import ProfilerError
@@ -22,7 +24,7 @@ from opscope.results.reports import JOB_REPORTS, REPORTS, Reports, Summary, how_
 from opscope.trace.trace import Trace
 from opscope.units import format_count, format_time
 from opscope.utils.files import StrPath, replacing
-from opscope.utils.threads import Result, results_of
+from opscope.utils.threads import results_of
 
 _BYTES_OF_PROFILES = 3_400_000
 _BYTES_OF_A_SINGLE_PROFILE = 4_300_000
@@ -32,6 +34,7 @@ _BYTES_OF_THE_LATEST_RANK = 600_000
 _LEAST_BYTES = 12_000
 _MOST_REMARKS = 100
 _MOST_DEVICES = 8
+_Tasks = dict[str, Callable[[], Any]]
 
 
 def _tables(sections: Sequence[tuple[str, Section]], most_bytes: float) -> list[Data]:
@@ -47,6 +50,10 @@ def _tables(sections: Sequence[tuple[str, Section]], most_bytes: float) -> list[
 def _remarks(texts: Sequence[str]) -> list[str]:
     more = [f"Another {len(texts) - _MOST_REMARKS:,} are not shown."] if len(texts) > _MOST_REMARKS else []
     return [*map(page_text, texts[:_MOST_REMARKS]), *more]
+
+
+def _run(tasks: _Tasks) -> dict[str, Any]:
+    return {name: task() for name, task in tasks.items()}
 
 
 class _Details:
@@ -65,31 +72,25 @@ class _Details:
             else:
                 names.append(name)
         steps = Steps.of(trace)
-        early = [name for name in names if not REPORTS[name].reads_account]
-        late = [name for name in names if name not in early]
-        self.digests, sections = self._with_reports(partial(digests_of, trace, with_evidence=True), early)
+        of_account: _Tasks = {"digests": partial(digests_of, trace, with_evidence=True)}
+        others: _Tasks = {}
+        (others if len(trace.calls) else of_account)["flames"] = partial(flames_of, steps)
+        for name in names:
+            (of_account if REPORTS[name].reads_account else others)[name] = partial(self._sections_of, name)
+        # What reads the account runs in one thread, so that the account is made once.
+        groups = [of_account, *({name: task} for name, task in others.items())]
+        results = results_of([partial(_run, group) for group in groups], len(trace) > EVENTS_WORTH_THREADS)
+        made = ChainMap(*results)
+        self.digests: list[Digest] = made["digests"]
         steps_of_findings = {found.evidence.step for digest in self.digests for found in digest.findings}
-        self._charts, later_sections = self._with_reports(partial(Charts, steps, steps_of_findings), late)
-        sections |= later_sections
-        self._sections = [(name, section) for name in names for section in sections[name]]
+        self._charts = Charts(steps, made["flames"], steps_of_findings)
+        self._sections = [(name, section) for name in names for section in made[name]]
 
-    def _with_reports(
-        self, task: Callable[[], Result], names: list[str]
-    ) -> tuple[Result, dict[str, list[Section]]]:
-        """Run a task, and meanwhile make some reports."""
+    def _sections_of(self, name: str) -> list[Section]:
         sort_by, row_limit = self._order
-
-        def make_reports() -> dict[str, list[Section]]:
-            sections = {}
-            for name in names:
-                gathered = Reports([name], row_limit)
-                gathered.combine(gathered.summarize(self._trace))
-                sections[name] = gathered.sections(sort_by)
-            return sections
-
-        tasks: list[Callable[[], Any]] = [task, make_reports]
-        result, sections = results_of(tasks, in_threads=len(self._trace) > EVENTS_WORTH_THREADS)
-        return result, sections
+        gathered = Reports([name], row_limit)
+        gathered.combine(gathered.summarize(self._trace))
+        return gathered.sections(sort_by)
 
     def within(self, most_bytes: float) -> Data:
         tables = _tables(self._sections, 0.3 * most_bytes)

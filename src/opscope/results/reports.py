@@ -46,7 +46,7 @@ class Report:
     view: str = ""
     """The part of the HTML page that shows the report. By default the report gets a part of its own."""
     reads_account: bool = False
-    """Whether the page must make it after the findings, whose account it shares."""
+    """Whether the page makes it in one thread with the findings, whose account it shares."""
 
     def missing_options(self, trace: Trace) -> list[str]:
         return [option for option in self.needs if not getattr(trace.info, option)]

@@ -46,6 +46,8 @@ def _per_frame(trace: Trace, attribution: Attribution) -> dict[str, Array]:
     frames = len(attribution.frames)
 
     def by(frame: Array, values: Array) -> Array:
+        if not values.any():  # Most profiles lack kernels or compiled layers.
+            return np.zeros(frames)
         return np.bincount(frame + 1, values, frames + 1)[1:]
 
     counted = ~tree.folded & tree.is_torch_range
@@ -76,7 +78,8 @@ def _accumulate(
 ) -> None:
     """Add each frame's sums to the rows of the modules on its call path. `keys_of` gives a module's own row first."""
     attribution = Attribution(trace)
-    sums = {name: values.tolist() for name, values in _per_frame(trace, attribution).items()}
+    per_frame = trace.tree.shared(dict, ModuleRow, lambda: _per_frame(trace, attribution))
+    sums = {name: values.tolist() for name, values in per_frame.items()}
     entered = sums.pop("calls")
     wall = sums.pop("forward_time")
     inside: list[frozenset[Hashable]] = [frozenset()] * (len(attribution.frames) + 1)
