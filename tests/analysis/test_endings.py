@@ -88,6 +88,12 @@ def test_sizes_that_differ():
     assert finding.where == "rank 1 entered all_reduce 2 of 8 B at job.py(11): train"
 
 
+def test_a_mismatch_that_ends_a_rank_says_so():
+    crashed = waiting(1, group(4, 8), ending=Ending(kind="crash", signal=6, thread=1))
+    [finding] = explained(waiting(0), crashed, waiting(2))
+    assert "mismatched" in finding.detail and "Rank 1 crashed with SIGABRT" in finding.detail
+
+
 def test_a_rank_that_ran_out_of_batches():
     lost = Ending(kind="error", error="RuntimeError", is_from_peer=True)
     done = status(2, groups=(group(4),), threads=(), ending=Ending(kind="success"))
@@ -176,6 +182,9 @@ def test_among_several_jobs_a_verdict_names_its_file():
     failed = status(shortage=shortage, ending=Ending(kind="error", is_out_of_memory=True))
     for stopped in (failed, status()):
         assert explained(status(progress=Progress()), stopped)[0].detail.endswith("This is in file 2.")
+    assert explained(failed, failed)[0].detail.endswith(
+        "also ran out in file 2 (job.py(10): train). Explain each alone."
+    )
     assert "This is in" not in explained(failed)[0].detail
 
 

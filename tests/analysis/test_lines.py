@@ -398,3 +398,14 @@ def test_a_thread_for_each_request_counts_as_one_thread(native, one_thread):
     assert top.where.endswith(": prepare") and not top.thread
     assert len(prof.steps()) >= 15
     assert sum(line.share for line in prof.lines() if line.where.endswith(": prepare")) <= 1
+
+
+def test_the_time_after_max_events_is_blamed_on_nothing():
+    limited = opscope.profile(with_lines=True, max_events=2000)
+    with pytest.warns(opscope.ProfilerWarning, match="max_events"), limited as prof:
+        weight = torch.ones(128, 128)
+        for _ in range(8000):
+            weight @ weight
+    info = prof.trace.info
+    assert 1000 * sum(line.wall_us for line in prof.lines()) <= prof.trace.spans.end.max() - info.start_ns
+    assert "python" not in [finding.cause for finding in prof.explain()]

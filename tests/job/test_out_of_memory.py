@@ -11,7 +11,7 @@ import pytest
 import opscope
 from job_programs import PROGRAMS, marked
 from opscope.utils import control_groups
-from support import python, quick_only
+from support import python, quick_only, write
 
 pytestmark = pytest.mark.usefixtures("native", "quick_start")
 PROGRAM = PROGRAMS / "memory.py"
@@ -19,8 +19,9 @@ RUN = ("-m", "opscope", "run", "-o", "job.opscope")
 
 
 def verdict(folder):
-    finding = opscope.load(folder / "job.opscope").explain()[0]
+    finding, *others = opscope.load(folder / "job.opscope").explain()
     assert finding.cause == "out_of_memory"
+    assert "leak" not in finding.detail or "memory_leak" not in [other.cause for other in others]
     return finding
 
 
@@ -32,6 +33,44 @@ def test_a_leak(fault, tmp_path):
     assert "This is a leak" in finding.detail
     assert finding.bytes_per_step == pytest.approx(5 << 20 if fault == "graph" else 8 << 20, rel=0.25)
     assert all(text in printed for text in (finding.detail, "by role", "by line")), printed
+
+
+WITHOUT_AN_OPTIMIZER = """\
+import resource, torch
+limit = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize() + (120 << 20)
+resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+torch.set_num_threads(1)
+weight = torch.ones(1, requires_grad=True)
+total = 0
+while True:
+    loss = weight
+    for _ in range(50):
+        loss = loss * weight
+    loss.backward()
+    total += loss
+"""
+
+
+@pytest.mark.slow
+def test_a_running_total_that_keeps_only_the_graphs_nodes(tmp_path):
+    write(tmp_path, {"job.py": WITHOUT_AN_OPTIMIZER})
+    python(*RUN, "--seconds", "0:0.1", "job.py", cwd=tmp_path, status=1)
+    finding = verdict(tmp_path)
+    assert finding.where == "job.py(12): <module>" and "`total` keeps autograd's graph" in finding.detail
+
+
+@pytest.mark.slow
+def test_under_a_limit_on_addresses_our_threads_take_few(tmp_path):
+    write(
+        tmp_path,
+        {"job.py": "import time, torch\ntime.sleep(1)\nprint(open('/proc/self/statm').read().split()[0])"},
+    )
+
+    def megabytes(*command):
+        limited = ["sh", "-c", 'ulimit -v 100000000; exec "$@"', "sh", sys.executable, *command, "job.py"]
+        return int(subprocess.check_output(limited, cwd=tmp_path)) * os.sysconf("SC_PAGESIZE") >> 20
+
+    assert megabytes(*RUN) - megabytes() < 200
 
 
 @pytest.mark.slow

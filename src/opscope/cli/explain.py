@@ -34,8 +34,8 @@ def run(arguments: argparse.Namespace) -> int:
     paths = files.find(arguments.paths, outputs=())
     is_a_job = len(paths) > 1 or arguments.paths[0].is_dir()
     explainer = Explainer(has_all_files=is_a_job)
-    for _, digests in files.each(paths, _digests, may_skip=len(paths) > 1):
-        explainer.combine(digests)
+    for path, digests in files.each(paths, _digests, may_skip=len(paths) > 1):
+        explainer.combine(digests, files.name_of(path))
     if is_a_job:
         files.check_ranks()
     files.check_strictly()

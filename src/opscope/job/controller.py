@@ -320,7 +320,7 @@ class Controller:
         """End the recording while there is still room to save it. The watcher thread calls this."""
         session = self._steps.recording
         events = self._record.size + ((session and session.size) or 0)
-        if events < _EVENTS_WORTH_WATCHING or events * _BYTES_TO_SAVE_AN_EVENT < resources.available_bytes():
+        if events < _EVENTS_WORTH_WATCHING or events * _BYTES_TO_SAVE_AN_EVENT < resources.room_for_a_save():
             return
         with self._busy():
             if self.state is State.ACTIVE and not self._is_capturing:

@@ -25,6 +25,9 @@ _LEAST_ITEMS = 3
 _MOST_PARTS_READ = 100
 _DEEPEST_ITEM = 3
 _LEAST_SUMS = 5
+_SUMS = ("AddBackward", "CatBackward")
+_MOST_NODES_READ = 50_000
+_BYTES_OF_A_NODE = 500
 _CONTAINERS = (list, dict, deque, tuple)
 _ADDS_TO = (
     r"{0}(\[.*\])?\.(append|appendleft|extend|insert|update|setdefault)\(",
@@ -97,20 +100,32 @@ def _graph_of(leaf: Any) -> Any:
     return leaf.grad_fn if issubclass(type(leaf), torch.Tensor) else None
 
 
-def _is_a_running_total(value: Any) -> bool:
-    node = _graph_of(value)
-    for _ in range(_LEAST_SUMS):
-        if node is None or not node.name().startswith(("AddBackward", "CatBackward")):
-            return False
+def _count_nodes(last: Any) -> int:
+    seen = {last} - {None}
+    waiting = list(seen)
+    while waiting and len(seen) < _MOST_NODES_READ:
+        earlier = {node for node, _ in waiting.pop().next_functions} - {None} - seen
+        seen |= earlier
+        waiting += earlier
+    return max(len(seen), 1)
+
+
+def _bytes_of_a_running_total(value: Any) -> int:
+    """Estimate the size of the graph of a sum such as `total += loss`, without its tensors. Return 0 for no sum."""
+    node = last = _graph_of(value)
+    terms = 0
+    while node is not None and node.name().startswith(_SUMS) and terms < _MOST_NODES_READ:
+        terms += 1
         node = node.next_functions[0][0]
-    return True
+    return terms * _count_nodes(last.next_functions[-1][0]) * _BYTES_OF_A_NODE if terms >= _LEAST_SUMS else 0
 
 
 def _what_it_keeps(value: Any) -> tuple[int, bool]:
     """Return about how many bytes a variable has collected, and whether it holds autograd's graphs."""
     kind = next((kind for kind in _CONTAINERS if issubclass(type(value), kind)), None)
     if kind is None:
-        return 0, _is_a_running_total(value)
+        size = _bytes_of_a_running_total(value)
+        return size, size > 0
     length = kind.__len__(value)
     if length < _LEAST_ITEMS:
         parts = [_what_it_keeps(part) for part in _last_items(value, length) if type(part) is list]

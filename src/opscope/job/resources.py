@@ -36,6 +36,21 @@ def available_bytes() -> int:
     return min([on_machine or sys.maxsize, *_room_in_groups()])
 
 
+def free_addresses() -> int | None:
+    """Return how many more bytes the process can map under `ulimit -v`, or None if it has no such limit."""
+    if (
+        sys.platform != "linux"
+        or (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) == resource.RLIM_INFINITY
+    ):
+        return None
+    return limit - 1024 * _sum_of(("VmSize",), control_groups.text_of(Path("/proc/self/status")).expandtabs())
+
+
+def room_for_a_save() -> int:
+    addresses = free_addresses()
+    return min(available_bytes(), sys.maxsize if addresses is None else addresses)
+
+
 def kills_for_memory() -> int:
     """Return how many processes the kernel has killed for lack of memory."""
     return _sum_of(("oom_kill",), control_groups.text_of(Path("/proc/vmstat")))

@@ -50,8 +50,11 @@ class Process:
             return
         with self._imports.active():
             # Importing the controller registers the recording's fork hook, which must come before ours.
-            from opscope.job import controller, step_hooks, torch_hooks  # noqa: F401
+            from opscope.job import controller, resources, step_hooks, torch_hooks  # noqa: F401
+            from opscope.utils import malloc
 
+            if resources.free_addresses() is not None:  # Our threads must not use up the program's addresses.
+                malloc.share_one_arena()
             torch_hooks.install(self._settings, lambda: self._controller)
             step_hooks.install(self._settings, lambda: self._controller)
         # This hook comes last, so that a child has dropped its parent's recording before it starts one.

@@ -51,7 +51,7 @@ def thread_section(trace: Trace) -> Section:
     places = Places(status)
     stacks = []
     if status.ending and status.ending.stack:
-        stacks.append((f"the {status.ending.error}", places.of_error, ""))
+        stacks.append((f"the one that raised {status.ending.error}", places.of_error, ""))
     for thread in sorted(status.threads, key=lambda thread: (thread.process != status.pid, thread.id)):
         name = f"thread {thread.id}" if thread.process == status.pid else f"worker {thread.process}"
         stacks.append(("main" if thread.id == status.pid else name, thread.line, thread.op))

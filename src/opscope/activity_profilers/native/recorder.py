@@ -26,7 +26,7 @@ from opscope.activity_profilers.interface import Recorder
 from opscope.activity_profilers.native import build, cuda, self_test
 from opscope.config import Activity, ProfilerActivity, ProfilerConfig
 from opscope.errors import BuildError
-from opscope.trace.contents import TraceInfo
+from opscope.trace.contents import STOPPED_FOR_MEMORY, TraceInfo
 from opscope.trace.context import Context
 from opscope.trace.numbering import Numbering
 from opscope.trace.records import Frame, Signature, Track
@@ -41,7 +41,7 @@ _NOTES = {
     "disabled_by_torch": "torch's _disable_profiler() ended the recording, so later events are missing.",
 }
 _GAPS = {
-    "ran_out_of_memory": "The recording stopped because memory ran out, so later events are missing.",
+    "ran_out_of_memory": STOPPED_FOR_MEMORY,
     "left_out_threads": "Other threads ran ops, which are left out. To record them, pass all_threads=True.",
 }
 _HOOK_TAKEN = "A tool such as cProfile took the hook sys.setprofile, so later ops have no stacks or modules."

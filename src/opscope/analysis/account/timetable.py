@@ -8,6 +8,7 @@ import numpy as np
 from opscope.analysis.account.intervals import Intervals, Occupancy
 from opscope.analysis.account.vocabulary import DEVICE_WORK, Meaning, meaning_of
 from opscope.analysis.ancestors import enclosing_span
+from opscope.trace.contents import STOPPED_FOR_MEMORY
 from opscope.trace.device_records import impossible_work, lost_launches
 from opscope.trace.nesting import nearest_marked
 from opscope.trace.selection import caused_at
@@ -71,8 +72,13 @@ class Timetable:
 
     @cached_property
     def whole(self) -> Intervals:
+        """The time that was recorded. After an early stop, the ops that are missing would look like Python."""
         info = self.trace.info
-        return Intervals.of(info.windows or [(info.start_ns, info.end_ns)])
+        whole = Intervals.of(info.windows or [(info.start_ns, info.end_ns)])
+        if len(self.spans) and (info.truncated or STOPPED_FOR_MEMORY in info.left_out):
+            last_start = max(self.spans.start.max(), self.trace.calls.start.max(initial=0))
+            return whole - Intervals.of([(last_start + 1, info.end_ns)])
+        return whole
 
     # Threads.
 

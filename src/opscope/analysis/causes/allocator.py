@@ -6,6 +6,7 @@ from opscope.analysis.account.segments import State
 from opscope.analysis.account.vocabulary import ALLOCATOR_CALLS, FREE_CALLS
 from opscope.analysis.causes.case import Case
 from opscope.analysis.causes.cause import Cause, Diagnosis
+from opscope.analysis.causes.evidence import Breakdown, Evidence, Part
 
 _LEAST_SHARE = 0.15
 _LEAST_DEVICE_SHARE = 0.1
@@ -79,11 +80,24 @@ class Allocator(Cause):
         segments = case.account.segments
         by_segment = usage.between("page_faults", segments.edges[:-1], segments.edges[1:])
         by_segment *= case.account.lengths(rest) > 0
+        frames = case.functions.place[segments.frame]
+        by_line = case.functions.by_name(frames, by_segment)
+        parts = [
+            Part(
+                line,
+                f"{faults * count / by_line.total() / case.step_count:,.0f} page faults in a step",
+                cost_ns * count / by_line.total(),
+            )
+            for line, count in (+by_line).items()
+        ]
+        breakdown = Breakdown.of(
+            "The time in Linux, split by each line's page faults", "ns", parts, case.time.total
+        )
         return Diagnosis(
             cost=cost_ns,
             saved_ns=cost_ns,
-            where=case.functions.largest(case.functions.place[segments.frame], by_segment)
-            or "the CPU's allocator",
+            evidence=Evidence(breakdowns=[breakdown]) if parts else None,
+            where=case.functions.largest(frames, by_segment) or "the CPU's allocator",
             detail=f"A step has {faults / case.step_count:,.0f} page faults, as freed memory goes back to Linux.",
             advice=advice,
         )

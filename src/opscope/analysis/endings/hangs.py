@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from opscope.analysis.endings.places import UNKNOWN_LINE
@@ -183,8 +183,13 @@ class _Job:
                     f"The collectives are mismatched: {ranks_in_words(usual)} entered {other.name}{sizes[1]} "
                 )
                 detail += f"there instead, at {other.place}.{self._drift(members, rank, next(iter(usual)))}"
-                return Hang(rank, where, detail, _SAME_ORDER)
+                return Hang(rank, where, detail + self._failure_among(members), _SAME_ORDER)
         return None
+
+    def _failure_among(self, ranks: Iterable[int]) -> str:
+        """Some backends notice a mismatch, and end the process."""
+        failed = next((rank for rank in ranks if self._ranks[rank].has_failed), None)
+        return "" if failed is None else f" Rank {failed} {how_it_ended(self._ranks[failed])}."
 
     @staticmethod
     def _drift(members: dict[int, Group], rank: int, other: int) -> str:

@@ -14,10 +14,13 @@ from opscope.trace.tables import NONE
 from opscope.units import format_memory
 
 _SMALLER_BATCH = "Use a smaller batch, and accumulate gradients to keep its effect."
+_GROWING_LIST = "Look for a list or a cache of arrays or Python objects that only grows."
 _LEAST_ROOM_TO_SURVIVE = 1 / 32
 _SECOND_NS = 10**9
 _LEAST_LEAK = 0.05
 _LARGE_LEAK = 0.25
+_LARGE_KEEPER = 0.1
+"""This is low because a keeper's size is only an estimate, and the libraries take much memory too."""
 _LEAST_PASSES = 5
 _LONG_STEP = 5
 """A step that has taken this many usual ones holds other work, such as an evaluation."""
@@ -29,6 +32,7 @@ class OutOfMemory(NamedTuple):
     detail: str
     advice: str
     bytes_per_step: int | None = None
+    is_leak: bool = False
 
 
 def has_run_out(status: Status, process: Process) -> bool:
@@ -77,11 +81,12 @@ class _Case:
         )
 
     def find(self) -> OutOfMemory:
-        finders = (self._leak_of_tensors, self._pile, self._fragmentation, self._leak_outside_torch)
-        verdict = next(filter(None, (find() for find in finders)), None) or self._with_earlier_steps(
-            self._too_large()
-        )
-        return verdict._replace(detail=f"{self._event()} {verdict.detail}")
+        leak = self._leak_of_tensors() or self._pile()
+        fragmentation = self._fragmentation()
+        if not (leak or fragmentation):
+            leak = self._leak_outside_torch() or self._large_keeper()
+        verdict = leak or fragmentation or self._with_earlier_steps(self._too_large())
+        return verdict._replace(detail=f"{self._event()} {verdict.detail}", is_leak=leak is not None)
 
     def _event(self) -> str:
         shortage = self._shortage
@@ -180,15 +185,40 @@ class _Case:
         if growth < _LARGE_LEAK * self._shortage.used or not self._is_to_blame(growth, self._shortage.used):
             return None
         detail = f"This is a leak outside torch's tensors: it grew by {format_memory(per_step)} in each step."
-        advice = "Look for a list or a cache of arrays or Python objects that only grows."
+        advice = _GROWING_LIST
         if keeper := self._keeper(growth):
             where, doubt = self._line_that_adds(keeper, self._place)
-            return OutOfMemory(where, f"{detail} `{keeper.name}` keeps it.{doubt}", advice, per_step)
+            return OutOfMemory(
+                where,
+                f"{detail} `{keeper.name}` keeps it.{doubt}",
+                KEPT_GRAPH if keeper.has_graph else advice,
+                per_step,
+            )
         return OutOfMemory(
             self._place, f"{detail} The status cannot tell which line keeps it.", advice, per_step
         )
 
+    def _large_keeper(self) -> OutOfMemory | None:
+        """Find a leak outside torch's tensors in a loop whose steps are not known, such as one with no optimizer."""
+        keeper = max(self._status.keepers, key=lambda keeper: keeper.bytes, default=None)
+        used = self._shortage.used
+        is_host = self._shortage.device == "cpu"
+        if keeper is None or not is_host or self._shortage.levels or not self._is_mostly_outside_tensors:
+            return None
+        if keeper.bytes < _LARGE_KEEPER * used or self._shortage.request > keeper.bytes:
+            return None
+        where, doubt = self._line_that_adds(keeper, self._place)
+        what = "autograd's graph of each pass of a loop" if keeper.has_graph else "all that was added to it"
+        size = format_memory(min(keeper.bytes, used))
+        detail = f"This looks like a leak: `{keeper.name}` keeps {what}, roughly {size}."
+        return OutOfMemory(where, detail + doubt, KEPT_GRAPH if keeper.has_graph else _GROWING_LIST)
+
     # Other cases.
+
+    @property
+    def _is_mostly_outside_tensors(self) -> bool:
+        shortage = self._shortage
+        return 4 * (self._tensors + shortage.request) < shortage.used - shortage.unused or not self._live
 
     def _fragmentation(self) -> OutOfMemory | None:
         shortage = self._shortage
@@ -220,7 +250,7 @@ class _Case:
             return OutOfMemory(
                 self._place, detail, f"Check the shapes at this line, or work in chunks. {_SMALLER_BATCH}"
             )
-        if 4 * (self._tensors + shortage.request) < in_use or not self._live:
+        if self._is_mostly_outside_tensors:
             detail = f"Only {format_memory(self._tensors)} of the {format_memory(in_use)} in use is in known tensors."
             if shortage.device == "cpu":
                 advice = "Look for large arrays and Python objects, such as a dataset that is loaded whole."

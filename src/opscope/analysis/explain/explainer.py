@@ -12,6 +12,7 @@ from opscope.analysis.ranks.stragglers import Stragglers
 from opscope.trace.trace import Trace
 
 _MOST_DEVICES_DESCRIBED = 8
+_MOST_NAMED = 3
 _COMMUNICATION = exposed_communication.ExposedCommunication.name
 _MISLEADING_AFTER_A_STOP = (_COMMUNICATION, "straggler", "imbalance", "allocator")
 """These would blame another rank, or advise what needs more memory."""
@@ -143,16 +144,26 @@ class Explainer:
             and late.isdisjoint(on.rank for on in found)
         )
 
-    def _with_its_file(self, stop: Found) -> Found:
-        """Among several files without ranks, a verdict must say which job it is on."""
-        if self._files == 1 or stop.rank is not None:
-            return stop
-        detail = f"{stop.finding.detail} This is in {self._name_of(stop)}."
-        return stop._replace(finding=replace(stop.finding, detail=detail))
+    def _among_files(self, stop: Found) -> Found:
+        """Say which file a verdict is on if no rank does, and where memory ran out in other ways."""
+        sentences = [stop.finding.detail]
+        if self._files > 1 and stop.rank is None:
+            sentences.append(f"This is in {self._name_of(stop)}.")
+        others = [
+            f"{self._name_of(other)} ({other.finding.where})"
+            for other in self.verdicts.out_of_memory
+            if other.file != stop.file and (other.rank is None or other.finding.where != stop.finding.where)
+        ]
+        if others:
+            more = f" and {len(others) - _MOST_NAMED:,} more" if others[_MOST_NAMED:] else ""
+            sentences.append(
+                f"Memory also ran out in {', '.join(others[:_MOST_NAMED])}{more}. Explain each alone."
+            )
+        return stop._replace(finding=replace(stop.finding, detail=" ".join(sentences)))
 
     def found(self) -> list[Found]:
         """Return why the job stopped, and then the other findings, the largest saving first."""
-        stops = list(map(self._with_its_file, self.verdicts.found()))
+        stops = list(map(self._among_files, self.verdicts.found()))
         results = [found for cause in CAUSES for found in cause.find_across_ranks(self.stragglers)]
         for found in self._by_cause.values():
             if not self._is_beside_the_point(found) and (
@@ -161,4 +172,8 @@ class Explainer:
                 results.append(combined)
         if stops:
             results = [found for found in results if found.finding.cause not in _MISLEADING_AFTER_A_STOP]
+        if (
+            self.verdicts.is_a_leak
+        ):  # The verdict knows the variable that keeps the memory, so its line is better.
+            results = [found for found in results if not found.finding.bytes_per_step]
         return stops + sorted(results, key=lambda found: -_weight(found.finding))

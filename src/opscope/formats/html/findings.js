@@ -13,7 +13,8 @@ const TABLE_OF_CAUSE = {
 };
 
 function addSource(parent, { file, line, firstLine, lines }) {
-  if (!lines.length) return addFaint(parent, `The lines of ${file} are not shown, because that file was not at hand or had changed.`);
+  const remedy = "If it is unchanged, make the report in the folder in which the job ran.";
+  if (!lines.length) return addFaint(parent, `The lines of ${file} are not shown, because that file was not at hand or had changed. ${remedy}`);
   const box = add(parent, "pre", { className: "source", tabIndex: 0, role: "group", ariaLabel: `${file}, around line ${line}` });
   lines.forEach((text, at) => {
     add(box, firstLine + at === line ? "mark" : "span", text || " ").dataset.line = firstLine + at;

@@ -49,7 +49,7 @@ function addCharts(sections, profile) {
   if (!memory.some(({ owners }) => owners.length)) {
     const options = "profile_memory=True, record_shapes=True and with_stack=True, or opscope run --all";
     const saved = profile.isFromJson ? " It also needs a saved profile, not a Chrome trace." : "";
-    addFaint(sections.Memory, `Memory by role and module needs ${options}.${saved}`);
+    addFaint(sections.Memory, `A chart of memory by role and module needs ${options}.${saved}`);
   }
 }
 
