@@ -189,6 +189,9 @@ class Recorder {
       record();
     } catch (const std::bad_alloc&) {
       get().budget_.exhaust();
+      if (ThreadLog* log = thread_seat().log) {
+        log->drop_credit();
+      }
     }
   }
 
@@ -301,16 +304,22 @@ class Recorder {
     if (recording_ == 0) {
       return {0, nullptr};
     }
-    ThreadLog& log = used_logs_ < logs_->size() ? (*logs_)[used_logs_] : logs_->emplace_back();
-    log.attach(recording_, options_, budget_, system_thread_id());
-    ++used_logs_;
-    return {recording_, &log};
+    Seat seat{0, nullptr};
+    within_memory([&] {
+      ThreadLog& log = used_logs_ < logs_->size() ? (*logs_)[used_logs_] : logs_->emplace_back();
+      log.attach(recording_, options_, budget_, system_thread_id());
+      ++used_logs_;
+      seat = {recording_, &log};
+    });
+    return seat;
   }
 
   // A thread's callback may be left from a recording that another thread stopped.
   [[gnu::noinline]] Seat seat_if_hooked() {
-    const bool is_hooked =
-        remove_thread_callbacks_but(thread_recording_ == kNoRecording ? 0 : callback_.load());
+    bool is_hooked = false;
+    within_memory([&] {
+      is_hooked = remove_thread_callbacks_but(thread_recording_ == kNoRecording ? 0 : callback_.load());
+    });
     return is_hooked ? seat() : Seat{0, nullptr};
   }
 

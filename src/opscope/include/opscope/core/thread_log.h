@@ -91,6 +91,7 @@ class alignas(64) ThreadLog {
       open_.back().forward_thread = forward_thread;
     }
     OpenRange& span = open(&call, site, call.scope() == at::RecordScope::USER_SCOPE, name);
+    const Starting starting{events_.spans, span};
     span.sequence = call.seqNr();
     span.forward_thread = forward_thread;
     if (call.handle() != 0 || (options_.shapes && !torch_internals::keywords_of(call).empty())) {
@@ -106,7 +107,6 @@ class alignas(64) ThreadLog {
       span.is_async = true;
       events_.well_nested = false;
     }
-    events_.spans.start(span, ticks()); // last, so that the work above is not the op's time
   }
 
   // `range` is any address that stands for the label until it ends.
@@ -115,10 +115,10 @@ class alignas(64) ThreadLog {
     if (takes(recording, range, paused)) {
       const Name label = sites_.of_text(name, at::RecordScope::USER_SCOPE);
       OpenRange& span = open(range, {label.signature, kNone}, true, label);
+      const Starting starting{events_.spans, span};
       if (has_device()) {
         tell_device(span, nullptr);
       }
-      events_.spans.start(span, ticks());
     }
   }
 
@@ -165,6 +165,12 @@ class alignas(64) ThreadLog {
     }
   }
 
+  // After a failed allocation, a table may have half an entry, which no later event must use.
+  void drop_credit() {
+    std::lock_guard guard(lock_);
+    credit_ = 0;
+  }
+
   // Any thread may ask.
   ThreadActivity activity() {
     std::lock_guard guard(lock_);
@@ -188,6 +194,17 @@ class alignas(64) ThreadLog {
     bool lends_line; // whether the ranges inside it have the same line
     bool is_label;
     bool is_engine_range;
+  };
+
+  // Starts a span at the end of a scope, so that our own work is not the span's time. It does so even if
+  // memory runs out on the way, because the times of all later spans count from this start.
+  struct Starting {
+    SpanList& spans;
+    OpenRange& span;
+
+    [[gnu::always_inline]] ~Starting() {
+      spans.start(span, ticks());
+    }
   };
 
   static constexpr int kSightedBits = 10;
@@ -399,7 +416,6 @@ class alignas(64) ThreadLog {
       events_.spans.reserve(span);
     } catch (const std::bad_alloc&) {
       open_.pop_back();
-      credit_ = 0;
       throw;
     }
     return span;
