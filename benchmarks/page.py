@@ -4,6 +4,8 @@ python benchmarks/page.py
 """
 
 import shutil
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -23,11 +25,11 @@ def save(folder, ops, ranks):
         opscope.Profile(prof.trace.with_info(rank=rank, world_size=int(ranks))).save(f"{folder}/")
 
 
-def write_page(folder):
-    from opscope.cli import main
-
+def seconds_to_write(folder):
     began = time.perf_counter()
-    assert main(["report", folder, "--html", f"{folder}.html"]) == 0
+    subprocess.run(
+        [sys.executable, "-m", "opscope", "report", folder, "--html", f"{folder}.html"], check=True
+    )
     return time.perf_counter() - began
 
 
@@ -54,7 +56,7 @@ def main(scratch):
         in_new_process(__file__, "save", folder, ops, ranks)
         results.limit(
             f"{name}: writing",
-            in_new_process(__file__, "write_page", folder),
+            seconds_to_write(folder),
             "s",
             at_most=10 if ops == 10**7 else None,
         )
@@ -65,6 +67,6 @@ def main(scratch):
 
 
 if __name__ == "__main__":
-    run_child(save, write_page)
+    run_child(save)
     with tempfile.TemporaryDirectory() as scratch:
         main(Path(scratch))

@@ -12,7 +12,10 @@ class TimeCanvas {
     addButton(controls, "Reset", reset);
     onKeys(this.canvas, { "+": zoomIn, "=": zoomIn, "-": zoomOut, 0: reset, Escape: reset, ...keys });
     this.followPointer(onPick, onHover);
-    new ResizeObserver(() => this.draw()).observe(this.canvas);
+    new ResizeObserver(() => {
+      this.isLaidOut = true;
+      this.draw();
+    }).observe(this.canvas);
     matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.draw());
   }
 
@@ -76,9 +79,10 @@ class TimeCanvas {
 
   draw() {
     if (!this.canvas.isConnected) return; // Another rank is shown now.
+    Object.assign(this.canvas.dataset, { from: this.from, to: this.to });
+    if (!this.isLaidOut) return; // All that changes before the first frame is drawn once.
     this.width = this.canvas.clientWidth;
     Object.assign(this.canvas, { width: this.width * devicePixelRatio, height: this.height * devicePixelRatio });
-    Object.assign(this.canvas.dataset, { from: this.from, to: this.to });
     const pen = this.canvas.getContext("2d");
     pen.scale(devicePixelRatio, devicePixelRatio);
     Object.assign(pen, { font: "11px system-ui, sans-serif", textBaseline: "middle" });
