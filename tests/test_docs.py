@@ -42,7 +42,8 @@ def test_the_reference_equals_the_rules_and_the_moves_table():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", BLOCK.sub("", page.read_text("utf-8"))):
+    without_code = re.sub(r"`[^`\n]*`", "", BLOCK.sub("", page.read_text("utf-8")))
+    for target, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", without_code):
         linked = page.parent / target if target else page
         assert linked.exists()
         if anchor:

@@ -25,10 +25,10 @@ class PageFaults {
   void start() {
     sample();
     sampler_ = std::thread([this] {
-      while (!stopping_) {
+      do { // at least once, even if the profile has stopped before this thread gets a core
         std::this_thread::sleep_for(std::chrono::milliseconds(1));
         sample();
-      }
+      } while (!stopping_);
     });
   }
 

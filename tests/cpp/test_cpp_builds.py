@@ -1,7 +1,9 @@
 """Real compiles, links and runs against the installed torch."""
 
 import ctypes
+import gc
 import json
+import mmap
 import shutil
 import subprocess
 from pathlib import Path
@@ -104,14 +106,16 @@ def page_faults(tmp_path_factory):
 
 
 def test_a_cpp_and_a_python_plugin_beside_the_ops(page_faults, profiler):
-    import gc
+    def fill_new_pages():  # malloc might hand out pages that an earlier test has used.
+        torch.ones(20_000_000)
+        mmap.mmap(-1, 1 << 22).write(bytes(1 << 22))
 
-    check_activity_profiler(page_faults, lambda: torch.ones(20_000_000))
+    check_activity_profiler(page_faults, fill_new_pages)
     with (
         opscope.register_activity_profiler(page_faults),
         opscope.profile(activities=["cpu", "gc", "page_faults"]) as prof,
     ):
-        torch.ones(20_000_000)
+        fill_new_pages()
         gc.collect()
     assert {"aten::ones", "page faults", "gc: generation 2"} <= {row.key for row in prof.key_averages()}
     assert sum(event.args.get("faults", 0) for event in prof.events()) > 0
