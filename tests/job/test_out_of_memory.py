@@ -7,9 +7,11 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 import opscope
 from job_programs import PROGRAMS, marked
+from opscope.job import inventory
 from opscope.utils import control_groups
 from support import python, quick_only, write
 
@@ -33,6 +35,24 @@ def test_a_leak(fault, tmp_path):
     assert "This is a leak" in finding.detail
     assert finding.bytes_per_step == pytest.approx(5 << 20 if fault == "graph" else 8 << 20, rel=0.25)
     assert all(text in printed for text in (finding.detail, "by role", "by line")), printed
+
+
+def test_a_residual_stream_is_no_large_running_total():
+    weight = stream = total = torch.ones(1, requires_grad=True)
+    for _ in range(100):
+        stream = stream + stream * weight
+        total = total + weight * weight
+    sizes = {keeper.name: keeper.bytes for keeper in keepers_after_an_error(stream, total)}
+    assert sizes["total"] <= sizes["stream"] < 3 * sizes["total"]
+
+
+def keepers_after_an_error(stream, total):
+    try:
+        stream = stream + stream * 2
+        total = total + torch.ones(1, requires_grad=True) * 2
+        raise MemoryError
+    except MemoryError as error:
+        return inventory.keepers(error)
 
 
 WITHOUT_AN_OPTIMIZER = """\

@@ -100,14 +100,14 @@ def _graph_of(leaf: Any) -> Any:
     return leaf.grad_fn if issubclass(type(leaf), torch.Tensor) else None
 
 
-def _count_nodes(last: Any) -> int:
+def _nodes_up_to(last: Any) -> set[Any]:
     seen = {last} - {None}
     waiting = list(seen)
     while waiting and len(seen) < _MOST_NODES_READ:
         earlier = {node for node, _ in waiting.pop().next_functions} - {None} - seen
         seen |= earlier
         waiting += earlier
-    return max(len(seen), 1)
+    return seen
 
 
 def _bytes_of_a_running_total(value: Any) -> int:
@@ -117,7 +117,12 @@ def _bytes_of_a_running_total(value: Any) -> int:
     while node is not None and node.name().startswith(_SUMS) and terms < _MOST_NODES_READ:
         terms += 1
         node = node.next_functions[0][0]
-    return terms * _count_nodes(last.next_functions[-1][0]) * _BYTES_OF_A_NODE if terms >= _LEAST_SUMS else 0
+    if terms < _LEAST_SUMS:
+        return 0
+    of_last_term = _nodes_up_to(last.next_functions[-1][0])
+    if last.next_functions[0][0] in of_last_term:  # As in a residual network, it includes the earlier terms.
+        terms = 1
+    return terms * max(len(of_last_term), 1) * _BYTES_OF_A_NODE
 
 
 def _what_it_keeps(value: Any) -> tuple[int, bool]:
