@@ -38,10 +38,10 @@ def available_bytes() -> int:
 
 def free_addresses() -> int | None:
     """Return how many more bytes the process can map under `ulimit -v`, or None if it has no such limit."""
-    if (
-        sys.platform != "linux"
-        or (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) == resource.RLIM_INFINITY
-    ):
+    if sys.platform != "linux":
+        return None
+    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    if limit == resource.RLIM_INFINITY:
         return None
     return limit - 1024 * _sum_of(("VmSize",), control_groups.text_of(Path("/proc/self/status")).expandtabs())
 

@@ -32,8 +32,8 @@ INFO_FLAGS = (*_EXPORTED_OPTIONS, "truncated")
 """The fields that a Chrome trace keeps. It has no place for lines."""
 MAX_RANK = 1 << 20
 SNAPSHOT = "CUDA memory snapshot"
-STOPPED_FOR_MEMORY = "The recording stopped because memory ran out, so later events are missing."
 """The `profiler` of a trace that was read from one."""
+STOPPED_FOR_MEMORY = "The recording stopped because memory ran out, so later events are missing."
 TABLES: dict[str, type[Table]] = {
     table.__name__.lower(): table
     for table in (Spans, Allocations, Calls, Sightings, Marks, Samples, Readings, Shapes)

@@ -1,5 +1,7 @@
 """The allocator asks the system for memory, and gives it back, in each step."""
 
+from collections import Counter
+
 import numpy as np
 
 from opscope.analysis.account.segments import State
@@ -81,26 +83,25 @@ class Allocator(Cause):
         by_segment = usage.between("page_faults", segments.edges[:-1], segments.edges[1:])
         by_segment *= case.account.lengths(rest) > 0
         frames = case.functions.place[segments.frame]
-        by_line = case.functions.by_name(frames, by_segment)
-        parts = [
-            Part(
-                line,
-                f"{faults * count / by_line.total() / case.step_count:,.0f} page faults in a step",
-                cost_ns * count / by_line.total(),
-            )
-            for line, count in (+by_line).items()
-        ]
-        breakdown = Breakdown.of(
-            "The time in Linux, split by each line's page faults", "ns", parts, case.time.total
-        )
         return Diagnosis(
             cost=cost_ns,
             saved_ns=cost_ns,
-            evidence=Evidence(breakdowns=[breakdown]) if parts else None,
+            evidence=_faults_by_line(case, case.functions.by_name(frames, by_segment), faults, cost_ns),
             where=case.functions.largest(frames, by_segment) or "the CPU's allocator",
             detail=f"A step has {faults / case.step_count:,.0f} page faults, as freed memory goes back to Linux.",
             advice=advice,
         )
+
+
+def _faults_by_line(case: Case, by_line: Counter[str], faults: float, cost_ns: float) -> Evidence | None:
+    if not (total := by_line.total()):
+        return None
+    parts = []
+    for line, count in by_line.items():
+        each_step = faults * count / total / case.step_count
+        parts.append(Part(line, f"{each_step:,.0f} page faults in a step", cost_ns * count / total))
+    title = "The time in Linux, split by each line's page faults"
+    return Evidence(breakdowns=[Breakdown.of(title, "ns", parts, case.time.total)])
 
 
 def _advice_for_a_device(case: Case) -> str:

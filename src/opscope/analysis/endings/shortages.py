@@ -185,18 +185,13 @@ class _Case:
         if growth < _LARGE_LEAK * self._shortage.used or not self._is_to_blame(growth, self._shortage.used):
             return None
         detail = f"This is a leak outside torch's tensors: it grew by {format_memory(per_step)} in each step."
-        advice = _GROWING_LIST
-        if keeper := self._keeper(growth):
-            where, doubt = self._line_that_adds(keeper, self._place)
-            return OutOfMemory(
-                where,
-                f"{detail} `{keeper.name}` keeps it.{doubt}",
-                KEPT_GRAPH if keeper.has_graph else advice,
-                per_step,
-            )
-        return OutOfMemory(
-            self._place, f"{detail} The status cannot tell which line keeps it.", advice, per_step
-        )
+        keeper = self._keeper(growth)
+        if keeper is None:
+            detail += " The status cannot tell which line keeps it."
+            return OutOfMemory(self._place, detail, _GROWING_LIST, per_step)
+        where, doubt = self._line_that_adds(keeper, self._place)
+        detail += f" `{keeper.name}` keeps it.{doubt}"
+        return OutOfMemory(where, detail, KEPT_GRAPH if keeper.has_graph else _GROWING_LIST, per_step)
 
     def _large_keeper(self) -> OutOfMemory | None:
         """Find a leak outside torch's tensors in a loop whose steps are not known, such as one with no optimizer."""

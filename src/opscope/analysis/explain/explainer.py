@@ -172,8 +172,7 @@ class Explainer:
                 results.append(combined)
         if stops:
             results = [found for found in results if found.finding.cause not in _MISLEADING_AFTER_A_STOP]
-        if (
-            self.verdicts.is_a_leak
-        ):  # The verdict knows the variable that keeps the memory, so its line is better.
+        # The verdict can name the variable that keeps the memory, so its line is better.
+        if self.verdicts.is_a_leak:
             results = [found for found in results if not found.finding.bytes_per_step]
         return stops + sorted(results, key=lambda found: -_weight(found.finding))
