@@ -7,7 +7,9 @@ import msgspec
 import pytest
 
 import opscope
+from opscope.analysis.causes.cause import Found
 from opscope.analysis.endings.post_mortem import post_mortem_of
+from opscope.analysis.explain.digest import Digest
 from opscope.analysis.explain.explainer import Explainer
 from opscope.formats import status_file
 from opscope.job.ending import shortage_in_message
@@ -186,6 +188,20 @@ def test_among_several_jobs_a_verdict_names_its_file():
         "also ran out in file 2 (job.py(10): train). Explain each alone."
     )
     assert "This is in" not in explained(failed)[0].detail
+
+
+@pytest.mark.parametrize("is_the_same_file", [True, False])
+def test_a_leak_that_ended_a_job_hides_no_leak_of_another(is_the_same_file):
+    levels = tuple(Level(step, 0, step * 70 * MB) for step in range(1, 11))
+    shortage = Shortage(device="cpu", kind="failure", request=MB, line=0, used=1000 * MB, levels=levels)
+    failed = status(shortage=shortage, ending=Ending(kind="error", is_out_of_memory=True))
+    ended = Digest(None, post_mortem=post_mortem_of(failed, []))
+    leaking = Digest(None, findings=[Found(opscope.Finding("memory_leak", 0, "a.py(1): f", "", "", MB))])
+    explainer = Explainer()
+    for digests in [[ended, leaking]] if is_the_same_file else [[ended], [leaking]]:
+        explainer.combine(digests)
+    causes = [found.finding.cause for found in explainer.found()]
+    assert causes == ["out_of_memory"] + ["memory_leak"] * (not is_the_same_file)
 
 
 def test_a_job_that_only_lives_near_its_limit_has_not_run_out():

@@ -24,6 +24,11 @@ def _weight(finding: Finding) -> float:
     return finding.share if finding.saving is None else finding.saving
 
 
+def _is_a_leak_of_that_job(found: Found, stop: Found) -> bool:
+    """Files without ranks may be of different jobs."""
+    return bool(found.finding.bytes_per_step) and (found.rank is not None or found.file == stop.file)
+
+
 class Explainer:
     """Collects the findings of profiles, one file at a time. `first` describes the first of them."""
 
@@ -174,5 +179,5 @@ class Explainer:
             results = [found for found in results if found.finding.cause not in _MISLEADING_AFTER_A_STOP]
         # The verdict can name the variable that keeps the memory, so its line is better.
         if self.verdicts.is_a_leak:
-            results = [found for found in results if not found.finding.bytes_per_step]
+            results = [found for found in results if not _is_a_leak_of_that_job(found, stops[0])]
         return stops + sorted(results, key=lambda found: -_weight(found.finding))
