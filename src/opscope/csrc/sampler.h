@@ -78,6 +78,8 @@ class Sampler {
   static constexpr int64_t kIntervalsPerRun = 1000;
   static constexpr int64_t kIntervalsPerCost = 50; // so that it takes at most 2% of a core
   static constexpr int kMostAttempts = 12; // A stack that changes while it is read is read again.
+  static constexpr int kMostLooks = 3;
+  static constexpr int64_t kLongestInterruptionNs = 100'000;
   static constexpr int64_t kRowsAtFullRate = 200'000; // after that, memory grows ever more slowly
 
   struct Watched {
@@ -190,15 +192,35 @@ class Sampler {
     const int64_t core_wait_ns = ProcFile(folder + "/schedstat").number(1);
     const int64_t earlier = std::exchange(watched.core_wait_ns, core_wait_ns);
     const PyThreadState* thread = find_state();
-    watched.is_running = ProcFile(folder + "/stat").says_running();
+    Sample seen{0, 0, id, LineTree::kNoLine, false, watched.is_worker};
+    seen.core_wait_ns = earlier < 0 ? 0 : std::max<int64_t>(core_wait_ns - earlier, 0);
+    // If the sampler loses its core during a look, the stack may be from another time than the sample's.
+    for (int look = 0; look < kMostLooks; ++look) {
+      const int64_t idle_before = own_idle_ns();
+      watched.is_running = seen.is_running = ProcFile(folder + "/stat").says_running();
+      seen.time = now();
+      seen.line = line_of(process, watched.shift, thread);
+      if (own_idle_ns() - idle_before < kLongestInterruptionNs) {
+        break;
+      }
+    }
+    samples.push_back(seen);
+  }
+
+  int32_t line_of(pid_t process, intptr_t shift, const PyThreadState* thread) {
     int32_t line = LineTree::kNoLine;
     for (int attempt = 0; attempt < kMostAttempts && line == LineTree::kNoLine && thread != nullptr;
          ++attempt) {
-      memory_.look_at(process, watched.shift);
+      memory_.look_at(process, shift);
       line = lines.line_of(memory_, thread);
     }
-    const int64_t waited = earlier < 0 ? 0 : std::max<int64_t>(core_wait_ns - earlier, 0);
-    samples.push_back({now(), waited, id, line, watched.is_running, watched.is_worker});
+    return line;
+  }
+
+  // A clock that advances only while this thread has no core.
+  static int64_t own_idle_ns() {
+    const int64_t cpu_ns = read_clock(CLOCK_THREAD_CPUTIME_ID);
+    return steady_ns() - cpu_ns;
   }
 
   // Ends the last sample of each thread that was not looked at this time.
