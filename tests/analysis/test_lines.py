@@ -261,6 +261,18 @@ def test_a_part_of_a_profile_has_only_its_own_lines():
     assert sum(step.backward_us for step in part.steps()) == 0
 
 
+def test_a_label_without_ops_gets_no_line_from_the_time_between_its_runs():
+    with opscope.profile(with_lines=True) as prof:
+        for _ in range(200):
+            with opscope.record_function("inside"):
+                end = time.thread_time() + 0.001
+                while time.thread_time() < end: sum(range(999))  # fmt: skip  # noqa: E701
+            compute(0.001)
+    lines = prof.within("inside").lines()
+    assert any("test_a_label_without_ops" in row.where for row in lines)
+    assert sum(row.share for row in lines if row.where.endswith(": compute")) < 0.1
+
+
 def test_inputs_that_are_sorted_by_size_do_not_grow_on_each_other():
     model = nn.Linear(256, 256)
     with opscope.profile(with_lines=True) as prof, torch.no_grad():

@@ -113,6 +113,8 @@ def segments_of(timetable: Timetable, stacks: Stacks, tracks: list[int], glimpse
     frame = np.append(stacks.of_spans, [NONE]).take(row)
     is_kernel = np.append(kernels, False).take(row)
     is_open = ~is_kernel | (frame == NONE)
+    if timetable.trace.info.windows:  # A sample from the time that was cut out must not speak for the rest.
+        is_open &= timetable.whole.holds(op_edges[:-1])
     if stacks.are_sampled:
         kinds = _kinds_of_segments(op_edges, np.append(timetable.name, [NONE]).take(row), frame)
         edges, glimpse = _with_samples(op_edges, is_open, kinds, glimpses.time)
