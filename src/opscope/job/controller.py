@@ -390,6 +390,7 @@ class Controller:
             if time.monotonic() + seconds_for_all > deadline:
                 say(_NO_TIME)
                 return
+            say("That was only the last million events. There is time to save all of them now.")
         self._save_last(trace, is_failure=True)
 
     def _save_last(self, trace: Trace, is_failure: bool) -> Trace:
