@@ -80,6 +80,22 @@ def test_a_running_total_that_keeps_only_the_graphs_nodes(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        ("numpy.ones((2**20, 2**27))", "this one request is larger than all"),
+        ("bytearray(2**50)", "Check first how much this line asks for"),
+    ],
+)
+def test_one_huge_request_outside_torch(call, expected, tmp_path):
+    write(tmp_path, {"job.py": f"import numpy, torch\nkept = torch.ones(500, 500)\n{call}\n"})
+    python(*RUN, "job.py", cwd=tmp_path, status=1)
+    finding = verdict(tmp_path)
+    assert finding.where == "job.py(3): <module>"
+    assert expected in finding.detail + finding.advice
+
+
+@pytest.mark.slow
 def test_under_a_limit_on_addresses_our_threads_take_few(tmp_path):
     write(
         tmp_path,

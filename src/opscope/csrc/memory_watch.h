@@ -47,12 +47,15 @@ class MemoryWatch {
     ledger_.remove(block);
   }
 
-  // `bytes` is 0 if the allocation was not torch's.
   void on_host_failure(int64_t bytes) {
-    if (void* reserve = reserve_.exchange(MAP_FAILED); reserve != MAP_FAILED) {
-      munmap(reserve, kReserveBytes);
-    }
-    note({c10::kCPU, true, bytes, stacks_.of_this_thread(), resident_bytes(), unused_heap_bytes()});
+    release_reserve();
+    note_host_failure(bytes, stacks_.of_this_thread());
+  }
+
+  // Such a failure is noticed only when it has ended the program. `bytes` is 0 if the size is not known.
+  void on_failure_outside_torch(int64_t bytes) {
+    release_reserve();
+    note_host_failure(bytes, LineTree::kNoLine);
   }
 
   void on_device_memory(const core::DeviceMemoryReport& report) {
@@ -84,6 +87,16 @@ class MemoryWatch {
  private:
   static constexpr int kMostNearness = 7;
   static constexpr size_t kReserveBytes = 16 << 20;
+
+  void release_reserve() {
+    if (void* reserve = reserve_.exchange(MAP_FAILED); reserve != MAP_FAILED) {
+      munmap(reserve, kReserveBytes);
+    }
+  }
+
+  void note_host_failure(int64_t bytes, int32_t line) {
+    note({c10::kCPU, true, bytes, line, resident_bytes(), unused_heap_bytes()});
+  }
 
   int64_t read_resident() {
     const int64_t bytes = resident_bytes();

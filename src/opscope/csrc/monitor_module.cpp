@@ -96,8 +96,9 @@ PyObject* note_step(PyObject*, PyObject*) {
   });
 }
 
-PyObject* note_failure(PyObject*, PyObject*) {
-  return with_monitor([](Monitor& current) { current.memory.on_host_failure(0); });
+PyObject* note_failure(PyObject*, PyObject* bytes) {
+  return with_monitor(
+      [&](Monitor& current) { current.memory.on_failure_outside_torch(PyLong_AsLongLong(bytes)); });
 }
 
 PyObject* write_now(PyObject*, PyObject*) {
@@ -139,7 +140,7 @@ PyMethodDef methods[] = {
     {"watch_workers", watch_workers, METH_O, "watch_workers(a tuple of process ids)"},
     {"set_room", set_room, METH_O, "set_room(bytes): how much more memory the process can use"},
     {"note_step", note_step, METH_NOARGS, "note_step()"},
-    {"note_failure", note_failure, METH_NOARGS, "note_failure(): an allocation outside torch has failed"},
+    {"note_failure", note_failure, METH_O, "note_failure(bytes): an allocation outside torch has failed"},
     {"write_now", write_now, METH_NOARGS, "write_now()"},
     {"stop", stop, METH_O, "stop(keeps_file)"},
     {"news", news, METH_NOARGS, "news() -> (the length of a stall, the time of a shortage), or zeros"},

@@ -1,9 +1,12 @@
 """Describes how the program ended, from its exception or signal."""
 
+import math
 import re
 import time
 import traceback
 from collections.abc import Iterator
+
+import numpy as np
 
 from opscope.activity_profilers.common.frame_names import FrameNames, libraries_among
 from opscope.trace.records import Frame
@@ -42,6 +45,14 @@ def _failed_allocation(error: BaseException | None) -> BaseException | None:
         if (isinstance(link, MemoryError) or is_torchs) and _FROM_A_WORKER not in _message(link):
             return link
     return None
+
+
+def size_of_failed_array(error: BaseException | None) -> int:
+    """Return the size of the array that NumPy could not allocate, or 0 for any other error."""
+    match getattr(_failed_allocation(error), "__dict__", None):
+        case {"shape": tuple() as shape, "dtype": np.dtype() as dtype}:
+            return int(math.prod(shape) * dtype.itemsize)
+    return 0
 
 
 def shortage_in_message(error: BaseException | None) -> Shortage | None:

@@ -213,7 +213,7 @@ class Monitor:
             if told:
                 self.describe(shortage=told)
             elif self._native:
-                self._native.note_failure()
+                self._native.note_failure(ending.size_of_failed_array(error))
         self._knows_the_model = False
         self._take_inventory(error)
         for link in ending.chain_of(error):  # The save needs the memory that the failed step holds.

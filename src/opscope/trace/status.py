@@ -80,7 +80,7 @@ class Shortage:
     kind: Literal["failure", "near_limit", "peak"]
     """An allocation failed, or the resident memory came near its limit, or a snapshot reached its peak."""
     request: int = 0
-    """The size of the allocation, or 0 if it was not torch's."""
+    """The size of the allocation, or 0 if it is not known."""
     line: int = -1
     used: int = 0
     """The resident memory, or what a device's allocator has reserved."""

@@ -15,6 +15,7 @@ from opscope.units import format_memory
 
 _SMALLER_BATCH = "Use a smaller batch, and accumulate gradients to keep its effect."
 _GROWING_LIST = "Look for a list or a cache of arrays or Python objects that only grows."
+_LARGE_OBJECTS = "Look for large arrays and Python objects, such as a dataset that is loaded whole."
 _LEAST_ROOM_TO_SURVIVE = 1 / 32
 _SECOND_NS = 10**9
 _LEAST_LEAK = 0.05
@@ -237,6 +238,21 @@ class _Case:
         advice = f"The first {steps:,} steps fitted, so check first whether this batch is larger than those."
         return verdict._replace(advice=f"{advice} {verdict.advice}")
 
+    def _outside_tensors(self, in_use: int) -> OutOfMemory:
+        shortage = self._shortage
+        detail = (
+            f"Only {format_memory(self._tensors)} of the {format_memory(in_use)} in use is in known tensors."
+        )
+        detail += " The status cannot tell what holds the rest."
+        if shortage.device != "cpu":
+            advice = "To see what a device holds, record until the failure, as --keep-last does."
+        elif shortage.kind == "failure" and not shortage.request:
+            detail += " The size of the request is not known."
+            advice = f"Check first how much this line asks for. {_LARGE_OBJECTS}"
+        else:
+            advice = _LARGE_OBJECTS
+        return OutOfMemory(self._place, detail, advice)
+
     def _too_large(self) -> OutOfMemory:
         shortage = self._shortage
         in_use = shortage.used - shortage.unused
@@ -246,12 +262,7 @@ class _Case:
                 self._place, detail, f"Check the shapes at this line, or work in chunks. {_SMALLER_BATCH}"
             )
         if self._is_mostly_outside_tensors:
-            detail = f"Only {format_memory(self._tensors)} of the {format_memory(in_use)} in use is in known tensors."
-            if shortage.device == "cpu":
-                advice = "Look for large arrays and Python objects, such as a dataset that is loaded whole."
-            else:
-                advice = "To see what a device holds, record until the failure, as --keep-last does."
-            return OutOfMemory(self._place, f"{detail} The status cannot tell what holds the rest.", advice)
+            return self._outside_tensors(in_use)
         roles = dict(bytes_by(self._live, lambda part: part.role))
         model = sum(roles.get(role, 0) for role in ("parameter", "gradient", "optimizer_state"))
         held = f"of the {format_memory(self._tensors)} in tensors"
