@@ -152,26 +152,20 @@ class Account:
 
     # Sums.
 
-    def _touched(self, moments: Intervals) -> tuple[slice, Array]:
-        """Return the segments from the first moment to the last, and how many nanoseconds lie in each."""
+    def overlaps(self, moments: Intervals) -> tuple[Array, Array]:
+        """Split `moments` at the edges of the segments. Return each part's segment, and its length."""
         edges = self.segments.edges
-        if not len(moments):
-            return slice(0), np.zeros(0, np.int64)
-        first = max(int(edges.searchsorted(moments.start[0], "right")) - 1, 0)
-        last = min(int(edges.searchsorted(moments.end[-1])), len(edges) - 1)
-        return slice(first, last), np.diff(moments.before(edges[first : last + 1]))
+        segment, start, end = moments.overlaps_with(edges[:-1], edges[1:])
+        return segment, end - start
 
     def lengths(self, moments: Intervals) -> Array:
         """Return how many nanoseconds of `moments` lie in each segment."""
-        lengths = np.zeros(len(self.segments.frame), np.int64)
-        touched, in_each = self._touched(moments)
-        lengths[touched] = in_each
-        return lengths
+        return np.bincount(*self.overlaps(moments), len(self.segments.frame)).astype(np.int64)
 
     def by_frame(self, moments: Intervals) -> Array:
         """Return the time at each frame, with a last element for NONE."""
-        touched, lengths = self._touched(moments)
-        return np.roll(np.bincount(self.segments.frame[touched] + 1, lengths, len(self.functions.names)), -1)
+        segment, lengths = self.overlaps(moments)
+        return np.roll(np.bincount(self.segments.frame[segment] + 1, lengths, len(self.functions.names)), -1)
 
     def by_line(self, moments: Intervals) -> Counter[str]:
         return self.functions.by_name(self.functions.place, self.by_frame(moments))

@@ -50,13 +50,17 @@ class Intervals:
     def __and__(self, other: "Intervals") -> "Intervals":
         if len(self) > len(other):
             return other & self
-        # Each interval of this set overlaps `count` intervals of the other, starting at `first`.
-        first = other.end.searchsorted(self.start, "right")
-        count = other.start.searchsorted(self.end) - first
+        _, start, end = self.overlaps_with(other.start, other.end)
+        return Intervals(start, end)
+
+    def overlaps_with(self, start: Array, end: Array) -> tuple[Array, Array, Array]:
+        """Intersect with sorted ranges, which may touch. Return each overlap's range, and its start and end."""
+        # Each interval of this set overlaps `count` ranges, starting at `first`.
+        first = end.searchsorted(self.start, "right")
+        count = start.searchsorted(self.end) - first
         own = np.repeat(np.arange(len(self)), count)
-        others = np.arange(len(own)) + (first - np.cumsum(count) + count)[own]
-        start = np.maximum(self.start[own], other.start[others])
-        return Intervals(start, np.minimum(self.end[own], other.end[others]))
+        ranges = np.arange(len(own)) + (first - np.cumsum(count) + count)[own]
+        return ranges, np.maximum(self.start[own], start[ranges]), np.minimum(self.end[own], end[ranges])
 
     def __sub__(self, other: "Intervals") -> "Intervals":
         if not len(other):

@@ -88,15 +88,16 @@ def _rows_of(account: Account, run: Intervals) -> list[Line]:
     # On the main thread, what no line of the user's has called is Python's own work at the exit.
     shown = functions.users if account.is_main and functions.is_users.any() else functions.place
     line_of_frame = np.array([places[functions.names[frame]] for frame in shown.tolist()])
-    line = line_of_frame.take(account.segments.frame)
-    lengths = [account.lengths(counted & states[state]) for state in State]
-    times = np.array([np.bincount(line, of_state, len(places)) for of_state in lengths]) / 1000
-    in_ops = lengths[State.OP]
+    parts = [account.overlaps(counted & states[state]) for state in State]
+    frames = len(functions.names)
+    frame = account.segments.frame
+    by_frame = [np.roll(np.bincount(frame[segment] + 1, lengths, frames), -1) for segment, lengths in parts]
+    times = np.array([np.bincount(line_of_frame, of_state, len(places)) for of_state in by_frame]) / 1000
+    segment, in_ops = parts[State.OP]
     op_names = [name.removeprefix(ENGINE_PREFIX) for name in account.timetable.names]
-    ops = _main_parts(line, account.op, op_names, in_ops)
+    ops = _main_parts(line_of_frame[frame[segment]], account.op[segment], op_names, in_ops)
     classes = module_classes(account.stacks)
-    by_frame = np.bincount(account.segments.frame % len(classes), in_ops, len(classes))
-    modules = _main_parts(line_of_frame, functions.module, classes, by_frame)
+    modules = _main_parts(line_of_frame, functions.module, classes, by_frame[State.OP])
     device_us = _device_time(account, run, line_of_frame) / 1000
     run_us = max(run.total, 1) / 1000
     wall_us = times.sum(axis=0)

@@ -82,8 +82,17 @@ def _borrowed(kinds: Array, lenders: Array, wanting: Array) -> Array:
     return np.where(distinct[kind] == kinds[wanting], closest, NONE)
 
 
-def _with_samples(edges: Array, is_open: Array, kinds: Array, times: Array) -> tuple[Array, Array]:
-    """Split the open segments at their samples. Return the new edges, and the sample that speaks for each part.
+class _Splits(NamedTuple):
+    """Which glimpse speaks for the start of each segment, and the glimpses at which segments are split."""
+
+    first: Array
+    later: Array
+    home: Array
+    """The segment that each of the `later` glimpses is in."""
+
+
+def _at_samples(edges: Array, is_open: Array, kinds: Array, times: Array) -> _Splits:
+    """Split the open segments at their samples.
 
     Most segments are too short to have a sample. Each of those takes one from a similar segment in another step.
     """
@@ -95,16 +104,18 @@ def _with_samples(edges: Array, is_open: Array, kinds: Array, times: Array) -> t
     sample[wanting] = np.append(samples, [NONE])[_borrowed(kinds, home, wanting)]
     is_first = np.diff(home, prepend=NONE) != 0
     sample[home[is_first]] = samples[is_first]
-    at = home[~is_first] + 1
-    return np.insert(edges, at, times[samples[~is_first]]), np.insert(sample, at, samples[~is_first])
+    return _Splits(sample, samples[~is_first], home[~is_first])
 
 
-def _with_calls(edges: Array, is_open: Array, times: Array) -> tuple[Array, Array]:
-    """Split the open segments at each call and return. Return the new edges, and the last change before each part."""
+def _at_calls(edges: Array, is_open: Array, times: Array) -> _Splits:
+    """Split the open segments at each call and return. Of several at the same time, the last one holds."""
     home = edges.searchsorted(times, "right") - 1
-    edges = np.sort(np.concatenate([edges, times[np.append(is_open, False).take(home)]]), kind="stable")
-    edges = edges[np.diff(edges, prepend=NONE) != 0]
-    return edges, times.searchsorted(edges[:-1], "right") - 1
+    is_on_edge = edges.take(home) == times
+    next_edge = home + ~is_on_edge
+    last_before = np.cumsum(np.bincount(next_edge, minlength=len(edges)))[: len(is_open)] - 1
+    is_last = np.diff(times, append=times[-1:] + 1) != 0
+    later = np.flatnonzero(np.append(is_open, False).take(home) & ~is_on_edge & is_last)
+    return _Splits(last_before, later, home.take(later))
 
 
 def segments_of(timetable: Timetable, stacks: Stacks, tracks: list[int], glimpses: Glimpses) -> Segments:
@@ -117,9 +128,11 @@ def segments_of(timetable: Timetable, stacks: Stacks, tracks: list[int], glimpse
         is_open &= timetable.whole.holds(op_edges[:-1])
     if stacks.are_sampled:
         kinds = _kinds_of_segments(op_edges, np.append(timetable.name, [NONE]).take(row), frame)
-        edges, glimpse = _with_samples(op_edges, is_open, kinds, glimpses.time)
+        splits = _at_samples(op_edges, is_open, kinds, glimpses.time)
     else:
-        edges, glimpse = _with_calls(op_edges, is_open, glimpses.time)
+        splits = _at_calls(op_edges, is_open, glimpses.time)
+    edges = np.insert(op_edges, splits.home + 1, glimpses.time[splits.later])
+    glimpse = np.insert(splits.first, splits.home + 1, splits.later)
 
     in_node = np.append(timetable.is_backward, False).take(row)
     is_long = np.diff(op_edges) > LONG_GAP_NS
@@ -127,7 +140,7 @@ def segments_of(timetable: Timetable, stacks: Stacks, tracks: list[int], glimpse
         (row == NONE) & ~is_long & np.append(False, in_node[:-1]) & np.append(in_node[1:], False)
     )
     upcoming = _next_known(frame)
-    whole = op_edges.searchsorted(edges[:-1], "right") - 1
+    whole = np.repeat(np.arange(len(row)), np.bincount(splits.home, minlength=len(row)) + 1)
     row, frame, upcoming, is_kernel, in_node, is_long, is_between_nodes = (
         values.take(whole) for values in (row, frame, upcoming, is_kernel, in_node, is_long, is_between_nodes)
     )
