@@ -95,6 +95,28 @@ def test_one_huge_request_outside_torch(call, expected, tmp_path):
     assert expected in finding.detail + finding.advice
 
 
+FAILING_WORKER = """\
+import numpy, torch
+class Samples(torch.utils.data.Dataset):
+    def __len__(self):
+        return 8
+    def __getitem__(self, index):
+        return {call} if index == 5 else torch.ones(4)
+for batch in torch.utils.data.DataLoader(Samples(), num_workers=1, multiprocessing_context="fork"):
+    batch.sum()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("call", ["torch.ones(2**48)", "numpy.ones(2**48)", "bytearray(2**50)"])
+def test_a_request_that_fails_in_a_worker(call, tmp_path):
+    write(tmp_path, {"job.py": FAILING_WORKER.format(call=call)})
+    python(*RUN, "job.py", cwd=tmp_path, status=1)
+    finding = verdict(tmp_path)
+    assert finding.where == "job.py(6): __getitem__"
+    assert "in a worker of the DataLoader" in finding.detail
+
+
 @pytest.mark.slow
 def test_under_a_limit_on_addresses_our_threads_take_few(tmp_path):
     write(

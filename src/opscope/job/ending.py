@@ -12,9 +12,12 @@ from opscope.activity_profilers.common.frame_names import FrameNames, libraries_
 from opscope.trace.records import Frame
 from opscope.trace.status import Ending, Shortage
 
-_NO_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory|std::bad_alloc|_ALLOC_FAILED")
+_NO_MEMORY = re.compile(
+    r"out of memory|can't allocate memory|not enough memory|std::bad_alloc|_ALLOC_FAILED|^Caught \w*MemoryError"
+)
 _KILLED_WORKER = re.compile(r"DataLoader worker .* (killed by signal: Killed|exited unexpectedly)")
 _FROM_A_WORKER = "in DataLoader worker process"
+_CALL_IN_A_TRACEBACK = re.compile(r'^  File "(.+)", line (\d+), in (\S+)$', re.M)
 _FROM_A_PEER = re.compile(
     r"(closed|reset) by (remote )?peer|Broken pipe|Timed out waiting|remote process exit"
     r"|Application timeout caused pair|communicator was aborted|[Ww]atchdog caught|failed to pass monitoredBarrier"
@@ -42,9 +45,16 @@ def _message(error: BaseException) -> str:
 def _failed_allocation(error: BaseException | None) -> BaseException | None:
     for link in chain_of(error):
         is_torchs = isinstance(link, RuntimeError) and _NO_MEMORY.search(_message(link))
-        if (isinstance(link, MemoryError) or is_torchs) and _FROM_A_WORKER not in _message(link):
+        if isinstance(link, MemoryError) or is_torchs:
             return link
     return None
+
+
+def _calls_in_a_worker(failure: BaseException | None) -> list[tuple[str, int, str]]:
+    """A DataLoader raises its worker's error again, with the worker's traceback as text."""
+    message = _message(failure) if failure else ""
+    calls = _CALL_IN_A_TRACEBACK.findall(message) if _FROM_A_WORKER in message else []
+    return [(file, int(line), function) for file, line, function in calls]
 
 
 def size_of_failed_array(error: BaseException | None) -> int:
@@ -94,6 +104,8 @@ def of(
     names = FrameNames()
     calls = traceback.walk_tb((failure or error).__traceback__)
     stack = tuple(names.of_code(frame.f_code, line) for frame, line in calls)
+    in_a_worker = tuple(names.of_place(*call) for call in _calls_in_a_worker(failure))
+    stack += in_a_worker
     links = list(chain_of(error))
     has_lost_a_worker = has_kernel_killed and any(_KILLED_WORKER.search(_message(link)) for link in links)
     return Ending(
@@ -108,4 +120,5 @@ def of(
         ),
         is_out_of_memory=failure is not None or has_lost_a_worker,
         has_lost_a_worker=has_lost_a_worker,
+        is_in_a_worker=bool(in_a_worker),
     )

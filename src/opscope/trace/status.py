@@ -126,6 +126,8 @@ class Ending:
     is_out_of_memory: bool = False
     has_lost_a_worker: bool = False
     """Whether the kernel killed a DataLoader's worker for lack of memory."""
+    is_in_a_worker: bool = False
+    """Whether an allocation failed in a DataLoader's worker. `stack` then ends with the worker's calls."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,6 +16,9 @@ from opscope.units import format_memory
 _SMALLER_BATCH = "Use a smaller batch, and accumulate gradients to keep its effect."
 _GROWING_LIST = "Look for a list or a cache of arrays or Python objects that only grows."
 _LARGE_OBJECTS = "Look for large arrays and Python objects, such as a dataset that is loaded whole."
+_WORKERS_MEMORY = (
+    "Look for a cache in the dataset, since each worker has its own. Or use fewer workers, or prefetch less."
+)
 _LEAST_ROOM_TO_SURVIVE = 1 / 32
 _SECOND_NS = 10**9
 _LEAST_LEAK = 0.05
@@ -235,7 +238,7 @@ class _Case:
     def _with_earlier_steps(self, verdict: OutOfMemory) -> OutOfMemory:
         if (steps := self._shortage.steps) < _LEAST_PASSES:
             return verdict
-        advice = f"The first {steps:,} steps fitted, so check first whether this batch is larger than those."
+        advice = f"The first {steps:,} steps fitted. If this line is part of a step, check whether its batch is larger."
         return verdict._replace(advice=f"{advice} {verdict.advice}")
 
     def _outside_tensors(self, in_use: int) -> OutOfMemory:
@@ -259,7 +262,9 @@ class _Case:
         if shortage.request > max(in_use, self._tensors):
             detail = "The step is too large: this one request is larger than all the memory that was in use."
             return OutOfMemory(
-                self._place, detail, f"Check the shapes at this line, or work in chunks. {_SMALLER_BATCH}"
+                self._place,
+                detail,
+                "Check the shapes at this line, or work in chunks, such as smaller batches.",
             )
         if self._is_mostly_outside_tensors:
             return self._outside_tensors(in_use)
@@ -294,10 +299,16 @@ def find_out_of_memory(status: Status, process: Process, recorded: Sequence[Fram
     """`recorded` has the lines that the profile saw."""
     if status.shortage is None or not has_run_out(status, process):
         return None
+    if status.ending and status.ending.is_in_a_worker:
+        return OutOfMemory(
+            process.place,
+            "An allocation failed in a worker of the DataLoader. The status has only the main process's memory.",
+            f"Check first how much this line asks for. {_WORKERS_MEMORY}",
+        )
     if status.ending and status.ending.has_lost_a_worker:
         return OutOfMemory(
             process.place,
             "The kernel killed a worker of the DataLoader for lack of memory. The status cannot tell what it held.",
-            "Look for a cache in the dataset, since each worker has its own. Or use fewer workers, or prefetch less.",
+            _WORKERS_MEMORY,
         )
     return _Case(status, status.shortage, process, recorded).find()
