@@ -273,6 +273,40 @@ def test_a_label_without_ops_gets_no_line_from_the_time_between_its_runs():
     assert sum(row.share for row in lines if row.where.endswith(": compute")) < 0.1
 
 
+def test_work_that_is_done_once_is_not_part_of_the_periodic_work():
+    with opscope.profile(with_lines=True) as prof:
+        for step in range(24):
+            torch.ones(8).sum()
+            if step % 8 == 3:
+                time.sleep(0.2)
+            if step == 6:
+                time.sleep(0.25)
+            time.sleep(0.01)
+            prof.step()
+    (finding,) = (finding for finding in prof.explain() if finding.cause == "periodic_work")
+    assert finding.detail.startswith("3 slow steps")
+
+
+class SlowSamples(torch.utils.data.Dataset):
+    def __len__(self):
+        return 10
+
+    def __getitem__(self, index):
+        time.sleep(0.02)
+        return torch.ones(8)
+
+
+def test_an_evaluation_that_waits_for_its_data_is_periodic_work():
+    with opscope.profile(with_lines=True) as prof:
+        for step in range(24):
+            torch.ones(8).sum()
+            time.sleep(0.01)
+            for batch in DataLoader(SlowSamples()) if step % 8 == 3 else ():
+                batch.sum()
+            prof.step()
+    assert "periodic_work" in causes(prof)
+
+
 def test_inputs_that_are_sorted_by_size_do_not_grow_on_each_other():
     model = nn.Linear(256, 256)
     with opscope.profile(with_lines=True) as prof, torch.no_grad():

@@ -16,12 +16,14 @@ _LEAST_SHARE = 0.15
 _ORDINARY_STEPS = 0.4  # the part of the steps that is surely ordinary
 _SLOWER = 1.5
 _MOSTLY = 0.8
+_NEARLY_ALL = 0.98
 _LEAST_EXTRA_NS = 5_000_000
 _LEAST_PART_OF_A_STEP = 0.25
 _RARER = 200
 """A call path is extra work if ordinary steps spend this many times less in it than slow steps do."""
 _MOST_FUNCTIONS_NAMED = 4
 _FEWER = 10
+_FETCHES_OF_A_NEW_EPOCH = 2
 _SIGNS_OF_A_ROLLOUT = (
     "torch/distributions/categorical",
     "torch/distributions/normal",
@@ -59,6 +61,7 @@ class PeriodicWork(Cause):
             return None
         in_ordinary = _time_per_step(case, case.wall <= usual_ns)
         extra = _extra_work(case, in_ordinary, _time_per_step(case, is_slow))
+        extra -= _done_once(case, extra & _time_of(case, is_slow))
         is_periodic = is_slow & (extra.between(case.start, case.end) >= _LEAST_PART_OF_A_STEP * case.wall)
         cost = case.unclaimed(extra & _time_of(case, is_periodic))
         recurs = np.count_nonzero(np.diff(is_periodic, prepend=False) & is_periodic) >= 2
@@ -98,12 +101,33 @@ def _extra_work(case: Case, in_ordinary: Array, in_slow: Array) -> Intervals:
     return account.at_frames(is_extra) - other_causes - account.core_waits
 
 
+def _done_once(case: Case, extra: Intervals) -> Intervals:
+    """Return the time of the lines whose extra work is nearly all in one step. It cannot be done less often."""
+    account = case.account
+    place = case.functions.place
+    segment, lengths = account.overlaps(extra)
+    line = place[account.segments.frame[segment]] % len(place)
+    step = case.start.searchsorted(account.segments.edges[segment], "right")
+    pairs, pair = np.unique(step * len(place) + line, return_inverse=True)
+    in_largest_step = np.zeros(len(place))
+    np.maximum.at(in_largest_step, pairs % len(place), np.bincount(pair, lengths))
+    is_done_once = in_largest_step > _NEARLY_ALL * np.bincount(line, lengths, len(place))
+    return account.at_frames(is_done_once[place])
+
+
+def _is_a_slow_batch(case: Case, cost: Intervals) -> bool:
+    """An evaluation may also mostly wait for data, but its step fetches more batches than the others."""
+    if (cost & case.account.phases["data"]).total <= _MOSTLY * cost.total:
+        return False
+    fetches = case.timetable.data.start
+    batches = fetches.searchsorted(case.end) - fetches.searchsorted(case.start)
+    is_affected = cost.between(case.start, case.end) > 0
+    return bool(np.median(batches[is_affected]) <= np.median(batches) + _FETCHES_OF_A_NEW_EPOCH)
+
+
 def _is_training_itself(case: Case, cost: Intervals, calls: list[str]) -> bool:
     """Recognize a second model that is trained now and then, a slow batch, and a rollout."""
-    phases = case.account.phases
-    if (cost & phases["backward"]).total > cost.total / 4 or (
-        cost & phases["data"]
-    ).total > _MOSTLY * cost.total:
+    if (cost & case.account.phases["backward"]).total > cost.total / 4 or _is_a_slow_batch(case, cost):
         return True
     samples_actions = case.account.by_frame(cost)[case.functions.inside(*_SIGNS_OF_A_ROLLOUT) != NONE].any()
     return bool(samples_actions and not re.search("eval|valid|test|save", " ".join(calls)))
