@@ -24,7 +24,7 @@ class GarbageCollection(Cause):
     """
 
     def find(self, case: Case) -> Diagnosis | None:
-        cost = case.host_cost(case.timetable.gc_pauses)
+        cost = case.host_cost(case.timetable.gc_pauses - case.account.importing)
         if not case.is_large(cost, _LEAST_SHARE):
             return None
         return Diagnosis(

@@ -59,7 +59,8 @@ def _claim(case: Case, cause: str, diagnosis: Diagnosis) -> Finding:
     else:
         share = cost / max(case.time.total, 1)
     saved_ns = diagnosis.saved_ns
-    saving = None if saved_ns is None else min(float(saved_ns) / max(case.steps.run.total, 1), 1)
+    run_ns = max(case.steps.run.total, case.time.total, 1)
+    saving = None if saved_ns is None else min(float(saved_ns) / run_ns, 1)
     return Finding(
         cause,
         float(share),
