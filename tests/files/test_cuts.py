@@ -1,6 +1,8 @@
 """A part of a profile has the same step numbers and the same memory as the whole."""
 
 import json
+import mmap
+import threading
 import time
 
 import numpy as np
@@ -11,6 +13,7 @@ import opscope
 from opscope.analysis.account.steps import Steps
 from opscope.analysis.charts.flame import flames_of
 from opscope.cli import main
+from opscope.cli.cuts import Cut
 
 
 @pytest.fixture(scope="module")
@@ -65,3 +68,86 @@ def test_each_flame_graph_within_a_label_has_the_time_of_the_label(option):
     flames = flames_of(Steps.of(prof.within("inside").trace))
     label_us = flames.pop("Labels and ops").totals_us()[1]
     assert [flame.totals_us()[1] for flame in flames.values()] == [pytest.approx(label_us, rel=0.3)]
+
+
+def compute(seconds):
+    end = time.thread_time() + seconds
+    while time.thread_time() < end: sum(range(999))  # fmt: skip  # noqa: E701
+
+
+@pytest.fixture(scope="module")
+def with_other_threads():
+    """One other thread runs an op now and then, and one is idle. The main thread's last work has no ops."""
+    done = threading.Event()
+
+    def watch():
+        while not done.wait(0.02):
+            torch.ones(4).sum()
+
+    weight = torch.ones(256, 256, requires_grad=True)
+    optimizer = torch.optim.SGD([weight], lr=0)
+    threads = [threading.Thread(target=target) for target in (watch, done.wait)]
+    with opscope.profile(with_lines=True, all_threads=True) as prof:
+        for thread in threads:
+            thread.start()
+        time.sleep(0.1)
+        for _ in range(40):
+            loss = (weight @ weight).relu().sum()
+            loss.backward()
+            optimizer.step()
+        with opscope.record_function("export"):
+            compute(0.5)
+        done.set()
+    return prof, threads[1].native_id
+
+
+@pytest.mark.usefixtures("native")
+def test_a_part_without_steps_keeps_its_main_thread(with_other_threads):
+    prof, _ = with_other_threads
+    export = prof.within("export")
+    start, end = ((time_ns - prof.trace.info.start_ns) / 1e9 for time_ns in export.trace.info.windows[0])
+    for part in (export, opscope.Profile(Cut(time=(start, end)).of(prof.trace))):
+        largest = part.lines()[0]
+        assert largest.where.endswith(": compute") and not largest.thread
+        assert not {"waiting", "busy_thread"} & {finding.cause for finding in part.explain()}
+
+
+@pytest.mark.usefixtures("native")
+def test_an_idle_thread_stays_idle_within_a_short_op(with_other_threads):
+    prof, idle = with_other_threads
+    assert str(idle) not in [row.thread for row in prof.within("aten::relu").lines()]
+
+
+@pytest.mark.usefixtures("native")
+def test_an_op_keeps_its_phase_and_its_line(with_other_threads, tmp_path):
+    prof, _ = with_other_threads
+    for op, phase in (("aten::threshold_backward", "backward_us"), ("Optimizer.step*", "optimizer_us")):
+        steps = opscope.load(prof.within(op).save(tmp_path / "part.opscope")).steps()
+        assert sum(getattr(step, phase) for step in steps) > 0.99 * sum(step.wall_us for step in steps)
+    forward, backward = (
+        next(row.where for row in prof.within(op).lines() if not row.thread)
+        for op in ("aten::relu", "aten::threshold_backward")
+    )
+    assert backward == forward
+
+
+@pytest.mark.usefixtures("native")
+def test_a_part_has_its_own_resident_memory_and_whole_runs():
+    with opscope.profile(with_lines=True) as prof:
+        with opscope.record_function("small"):
+            torch.ones(8).sum()
+            time.sleep(0.05)
+        with opscope.record_function("large"):
+            kept = mmap.mmap(-1, 200 << 20, mmap.MAP_PRIVATE)  # malloc might reuse resident pages
+            np.frombuffer(kept, np.uint8)[:] = 1
+            time.sleep(0.2)
+        kept.close()
+        time.sleep(0.2)
+        with opscope.record_function("small"):
+            time.sleep(0.05)
+    small, large = (Steps.of(prof.within(label).trace) for label in ("small", "large"))
+    small_peak, large_peak = (
+        steps.usage.peak_resident_bytes(steps.timetable.whole) for steps in (small, large)
+    )
+    assert large_peak - small_peak > 100e6
+    assert "incomplete" not in small.kinds

@@ -6,12 +6,9 @@ from typing import NamedTuple
 from opscope.analysis.account.step_bounds import WHOLE
 from opscope.analysis.account.steps import Steps
 from opscope.analysis.account.timetable import Timetable
-from opscope.analysis.allocations.carrying import part_within, with_earlier_blocks
+from opscope.analysis.parts import part_between, part_within
 from opscope.cli.values import step_window, time_window
 from opscope.errors import ProfilerError
-from opscope.trace.contents import KeptSteps
-from opscope.trace.processes import by_process
-from opscope.trace.selection import between
 from opscope.trace.trace import Trace
 
 
@@ -42,9 +39,9 @@ class Cut(NamedTuple):
 
     def _part(self, trace: Trace) -> Trace:
         if self.steps:
-            return with_earlier_blocks(_to_steps(trace, *self.steps), trace)
+            return _to_steps(trace, *self.steps)
         if self.time:
-            return with_earlier_blocks(_to_time(trace, *self.time), trace)
+            return _to_time(trace, *self.time)
         if self.within is not None:
             return part_within(trace, self.within)
         return trace
@@ -60,18 +57,6 @@ class Cut(NamedTuple):
         return []
 
 
-def _between(trace: Trace, steps: Steps, start_ns: int, end_ns: int) -> Trace:
-    """The steps that lie mostly inside keep their numbers. If none does, the part may have steps of its own."""
-    part = between(trace, start_ns, end_ns)
-    start = steps.start.clip(start_ns, end_ns)
-    end = steps.end.clip(start_ns, end_ns)
-    is_kept = 2 * (end - start) > steps.end - steps.start
-    if steps.definition == WHOLE or not is_kept.any() or len(by_process(trace)) > 1:
-        return part
-    bounds = zip(start[is_kept].tolist(), end[is_kept].tolist(), steps.numbers[is_kept].tolist(), strict=True)
-    return part.with_info(kept_steps=KeptSteps(steps.definition, steps.are_guessed, tuple(bounds)))
-
-
 def _to_steps(trace: Trace, start: float, stop: float) -> Trace:
     steps = Steps(Timetable(trace))
     if steps.definition == WHOLE:
@@ -79,7 +64,7 @@ def _to_steps(trace: Trace, start: float, stop: float) -> Trace:
     chosen = (steps.numbers >= start) & (steps.numbers < stop)
     if not chosen.any():
         raise ProfilerError(f"The profile has only steps {steps.numbers.min()} to {steps.numbers.max()}.")
-    return _between(trace, steps, int(steps.start[chosen].min()), int(steps.end[chosen].max()))
+    return part_between(trace, steps, int(steps.start[chosen].min()), int(steps.end[chosen].max()))
 
 
 def _to_time(trace: Trace, start: float, stop: float) -> Trace:
@@ -88,4 +73,4 @@ def _to_time(trace: Trace, start: float, stop: float) -> Trace:
     if start * 1e9 > length_ns:
         raise ProfilerError(f"The profile is only {length_ns / 1e9:g} seconds long.")
     end_ns = origin_ns + round(min(stop * 1e9, length_ns + 1))
-    return _between(trace, Steps(Timetable(trace)), origin_ns + round(start * 1e9), end_ns)
+    return part_between(trace, Steps(Timetable(trace)), origin_ns + round(start * 1e9), end_ns)

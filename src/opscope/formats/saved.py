@@ -255,6 +255,10 @@ def _check_ranges(trace: Trace) -> None:
         raise _damaged("the rank is out of range")
     if not all(abs(time) < _LATEST_NS for time in chain((info.start_ns, info.end_ns), *info.windows)):
         raise _damaged("its start or its end is out of range")
+    if len(info.window_phases) not in (0, len(info.windows)):
+        raise _damaged("its windows and their phases differ in number")
+    if info.main_track is not None and not 0 <= info.main_track < len(trace.tracks):
+        raise _damaged("its main track is out of range")
     if info.status is not None and not info.status.is_consistent():
         raise _damaged("a line of its status is out of range")
     _validated([signature.device_type for signature in trace.signatures], list[DeviceType])

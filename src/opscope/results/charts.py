@@ -52,7 +52,9 @@ class Charts:
 
     def within(self, most_bytes: float) -> Data:
         """The timeline gets the bytes that the other charts leave."""
-        devices = memory_devices(self._trace) if len(self._trace.allocations) else []
+        trace = self._trace
+        has_memory = len(trace.allocations) or (has_history(trace) and len(trace.sightings))
+        devices = memory_devices(trace) if has_memory else []
         flames = self._flames
         shown = self._shown_steps(int(0.05 * most_bytes / _BYTES_OF_A_BAR))
         scenes = self._scenes(shown)

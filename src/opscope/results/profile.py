@@ -8,10 +8,10 @@ from typing import Any
 from opscope.analysis.account.devices import Device
 from opscope.analysis.account.lines import Line
 from opscope.analysis.account.steps import Step
-from opscope.analysis.allocations.carrying import part_within
 from opscope.analysis.explain.explainer import Explainer
 from opscope.analysis.ops.averages import Average, Grouping
 from opscope.analysis.ops.python_time import with_calls_as_ops
+from opscope.analysis.parts import part_within
 from opscope.formats import data_frames, saved
 from opscope.formats.loading import read_captures, read_trace
 from opscope.formats.stacks import write_stacks

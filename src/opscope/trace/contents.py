@@ -104,6 +104,10 @@ class TraceInfo:
     """What happened besides the ops, such as garbage collections and compilations."""
     windows: tuple[tuple[int, int], ...] = ()
     """The start and end of each period that remains, if the profile was cut to a label."""
+    window_phases: tuple[str, ...] = ()
+    """For each window, the phase around it, such as "backward", or "" for none. It is empty if none has one."""
+    main_track: int | None = None
+    """After a cut to a time, the track of the whole profile's main thread."""
     cut_ns: int = 0
     """How much of its start the profile has lost to an option such as `--time`."""
     kept_steps: KeptSteps | None = None

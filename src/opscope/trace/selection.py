@@ -9,7 +9,7 @@ from opscope.errors import ProfilerError
 from opscope.trace.marks import flow_numbers, has_phase
 from opscope.trace.nesting import nearest_marked
 from opscope.trace.records import Role
-from opscope.trace.tables import NONE, Array, Marks, Samples, look_up
+from opscope.trace.tables import NONE, Array, Marks, Samples, Spans, look_up
 from opscope.trace.trace import SomeTable, Trace
 
 _LASTING_ROLES = (Role.PARAMETER.value, Role.OPTIMIZER_STATE.value, Role.UNKNOWN.value)
@@ -60,7 +60,23 @@ def _samples_between(samples: Samples, start_ns: int, end_ns: int) -> Samples:
     kept = (samples.time >= start_ns) & (samples.time < end_ns)
     earlier = np.flatnonzero(samples.time < start_ns)[::-1]
     kept[earlier[np.unique(samples.thread[earlier], return_index=True)[1]]] = True
-    return samples.take(kept)
+    return samples.with_columns(time=np.maximum(samples.time, start_ns)).take(kept)
+
+
+def _samples_for_a_label(trace: Trace, tracks: Array, start_ns: int) -> Samples:
+    """A thread that enters the label has left the line of its earlier sample. Other threads may still be there."""
+    samples = _samples_between(trace.samples, start_ns, np.iinfo(np.int64).max)
+    threads = [tid for track in np.unique(tracks).tolist() if isinstance(tid := trace.tracks[track].tid, int)]
+    return samples.take((samples.time > start_ns) | ~np.isin(samples.thread, threads))
+
+
+def _with_lines_of_forward_ops(trace: Trace) -> Spans:
+    """Give each backward op the line that it counts for, since its forward op may be cut out."""
+    spans = trace.spans
+    if not trace.lines:
+        return spans
+    forward = trace.tree.forward_op
+    return spans.with_columns(line=np.where(forward != NONE, spans.line[forward], spans.line))
 
 
 def within_label(trace: Trace, pattern: str) -> Trace:
@@ -88,7 +104,8 @@ def within_label(trace: Trace, pattern: str) -> Trace:
     kept = is_inside(caused, np.where(trace.tree.on_device, caused, spans.end))
     return replace(
         trace,
-        spans=only(spans, kept),
+        spans=only(_with_lines_of_forward_ops(trace), kept),
+        samples=_samples_for_a_label(trace, spans.track[chosen], window_starts.item(0)),
         calls=only(trace.calls, is_inside(trace.calls.start, trace.calls.end)),
         allocations=trace.allocations.take(is_inside(trace.allocations.time, trace.allocations.time)),
         marks=_kept_marks(trace, is_inside(trace.marks.time, trace.marks.time)),

@@ -36,7 +36,8 @@ class Account:
         trace = timetable.trace
         stacks = Stacks(timetable)
         thread = trace.tracks[timetable.main_track].tid if trace.tracks else NONE
-        if not len(trace.spans) and (sampled := stacks.sampled_threads(are_workers=False)):
+        is_known = len(trace.spans) > 0 or trace.info.main_track is not None
+        if not is_known and (sampled := stacks.sampled_threads(are_workers=False)):
             thread = sampled[0]
         return cls(timetable, stacks, thread, [timetable.main_track, *timetable.autograd_tracks])
 
@@ -132,6 +133,7 @@ class Account:
             "backward": timetable.backward | self.when(self.segments.is_engine),
             "forward": timetable.in_torch,
         }
+        claims = {phase: time | timetable.windows_in(phase) for phase, time in claims.items()}
         claimed, rest = share_out(timetable.whole, claims.items())
         return {phase: claimed.get(phase, rest) for phase in PHASES}
 

@@ -34,6 +34,11 @@ class Segments(NamedTuple):
     """Whether the autograd engine is working between two of its nodes."""
 
 
+def _runs_the_label(timetable: Timetable, tracks: list[int]) -> bool:
+    """After a cut to a label, only the threads that run it do something else when it begins or ends."""
+    return not set(tracks).isdisjoint(timetable.label_tracks)
+
+
 def _by_ops(timetable: Timetable, tracks: list[int]) -> tuple[Array, Array]:
     """Return the edges of the outermost ops, and the op after each edge. A backward node is split into its ops."""
     spans = timetable.spans
@@ -45,7 +50,7 @@ def _by_ops(timetable: Timetable, tracks: list[int]) -> tuple[Array, Array]:
     info = timetable.trace.info
     edges = np.concatenate([[info.start_ns], ops.times.clip(info.start_ns, info.end_ns), [info.end_ns]])
     row = np.append([NONE], ops.label)
-    if info.windows:  # A gap must not reach into the time that was cut out.
+    if _runs_the_label(timetable, tracks):  # A gap must not reach into the time that was cut out.
         cuts = np.sort(np.array(info.windows).ravel()).clip(info.start_ns, info.end_ns)
         at = edges[:-1].searchsorted(cuts, "right")
         edges = np.insert(edges, at, cuts)
@@ -124,7 +129,9 @@ def segments_of(timetable: Timetable, stacks: Stacks, tracks: list[int], glimpse
     frame = np.append(stacks.of_spans, [NONE]).take(row)
     is_kernel = np.append(kernels, False).take(row)
     is_open = ~is_kernel | (frame == NONE)
-    if timetable.trace.info.windows:  # A sample from the time that was cut out must not speak for the rest.
+    if _runs_the_label(
+        timetable, tracks
+    ):  # A sample from the time that was cut out must not speak for the rest.
         is_open &= timetable.whole.holds(op_edges[:-1])
     if stacks.are_sampled:
         kinds = _kinds_of_segments(op_edges, np.append(timetable.name, [NONE]).take(row), frame)

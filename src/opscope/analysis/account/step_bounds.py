@@ -14,6 +14,7 @@ from opscope.trace.identity import ModuleInfo
 from opscope.trace.tables import NONE, Array
 
 WHOLE = "the whole profile, because no steps were found"
+LABEL_RUNS = "one run of the chosen label"
 _SCALE_UPDATE = "aten::_amp_update_scale_"
 _MIN_REPEATS = 3
 _MOST_DIGITS = 18
@@ -245,5 +246,5 @@ def find_bounds(timetable: Timetable, inference: Inference | None) -> Bounds:
     windows = timetable.whole  # after `within`, there is one for each run of the label
     has_finer_steps = bounds is not None and len(bounds.start) > len(windows)
     if info.windows and not has_finer_steps and not len(timetable.rows(Meaning.STEP)):
-        return Bounds("one run of the chosen label", windows.start, windows.end, np.arange(len(windows)))
+        return Bounds(LABEL_RUNS, windows.start, windows.end, np.arange(len(windows)))
     return bounds or _from_edges(WHOLE, np.array([info.start_ns, info.end_ns]))

@@ -11,7 +11,7 @@ from opscope.analysis.account.account import PHASES, Account
 from opscope.analysis.account.inference import DECODE, find_inference, stages_of_steps
 from opscope.analysis.account.intervals import Intervals, union_by_group
 from opscope.analysis.account.segments import State
-from opscope.analysis.account.step_bounds import find_bounds
+from opscope.analysis.account.step_bounds import LABEL_RUNS, find_bounds
 from opscope.analysis.account.timetable import Timetable
 from opscope.analysis.account.usage import Usage
 from opscope.pickling import public
@@ -175,7 +175,8 @@ class Steps:
         kinds = np.full(len(self), "", object)
         # A prefill is long by nature, so only the other steps are compared with each other.
         alike = np.flatnonzero((self.stages == "") | (self.stages == DECODE))
-        if len(self) > 1 and not self.stages[-1] and self._last_is_incomplete():
+        can_end_early = self.definition != LABEL_RUNS and not self.stages[-1]
+        if len(self) > 1 and can_end_early and self._last_is_incomplete():
             kinds[-1] = INCOMPLETE
             alike = alike[:-1]
         if not len(alike):
@@ -197,9 +198,10 @@ class Steps:
         compiles = self.each(self.timetable.compiling)[positions] > 0
         if compiles.sum() >= _START_UP_STEPS:  # the job keeps recompiling, which must be counted
             return int(is_long[0] or compiles[0])
-        if self.numbers[0] > 2 * _START_UP_STEPS:  # the recording began after the start-up
-            return 0
         info = self.timetable.trace.info
+        is_a_later_part = info.kept_steps is not None and self.numbers[0] > 0
+        if is_a_later_part or self.numbers[0] > 2 * _START_UP_STEPS:  # it began after the start-up
+            return 0
         is_long[0] |= info.is_whole_program and self.start[0] == info.start_ns  # It holds the set-up.
         count = int(np.append(is_long[: len(wall) // 2], False).argmin())
         return count if count <= max(_START_UP_STEPS, len(wall) // 10) else 1  # a start-up does not last long

@@ -80,15 +80,38 @@ class Timetable:
             return whole - Intervals.of([(last_start + 1, info.end_ns)])
         return whole
 
+    def windows_in(self, phase: str) -> Intervals:
+        """Return the runs of a label that lay inside a phase, before the profile was cut to that label."""
+        info = self.trace.info
+        phases = zip(info.windows, info.window_phases, strict=False)
+        return Intervals.of(window for window, around in phases if around == phase)
+
     # Threads.
 
     @cached_property
+    def label_tracks(self) -> list[int]:
+        """After a cut to a label, the threads that ran the label. The one that spent most time in it is first."""
+        if not (windows := self.trace.info.windows):
+            return []
+        spans = self.spans
+        rows = np.flatnonzero(np.isin(spans.start, np.array(windows)[:, 0]) & self.trace.tree.is_torch_range)
+        times = np.bincount(spans.track[rows], spans.end[rows] - spans.start[rows])
+        return sorted(set(spans.track[rows].tolist()), key=lambda track: -times[track])
+
+    @cached_property
     def main_track(self) -> int:
-        """The thread that takes the steps, or else the thread with the most ops outside backward passes."""
+        """The thread that takes the steps, or else the thread with the most ops outside backward passes.
+
+        A part of a profile may have no steps. It then has the main thread of the whole, or the thread of its label.
+        """
         track = self.spans.track
         for meaning in (Meaning.STEP, Meaning.OPTIMIZER_STEP):
             if len(rows := self.rows(meaning)):
                 return int(np.bincount(track[rows]).argmax())
+        if self.trace.info.main_track is not None:
+            return self.trace.info.main_track
+        if self.label_tracks:
+            return self.label_tracks[0]
         is_own_work = self.means(Meaning.OP, Meaning.LABEL, Meaning.COLLECTIVE_CALL, Meaning.RUNTIME_CALL)
         if (tracks := track[is_own_work & ~self.backward.holds(self.spans.start)]).size:
             return int(np.bincount(tracks).argmax())

@@ -28,3 +28,7 @@ class Usage:
 
     def resident_bytes(self, times: Array) -> Array:
         return self._at(self.readings.resident_bytes, times)
+
+    def peak_resident_bytes(self, moments: Intervals) -> int:
+        inside = self.readings.resident_bytes[moments.holds(self.readings.time)]
+        return int(inside.max() if len(inside) else self.resident_bytes(moments.end).max(initial=0))

@@ -8,7 +8,6 @@ import numpy as np
 from opscope.analysis.allocations.history import has_history, indices_of
 from opscope.analysis.allocations.lifetimes import AFTER, BEFORE, Blocks, find_blocks
 from opscope.trace.records import DeviceType
-from opscope.trace.selection import within_label
 from opscope.trace.tables import NONE, Array, Sightings
 from opscope.trace.trace import Trace, concatenate
 
@@ -40,9 +39,8 @@ def with_earlier_blocks(part: Trace, whole: Trace) -> Trace:
     return replace(part, sightings=seen)
 
 
-def part_within(trace: Trace, label: str) -> Trace:
-    """Return what ran during a label. Its memory has each block that was live then, wherever it began or ended."""
-    part = within_label(trace, label)
+def with_blocks_in_windows(part: Trace, trace: Trace) -> Trace:
+    """Give a part that was cut to a label each block that was live in it, wherever the block began or ended."""
     if not has_history(trace):
         return part
     starts, ends = np.array(part.info.windows).T

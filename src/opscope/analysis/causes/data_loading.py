@@ -25,6 +25,7 @@ _MOST_OF_THE_WORK = 0.6
 _PREPARING = 0.85
 """The part of loading that is not the picking and stacking of samples."""
 _NO_FREE_CORE = "No core is free for another worker."
+_RECEIVE = "): _try_get_data"
 _FETCH = "torch/utils/data/_utils/fetch.py("
 
 
@@ -64,7 +65,9 @@ class DataLoading(Cause):
         least_share = _LEAST_DEVICE_SHARE if case.uses_device else _LEAST_SHARE
         if not case.is_large(cost, least_share * case.tracing_slowdown(cost), _LEAST_NS_AT_A_TIME):
             return None
-        has_workers = 2 * (cost & case.timetable.waiting_for_workers).total > cost.total
+        # A cut to another thread's label drops the DataLoader's own label, but keeps its frames.
+        receiving = case.account.at_frames(case.functions.inside(_RECEIVE) != NONE)
+        has_workers = 2 * (cost & (case.timetable.waiting_for_workers | receiving)).total > cost.total
         counts = [loader.workers for loader in case.trace.info.context.loaders]
         workers = max([1, *counts]) if has_workers else 0
         work = _in_workers(case, cost) if has_workers else _in_this_process(case, cost)

@@ -13,6 +13,7 @@ from opscope.analysis.account.steps import INCOMPLETE, SLOW, Steps
 from opscope.analysis.account.throughput import throughput
 from opscope.analysis.account.vocabulary import Meaning, kernel_class
 from opscope.analysis.causes.case import Case
+from opscope.trace.tables import NONE
 from opscope.units import format_memory, format_rate, format_time
 
 _MOST_NAMED = 3
@@ -120,6 +121,11 @@ def _describe_other_work(steps: Steps) -> Iterator[str]:
         else timetable.in_torch.end.max(initial=0)
     )
     after = Intervals.of([(steps.on_device[1][-1], end)]) & timetable.whole
+    functions = steps.account.functions
+    if (
+        steps.account.stacks.are_sampled and functions.is_users.any()
+    ):  # The rest is Python's work at the exit.
+        after &= steps.account.at_frames(functions.users != NONE)
     if after.total >= noticeable_ns:
         option = f"--time {(steps.end[-1] - origin) / 1e9:.3f}:{last}"
         length = f"{format_time(after.total / 1000)} ({_mostly(steps, after)})"
@@ -165,7 +171,7 @@ def _describe_usage(case: Case) -> Iterator[str]:
         yield f"It reaches {about}{in_words}FLOP/s{of_peak}."
     if steps.usage.is_known and case.machine is not None:
         busy = steps.usage.during("cpu_ns", steps.run) / steps.run.total
-        memory = format_memory(int(steps.usage.readings.resident_bytes.max()))
+        memory = format_memory(steps.usage.peak_resident_bytes(steps.timetable.whole))
         subject = (
             "Without its workers, it" if steps.account.stacks.sampled_threads(are_workers=True) else "It"
         )
