@@ -95,15 +95,16 @@ def test_a_pause_that_ends_leaves_nothing_and_ctrl_c_keeps_the_hang(options, tmp
     assert "job.py(12): <module>" in profile.report("thread")
 
 
-def test_ctrl_c_keeps_the_hang_of_a_job_that_is_slow_to_clean_up(tmp_path):
+@pytest.mark.parametrize("window", [(), pytest.param(("--steps", "1:3"), marks=pytest.mark.slow)])
+def test_ctrl_c_keeps_the_hang_of_a_job_that_is_slow_to_clean_up(window, tmp_path):
     code = f"import time\ntry:\n    exec({JOB!r})\nfinally:\n    time.sleep(0.3)\n"
-    command = (*RUN, "--stall", "0.5", "--step-on", "step", "job.py")
-    status = write(tmp_path, {"job.py": code}) / "job.opscope"
+    command = (*RUN, *window, "--stall", "0.5", "--step-on", "step", "job.py")
+    status = write(tmp_path, {"job.py": code}) / ("job.opscope.status" if window else "job.opscope")
     with running(*command, cwd=tmp_path, preexec_fn=lambda: signal.signal(2, signal.SIG_DFL)) as job:
         wait_until(lambda: status.exists() and '"steps":4' in status.read_text())
         job.send_signal(signal.SIGINT)
         job.wait()
-    assert opscope.load(status).explain()[0].cause == "hang"
+    assert [finding.cause for finding in opscope.load(tmp_path / "job.opscope").explain()][:1] == ["hang"]
 
 
 def test_a_long_pause_is_no_hang(tmp_path):

@@ -115,6 +115,15 @@ PyObject* stop(PyObject*, PyObject* keeps_file) {
   });
 }
 
+PyObject* stop_with(PyObject*, PyObject* status) {
+  return with_monitor([&](Monitor& current) {
+    const std::string text(PyBytes_AS_STRING(status), PyBytes_GET_SIZE(status));
+    const WithoutGil released;
+    current.stop();
+    current.file.write(text);
+  });
+}
+
 PyObject* news(PyObject*, PyObject*) {
   const auto shortage = monitor.load()->memory.shortage();
   const long long stalled_ns = monitor.load()->progress.stalled_ns();
@@ -143,6 +152,7 @@ PyMethodDef methods[] = {
     {"note_failure", note_failure, METH_O, "note_failure(bytes): an allocation outside torch has failed"},
     {"write_now", write_now, METH_NOARGS, "write_now()"},
     {"stop", stop, METH_O, "stop(keeps_file)"},
+    {"stop_with", stop_with, METH_O, "stop_with(the last status, as bytes)"},
     {"news", news, METH_NOARGS, "news() -> (the length of a stall, the time of a shortage), or zeros"},
     {"status", as_bytes<&Monitor::text>, METH_NOARGS, "status() -> JSON"},
     {"status_of_stall", as_bytes<&Monitor::text_of_stall>, METH_NOARGS,

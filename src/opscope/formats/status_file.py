@@ -20,6 +20,11 @@ def beside(profile: Path) -> Path:
     return profile.with_name(f"{profile.name}.status")
 
 
+def encode(status: Status) -> bytes:
+    members = {"opscope_status": _VERSION, **msgspec.to_builtins(status)}
+    return json.dumps(members, separators=(",", ":")).encode()
+
+
 def parse(content: bytes) -> Status:
     try:
         members = json.loads(content.decode(errors="replace"))

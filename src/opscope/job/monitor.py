@@ -194,9 +194,14 @@ class Monitor:
             self.describe(ending=how)
             self._note_out_of_memory(error)
         stalled = self._interrupted_stall or (self._native and self._native.status_of_stall())
-        if self._signal and not signal_number and stalled and not how.is_out_of_memory:
+        if self._native and stalled and self._signal and not signal_number and not how.is_out_of_memory:
             # The program has unwound its stack by now, and its workers may be gone.
-            return replace(status_file.parse(stalled), ending=Ending(kind="signal", signal=int(self._signal)))
+            status = replace(
+                status_file.parse(stalled), ending=Ending(kind="signal", signal=int(self._signal))
+            )
+            if is_failure:  # The end of the stall may have removed its file.
+                self._native.stop_with(status_file.encode(status))
+            return status
         if not is_failure:
             self._signal = 0
             return self.finish(False, None, 0)
