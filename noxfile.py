@@ -57,6 +57,7 @@ def asan(session):
     }
     # The sanitizer holds on to freed memory, so tests of memory use cannot pass.
     chosen = "not kineto and not test_build and not memory_flat and not forked_workers and not cpp"
+    chosen += " and not failing_allocations"  # These preload an allocator of their own.
     session.run("pytest", "tests/core", "-k", chosen, *session.posargs, env=environment)
 
 

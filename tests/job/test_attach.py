@@ -124,7 +124,9 @@ def test_torchruns_id_stands_for_its_ranks_without_their_workers(tmp_path):
         try:
             ready = ""
             while ready.count("ready") < 2:
-                ready += launcher.stdout.readline()
+                line = launcher.stdout.readline()
+                assert line, launcher.stderr.read()
+                ready += line
             assert [target.environment["RANK"] for target in find_targets([launcher.pid])] == ["0", "1"]
             python(*ATTACH, launcher.pid, "--seconds", "1", "-o", "out", cwd=tmp_path)
         finally:

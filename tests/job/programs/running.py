@@ -49,7 +49,7 @@ def train():
 
 step()
 if KIND == "with_workers":
-    batches = iter(dataloader.DataLoader(range(9), num_workers=1))
+    batches = iter(dataloader.DataLoader(range(9), num_workers=1, multiprocessing_context="fork"))
 before = traces_of_a_visit()
 print("ready", flush=True)
 if KIND == "threaded":
