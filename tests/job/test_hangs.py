@@ -18,8 +18,8 @@ JOB = """
 import os, time, torch
 
 def wait_for(name):
-    while not os.path.exists(name):
-        time.sleep(0.05)
+    # The loop is one line, so that the stack has that line at any moment.
+    while not os.path.exists(name): time.sleep(0.05)
 
 for step in range(8):
     with torch.profiler.record_function("step"):
