@@ -129,9 +129,8 @@ def segments_of(timetable: Timetable, stacks: Stacks, tracks: list[int], glimpse
     frame = np.append(stacks.of_spans, [NONE]).take(row)
     is_kernel = np.append(kernels, False).take(row)
     is_open = ~is_kernel | (frame == NONE)
-    if _runs_the_label(
-        timetable, tracks
-    ):  # A sample from the time that was cut out must not speak for the rest.
+    # A sample from the time that was cut out must not speak for the rest.
+    if _runs_the_label(timetable, tracks):
         is_open &= timetable.whole.holds(op_edges[:-1])
     if stacks.are_sampled:
         kinds = _kinds_of_segments(op_edges, np.append(timetable.name, [NONE]).take(row), frame)
