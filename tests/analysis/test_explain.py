@@ -152,17 +152,21 @@ def test_garbage_collection_on_request(profiler):
 
 def test_garbage_collection_that_allocations_set_off():
     step, thresholds, kept = trainer(), gc.get_threshold(), deque(maxlen=2)
-    shared = list(range(20_000))
 
     def make_records():
-        # Each is quick to make, and holds much for the collector to look through.
-        kept.append([[shared.copy()] for _ in range(100)])
+        kept.append([[number] for number in range(5000)])
 
+    # With few old objects, full collections are frequent. Each has to look through the long list.
+    gc.freeze()
+    long_list = [0] * 2_000_000
+    gc.collect()
     gc.set_threshold(10, 2, 1)
     try:
         prof = recorded(lambda: (step(), make_records()), steps=6)
     finally:
         gc.set_threshold(*thresholds)
+        gc.unfreeze()
+    del long_list
     first_of(prof, "garbage_collection", "test_explain.py")
 
 
