@@ -213,3 +213,28 @@ def test_holistic_trace_analysis_agrees():
     overlap = theirs.get_comm_comp_overlap(visualize=False)["comp_comm_overlap_pctg"][0]
     assert idle == round(100 * device.idle_us / device.span_us, 2) == 55.21
     assert overlap == round(100 - 100 * device.exposed_communication_us / device.communication_us, 2) == 14.95
+
+
+@pytest.mark.parametrize("options", [{"with_stack": True}, {"with_lines": True}])
+def test_results_do_not_depend_on_the_size_of_the_blocks(options, monkeypatch, tmp_path):
+    model = nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 8))
+    optimizer = torch.optim.Adam(model.parameters())
+    with opscope.profile(profile_memory=True, **options) as prof:
+        for _ in range(5):
+            model(torch.ones(4, 8)).sum().backward()
+            optimizer.step()
+    path = prof.save(tmp_path / "a.opscope")
+    reports = ["op", "step", "line", *(["python"] if "with_stack" in options else [])]
+
+    def results():
+        return [opscope.load(path).report(name, "json") for name in reports]
+
+    in_one_block = results()
+    for constant in (
+        "analysis.account.intervals._LONG",
+        "analysis.account.segments._SEGMENTS_AT_ONCE",
+        "analysis.account.timetable._ROWS_AT_ONCE",
+        "trace.tree._ROWS_AT_ONCE",
+    ):
+        monkeypatch.setattr(f"opscope.{constant}", 7)
+    assert results() == in_one_block

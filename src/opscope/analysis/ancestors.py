@@ -3,7 +3,7 @@
 import numpy as np
 
 from opscope.trace.nesting import nearest_marked
-from opscope.trace.tables import NONE, Array
+from opscope.trace.tables import NONE, Array, look_up
 from opscope.trace.trace import Trace
 
 
@@ -15,4 +15,4 @@ def nearest_frame(trace: Trace, marked: Array | list[bool]) -> Array:
 
 def enclosing_span(trace: Trace, marked: Array) -> Array:
     """Return the innermost marked span around each span, or NONE. A span does not enclose itself."""
-    return np.append(nearest_marked(trace.spans.parent, marked), [NONE]).take(trace.spans.parent)
+    return look_up(nearest_marked(trace.spans.parent, marked), trace.spans.parent)

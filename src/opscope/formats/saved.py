@@ -222,11 +222,12 @@ def _read_column(archive: zipfile.ZipFile, table_name: str, name: str) -> Array:
     if len(data) != archive.getinfo(member).file_size:
         raise _damaged(f"{member} has the wrong length")
     planes = data.reshape(dtype.itemsize, -1)
-    values = np.empty(planes.shape[1], dtype)
+    values = np.zeros(planes.shape[1], dtype)
     by_row = values.view(np.uint8).reshape(-1, dtype.itemsize)
+    used = [position for position, plane in enumerate(planes) if plane.max(initial=0)]
     for rows in blocks(len(values), _ROWS_IN_THE_CACHE):
-        for position, plane in enumerate(planes):
-            by_row[rows, position] = plane[rows]
+        for position in used:
+            by_row[rows, position] = planes[position, rows]
     return np.cumsum(values, dtype=dtype, out=values) if name in _STORED_AS_DIFFERENCES else values
 
 

@@ -78,7 +78,8 @@ class _Details:
         for name in names:
             (of_account if REPORTS[name].reads_account else others)[name] = partial(self._sections_of, name)
         # What reads the account runs in one thread, so that the account is made once.
-        groups = [of_account, *({name: task} for name, task in others.items())]
+        # The last report, of memory, is the largest of the others. It starts first, so that all end together.
+        groups = [of_account, *({name: task} for name, task in reversed(others.items()))]
         results = results_of([partial(_run, group) for group in groups], len(trace) > EVENTS_WORTH_THREADS)
         made = ChainMap(*results)
         self.digests: list[Digest] = made["digests"]

@@ -49,8 +49,16 @@ def distinct(keys: Array, limit: int) -> tuple[Array, Array]:
 
 
 def look_up(values: Array, positions: Array) -> Array:
-    """Return `values[positions]`, with NONE where the position is NONE."""
-    return np.append(values, [NONE])[positions]
+    """Return `values[positions]`, with NONE where the position is NONE. Values of 32 bits stay that small."""
+    return np.append(values, np.int8(NONE))[positions]
+
+
+def rows_where(is_chosen: Array) -> Array | slice:
+    """Return an index of the chosen rows. For adjacent rows it is a slice, so that indexing copies nothing."""
+    count = np.count_nonzero(is_chosen)
+    first = int(is_chosen.argmax()) if count else 0
+    adjacent = slice(first, first + count)
+    return adjacent if is_chosen[adjacent].all() else np.flatnonzero(is_chosen)
 
 
 def positions_in(ids: Array, wanted: Array) -> Array:

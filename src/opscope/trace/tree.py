@@ -12,10 +12,11 @@ from opscope.trace.identity import ModuleInfo, OptimizerInfo
 from opscope.trace.nesting import latest_started, merge_repeats, nearest_marked, subtree_sums
 from opscope.trace.numbering import Numbering
 from opscope.trace.records import BACKWARD_SCOPE, ENGINE_PREFIX, HOST_MEMORY, LAUNCH_CATEGORIES, EventKind
-from opscope.trace.tables import NONE, Array, look_up, positions_in
+from opscope.trace.tables import NONE, Array, blocks, look_up, positions_in
 
 Shared = TypeVar("Shared")
 _THREAD_BITS = 16
+_ROWS_AT_ONCE = 1 << 16
 
 
 class Groups:
@@ -60,7 +61,7 @@ class Tree:
 
     def _surviving(self, rows: Array) -> Array:
         """Replace each folded row with the row that it was folded into."""
-        if not len(self.spans):
+        if not self.folded.any():
             return rows
         return np.where((rows != NONE) & self.folded[rows], self.parent[rows], rows)
 
@@ -78,12 +79,14 @@ class Tree:
 
     @cached_property
     def link(self) -> Array:
-        return self._surviving(self.spans.link)
+        return self._surviving(self.spans.link) if "link" in self.spans.stored else self.spans.link
 
     @cached_property
     def origin(self) -> Array:
         """The span that has the stack of each device activity: its cause, or itself if a graph has captured it."""
         is_captured = self.on_device & ((self.spans.frame != NONE) | (self.spans.line != NONE))
+        if not is_captured.any():
+            return self.link
         return np.where(is_captured, np.arange(len(self.spans)), self.link)
 
     @cached_property
@@ -118,9 +121,10 @@ class Tree:
 
     def without_children(self, total: Array) -> Array:
         """Subtract the children's totals from each span's total."""
-        counted = np.flatnonzero((self.parent != NONE) & ~self.folded)
-        own = total - np.bincount(self.parent[counted], total[counted], len(total)).astype(np.int64)
-        return np.where(self.spans.is_async, 0, own)
+        charged = np.where(self.folded, NONE, self.parent) + 1
+        own: Array = total - np.bincount(charged, total, len(total) + 1)[1:].astype(np.int64)
+        own[self.spans.is_async] = 0
+        return own
 
     @cached_property
     def cpu_ns(self) -> Array:
@@ -201,23 +205,31 @@ class Tree:
         """
         spans = self.spans
         allocations = self.trace.allocations
+        nothing = np.broadcast_to(np.int64(0), len(spans))
         if not len(allocations):
-            nothing = np.broadcast_to(np.int64(0), len(spans))
             return MemoryUse(nothing, nothing, np.empty(0, np.intp))
-        host, device = np.zeros((2, len(spans)), np.int64)
+        on_host = np.isin(allocations.device_type, HOST_MEMORY)
+        host = np.zeros(len(spans), np.int64)
+        device = nothing if on_host.all() else np.zeros(len(spans), np.int64)
         outside = allocations.failed.copy()
         for rows, made in self._spans_with_their_allocations():
-            rows = rows[self.is_torch_range[rows]]
             made = made[~allocations.failed[made]]
             made = made[np.argsort(allocations.time[made], kind="stable")]
-            first = np.searchsorted(allocations.time[made], spans.start[rows], "left")
-            after = np.searchsorted(allocations.time[made], spans.end[rows], "right")
-            on_host = np.isin(allocations.device_type[made], HOST_MEMORY)
-            for totals, counted in ((host, on_host), (device, ~on_host)):
-                if counted.any():
-                    running = np.concatenate([[0], np.cumsum(allocations.bytes[made] * counted)])
-                    totals[rows] = running[after] - running[first]
-            opened = np.bincount(first, minlength=len(made) + 1) - np.bincount(after, minlength=len(made) + 1)
+            times = allocations.time[made]
+            running = [
+                (totals, np.append([0], np.cumsum(allocations.bytes[made] * counted)))
+                for totals, counted in ((host, on_host[made]), (device, ~on_host[made]))
+                if counted.any()
+            ]
+            opened = np.zeros(len(made) + 1, np.int64)
+            for block in blocks(len(rows), max(len(made), _ROWS_AT_ONCE)):
+                ranges = rows[block][self.is_torch_range[rows[block]]]
+                first = times.searchsorted(spans.start[ranges], "left")
+                after = times.searchsorted(spans.end[ranges], "right")
+                for totals, sums in running:
+                    totals[ranges] = sums[after] - sums[first]
+                opened += np.bincount(first, minlength=len(opened))
+                opened -= np.bincount(after, minlength=len(opened))
             outside[made] = np.cumsum(opened)[:-1] == 0
         return MemoryUse(host, device, np.flatnonzero(outside))
 

@@ -10,7 +10,7 @@ from opscope.analysis.account.segments import LONG_GAP_NS, State, segments_of
 from opscope.analysis.account.stacks import Stacks
 from opscope.analysis.account.timetable import Timetable
 from opscope.analysis.account.vocabulary import Meaning
-from opscope.trace.tables import NONE, Array
+from opscope.trace.tables import NONE, Array, look_up
 
 PHASES = ("data", "forward", "backward", "optimizer", "communication", "compile", "python")
 LOADER_FILE = "torch/utils/data/dataloader.py("
@@ -60,9 +60,7 @@ class Account:
 
     def frames_at(self, times: Array) -> Array:
         """Return the frame that the thread is at, at each time, or NONE."""
-        return np.append(self.segments.frame, [NONE]).take(
-            self.segments.edges.searchsorted(times, "right") - 1
-        )
+        return look_up(self.segments.frame, self.segments.edges.searchsorted(times, "right") - 1)
 
     # Sets of moments.
 
@@ -178,7 +176,7 @@ class Account:
     @cached_property
     def op(self) -> Array:
         """The position in `timetable.names` of each segment's op, or NONE."""
-        return np.append(self.timetable.name, [NONE]).take(self.segments.row)
+        return look_up(self.timetable.name, self.segments.row)
 
     def top_op(self, moments: Intervals) -> str | None:
         times = np.bincount(self.op + 1, self.lengths(moments), 2)[1:]

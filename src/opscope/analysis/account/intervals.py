@@ -1,12 +1,12 @@
 """Sets of time intervals, and a record of what one thread was running at each moment."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 
-from opscope.trace.tables import NONE, Array, blocks
+from opscope.trace.tables import NONE, Array, blocks, rows_where
 
 Name = TypeVar("Name")
 _NEVER = np.iinfo(np.int64).max
@@ -23,7 +23,7 @@ class Intervals:
     @classmethod
     def covering(cls, start: Array, end: Array) -> "Intervals":
         """Return the union of intervals, which may overlap and may come in any order."""
-        has_length = end > start
+        has_length = rows_where(end > start)
         start = start[has_length]
         end = end[has_length]
         if not len(start):
@@ -33,6 +33,14 @@ class Intervals:
         latest_end = np.maximum.accumulate(end[order])
         is_gap = start[1:] > latest_end[:-1]
         return cls(start[np.append(True, is_gap)], latest_end[np.append(is_gap, True)])
+
+    @classmethod
+    def union(cls, sets: Sequence["Intervals"]) -> "Intervals":
+        if len(sets) < 2:
+            return sets[0] if sets else cls.of([])
+        starts = [moments.start for moments in sets]
+        ends = [moments.end for moments in sets]
+        return cls.covering(np.concatenate(starts), np.concatenate(ends))
 
     @classmethod
     def of(cls, pairs: Iterable[tuple[int, int]]) -> "Intervals":
@@ -45,7 +53,7 @@ class Intervals:
     def __or__(self, other: "Intervals") -> "Intervals":
         if not len(self) or not len(other):
             return self or other
-        return Intervals.covering(np.append(self.start, other.start), np.append(self.end, other.end))
+        return Intervals.union([self, other])
 
     def __and__(self, other: "Intervals") -> "Intervals":
         if len(self) > len(other):
@@ -139,16 +147,29 @@ class Occupancy:
 
     def __init__(self, start: Array, end: Array, label: Array, outer_label: Array) -> None:
         """The ranges must nest, and each must come before those inside it. `outer_label` is its parent's label."""
-        kept = np.flatnonzero(end > start)
-        times = np.append(end[kept[::-1]], start[kept])
+        kept = rows_where(end > start)
+        times = np.append(end[kept][::-1], start[kept])
         order = np.argsort(times, kind="stable")
-        self.times = times[order]
-        self.label = np.append(outer_label[kept[::-1]], label[kept])[order]
+        self.label = np.append(outer_label[kept][::-1], label[kept]).take(order)
+        self.times = order  # The order is not needed again, so the times take its memory.
+        for block in blocks(len(order)):
+            self.times[block] = times.take(order[block])
+
+    def changes_between(self, start: Array, end: Array) -> Array:
+        """Return whether a range begins or ends strictly inside each of these ranges."""
+        changes = np.empty(len(start), bool)
+        for block in blocks(len(start), _LONG):
+            first, after = self.times.searchsorted([start[block].min(), end[block].max()])
+            near = self.times[first:after]  # A search in a part stays in the CPU's cache.
+            changes[block] = near.searchsorted(end[block]) > near.searchsorted(start[block], "right")
+        return changes
 
     def time_by_label(self, moments: Intervals, labels: int) -> Array:
         """Return how much of `moments` each label has. An extra last element has the time outside all ranges."""
-        lengths = np.diff(moments.before(self.times))
-        totals = np.bincount(self.label[:-1] % (labels + 1), lengths, labels + 1).astype(np.int64)
+        totals = np.zeros(labels + 1, np.int64)
+        for block in blocks(len(self.times) - 1, max(labels, _LONG)):
+            lengths = np.diff(moments.before(self.times[block.start : block.stop + 1]))
+            totals += np.bincount(self.label[block] % (labels + 1), lengths, labels + 1).astype(np.int64)
         totals[NONE] += moments.total - totals.sum()
         return totals
 

@@ -8,10 +8,11 @@ import numpy as np
 from opscope.analysis.account.intervals import Occupancy
 from opscope.analysis.account.stacks import Glimpses, Stacks
 from opscope.analysis.account.timetable import Timetable
-from opscope.trace.tables import NONE, Array
+from opscope.trace.tables import NONE, Array, blocks, look_up
 
 LONG_GAP_NS = 2_000_000
 """This is longer than the Python overhead of any single op."""
+_SEGMENTS_AT_ONCE = 1 << 15
 ENGINE_FRAMES = ("): _engine_run_backward", "method run_backward")
 
 
@@ -43,13 +44,13 @@ def _by_ops(timetable: Timetable, tracks: list[int]) -> tuple[Array, Array]:
     """Return the edges of the outermost ops, and the op after each edge. A backward node is split into its ops."""
     spans = timetable.spans
     kernels, holders = timetable.outermost_work
-    rows = np.flatnonzero(kernels | (holders == np.arange(len(spans))))
+    rows = np.flatnonzero(kernels | (holders == np.arange(len(spans), dtype=np.int32))).astype(np.int32)
     rows = rows[np.isin(spans.track[rows], tracks) & ~spans.is_async[rows]]
     outer = np.where(kernels[rows], holders[rows], NONE)
     ops = Occupancy(spans.start[rows], spans.end[rows], rows, outer)
     info = timetable.trace.info
     edges = np.concatenate([[info.start_ns], ops.times.clip(info.start_ns, info.end_ns), [info.end_ns]])
-    row = np.append([NONE], ops.label)
+    row = np.insert(ops.label, 0, NONE)
     if _runs_the_label(timetable, tracks):  # A gap must not reach into the time that was cut out.
         cuts = np.sort(np.array(info.windows).ravel()).clip(info.start_ns, info.end_ns)
         at = edges[:-1].searchsorted(cuts, "right")
@@ -61,8 +62,8 @@ def _by_ops(timetable: Timetable, tracks: list[int]) -> tuple[Array, Array]:
 
 def _next_known(values: Array) -> Array:
     """Replace each NONE with the next other value."""
-    positions = np.where(values != NONE, np.arange(len(values)), len(values))
-    return np.append(values, [NONE]).take(np.minimum.accumulate(positions[::-1])[::-1])
+    positions = np.where(values != NONE, np.arange(len(values), dtype=np.int32), len(values))
+    return look_up(values, np.minimum.accumulate(positions[::-1])[::-1])
 
 
 def _kinds_of_segments(edges: Array, name: Array, frame: Array) -> Array:
@@ -123,50 +124,82 @@ def _at_calls(edges: Array, is_open: Array, times: Array) -> _Splits:
     return _Splits(last_before, later, home.take(later))
 
 
+class _Stretches(NamedTuple):
+    """What the ops alone say about each stretch of time between two of their edges."""
+
+    row: Array
+    frame: Array
+    upcoming: Array
+    """The frame of this op, or else of the next op that has one."""
+    is_kernel: Array
+    in_node: Array
+    is_long: Array
+    is_between_nodes: Array
+
+    @classmethod
+    def of(cls, timetable: Timetable, stacks: Stacks, edges: Array, row: Array) -> "_Stretches":
+        frame = look_up(stacks.of_spans, row)
+        is_kernel = np.append(timetable.outermost_work[0], False).take(row)
+        in_node = np.append(timetable.is_backward, False).take(row)
+        is_long = np.diff(edges) > LONG_GAP_NS
+        is_short_gap = (row == NONE) & ~is_long
+        is_between_nodes = is_short_gap & np.append(False, in_node[:-1]) & np.append(in_node[1:], False)
+        return cls(row, frame, _next_known(frame), is_kernel, in_node, is_long, is_between_nodes)
+
+    def take(self, positions: Array) -> "_Stretches":
+        return _Stretches(*(values.take(positions) for values in self))
+
+
+def _judged(ops: _Stretches, seen: Array, is_blocked: Array, users: Array, engine: Array) -> list[Array]:
+    """Return the columns of `Segments`, without the edges.
+
+    `seen` is the frame that a glimpse shows for each segment. `users` and `engine` give the innermost frame of the
+    user's code and of the autograd engine, for each frame.
+    """
+    users_frame = users.take(seen)
+    engine_frame = engine.take(seen)
+    in_gap = ops.row == NONE
+    is_engine = in_gap & (ops.is_between_nodes | (engine_frame != NONE))
+    # The user's code can also run inside an op, as a hook or as an autograd Function.
+    is_hook = (engine_frame != NONE) & (users_frame > engine_frame)
+    is_elsewhere = (ops.frame != NONE) & (users_frame != NONE) & (users_frame != users.take(ops.frame))
+    is_python = ~ops.is_kernel & (is_hook | np.where(in_gap, ~is_engine, is_elsewhere & ~ops.in_node))
+
+    state = np.where(is_python, State.PYTHON, State.OP)
+    state[is_python & is_blocked] = State.WAITING
+    is_unknown = is_python & (seen == NONE) & ops.is_long
+    state[is_unknown] = State.NOT_RECORDED
+    frame = np.where(is_python | (ops.frame == NONE), np.where(seen != NONE, seen, ops.upcoming), ops.frame)
+    frame[is_unknown] = NONE
+    # The engine's work between two nodes is a cost of those nodes.
+    frame = np.where(ops.is_between_nodes & ~is_python & (ops.upcoming != NONE), ops.upcoming, frame)
+    return [np.where(is_python, NONE, ops.row), frame, state, is_engine]
+
+
 def segments_of(timetable: Timetable, stacks: Stacks, tracks: list[int], glimpses: Glimpses) -> Segments:
     op_edges, row = _by_ops(timetable, tracks)
-    kernels, _ = timetable.outermost_work
-    frame = np.append(stacks.of_spans, [NONE]).take(row)
-    is_kernel = np.append(kernels, False).take(row)
-    is_open = ~is_kernel | (frame == NONE)
+    ops = _Stretches.of(timetable, stacks, op_edges, row)
+    is_open = ~ops.is_kernel | (ops.frame == NONE)
     # A sample from the time that was cut out must not speak for the rest.
     if _runs_the_label(timetable, tracks):
         is_open &= timetable.whole.holds(op_edges[:-1])
     if stacks.are_sampled:
-        kinds = _kinds_of_segments(op_edges, np.append(timetable.name, [NONE]).take(row), frame)
+        kinds = _kinds_of_segments(op_edges, look_up(timetable.name, row), ops.frame)
         splits = _at_samples(op_edges, is_open, kinds, glimpses.time)
     else:
         splits = _at_calls(op_edges, is_open, glimpses.time)
     edges = np.insert(op_edges, splits.home + 1, glimpses.time[splits.later])
-    glimpse = np.insert(splits.first, splits.home + 1, splits.later)
+    glimpse = np.insert(splits.first.astype(np.int32), splits.home + 1, splits.later)
+    stretch = np.insert(np.arange(len(row), dtype=np.int32), splits.home + 1, splits.home)
 
-    in_node = np.append(timetable.is_backward, False).take(row)
-    is_long = np.diff(op_edges) > LONG_GAP_NS
-    is_between_nodes = (
-        (row == NONE) & ~is_long & np.append(False, in_node[:-1]) & np.append(in_node[1:], False)
-    )
-    upcoming = _next_known(frame)
-    whole = np.repeat(np.arange(len(row)), np.bincount(splits.home, minlength=len(row)) + 1)
-    row, frame, upcoming, is_kernel, in_node, is_long, is_between_nodes = (
-        values.take(whole) for values in (row, frame, upcoming, is_kernel, in_node, is_long, is_between_nodes)
-    )
-
-    functions = stacks.functions
-    seen = np.append(glimpses.frame, [NONE]).take(glimpse)
-    users = functions.users.take(seen)
-    engine = functions.inside(*ENGINE_FRAMES).take(seen)
-    is_engine = (row == NONE) & (is_between_nodes | (engine != NONE))
-    # The user's code can also run inside an op, as a hook or as an autograd Function.
-    is_hook = (engine != NONE) & (users > engine)
-    is_function = ~in_node & (frame != NONE) & (users != NONE) & (users != functions.users.take(frame))
-    is_python = ~is_kernel & (is_hook | np.where(row == NONE, ~is_engine, is_function))
-
-    state = np.where(is_python, State.PYTHON, State.OP).astype(np.int8)
-    state[is_python & np.append(glimpses.is_blocked, False).take(glimpse)] = State.WAITING
-    is_unknown = is_python & (seen == NONE) & is_long
-    state[is_unknown] = State.NOT_RECORDED
-    frame = np.where(is_python | (frame == NONE), np.where(seen != NONE, seen, upcoming), frame)
-    frame[is_unknown] = NONE
-    # The engine's work between two nodes is a cost of those nodes.
-    frame = np.where(is_between_nodes & ~is_python & (upcoming != NONE), upcoming, frame)
-    return Segments(edges, np.where(is_python, NONE, row), frame, state, is_engine)
+    seen = np.append(glimpses.frame, np.int32(NONE))
+    is_blocked = np.append(glimpses.is_blocked, False)
+    users = stacks.functions.users
+    engine = stacks.functions.inside(*ENGINE_FRAMES)
+    columns = [np.empty(len(stretch), dtype) for dtype in (np.int32, np.int32, np.int8, np.bool_)]
+    for block in blocks(len(stretch), _SEGMENTS_AT_ONCE):
+        own = glimpse[block]
+        judged = _judged(ops.take(stretch[block]), seen.take(own), is_blocked.take(own), users, engine)
+        for column, values in zip(columns, judged, strict=True):
+            column[block] = values
+    return Segments(edges, *columns)

@@ -69,8 +69,8 @@ class Stacks:
             return Glimpses(samples.time, samples.line, ~samples.is_running)
         timetable = self._timetable
         calls = timetable.calls if track == timetable.main_track else timetable.calls_on(track)
-        frame = self._stand_ins.take(calls.label)
-        changes = np.flatnonzero(np.diff(frame, prepend=NONE))
+        frame = self._stand_ins.astype(np.int32)[calls.label]
+        changes = np.flatnonzero(np.diff(frame, prepend=np.int32(NONE)))
         frame = frame.take(changes)
         times = calls.times.take(changes)
         is_blocked = np.append(self._blocks, False).take(frame)

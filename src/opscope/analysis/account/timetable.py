@@ -13,10 +13,11 @@ from opscope.trace.device_records import impossible_work, lost_launches
 from opscope.trace.nesting import nearest_marked
 from opscope.trace.selection import caused_at
 from opscope.trace.short_threads import with_short_threads_joined
-from opscope.trace.tables import NONE, Array
+from opscope.trace.tables import NONE, Array, blocks, look_up, rows_where
 from opscope.trace.trace import Trace
 
 _LONGEST_LAUNCH_DELAY_NS = 1_000_000
+_ROWS_AT_ONCE = 1 << 16
 _WAITING_MODULES = ("torch/distributed/", "torch/nn/parallel/")
 _WAITING_CALLS = (*_WAITING_MODULES, "<built-in method run_backward", "<built-in method wait")
 
@@ -51,7 +52,9 @@ class Timetable:
         return np.flatnonzero(self.means(*meanings)) if is_present else np.empty(0, np.intp)
 
     def during(self, rows: Array) -> Intervals:
-        return Intervals.covering(self.spans.start[rows], self.spans.end[rows])
+        parts = (rows[block] for block in blocks(len(rows), _ROWS_AT_ONCE))
+        spans = self.spans
+        return Intervals.union([Intervals.covering(spans.start[part], spans.end[part]) for part in parts])
 
     def time_in(self, *meanings: Meaning) -> Intervals:
         return self.during(self.rows(*meanings))
@@ -186,7 +189,7 @@ class Timetable:
         rows = rows[(spans.track[rows] == track) & ~spans.is_async[rows]]
         is_chosen = np.zeros(len(spans), bool)
         is_chosen[rows] = True
-        outer_name = np.append(self.name, [NONE])[enclosing_span(self.trace, is_chosen)[rows]]
+        outer_name = look_up(self.name, enclosing_span(self.trace, is_chosen)[rows])
         return Occupancy(spans.start[rows], spans.end[rows], self.name[rows], outer_name)
 
     @cached_property
@@ -196,8 +199,8 @@ class Timetable:
 
     def calls_on(self, track: int) -> Occupancy:
         calls = self.trace.calls
-        rows = np.flatnonzero(calls.track == track)
-        outer = np.append(calls.frame, [NONE])[calls.parent[rows]]
+        rows = rows_where(calls.track == track)
+        outer = look_up(calls.frame, calls.parent[rows])
         return Occupancy(calls.start[rows], calls.end[rows], calls.frame[rows], outer)
 
     # The host.
@@ -217,8 +220,7 @@ class Timetable:
             Meaning.OP, Meaning.BACKWARD, Meaning.COLLECTIVE_CALL, Meaning.RUNTIME_CALL, Meaning.SYNCHRONIZE
         )
         rows = rows[self._is_on_working_thread[rows]]
-        changes_before_start = self.calls.times.searchsorted(self.spans.start[rows], "right")
-        has_python = self.calls.times.searchsorted(self.spans.end[rows]) > changes_before_start
+        has_python = self.calls.changes_between(self.spans.start[rows], self.spans.end[rows])
         is_elsewhere = self.spans.track[rows] != self.main_track
         return self.during(rows[~has_python | is_elsewhere]) | self._working(Meaning.GRAPH) | self.waiting
 

@@ -181,8 +181,8 @@ class MemoryHistory:
         times, column = np.unique(all_times, return_inverse=True)
         cell = np.concatenate([blocks.role, blocks.role[freed]]).astype(np.intp) * len(times) + column[1:]
         sizes = np.concatenate([blocks.bytes, -blocks.bytes[freed]])
-        changes = np.bincount(cell, sizes, len(ROLES) * len(times))
-        return times, np.cumsum(changes.astype(np.int64).reshape(len(ROLES), -1), axis=1)
+        changes = np.bincount(cell, sizes, len(ROLES) * len(times)).astype(np.int64).reshape(len(ROLES), -1)
+        return times, np.cumsum(changes, axis=1, out=changes)
 
     def timeline(self, max_points: int | None = None) -> Timeline:
         """Return the live bytes of each role over time. `max_points` thins the timeline, but always keeps the peak."""
