@@ -248,6 +248,25 @@ def test_a_leak_outside_torch_and_a_cache_that_fills(most, expected, tmp_path):
     assert [cause for cause in causes(opscope.load(tmp_path / "job.opscope")) if "leak" in cause] == expected
 
 
+@pytest.mark.slow
+def test_the_size_of_a_leak_that_first_fills_freed_memory(tmp_path):
+    script = """
+        import torch
+        weight, kept = torch.ones(300, 300, requires_grad=True), []
+        freed = [bytearray(50_000) for _ in range(3000)]
+        top_of_the_heap = freed.pop()
+        del freed
+        for _ in range(60):
+            (weight @ weight @ weight).sum().backward()
+            kept.append([bytes(bytearray(32_000)) for _ in range(300)])
+    """
+    write(tmp_path, {"job.py": script})
+    python("-m", "opscope", "run", "job.py", cwd=tmp_path, OMP_NUM_THREADS=1)
+    findings = opscope.load(tmp_path / "job.opscope").explain()
+    sizes = [finding.bytes_per_step for finding in findings if finding.cause == "memory_leak"]
+    assert sizes == [pytest.approx(300 * 32_000, rel=0.1)]
+
+
 def test_a_part_of_a_profile_has_only_its_own_lines():
     weight = torch.ones(300, 300, requires_grad=True)
     with opscope.profile(with_lines=True) as prof:

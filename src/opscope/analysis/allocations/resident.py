@@ -55,5 +55,6 @@ def find_growth(steps: Steps) -> Growth | None:
     if rises.sum() < _LEAST_BYTES or not is_steady or not is_still_growing:
         return None
     peaks = np.diff(np.maximum.accumulate(resident[edges[0] :]))
-    step_count = parts[-1][0] - parts[0][0]
-    return Growth(round(rises.sum() / step_count), readings.time[edges[0] + 1 : edges[-1]], peaks)
+    steps_apart = np.diff([part[0] for part in parts])[_PARTS_THAT_MAY_REUSE:]
+    bytes_per_step = round(np.median(late / steps_apart))
+    return Growth(bytes_per_step, readings.time[edges[0] + 1 : edges[-1]], peaks)
