@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from opscope.analysis.causes.cause import Found
-from opscope.analysis.causes.evidence import Breakdown
+from opscope.analysis.evidence import Breakdown
 from opscope.analysis.explain.explainer import Explainer
 from opscope.analysis.explain.verdicts import HANG, OUT_OF_MEMORY
 from opscope.formats.html.tables import page_text, table_of

@@ -8,7 +8,7 @@ from opscope.analysis.account.segments import State
 from opscope.analysis.account.vocabulary import ALLOCATOR_CALLS, FREE_CALLS
 from opscope.analysis.causes.case import Case
 from opscope.analysis.causes.cause import Cause, Diagnosis
-from opscope.analysis.causes.evidence import Breakdown, Evidence, Part
+from opscope.analysis.evidence import Breakdown, Evidence, Part
 
 _LEAST_SHARE = 0.15
 _LEAST_DEVICE_SHARE = 0.1

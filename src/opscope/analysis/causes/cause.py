@@ -6,8 +6,8 @@ from typing import ClassVar, Literal, NamedTuple
 
 from opscope.analysis.account.intervals import Intervals
 from opscope.analysis.causes.case import Case
-from opscope.analysis.causes.evidence import Evidence
 from opscope.analysis.causes.finding import Finding
+from opscope.analysis.evidence import Evidence
 from opscope.analysis.ranks.stragglers import Stragglers
 
 

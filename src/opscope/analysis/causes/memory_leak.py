@@ -10,7 +10,7 @@ from opscope.analysis.allocations.leaks import Leak, find_leak
 from opscope.analysis.allocations.resident import find_growth
 from opscope.analysis.causes.case import Case
 from opscope.analysis.causes.cause import Cause, Diagnosis
-from opscope.analysis.causes.evidence import Breakdown, Evidence, Part
+from opscope.analysis.evidence import Breakdown, Evidence, Part
 from opscope.trace.identity import ModuleInfo
 from opscope.trace.tables import NONE, Allocations, Array
 from opscope.units import format_memory

@@ -5,7 +5,7 @@ from opscope.analysis.account.intervals import Intervals
 from opscope.analysis.account.segments import State
 from opscope.analysis.causes.case import Case
 from opscope.analysis.causes.cause import Cause, Diagnosis
-from opscope.analysis.causes.evidence import Breakdown, Evidence, Part
+from opscope.analysis.evidence import Breakdown, Evidence, Part
 from opscope.units import format_time
 
 _LEAST_NS = 1_000_000_000

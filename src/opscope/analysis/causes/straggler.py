@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from opscope.analysis.causes.cause import Cause, Found
-from opscope.analysis.causes.evidence import Breakdown, Evidence, Part
 from opscope.analysis.causes.finding import Finding
+from opscope.analysis.evidence import Breakdown, Evidence, Part
 from opscope.analysis.ranks.stragglers import Straggler as LateRank
 from opscope.analysis.ranks.stragglers import Stragglers
 from opscope.analysis.ranks.waits import KERNELS

@@ -10,7 +10,7 @@ from opscope.analysis.account.lines import NO_LINE
 from opscope.analysis.account.segments import State
 from opscope.analysis.causes.case import Case
 from opscope.analysis.causes.cause import Diagnosis
-from opscope.analysis.causes.evidence import Breakdown, Evidence, Part
+from opscope.analysis.evidence import Breakdown, Evidence, Part
 from opscope.trace.records import ENGINE_PREFIX
 from opscope.trace.tables import NONE, Array, distinct
 

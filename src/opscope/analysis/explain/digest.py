@@ -14,9 +14,9 @@ from opscope.analysis.allocations.leaks import LEAST_STEPS
 from opscope.analysis.causes import CAUSES
 from opscope.analysis.causes.case import Case
 from opscope.analysis.causes.cause import Diagnosis, Found
-from opscope.analysis.causes.evidence import Evidence
 from opscope.analysis.causes.finding import Finding
 from opscope.analysis.endings.post_mortem import PostMortem, post_mortem_of
+from opscope.analysis.evidence import Evidence
 from opscope.analysis.explain.breakdowns import evidence_of
 from opscope.analysis.explain.summary import describe_device, describe_run, describe_steps
 from opscope.analysis.ranks.waits import Waits, waits_of

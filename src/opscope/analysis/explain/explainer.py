@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from opscope.analysis.causes import CAUSES, exposed_communication
 from opscope.analysis.causes.cause import Found
-from opscope.analysis.causes.evidence import Breakdown, Part
 from opscope.analysis.causes.finding import Finding
+from opscope.analysis.evidence import Breakdown, Part
 from opscope.analysis.explain.digest import MUCH, Digest, digests_of
 from opscope.analysis.explain.verdicts import Verdicts
 from opscope.analysis.ranks.stragglers import Stragglers
