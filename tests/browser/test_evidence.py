@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from job_programs import running, wait_until
+from job_programs import PROGRAMS, running, wait_until
 from kineto_file import KinetoFile, data_parallel
 from opscope.analysis.causes import CAUSES
 from opscope.cli import main
@@ -63,7 +63,7 @@ def check_findings(page, paths, capsys):
         if item.locator("details").get_attribute("open") is None:
             item.locator("summary").press("Enter")
         figures = item.locator(".evidence table").first.locator("td:last-child")
-        if expected := finding["bytes_per_step"] if finding["cause"] == "memory_leak" else finding["share"]:
+        if expected := finding["bytes_per_step"] or finding["share"]:
             assert sum(map(amount, figures.all_inner_texts())) == pytest.approx(expected, rel=0.01, abs=0.001)
             assert figures.first.bounding_box()["x"] < page.viewport_size["width"] - 40
         else:
@@ -162,3 +162,30 @@ def test_a_hang_and_a_lack_of_memory(tmp_path, open_report, capsys):
     assert open_report(tmp_path / "hang").locator("h2").all_inner_texts() == ["Findings", "Threads"]
     for name, cause, look in (("hang", "hang", LOOKS[1]), ("full", "out_of_memory", LOOKS[2])):
         assert check_findings(open_report(tmp_path / name, **look), [tmp_path / name], capsys)[0] == cause
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", ["list", "arrays", "large_batch"])
+def test_the_figures_of_a_leak_and_of_a_step_that_is_too_large(fault, native, tmp_path, open_report, capsys):
+    python(
+        "-m",
+        "opscope",
+        "run",
+        "-o",
+        "job.opscope",
+        PROGRAMS / "memory.py",
+        fault,
+        220,
+        cwd=tmp_path,
+        status=1,
+    )
+    page = open_report(tmp_path / "job.opscope", **LOOKS[3])
+    assert check_findings(page, [tmp_path / "job.opscope"], capsys)[0] == "out_of_memory"
+    if fault == "large_batch":
+        item = page.locator(".findings > li").first
+        cited = re.search(
+            r"([\d.]+ .B) in one pass.*lower the peak by about ([\d.]+ .B)", item.inner_text(), re.DOTALL
+        )
+        figures = item.locator(".evidence table").first.locator("td:last-child").all_inner_texts()
+        assert figures[0] == cited[2]
+        assert sum(map(amount, figures)) == pytest.approx(amount(cited[1]), rel=0.001)

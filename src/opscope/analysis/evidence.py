@@ -1,5 +1,6 @@
 """The part of the account that a finding rests on."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -33,6 +34,13 @@ class Breakdown(NamedTuple):
                 Part(f"{len(rest):,} smaller parts", "", sum(part.amount for part in rest))
             ]
         return cls(title, unit, parts, whole)
+
+    @classmethod
+    def of_growth(cls, by_line: Mapping[str, float], bytes_per_step: int) -> Self:
+        """Share out a leak's growth in one step, in proportion to what each line has leaked."""
+        total = max(sum(by_line.values()), 1)
+        parts = [Part(line, "", bytes_per_step * size / total) for line, size in by_line.items()]
+        return cls.of("The growth in each step", "bytes", parts)
 
 
 @dataclass(frozen=True, kw_only=True)

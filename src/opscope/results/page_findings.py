@@ -83,7 +83,7 @@ def _listed(found: Found, explainer: Explainer, origins: Sequence[Origin], with_
     file = _file_of(found, origins)
     sections = list(map(_section, evidence.breakdowns))
     if finding.cause in (HANG, OUT_OF_MEMORY):
-        sections = evidence_of(explainer.verdicts, has_room=True)
+        sections += evidence_of(explainer.verdicts, has_room=True)
     return {
         "cause": finding.cause,
         "where": page_text(finding.where),

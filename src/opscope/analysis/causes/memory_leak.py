@@ -10,7 +10,7 @@ from opscope.analysis.allocations.leaks import Leak, find_leak
 from opscope.analysis.allocations.resident import find_growth
 from opscope.analysis.causes.case import Case
 from opscope.analysis.causes.cause import Cause, Diagnosis
-from opscope.analysis.evidence import Breakdown, Evidence, Part
+from opscope.analysis.evidence import Breakdown, Evidence
 from opscope.trace.identity import ModuleInfo
 from opscope.trace.tables import NONE, Allocations, Array
 from opscope.units import format_memory
@@ -70,14 +70,11 @@ class MemoryLeak(Cause):
 def _evidence(
     case: Case, by_line: Counter[str], bytes_per_step: int, times: Array, amounts: Array
 ) -> Evidence:
-    parts = [
-        Part(line, "", bytes_per_step * size / max(by_line.total(), 1)) for line, size in by_line.items()
-    ]
     order = np.argsort(times, kind="stable")
     curve = np.stack([times[order] - case.trace.info.start_ns, np.cumsum(amounts[order])], axis=1)
     points = np.linspace(0, len(curve) - 1, min(len(curve), _POINTS_OF_A_CURVE)).astype(np.intp)
     growth = [(time, size) for time, size in curve[points].tolist()]
-    return Evidence(breakdowns=[Breakdown.of("The growth in each step", "bytes", parts)], growth=growth)
+    return Evidence(breakdowns=[Breakdown.of_growth(by_line, bytes_per_step)], growth=growth)
 
 
 def _by_line(case: Case, made: Allocations, ops: Array) -> Counter[str]:

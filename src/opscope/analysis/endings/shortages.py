@@ -1,13 +1,14 @@
 """Says why memory ran out: a leak, fragmentation, or a step that is too large."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from opscope.analysis.account.graphs import KEPT_GRAPH
-from opscope.analysis.endings.checkpointing import best_plan
+from opscope.analysis.endings.checkpointing import Plan, best_plan
 from opscope.analysis.endings.live import Live, bytes_by, live_in
 from opscope.analysis.endings.places import UNKNOWN_LINE, Places
 from opscope.analysis.endings.process import Process
+from opscope.analysis.evidence import Breakdown, Part
 from opscope.trace.records import Frame
 from opscope.trace.status import Keeper, Shortage, Status
 from opscope.trace.tables import NONE
@@ -37,6 +38,12 @@ class OutOfMemory(NamedTuple):
     advice: str
     bytes_per_step: int | None = None
     is_leak: bool = False
+    breakdown: Breakdown | None = None
+    """The parts of a figure that the verdict cites, if the list of live memory does not show it."""
+
+    def growing_by(self, bytes_per_step: int, by_line: Mapping[str, int]) -> "OutOfMemory":
+        breakdown = Breakdown.of_growth(by_line, bytes_per_step)
+        return self._replace(bytes_per_step=bytes_per_step, breakdown=breakdown)
 
 
 def has_run_out(status: Status, process: Process) -> bool:
@@ -64,6 +71,14 @@ def _steady_growth(steps: Sequence[int], levels: Sequence[int]) -> tuple[int, in
         if rates[1] > 0 and 4 * rates[1] >= rates[0] > 0
         else (0, 0)
     )
+
+
+def _with_checkpoints(plan: Plan) -> Breakdown:
+    parts = [
+        Part("saved by checkpoints", "", plan.saved),
+        Part("still needed at the new peak", "", plan.held - plan.saved),
+    ]
+    return Breakdown.of(f"The activations of {plan.name}, in one pass", "bytes", parts)
 
 
 class _Case:
@@ -162,7 +177,8 @@ class _Case:
         # A tensor that a longer one replaces in each step leaves no old blocks.
         parts = earlier if 4 * sum(part.holding.bytes for part in earlier) >= growth else self._live[:1]
         detail = f"This is a leak: tensors grew by {format_memory(per_step)} in each step."
-        return self._leak(parts, growth, detail)._replace(bytes_per_step=per_step)
+        by_line = dict(bytes_by(parts, lambda part: part.place))
+        return self._leak(parts, growth, detail).growing_by(per_step, by_line)
 
     def _pile(self) -> OutOfMemory | None:
         """Find a leak in a loop whose steps are not known, such as an evaluation."""
@@ -192,10 +208,13 @@ class _Case:
         keeper = self._keeper(growth)
         if keeper is None:
             detail += " The status cannot tell which line keeps it."
-            return OutOfMemory(self._place, detail, _GROWING_LIST, per_step)
+            return OutOfMemory(self._place, detail, _GROWING_LIST).growing_by(
+                per_step, {UNKNOWN_LINE: growth}
+            )
         where, doubt = self._line_that_adds(keeper, self._place)
         detail += f" `{keeper.name}` keeps it.{doubt}"
-        return OutOfMemory(where, detail, KEPT_GRAPH if keeper.has_graph else _GROWING_LIST, per_step)
+        advice = KEPT_GRAPH if keeper.has_graph else _GROWING_LIST
+        return OutOfMemory(where, detail, advice).growing_by(per_step, {where: growth})
 
     def _large_keeper(self) -> OutOfMemory | None:
         """Find a leak outside torch's tensors in a loop whose steps are not known, such as one with no optimizer."""
@@ -292,7 +311,8 @@ class _Case:
         whole = f", if the {plan.not_run} that had not finished are like the others" if plan.not_run else ""
         detail += f" The largest activations are those of {plan.name}: {format_memory(plan.held)} in one pass{whole}."
         advice += f", which should lower the peak by about {format_memory(plan.saved)}."
-        return OutOfMemory(self._place, detail, f"{advice} {plan.how} Or use a smaller batch.")
+        advice += f" {plan.how} Or use a smaller batch."
+        return OutOfMemory(self._place, detail, advice, breakdown=_with_checkpoints(plan))
 
 
 def find_out_of_memory(status: Status, process: Process, recorded: Sequence[Frame]) -> OutOfMemory | None:

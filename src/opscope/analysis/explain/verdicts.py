@@ -8,6 +8,7 @@ from opscope.analysis.endings.hangs import describe_ending, find_hang, is_a_hang
 from opscope.analysis.endings.post_mortem import PostMortem
 from opscope.analysis.endings.process import Process
 from opscope.analysis.endings.wording import ranks_in_words, sentence
+from opscope.analysis.evidence import Evidence
 
 HANG = "hang"
 OUT_OF_MEMORY = "out_of_memory"
@@ -31,7 +32,8 @@ class Verdicts:
             finding = Finding(
                 OUT_OF_MEMORY, 0, verdict.where, verdict.advice, verdict.detail, verdict.bytes_per_step
             )
-            self.out_of_memory.append(Found(finding, rank=process.rank, file=file))
+            evidence = Evidence(breakdowns=[verdict.breakdown] if verdict.breakdown else [])
+            self.out_of_memory.append(Found(finding, evidence, process.rank, file))
         if post_mortem.live:
             candidates = filter(None, (self.of_memory, post_mortem))
             self.of_memory = min(
