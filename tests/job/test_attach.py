@@ -61,6 +61,18 @@ def test_it_finds_the_line_again_and_again_and_leaves_the_job_as_it_was(kind, tm
 
 
 @pytest.mark.slow
+def test_it_leaves_no_garbage(tmp_path):
+    """Garbage would hold the recording's memory, and make each of the job's small allocations slower."""
+    with job_of("counts_garbage", tmp_path) as job:
+        for _ in range(2):  # The imports of the first visit leave some.
+            assert main(["attach", str(job.pid), "--seconds", "0.3", "-o", str(tmp_path / "out")]) == 0
+            (tmp_path / "collect").touch()
+            garbage = int(job.stdout.readline())
+        assert garbage == 0
+        stop(job, tmp_path)
+
+
+@pytest.mark.slow
 def test_an_interrupt_or_a_kill_ends_only_the_recording(tmp_path):
     with job_of("plain", tmp_path) as job:
         for number in (signal.SIGTERM, signal.SIGKILL):

@@ -43,7 +43,8 @@ class Visit:
     def connect(self) -> None:
         """Start our thread in the job, and wait until it has introduced itself."""
         address = f"\0opscope-{uuid.uuid4().hex}"
-        program = f"{inspect.getsource(bootstrap.main)}\nmain({address!r}, {os.getpid()})"
+        # A function that stayed in its own globals would be left in the job as garbage.
+        program = f"{inspect.getsource(bootstrap.main)}\nglobals().pop('main')({address!r}, {os.getpid()})"
         line = f"__import__('_thread').start_new_thread(__import__('builtins').exec, ({program!r}, {{}}))"
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(address)

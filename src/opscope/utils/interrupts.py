@@ -67,6 +67,9 @@ class _Watch:
         """Cancel the watch, unless the object is already gone: then a pending call holds our address."""
         if self._reference is not None and self._reference() is not None:
             self._reference = None
+            self._clean_up = lambda: (
+                None
+            )  # Its owner holds this watch, and a cycle would keep both in memory.
             _watches.discard(self)
 
 

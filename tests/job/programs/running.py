@@ -59,6 +59,13 @@ if KIND == "threaded":
 elif KIND == "stuck":
     ctypes.PyDLL(None).getchar()  # stuck
     train()
+elif KIND == "counts_garbage":
+    gc.disable()
+    while not os.path.exists("stop"):
+        step()
+        if os.path.exists("collect"):
+            os.remove("collect")
+            print(gc.collect(), flush=True)
 elif KIND == "profiled":
     with torch.profiler.profile():
         train()

@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import CodeType, ModuleType
 
@@ -44,19 +44,19 @@ def _cell_name(filename: str) -> str | None:
     return None
 
 
+def _shortened(roots: Sequence[str], filename: str) -> str:
+    root = next((root for root in roots if filename.startswith(root)), "")
+    short = _cell_name(filename) or filename.removeprefix(root)
+    if not filename.startswith(library_files()):
+        users_files.setdefault(short, set()).add(filename)
+    return short
+
+
 class FrameNames:
     """Names code as torch.profiler does: `path/from/import/root.py(first line): function`. A cell has its number."""
 
     def __init__(self) -> None:
-        self._roots = import_roots()
-        self._short = cache(self._shorten)
-
-    def _shorten(self, filename: str) -> str:
-        root = next((root for root in self._roots if filename.startswith(root)), "")
-        short = _cell_name(filename) or filename.removeprefix(root)
-        if not filename.startswith(library_files()):
-            users_files.setdefault(short, set()).add(filename)
-        return short
+        self._short = cache(partial(_shortened, import_roots()))
 
     def of_code(self, code: CodeType, line: int) -> str:
         return self.of_place(code.co_filename, line or code.co_firstlineno, code.co_name)

@@ -6,13 +6,13 @@ import sys
 import threading
 import time
 from array import array
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from opscope import torch_internals
-from opscope.activity_profilers.common import compilations, heap
+from opscope.activity_profilers.common import compilations, gc_callbacks, heap
 from opscope.activity_profilers.common.frame_names import libraries_among
 from opscope.activity_profilers.common.source_files import sources_of
 from opscope.config import ProfilerConfig
@@ -23,9 +23,8 @@ _SHORTEST_PAUSE_NS = 200_000
 _LIBRARIES = ("torch", "numpy", "triton", "torchvision", "transformers", "accelerate", "lightning", "vllm")
 
 
-def _noting_time(times: "array[int]") -> property:
-    """Return a property that appends the time. It runs only C code, as a gc callback would swallow a Ctrl-C."""
-    return property(partial(next, map(times.append, iter(time.time_ns, None))))
+def _noting_time(times: "array[int]") -> Iterator[None]:
+    return map(times.append, iter(time.time_ns, None))
 
 
 def _versions() -> tuple[tuple[str, str], ...]:
@@ -64,8 +63,7 @@ class Surroundings:
         self._totals: tuple[Totals, ...] = ()
         self._starts = array("q")
         self._stops = array("q")
-        phases = type("Phases", (), {"start": _noting_time(self._starts), "stop": _noting_time(self._stops)})
-        self._on_collection: Any = partial(getattr, phases())
+        self._on_collection = gc_callbacks.advancing(_noting_time(self._starts), _noting_time(self._stops))
         self.step_ends = array("q")
         self.optimizer_calls: list[OptimizerCall] = []
         self._counts_before: dict[str, Group] = {}

@@ -4,10 +4,10 @@ import gc
 import threading
 import time
 from collections.abc import Iterator
-from functools import partial
 from itertools import pairwise
 from typing import Any
 
+from opscope.activity_profilers.common import gc_callbacks
 from opscope.activity_profilers.interface import ActivityEvent
 from opscope.config import ProfilerConfig
 
@@ -21,17 +21,14 @@ class GarbageCollectionProfiler:
 
 
 class GarbageCollectionSession:
-    """Records with callbacks that run only C code. A gc callback written in Python would swallow a Ctrl-C."""
-
     def __init__(self) -> None:
         details: dict[str, dict[str, int]] = {}
         self._readings: list[tuple[int, int, dict[str, dict[str, int]]]] = []
         readers = (time.time_ns, threading.get_native_id, details.copy)
         now: Iterator[Any] = zip(*(iter(reader, None) for reader in readers), strict=True)
-        take_reading = property(partial(next, map(self._readings.append, now)))
-        phases = type("Phases", (), {"start": take_reading, "stop": take_reading})()
+        readings = map(self._readings.append, now)
         # Each is called with the phase, "start" or "stop", and the collection's details.
-        self._callbacks: list[Any] = [details.__setitem__, partial(getattr, phases)]
+        self._callbacks: list[Any] = [details.__setitem__, gc_callbacks.advancing(readings, readings)]
 
     def start(self) -> None:
         gc.callbacks.extend(self._callbacks)
