@@ -14,6 +14,7 @@ from harness import Results, run_child
 
 ATTACHES = 50
 TURNS = 400
+PAIRS = 3  # One pair can drift by 1% without any attach.
 
 
 def slow_preparation():
@@ -137,31 +138,39 @@ def answer(job):
     return float(seconds), digest
 
 
+def compared(first, second):
+    """Return the ratio of the twins' times, and whether their weights differ. They take short turns on one core."""
+    ratios = []
+    for _ in range(TURNS):
+        turns = []
+        for job in (first, second):
+            ask(job, 10)
+            turns.append(answer(job))
+        ratios.append(turns[0][0] / turns[1][0])
+    return statistics.median(ratios), turns[0][1] != turns[1][1]
+
+
 def after_many_attaches():
-    """Return the slowdown in percent, and whether the weights differ. The twins take short turns on one core."""
+    """Return the slowdown in percent, and whether the weights differ."""
     with (
         started("twin", stdout=subprocess.PIPE) as (visited, folder),
         started("twin", stdout=subprocess.PIPE) as (alone, _),
         ThreadPoolExecutor(1) as pool,
     ):
-        steps = 0
+        before, _ = compared(visited, alone)  # Equal processes can differ by 3%, for as long as they run.
+        turns = 0
         for _ in range(ATTACHES):
             visit = pool.submit(attach, visited, folder, "--seconds", "0.1")
             while not visit.done():  # The job must be at work for as long as the command takes.
                 ask(visited, 10)
                 answer(visited)
-                steps += 10
+                turns += 1
             assert "ran no op" not in visit.result()
-        ask(alone, steps)
-        answer(alone)
-        ratios = []
-        for _ in range(TURNS):
-            turns = []
-            for job in (visited, alone):
-                ask(job, 10)
-                turns.append(answer(job))
-            ratios.append(turns[0][0] / turns[1][0])
-        return 100 * (statistics.median(ratios) - 1), turns[0][1] != turns[1][1]
+        for _ in range(turns):
+            ask(alone, 10)
+            answer(alone)
+        after, weights_differ = compared(visited, alone)
+        return 100 * (after / before - 1), weights_differ
 
 
 if __name__ == "__main__":
@@ -172,7 +181,14 @@ if __name__ == "__main__":
     for job in (["trainer"], ["server"], ["ranks", *torchrun]):
         results.limit(f"{job[0]}: time to the planted cause", seconds_to_the_cause(*job), "s", at_most=15)
     if "--quick" not in sys.argv:
-        slowdown, differ = after_many_attaches()
+        slowdowns, differences = zip(*(after_many_attaches() for _ in range(PAIRS)), strict=True)
+        print(
+            "The slowdown of each pair, in percent:",
+            *(f"{value:.2f}" for value in slowdowns),
+            file=sys.stderr,
+        )
+        slowdown = statistics.median(slowdowns)
+        differ = sum(differences)
         results.limit(f"slowdown after {ATTACHES} attaches", slowdown, "%", at_most=1)
         results.limit("jobs whose weights differ from their twin's", differ, "jobs", at_most=0)
     results.finish()
