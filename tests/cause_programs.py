@@ -61,6 +61,7 @@ def _run(is_slow, is_profiled, rank, folder):
     with ExitStack() as stack:
         if on_device:
             stack.enter_context(gpu.running_ops())
+            stack.enter_context(gpu.with_a_drivers_delay())
         if is_profiled or on_device:  # The simulated GPU takes time only while it is traced.
             prof = stack.enter_context(opscope.profile(with_lines=is_profiled, all_threads=True))
         start = time.perf_counter()

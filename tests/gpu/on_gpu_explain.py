@@ -26,10 +26,11 @@ def recorded(step, **options):
 
 
 def read_each_value():
-    for _ in range(60):
-        gpu.launch("norm", 8000)
-        with gpu.running_ops():
-            X[0, 0].item()
+    with gpu.with_a_drivers_delay():
+        for _ in range(200):
+            gpu.launch("norm", 8000)
+            with gpu.running_ops():
+                X[0, 0].item()
 
 
 def wait_then_prepare():
@@ -40,7 +41,7 @@ def wait_then_prepare():
 
 
 def tiny_ops():
-    with gpu.running_ops():
+    with gpu.running_ops(), gpu.with_a_drivers_delay():
         for _ in range(300):
             X.add(1)
 

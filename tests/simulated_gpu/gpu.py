@@ -91,6 +91,11 @@ def delays(call_ns, launch_ns):
         cupti.gpu_set_delays(c_int64(0), c_int64(0))
 
 
+def with_a_drivers_delay():
+    """Each runtime call takes 5 us. Without that, a fast host keeps the device busy even with tiny kernels."""
+    return delays(call_ns=5000, launch_ns=0)
+
+
 def reset():
     for device in range(DEVICES):
         cupti.gpu_synchronize_device(device)
