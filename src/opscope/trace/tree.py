@@ -79,7 +79,7 @@ class Tree:
 
     @cached_property
     def link(self) -> Array:
-        return self._surviving(self.spans.link) if "link" in self.spans.stored else self.spans.link
+        return self._surviving(self.spans.link)
 
     @cached_property
     def origin(self) -> Array:

@@ -67,9 +67,8 @@ class _Watch:
         """Cancel the watch, unless the object is already gone: then a pending call holds our address."""
         if self._reference is not None and self._reference() is not None:
             self._reference = None
-            self._clean_up = lambda: (
-                None
-            )  # Its owner holds this watch, and a cycle would keep both in memory.
+            # The clean-up's owner holds this watch, and a cycle would keep both in memory.
+            self._clean_up = lambda: None
             _watches.discard(self)
 
 

@@ -151,12 +151,10 @@ class Occupancy:
         times = np.append(end[kept][::-1], start[kept])
         order = np.argsort(times, kind="stable")
         self.label = np.append(outer_label[kept][::-1], label[kept]).take(order)
-        self.times = order  # The order is not needed again, so the times take its memory.
-        for block in blocks(len(order)):
-            self.times[block] = times.take(order[block])
+        self.times = times.take(order)
 
     def changes_between(self, start: Array, end: Array) -> Array:
-        """Return whether a range begins or ends strictly inside each of these ranges."""
+        """Return whether the thread enters or leaves any range strictly between each `start` and its `end`."""
         changes = np.empty(len(start), bool)
         for block in blocks(len(start), _LONG):
             first, after = self.times.searchsorted([start[block].min(), end[block].max()])

@@ -163,7 +163,8 @@ def _judged(ops: _Stretches, seen: Array, is_blocked: Array, users: Array, engin
     # The user's code can also run inside an op, as a hook or as an autograd Function.
     is_hook = (engine_frame != NONE) & (users_frame > engine_frame)
     is_elsewhere = (ops.frame != NONE) & (users_frame != NONE) & (users_frame != users.take(ops.frame))
-    is_python = ~ops.is_kernel & (is_hook | np.where(in_gap, ~is_engine, is_elsewhere & ~ops.in_node))
+    is_function = is_elsewhere & ~ops.in_node
+    is_python = ~ops.is_kernel & (is_hook | np.where(in_gap, ~is_engine, is_function))
 
     state = np.where(is_python, State.PYTHON, State.OP)
     state[is_python & is_blocked] = State.WAITING

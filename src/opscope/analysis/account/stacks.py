@@ -69,7 +69,7 @@ class Stacks:
             return Glimpses(samples.time, samples.line, ~samples.is_running)
         timetable = self._timetable
         calls = timetable.calls if track == timetable.main_track else timetable.calls_on(track)
-        frame = self._stand_ins.astype(np.int32)[calls.label]
+        frame = self._stand_ins[calls.label]
         changes = np.flatnonzero(np.diff(frame, prepend=np.int32(NONE)))
         frame = frame.take(changes)
         times = calls.times.take(changes)
@@ -98,7 +98,8 @@ class Stacks:
             lambda name: name.startswith("<built-in") and "run_backward" not in name
         )
         has_inner_caller = np.append(is_inner, False)[functions.callers]
-        return functions.nearest(~((is_inner | (is_built_in & ~self._blocks)) & has_inner_caller))
+        is_merged = (is_inner | (is_built_in & ~self._blocks)) & has_inner_caller
+        return functions.nearest(~is_merged).astype(np.int32)
 
     def core_waits(self, thread: int | str) -> Intervals:
         """Return when a thread had no core. Only the length of each wait is known, so it ends at the next sample."""
